@@ -1,0 +1,1 @@
+"""Protocols and algorithms. Nothing here opens a socket or a file: parties talk over a Link."""

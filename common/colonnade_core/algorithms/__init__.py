@@ -1,0 +1,1 @@
+"""Clustering and classification, each written once for every party."""

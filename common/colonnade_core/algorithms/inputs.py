@@ -1,0 +1,30 @@
+"""What every algorithm is given, and what it leaves behind."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from colonnade_core.linalg.arrays import Floats
+
+Scaling = Literal["standard", "minmax", "none"]
+
+# One holder's part of a fitted model: numeric arrays alone, so that it is stored without pickle.
+ModelPart = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, repr=False)
+class Columns:
+    """One party's view of the joined table: matched rows, in the order of their IDs."""
+
+    own: Floats  # Rows by own columns, finite and scaled. The arbiter has no columns.
+    widths: tuple[int, ...]  # Each holder's count of encoded columns, the leader's first.
+    scaling: Scaling  # What was done to `own`. Indicator columns stay 0 or 1 under any scaling.
+
+    @property
+    def rows(self) -> int:
+        return len(self.own)
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths)

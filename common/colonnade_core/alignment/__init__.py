@@ -1,0 +1,1 @@
+"""Private matching of IDs."""

@@ -1,0 +1,1 @@
+"""Random streams, ciphers and signatures."""

@@ -1,0 +1,1 @@
+"""Array types, fixed-point encoding and compiled kernels."""

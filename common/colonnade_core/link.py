@@ -1,0 +1,149 @@
+"""How the parties of one job talk: ordered, checked and counted messages over any transport."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from numpy.typing import NDArray
+
+from colonnade_core.errors import ProtocolError
+
+LEADER = 0  # The business node. Participants are 1, 2 and so on.
+ARBITER = -1
+FRAME_BYTES = 1 << 20
+MESSAGE_LIMIT = 16 << 20  # For typed messages whose receiver states no limit of its own.
+
+Payload = bytes | memoryview
+_Message = TypeVar("_Message", bound=Message)
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Frame:
+    """A piece of one message, of at most FRAME_BYTES."""
+
+    lane: str  # Lanes are independent conversations, so that several blocks can be in flight.
+    step: str
+    depth: int  # Exchanges that the sender had waited on in sequence.
+    size: int  # Of the whole message.
+    payload: Payload
+
+
+class Transport(Protocol):
+    """Carries one job's frames, in order for each peer and lane. Called from several threads."""
+
+    def send(self, peer: int, frame: Frame) -> None:
+        """Copy the frame and return, without waiting for the peer to ask for it."""
+
+    def receive(self, peer: int, lane: str) -> Frame:
+        """Wait for the next frame, or raise the error that ended the job."""
+
+    def abort(self, error: BaseException) -> None:
+        """Make every present and later `receive` of this party raise `error`."""
+
+
+@dataclass
+class Traffic:
+    """Payload bytes that one party has sent and received, by peer."""
+
+    sent: Counter[int] = field(default_factory=Counter)
+    received: Counter[int] = field(default_factory=Counter)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def party_name(party: int) -> str:
+    return {LEADER: "the business node", ARBITER: "the arbiter"}.get(party, f"participant {party}")
+
+
+class Link:
+    """One party's end of one lane. Participants reach the leader and the arbiter only."""
+
+    def __init__(self, transport: Transport, party: int, holders: int) -> None:
+        self.transport = transport
+        self.party = party
+        self.holders = holders
+        self.traffic = Traffic()
+        self.lane = ""
+        self.rounds = 0  # The longest chain of messages that this party has waited on.
+
+    @property
+    def participants(self) -> range:
+        return range(1, self.holders)
+
+    def fork(self, name: str) -> Link:
+        """Return the link of a new lane, which every party must open under the same name."""
+        forked = Link(self.transport, self.party, self.holders)
+        forked.traffic, forked.rounds = self.traffic, self.rounds
+        forked.lane = f"{self.lane}/{name}"
+        return forked
+
+    def send(self, peer: int, step: str, payload: Payload | NDArray[Any]) -> None:
+        if isinstance(payload, np.ndarray):
+            payload = np.ascontiguousarray(payload).reshape(-1).view(np.uint8).data
+        view = memoryview(payload)
+        for start in range(0, max(len(view), 1), FRAME_BYTES):
+            piece = view[start : start + FRAME_BYTES]
+            self.transport.send(peer, Frame(self.lane, step, self.rounds, len(view), piece))
+        with self.traffic.lock:
+            self.traffic.sent[peer] += len(view)
+
+    def receive(self, peer: int, step: str, limit: int) -> Payload:
+        """Return the next message, which must be the step expected and at most `limit` bytes."""
+        frame = self.transport.receive(peer, self.lane)
+        size = frame.size
+        if not 0 <= size <= limit:
+            raise _broken(peer, step, "has the wrong size")
+        self._check(peer, frame, step, size, 0)
+        payload = frame.payload
+        if size > FRAME_BYTES:
+            payload = np.empty(size, np.uint8).data
+            for start in range(0, size, FRAME_BYTES):
+                if start:
+                    frame = self.transport.receive(peer, self.lane)
+                    self._check(peer, frame, step, size, start)
+                payload[start : start + FRAME_BYTES] = frame.payload
+        self.rounds = max(self.rounds, frame.depth + 1)
+        with self.traffic.lock:
+            self.traffic.received[peer] += size
+        return payload
+
+    def receive_array(
+        self, peer: int, step: str, shape: tuple[int, ...], dtype: type[_Scalar]
+    ) -> NDArray[_Scalar]:
+        """Return an array of exactly this shape. It may be read-only."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        payload = self.receive(peer, step, size)
+        if len(payload) != size:
+            raise _broken(peer, step, "has the wrong size")
+        array = np.frombuffer(payload, dtype).reshape(shape)
+        return array if array.flags.aligned else array.copy()
+
+    def send_message(self, peer: int, message: Message) -> None:
+        self.send(peer, message.DESCRIPTOR.name, message.SerializeToString())
+
+    def receive_message(
+        self, peer: int, kind: type[_Message], limit: int = MESSAGE_LIMIT
+    ) -> _Message:
+        step = kind.DESCRIPTOR.name
+        try:
+            return kind.FromString(bytes(self.receive(peer, step, limit)))
+        except DecodeError:
+            raise _broken(peer, step, "is malformed") from None
+
+    @staticmethod
+    def _check(peer: int, frame: Frame, step: str, size: int, start: int) -> None:
+        if frame.step != step:
+            raise _broken(peer, step, "was due, and another came out of order")
+        if frame.size != size or len(frame.payload) != min(size - start, FRAME_BYTES):
+            raise _broken(peer, step, "has the wrong size")
+
+
+def _broken(peer: int, step: str, fault: str) -> ProtocolError:
+    message = f"The message '{step}' from {party_name(peer)} {fault}."
+    return ProtocolError(message, public=message)

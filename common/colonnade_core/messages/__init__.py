@@ -1,0 +1,1 @@
+"""Generated messages of the published protocols; `make protos` rewrites them."""

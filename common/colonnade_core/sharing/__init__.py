@@ -1,0 +1,1 @@
+"""The `shares` engine: arithmetic on values that no single party can read."""

@@ -1,0 +1,1 @@
+"""Vertical federated k-means, k-medoids and kNN."""
