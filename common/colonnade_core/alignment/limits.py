@@ -1,0 +1,44 @@
+"""What an owner asks of an overlap before anyone may learn it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from colonnade_core.errors import PolicyError
+from colonnade_core.link import LEADER
+
+MAX_IDS = 100_000_000
+
+Limit = Literal["min_rows", "max_ratio"]
+
+
+class OverlapRefusedError(PolicyError):
+    """The overlap breaks one of an owner's limits. It quotes no size, as that is the secret."""
+
+    def __init__(self, limit: Limit) -> None:
+        reason = {
+            "min_rows": "too few IDs match",
+            "max_ratio": "a partner's list is too long for the IDs that match",
+        }[limit]
+        message = f"A holder refused the alignment: {reason}."
+        super().__init__(message, public=message)
+        self.limit = limit
+
+
+@dataclass(frozen=True)
+class OverlapLimits:
+    """One owner's limits, which keep a partner from probing for its IDs."""
+
+    min_rows: int = 0
+    max_ratio: float = math.inf  # Of another holder's list to the overlap.
+    leader_only: bool = False  # For queries, where only the leader's list is a question.
+
+    def check(self, owner: int, overlap: int, sizes: Mapping[int, int]) -> None:
+        """Raise unless the overlap is allowed. `sizes` has the lists' sizes, by party."""
+        if overlap < self.min_rows:
+            raise OverlapRefusedError("min_rows")
+        for party, size in sizes.items():
+            judged = party != owner and (party == LEADER or not self.leader_only)
+            if judged and size > self.max_ratio * max(overlap, 1):
+                raise OverlapRefusedError("max_ratio")

@@ -1,0 +1,61 @@
+"""A keyed pseudorandom function from IDs to 128-bit tags, on whole arrays.
+
+A tag is the AES CBC-MAC of the zero-padded ID under a key derived for the ID's length in bytes.
+CBC-MAC is a pseudorandom function on messages of one length, and the derived keys keep the lengths
+apart. IDs of one length are also one rectangular array, so a long ID costs the others nothing.
+"""
+
+import hmac
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
+from numpy.typing import NDArray
+
+from colonnade_core.alignment.ids import IdList
+from colonnade_core.errors import InputError
+from colonnade_core.linalg.arrays import Ints, Words
+
+KEY_BYTES = 32
+MAX_ID_BYTES = 1024
+_BLOCK_BYTES = 16
+_BATCH = 1 << 14  # IDs at a time, so that the intermediates stay in the cache.
+
+
+def tag_ids(key: bytes, ids: IdList) -> Words:
+    """Return the tags as two rows: their first and their second halves."""
+    if (longest := ids.lengths.max(initial=0)) > MAX_ID_BYTES:
+        raise InputError(
+            f"An ID has {longest:,} bytes, and the limit is {MAX_ID_BYTES:,}. "
+            "Check that --id names the right column."
+        )
+    tags = np.empty((2, len(ids)), np.uint64)
+    starts = ids.starts
+    by_length = np.argsort(ids.lengths.astype(np.uint16), kind="stable")
+    counts = np.bincount(ids.lengths)
+    ends = np.cumsum(counts)
+    for length in np.flatnonzero(counts).tolist():
+        own_key = hmac.digest(key, length.to_bytes(4, "big"), "sha256")
+        cipher = Cipher(algorithms.AES(own_key), modes.ECB()).encryptor()
+        group = by_length[ends[length] - counts[length] : ends[length]]
+        for first in range(0, len(group), _BATCH):
+            batch = group[first : first + _BATCH]
+            macs = _cbc_mac(cipher, _padded(ids.data, starts[batch], length))
+            tags[0, batch], tags[1, batch] = macs.T
+    return tags
+
+
+def _padded(data: NDArray[np.uint8], starts: Ints, length: int) -> Words:
+    """Return IDs of one length as IDs by blocks by two words."""
+    blocks = max(1, -(-length // _BLOCK_BYTES))
+    padded = np.zeros((len(starts), blocks * _BLOCK_BYTES), np.uint8)
+    padded[:, :length] = np.lib.stride_tricks.sliding_window_view(data, length)[starts]
+    return padded.view(np.uint64).reshape(len(starts), blocks, 2)
+
+
+def _cbc_mac(cipher: CipherContext, messages: Words) -> Words:
+    """Advance every message's chain together, one block at a time."""
+    state: Words = np.zeros((len(messages), 2), np.uint64)
+    for block in range(messages.shape[1]):
+        mixed = (state ^ messages[:, block]).tobytes()
+        state = np.frombuffer(cipher.update(mixed), np.uint64).reshape(-1, 2)
+    return state
