@@ -1193,13 +1193,17 @@ class GetResultRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ID_FIELD_NUMBER: builtins.int
+    ARROW_FIELD_NUMBER: builtins.int
     id: builtins.str
+    arrow: builtins.bool
+    """Send each page as an Arrow IPC stream with the columns of `Rows`: much faster for many rows."""
     def __init__(
         self,
         *,
         id: builtins.str = ...,
+        arrow: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arrow", b"arrow", "id", b"id"]) -> None: ...
 
 global___GetResultRequest = GetResultRequest
 
@@ -1209,6 +1213,8 @@ class GetResultResponse(google.protobuf.message.Message):
 
     SUMMARY_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
+    ARROW_FIELD_NUMBER: builtins.int
+    arrow: builtins.bytes
     @property
     def summary(self) -> global___Summary: ...
     @property
@@ -1218,10 +1224,11 @@ class GetResultResponse(google.protobuf.message.Message):
         *,
         summary: global___Summary | None = ...,
         rows: global___Rows | None = ...,
+        arrow: builtins.bytes = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["part", b"part", "rows", b"rows", "summary", b"summary"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["part", b"part", "rows", b"rows", "summary", b"summary"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["summary", "rows"] | None: ...
+    def HasField(self, field_name: typing.Literal["arrow", b"arrow", "part", b"part", "rows", b"rows", "summary", b"summary"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arrow", b"arrow", "part", b"part", "rows", b"rows", "summary", b"summary"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["part", b"part"]) -> typing.Literal["summary", "rows", "arrow"] | None: ...
 
 global___GetResultResponse = GetResultResponse
 
