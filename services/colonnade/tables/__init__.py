@@ -1,0 +1,59 @@
+"""Reading, encoding and writing tables.
+
+Names load on first use, so that a node which only stores options never imports polars.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from colonnade.tables.files import atomic_file, check_output, fingerprint
+from colonnade.tables.limits import MAX_BYTES, MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
+from colonnade.tables.schema import Column, ReadOptions, Schema
+
+if TYPE_CHECKING:
+    from colonnade.tables.description import describe
+    from colonnade.tables.encoder import Encoder
+    from colonnade.tables.frames import save_frame
+    from colonnade.tables.ids import id_order
+    from colonnade.tables.reading import read_ids, read_table
+    from colonnade.tables.table import Table
+    from colonnade.tables.writing import write_table
+
+__all__ = [
+    "MAX_BYTES",
+    "MAX_CATEGORIES",
+    "MAX_COLUMNS",
+    "MAX_ROWS",
+    "Column",
+    "Encoder",
+    "ReadOptions",
+    "Schema",
+    "Table",
+    "atomic_file",
+    "check_output",
+    "describe",
+    "fingerprint",
+    "id_order",
+    "read_ids",
+    "read_table",
+    "save_frame",
+    "write_table",
+]
+
+_MODULES = {
+    "Encoder": "encoder",
+    "Table": "table",
+    "describe": "description",
+    "id_order": "ids",
+    "read_ids": "reading",
+    "read_table": "reading",
+    "save_frame": "frames",
+    "write_table": "writing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,80 @@
+"""A file's cells before they have a meaning, and what counts as an empty one."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from colonnade.tables.wording import quoted
+from colonnade_core.errors import InputError
+
+MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where in its file each row stands."""
+
+    file: str
+    unit: str  # "line" or "row".
+    numbers: pl.Series
+
+    def error(self, cells: pl.Series, wrong: pl.Series, fault: str, mend: str) -> InputError:
+        """Return an error about the first of a column's wrong cells."""
+        rows = wrong.arg_true()
+        more = f" ({len(rows):,} such cells)" if len(rows) > 1 else ""
+        return InputError(
+            f"{self.file}, {self.unit} {self.numbers[rows[0]]}, column {quoted(cells.name)}: "
+            f"{quoted(cells[rows[0]])} {fault}{more}. {mend}"
+        )
+
+
+class Source(Protocol):
+    """A file whose header has been found."""
+
+    names: list[str]  # Empty for a column without one.
+    notes: list[str]
+    decimal: str | None  # The decimal mark, if the format or the first rows settle it.
+
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[pl.DataFrame, Places]:
+        """Return the columns wanted. Those in `as_text` keep their spelling."""
+
+
+def stripped(text: pl.Series) -> pl.Series:
+    """Return the cells without surrounding space, and blank ones as nulls."""
+    text = text.str.strip_chars()
+    return without(text, text == "")
+
+
+def present(text: pl.Series, markers: Sequence[str]) -> pl.Series:
+    """Return the cells without surrounding space, and missing ones as nulls."""
+    text = text.str.strip_chars()
+    known = [*MISSING_MARKERS, *(marker.strip().lower() for marker in markers)]
+    return without(text, text.str.to_lowercase().is_in(known))
+
+
+def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
+    return cells.set(unwanted.fill_null(False), None) if unwanted.any() else cells
+
+
+def filled_rows(frame: pl.DataFrame) -> pl.Series:
+    """Mark the rows in which some cell is not blank."""
+    filled = pl.repeat(False, frame.height, eager=True)
+    for column in frame:
+        filled |= (stripped(column) if column.dtype == pl.String else column).is_not_null()
+        if filled.all():
+            break
+    return filled
+
+
+def spelled(cells: pl.Series, file: str) -> pl.Series:
+    """Return typed cells as a text file would hold them."""
+    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        raise InputError(
+            f"{file}: column {quoted(cells.name)} holds {cells.dtype.base_type()} values, "
+            "which are neither numbers, dates nor text. Leave it out with --drop."
+        )
+    if cells.dtype.is_float():
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return cells.dt.to_string() if cells.dtype == pl.Duration else cells.cast(pl.String)

@@ -1,0 +1,72 @@
+"""Finds the header among the first rows of a text file or a sheet."""
+
+import re
+from collections.abc import Sequence
+
+from colonnade.tables.schema import ReadOptions
+from colonnade.tables.wording import listed, match_name, tidy
+from colonnade_core.errors import InputError
+
+SAMPLE_ROWS = 200
+
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_PLACEHOLDER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # As pandas writes them.
+
+
+def column_names(header: Sequence[str]) -> list[str]:
+    return ["" if _PLACEHOLDER.fullmatch(name) else name for name in map(tidy, header)]
+
+
+def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) -> int:
+    """Return the header's position among rows that are not blank. Those above it are a title."""
+    if not rows:
+        raise InputError(f"{file} is empty.")
+    rows = [[tidy(cell) for cell in row] for row in rows]
+    filled = [sum(map(bool, row)) for row in rows]
+    has_numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows]
+    widest = max(filled)
+    for position, row in enumerate(rows):
+        if match_name(options.id or "id", row):
+            return position
+        if has_numbers[position] and filled[position] == widest:
+            break  # The data has begun.
+
+    position = next(
+        position
+        for position, row in enumerate(rows)
+        if 2 * filled[position] > widest or (len(row) == widest == 2 and not row[0])
+    )
+    for below in range(position + 1, len(rows) - 1):  # A title may have several cells.
+        if has_numbers[below] and filled[below] == widest:
+            break
+        if filled[below] == widest > filled[position] and has_numbers[below + 1]:
+            position = position if _has_row_names(rows, position, widest) else below
+            break
+    if _is_data(rows[position], rows[position + 1 :]):
+        raise InputError(
+            f"{file} seems to have no header: its first row is {listed(rows[position], 4)}. "
+            "Add a row of column names above it."
+        )
+    return position
+
+
+def _has_row_names(rows: Sequence[Sequence[str]], position: int, widest: int) -> bool:
+    """Tell a header that lacks a name for its first column alone, as pandas and R write it."""
+    return not rows[position][0] and sum(map(bool, rows[position])) == widest - 1
+
+
+def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    if not numbers:
+        return False
+    if len(numbers) > 1 and all(cell.isdecimal() and len(cell) <= 4 for cell in numbers):
+        first = int(numbers[0])
+        counts_up = list(map(int, numbers)) == list(range(first, first + len(numbers)))
+        if counts_up and (first == 0 or first > 1900):  # Columns named by position or by year.
+            return False
+    word_above_number = any(
+        name and not _NUMBER.fullmatch(name) and _NUMBER.fullmatch(cell)
+        for other in below[:1]
+        for name, cell in zip(row, other, strict=False)
+    )
+    return not word_above_number

@@ -1,0 +1,99 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5 or $5 or (5) or 5%."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from colonnade.tables.cells import Places, without
+from colonnade.tables.wording import quoted
+
+_SPACES = r" \u00a0\u202f\u2009'\u2019"
+_UNIT = r"(?:R\$|US\$|[\p{Sc}%]|USD|EUR|GBP|CHF)"
+_PADDED_UNIT = rf"\s*{_UNIT}\s*"
+_DIGITS = {
+    mark: (
+        rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}"
+        rf"|[1-9]\d{{0,2}}(?:[{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+    )
+    for mark, group in (".,", ",.")
+}
+_PATTERNS = {mark: rf"^[-+]?{digits}(?:[eE][-+]?\d+)?$" for mark, digits in _DIGITS.items()}
+_INFINITY = r"(?i)^[-+]?(?:inf|infinity|∞)$"
+
+
+def decimal_mark(columns: Sequence[pl.Series]) -> str | None:
+    """Return the decimal mark that these text columns show, if they show exactly one."""
+    if not columns:
+        return None
+    cells = _bare(pl.concat([column.alias("") for column in columns]).str.strip_chars())
+    point, comma = (cells.str.contains(_PATTERNS[mark]) for mark in ".,")
+    shows_point, shows_comma = (point & ~comma).any(), (comma & ~point).any()
+    return None if shows_point == shows_comma else "." if shows_point else ","
+
+
+def looks_numeric(text: pl.Series) -> pl.Series:
+    return _bare(text).str.contains("|".join([*_PATTERNS.values(), _INFINITY]))
+
+
+def parse_numbers(
+    text: pl.Series, places: Places, given: str | None, usual: str | None
+) -> pl.Series:
+    """Return a column of numbers, or name the first cell that is none.
+
+    `given` is the decimal mark that the user named, and `usual` the one in the rest of the file.
+    """
+    if (given or usual) and (plain := _parse_plain(text, given or usual)) is not None:
+        return plain
+    bare = _bare(text)
+    readings = {mark: _parse(bare, mark) for mark in (given or ".,")}
+    best = min(readings, key=lambda mark: (readings[mark].null_count(), mark != usual))
+    numbers = readings[best]
+    if (stray := numbers.is_null() & text.is_not_null()).any():
+        raise places.error(
+            text,
+            stray,
+            "is not a number like the others",
+            "Mend it, name it as a missing value with --na, or read the column as "
+            "categories with --categorical.",
+        )
+    if usual is None:
+        for other in readings.values():
+            if other.null_count() == numbers.null_count() and (differs := other != numbers).any():
+                raise places.error(
+                    text,
+                    differs,
+                    "may hold a decimal mark or a thousands separator",
+                    "Name the decimal mark with --decimal . or --decimal ,",
+                )
+    units = text.str.extract(f"({_UNIT})")
+    if len(kinds := units.drop_nulls().unique(maintain_order=True)) > 1:
+        raise places.error(
+            text, units != kinds[0], f"is not in {quoted(kinds[0])}", "Use one unit a column."
+        )
+    if "%" in kinds:
+        if (bare_number := units.is_null() & (numbers != 0)).any():
+            raise places.error(text, bare_number, "is no percentage", "Use one unit a column.")
+        return numbers / 100
+    return numbers
+
+
+def _parse_plain(text: pl.Series, mark: str | None) -> pl.Series | None:
+    """The quick way, for a column of digits and decimal marks alone."""
+    if mark == ",":
+        if text.str.contains(".", literal=True).any():
+            return None
+        text = text.str.replace(",", ".", literal=True)
+    numbers = text.cast(pl.Float64, strict=False)
+    return numbers if numbers.null_count() == text.null_count() else None
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Return the cells without units, and with any minus as a leading hyphen."""
+    text = text.str.replace(_PADDED_UNIT, "").str.replace("^[\u2212\u2013]", "-")
+    return text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", "-${1}${2}")
+
+
+def _parse(bare: pl.Series, mark: str) -> pl.Series:
+    valid = without(bare, ~bare.str.contains(f"{_PATTERNS[mark]}|{_INFINITY}"))
+    digits = valid.str.replace_all(f"[{_SPACES}{',' if mark == '.' else '.'}]", "")
+    return digits.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)

@@ -1,0 +1,108 @@
+"""What is stored about a table: how to read it, and what its columns are."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from colonnade_core.errors import InputError
+
+FORMAT_VERSION = 1
+
+Kind = Literal["number", "date", "category", "unused"]
+
+
+def to_json(fields: dict[str, Any]) -> str:
+    return json.dumps({"version": FORMAT_VERSION, **fields}, allow_nan=False)
+
+
+@contextmanager
+def stored_fields(text: str, what: str) -> Iterator[dict[str, Any]]:
+    """Give the fields that `to_json` stored, and report any that do not fit as damage."""
+    try:
+        fields = json.loads(text)
+        if (version := fields.pop("version")) > FORMAT_VERSION:
+            raise InputError(
+                f"The stored {what} has format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade Colonnade."
+            )
+        yield fields
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(f"The stored {what} is damaged. Restore it from a backup.") from None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What an owner says about a file. Column names match in any letter case."""
+
+    id: str | None = None  # If None, the column `id`, or else row numbers.
+    label: str | None = None
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    na: tuple[str, ...] = ()  # Markers of a missing value, besides the usual ones.
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    date_format: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("drop", "categorical", "na"):
+            given = getattr(self, name)
+            values = [given] if isinstance(given, str) else given
+            object.__setattr__(self, name, tuple(map(str, values)))
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+
+    def to_json(self) -> str:
+        return to_json(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> ReadOptions:
+        with stored_fields(text, "set of reading options") as fields:
+            return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind  # An unused column is empty or constant.
+    categories: tuple[str | None, ...] = ()  # None stands for a missing value.
+
+    @property
+    def encoded_names(self) -> list[str]:
+        if self.kind == "category":
+            return [f"{self.name}={value or '(missing)'}" for value in self.categories]
+        return [] if self.kind == "unused" else [self.name]
+
+
+@dataclass(frozen=True, repr=False)
+class Schema:
+    """Each column's kind and vocabulary, taken from a whole file.
+
+    A partner learns the encoded width and chooses which rows match. The width therefore follows
+    from the schema alone: were it fitted to the matched rows, it would count their categories.
+    """
+
+    columns: tuple[Column, ...]
+
+    @property
+    def width(self) -> int:
+        return sum(len(column.encoded_names) for column in self.columns)
+
+    def to_json(self) -> str:
+        return to_json(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Schema:
+        with stored_fields(text, "schema") as fields:
+            return cls.from_fields(fields)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Schema:
+        columns = fields["columns"]
+        return cls(tuple(Column(c["name"], c["kind"], tuple(c["categories"])) for c in columns))

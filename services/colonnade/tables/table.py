@@ -1,0 +1,62 @@
+"""A table as a job sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from colonnade.tables.schema import Schema
+from colonnade.tables.wording import find_name
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table:
+    """One holder's rows in the order of their IDs, so that the file's order changes nothing."""
+
+    file: str
+    ids: pl.Series
+    numbered: bool  # The file has no ID column, and `ids` are its row numbers.
+    frame: pl.DataFrame  # Float64, Datetime and String columns; a null is a missing value.
+    labels: pl.Series | None
+    schema: Schema
+    notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
+
+    @property
+    def id_column(self) -> str:
+        return self.ids.name
+
+    @property
+    def rows(self) -> int:
+        return len(self.ids)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def take(self, rows: NDArray[Any]) -> Table:
+        """Return the rows that a mask marks, or those at the given positions."""
+        if rows.dtype == np.bool_:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
+        positions = pl.Series(rows, dtype=pl.UInt32)
+        return replace(
+            self,
+            ids=self.ids.gather(positions),
+            frame=self.frame[positions] if self.frame.width else self.frame,
+            labels=None if self.labels is None else self.labels.gather(positions),
+        )
+
+    def positions(self, ids: Sequence[str]) -> list[int | None]:
+        """Return the row of each ID, or None for one that the table lacks."""
+        rows = self.ids.is_in(list(ids)).arg_true()
+        found = dict(zip(self.ids.gather(rows), rows, strict=True))
+        return [found.get(value) for value in ids]
+
+    def find(self, name: str) -> str:
+        """Return a column's name as `frame` spells it."""
+        return find_name(name, self.frame.columns, self.file)
