@@ -1,0 +1,94 @@
+"""Kernels that move bits about.
+
+All of them see n values as 64 rows of ceil(n / 64) and work along the rows, which vectorises.
+So in a *plane*, which holds one bit of every value, bit r of word w is that of value r * words + w.
+"""
+
+import numpy as np
+
+from colonnade_core.linalg.arrays import Flags, Words
+from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
+
+TILE = 64  # Words of each plane to work on at a time.
+_ONE = np.uint64(1)
+
+
+def plane_words(count: int) -> int:
+    return -(-count // 64)
+
+
+@inlined
+def load_planes(values: Words, shift: int, start: int, width: int, tile: Words) -> None:
+    """Fill `tile[b, :width]` with plane b of `values << shift`, from word `start` on."""
+    stride = (len(values) + 63) // 64
+    for row in range(64):
+        source, target = values[row * stride + start : row * stride + start + width], tile[row]
+        for w in range(len(source)):
+            target[w] = source[w] << np.uint64(shift)
+        for w in range(len(source), width):
+            target[w] = 0
+    gap, mask = 32, np.uint64(0xFFFFFFFF)
+    while gap:  # Transpose each 64 x 64 bit matrix by swapping ever smaller corners.
+        step = np.uint64(gap)
+        for row in range(64):
+            if not row & gap:
+                low, high = tile[row], tile[row + gap]
+                for w in range(width):
+                    swapped = ((low[w] >> step) ^ high[w]) & mask
+                    high[w] ^= swapped
+                    low[w] ^= swapped << step
+        gap >>= 1
+        mask ^= mask << np.uint64(gap)
+
+
+@kernel(reads(1), writes(1, "bool_"))
+def spread_plane(plane: Words, out: Flags) -> None:
+    for row in range(64):
+        target = out[row * len(plane) : (row + 1) * len(plane)]
+        for w in range(len(target)):
+            target[w] = (plane[w] >> np.uint64(row)) & _ONE
+
+
+@kernel(reads(2), INT, writes(2))
+def pack_low_bits(rows: Words, bits: int, packed: Words) -> None:
+    """Pack the low `bits` bits of 64 rows into `bits` rows."""
+    mask = (_ONE << np.uint64(bits)) - _ONE
+    for row in range(64):
+        word, offset = divmod(row * bits, 64)
+        source, target = rows[row], packed[word]
+        kept = ~np.uint64(0) if offset else np.uint64(0)
+        for w in range(len(source)):
+            target[w] = (target[w] & kept) | (source[w] & mask) << np.uint64(offset)
+        if offset + bits > 64:
+            target = packed[word + 1]
+            for w in range(len(source)):
+                target[w] = (source[w] & mask) >> np.uint64(64 - offset)
+
+
+@kernel(reads(2), INT, writes(2))
+def unpack_low_bits(packed: Words, bits: int, rows: Words) -> None:
+    """Undo `pack_low_bits`, leaving arbitrary high bits."""
+    for row in range(64):
+        word, offset = divmod(row * bits, 64)
+        low, high, target = packed[word], packed[min(word + 1, bits - 1)], rows[row]
+        down, up = np.uint64(offset), np.uint64(63 - offset)
+        for w in range(len(target)):
+            target[w] = low[w] >> down | high[w] << up << _ONE
+
+
+@kernel(reads(2), reads(1), reads(1), writes(1))
+def xor_marked_entries(planes: Words, turns: Words, table: Words, out: Words) -> None:
+    """XOR together `table[(turns[i] + j) % len(table)]` for each bit j set in `planes[i]`."""
+    size, stride = len(table), planes.shape[1]
+    for i in range(len(planes)):
+        total = np.uint64(0)
+        for row in range(64):
+            first = (np.int64(turns[i] & np.uint64(size - 1)) + row * stride) & (size - 1)
+            before = min(stride, size - first)
+            for entries, marks in (
+                (table[first : first + before], planes[i, :before]),
+                (table[: stride - before], planes[i, before:]),
+            ):
+                for w in range(len(marks)):
+                    total ^= entries[w] * ((marks[w] >> np.uint64(row)) & _ONE)
+        out[i] = total

@@ -1,0 +1,30 @@
+"""How kernels are compiled: once for fixed types, cached on disk, with the GIL released."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+INT = numba.int64
+
+
+def reads(axes: int, dtype: str = "uint64") -> Any:
+    """Return the type of a contiguous array that may be read-only, as received ones are."""
+    return numba.types.Array(getattr(numba, dtype), axes, "C", readonly=True)
+
+
+def writes(axes: int, dtype: str = "uint64") -> Any:
+    return numba.types.Array(getattr(numba, dtype), axes, "C")
+
+
+def kernel(*arguments: Any) -> Callable[[_Function], _Function]:
+    """Compile, at import, a function that returns nothing. It checks no index: its caller must."""
+    compiler = numba.njit(numba.void(*arguments), cache=True, nogil=True, error_model="numpy")
+    return cast(Callable[[_Function], _Function], compiler)
+
+
+def inlined(function: _Function) -> _Function:
+    """Mark a helper that only kernels call."""
+    return cast(_Function, numba.njit(inline="always")(function))

@@ -1,0 +1,86 @@
+"""The engine of a job with one holder: the same integers, in the clear."""
+
+import secrets
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from colonnade_core.crypto.streams import SEED_BYTES
+from colonnade_core.linalg.arrays import Shape, Words, signed
+from colonnade_core.link import LEADER
+from colonnade_core.sharing.engine import (
+    Bilinear,
+    Bits,
+    Block,
+    Engine,
+    Factor,
+    Result,
+    Secret,
+    Shares,
+)
+
+
+class ClearEngine(Engine):
+    party = LEADER
+    holders = 1
+
+    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
+        return [Factor(secret, {}) for secret in secrets]
+
+    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+        return operation(x.opened, y.opened)
+
+    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
+        return [own]
+
+    def own_terms(self, y: Factor) -> list[Words]:
+        return [y.opened]
+
+    def both(self, x: Bits, y: Bits) -> Bits:
+        return x & y
+
+    def to_ring(self, x: Bits, bits: int = 64) -> Shares:
+        return x.astype(np.uint64)
+
+    def is_negative(self, x: Shares, bits: int = 64) -> Bits:
+        # Reads the one bit that shares would, so that a broken promise shows here as well.
+        return signed(x << np.uint64(64 - bits)) < 0
+
+    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+        negative = self.is_negative(x, bits)
+        return negative, x * negative
+
+    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
+        return (signed(x) >> shift).view(np.uint64)
+
+    def widen(self, x: Shares, bits: int) -> Shares:
+        return self.truncate(x << np.uint64(64 - bits), 64 - bits)
+
+    def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
+        entries = table[signed(index) % len(table)]
+        return (entries[..., None] >> np.arange(bits, dtype=np.uint64) & 1).astype(np.bool_)
+
+    def settle(self, x: Secret) -> Secret:
+        return x
+
+    def reveal(self, x: Secret) -> Secret:
+        return x
+
+    def announce(self, bit: Bits) -> bool:
+        return bool(bit.item())
+
+    def announce_largest(self, own: int) -> int:
+        return own
+
+    def reveal_to_arbiter(
+        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+    ) -> Shares:
+        return function(x)
+
+    def holders_seed(self) -> bytes:
+        return secrets.token_bytes(SEED_BYTES)
+
+    def map_blocks(
+        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+    ) -> list[Result]:
+        return [work(self, block) for block in blocks]

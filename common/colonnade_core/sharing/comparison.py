@@ -1,0 +1,126 @@
+"""Signs, minima and exact shifts of shared integers.
+
+Each opens x under a mask, which splits it into an addend that the holders know and one that the
+arbiter knows, and then works out the carries between the two. No party learns anything.
+"""
+
+import numpy as np
+
+from colonnade_core.linalg.arrays import Flags, Words, signed
+from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing.carry import carry
+from colonnade_core.sharing.domains import BOOLEANS, RING, Ring
+from colonnade_core.sharing.engine import Bits, Shares
+from colonnade_core.sharing.masking import Masking
+
+_PARTNER = 1  # The participant, where there is just one.
+
+
+def to_ring(masking: Masking, x: Bits, bits: int = 64) -> Shares:
+    return _addends_to_ring(masking, masking.split(BOOLEANS, x), bits)
+
+
+def is_negative(masking: Masking, x: Shares, bits: int) -> Bits:
+    return _sign(masking, masking.split(RING, x), bits)
+
+
+def negative_part(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]:
+    if masking.link.holders == 2:
+        return _negative_part_of_two(masking, x, bits)
+    addend = masking.split(RING, x)
+    negative = _sign(masking, addend, bits)
+    bit = masking.split(BOOLEANS, negative)
+    part = _times_arbiter_addend(masking, bit, addend)
+    return negative, part + _addends_to_ring(masking, bit, 64) * addend
+
+
+def truncate(masking: Masking, x: Shares, shift: int, exact: bool) -> Shares:
+    """Shift both addends, less the bit by which their sum wrapped, plus the low bits' carry."""
+    offset = 1 << 62  # Makes x non-negative, so the sum wraps if either top bit is set.
+    addend = masking.split(RING, x + np.uint64(offset * masking.is_leader))
+    top = signed(addend) < 0
+    dealt = masking.deal(Ring(shift), x.shape, lambda: top.astype(np.uint64))
+    if masking.is_arbiter:
+        result = addend >> np.uint64(shift)
+    else:
+        result = -(dealt * ~top) << np.uint64(64 - shift)
+        if masking.is_leader:  # A signed shift takes off the wrap that its own top bit causes.
+            result += ((signed(addend) >> shift) - (offset >> shift)).view(np.uint64)
+    if exact:
+        result += to_ring(masking, carry(masking, addend, shift))
+    return result
+
+
+def widen(masking: Masking, x: Shares, bits: int) -> Shares:
+    """Add up the addends' low bits, less their carry."""
+    offset = np.uint64(masking.is_leader << bits - 1)
+    addend = masking.split(RING, x + offset) & np.uint64((1 << bits) - 1)
+    wrapped = to_ring(masking, carry(masking, addend, bits)) << np.uint64(bits)
+    return (addend - offset if _counts_addend(masking) else np.uint64(0)) - wrapped
+
+
+def _counts_addend(masking: Masking) -> bool:
+    """All holders know one addend, but only the leader may count it in its share."""
+    return masking.is_leader or masking.is_arbiter
+
+
+def _sign(masking: Masking, addend: Words, bits: int) -> Bits:
+    negative = carry(masking, addend, bits - 1)
+    if _counts_addend(masking):
+        negative ^= addend & np.uint64(1 << bits - 1) != 0
+    return negative
+
+
+def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Shares:
+    """With the holders' bit e and the arbiter's b dealt, e XOR b = e + (1 - 2e) b."""
+    dealt = masking.deal(Ring(bits), bit.shape, lambda: bit.astype(np.uint64))
+    if masking.is_arbiter:
+        return np.zeros(bit.shape, np.uint64)
+    share = _negate_where(bit, dealt)
+    return share + bit if masking.is_leader else share
+
+
+def _times_arbiter_addend(masking: Masking, bit: Flags, addend: Words) -> Shares:
+    """With the holders' e and the arbiter's b and m, (e XOR b) m = b m + e (1 - 2b) m."""
+    dealt: Words = masking.deal(RING, bit.shape, lambda: _negate_where(bit, addend))
+    return bit * (addend if masking.is_arbiter else dealt)
+
+
+def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]:
+    """As for more holders, but with one dealt word fewer.
+
+    1. The leader, which alone learns the holders' addend of x, negates it by a secret coin f and
+       passes it on under a fresh mask. Both now hold an addend of y = x or -x.
+    2. They take the sign s of y - f, which is the sign of x XOR f, zero included. To the partner
+       that is a coin toss, so it may learn s, and needs no shares of it to multiply by it.
+    3. min(x, 0) = f x + s y.
+    """
+    shape, streams = x.shape, masking.streams
+    if masking.party == _PARTNER:
+        masking.send(RING, [LEADER], "masked", x - streams[_PARTNER].words(shape))
+        turned = masking.receive(RING, LEADER, "masked", shape)
+    else:
+        coin, mask = streams[LEADER].flags(shape), streams[LEADER].words(shape)
+        if masking.is_leader:
+            addend = x + masking.receive(RING, _PARTNER, "masked", shape)
+            turned = _negate_where(coin, addend) - mask
+            masking.send(RING, [_PARTNER], "masked", turned)
+        else:
+            addend = x + streams[_PARTNER].words(shape)
+            turned = _negate_where(coin, addend) + mask
+
+    sign = _sign(masking, turned - coin if masking.is_arbiter else turned, bits)
+    bit = masking.split(BOOLEANS, sign)
+    if masking.is_arbiter:
+        masking.send(BOOLEANS, [_PARTNER], "dealt", bit)
+    elif masking.party == _PARTNER:
+        sign = bit ^ masking.receive(BOOLEANS, ARBITER, "dealt", shape)
+
+    part = _times_arbiter_addend(masking, bit, turned)
+    if masking.party == _PARTNER:
+        return sign, part + sign * turned
+    return coin & masking.is_leader, part + coin * addend
+
+
+def _negate_where(flags: Flags, values: Words) -> Words:
+    return (signed(values) * (1 - 2 * flags.view(np.int8))).view(np.uint64)

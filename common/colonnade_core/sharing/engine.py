@@ -1,0 +1,164 @@
+"""What an algorithm may do with secret values.
+
+Every party runs the same text. A secret integer array is an ordinary array of words at each party,
+the arbiter included, and the secret is their sum modulo 2^64; secret bits are XORed likewise. So
+adding, slicing, summing and scaling by a constant are plain numpy, and a holder's own data, with
+zeros at everyone else, already are shares. The arbiter's part is made of masks alone.
+
+One trap: to scale or index by something that the arbiter is not told, `settle` the shares first.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from colonnade_core.linalg.arrays import Flags, Shape, Words, words
+from colonnade_core.link import ARBITER, LEADER
+
+Shares = Words
+Bits = Flags
+Bilinear = Callable[[Words, Words], Words]
+Secret = TypeVar("Secret", Shares, Bits)
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, repr=False)
+class Factor:
+    """A secret opened under a mask, ready for any number of products at no further cost.
+
+    The secret is `opened` plus one mask for each holder.
+    """
+
+    opened: Words
+    masks: dict[int, Words]  # By holder. A holder knows its own, and the arbiter all.
+
+    def map(self, linear: Callable[[Words], Words]) -> Factor:
+        """Apply a linear function, such as a slice or a reshape."""
+        return Factor(linear(self.opened), {p: linear(mask) for p, mask in self.masks.items()})
+
+
+class Engine(ABC):
+    """The operations that need other parties. Their results never depend on the masks.
+
+    `bits` is a public promise that values lie in [-2^(bits-1), 2^(bits-1)); fewer cost less.
+    """
+
+    party: int
+    holders: int
+
+    @property
+    def is_leader(self) -> bool:
+        return self.party == LEADER
+
+    @property
+    def is_arbiter(self) -> bool:
+        return self.party == ARBITER
+
+    def constant(self, integers: ArrayLike) -> Shares:
+        """Return shares of signed integers that the leader knows."""
+        values = words(integers)
+        return values if self.is_leader else np.zeros_like(values)
+
+    def negate(self, bits: Bits) -> Bits:
+        return ~bits if self.is_leader else bits
+
+    def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
+        """Return a bilinear function of two secrets; by default their broadcast product."""
+        return self.product(*self.factors(x, y), operation)
+
+    @abstractmethod
+    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
+        """Prepare secrets for products, in one round.
+
+        With `bits`, products are right modulo 2^bits only, until `widen`. `settled` promises
+        that the arbiter's part is zero, which saves a third of the traffic.
+        """
+
+    @abstractmethod
+    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+        """Return a bilinear function of two factors, with no traffic."""
+
+    @abstractmethod
+    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
+        """Prepare each holder's own rows of one matrix for `own_terms`, at half a factor's cost."""
+
+    @abstractmethod
+    def own_terms(self, y: Factor) -> list[Words]:
+        """Return what to multiply each array from `mask_own` by, for shares of its product by y."""
+
+    @abstractmethod
+    def both(self, x: Bits, y: Bits) -> Bits:
+        """Return the broadcast AND."""
+
+    @abstractmethod
+    def to_ring(self, x: Bits, bits: int = 64) -> Shares:
+        """Return bits as settled shares of 0 and 1, modulo 2^bits."""
+
+    @abstractmethod
+    def is_negative(self, x: Shares, bits: int = 64) -> Bits: ...
+
+    @abstractmethod
+    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+        """Return whether x < 0, and min(x, 0), for little more than the first alone."""
+
+    @abstractmethod
+    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
+        """Return floor(x / 2^shift) for x in [-2^62, 2^62) and shift in [0, 62].
+
+        If not `exact` it takes one round, but may be 1 too low depending on the masks, so the
+        caller must correct it before it can reach a result.
+        """
+
+    @abstractmethod
+    def widen(self, x: Shares, bits: int) -> Shares:
+        """Return full shares of signed values that are right modulo 2^bits only."""
+
+    @abstractmethod
+    def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
+        """Return the low bits of `table[index]` along a new last axis, lowest first.
+
+        The table is public, and its length a power of two from 64 up. Each index costs a bit of
+        traffic for each entry.
+        """
+
+    @abstractmethod
+    def settle(self, x: Secret) -> Secret:
+        """Return the same secret with the arbiter's part zero, so that holders can store it."""
+
+    @abstractmethod
+    def reveal(self, x: Secret) -> Secret | None:
+        """Open a secret to the leader alone."""
+
+    @abstractmethod
+    def announce(self, bit: Bits) -> bool:
+        """Open one bit to every party, so that all can branch on it."""
+
+    @abstractmethod
+    def announce_largest(self, own: int) -> int:
+        """Open each holder's number to the leader, and the largest to all holders."""
+
+    @abstractmethod
+    def reveal_to_arbiter(
+        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+    ) -> Shares:
+        """Open x to the arbiter alone, and return shares of its `function(x)`, of this shape."""
+
+    @abstractmethod
+    def holders_seed(self) -> bytes:
+        """Return a fresh seed that all holders share. The arbiter gets an unrelated one."""
+
+    @abstractmethod
+    def map_blocks(
+        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+    ) -> list[Result]:
+        """Run `work` on each block with an engine of its own, several blocks at a time.
+
+        All blocks but the last must be of one size.
+        """

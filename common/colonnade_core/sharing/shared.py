@@ -1,0 +1,213 @@
+"""The engine of a job with several holders and an arbiter."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+import numpy as np
+
+from colonnade_core.crypto.streams import SEED_BYTES
+from colonnade_core.linalg.arrays import Shape, Words, signed
+from colonnade_core.linalg.bits import xor_marked_entries
+from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing import comparison
+from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
+from colonnade_core.sharing.engine import (
+    Bilinear,
+    Bits,
+    Block,
+    Engine,
+    Factor,
+    Result,
+    Secret,
+    Shares,
+)
+from colonnade_core.sharing.masking import Masking, total
+
+BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
+
+
+class SharedEngine(Engine):
+    def __init__(self, masking: Masking) -> None:
+        self._masking = masking
+        self._link = masking.link
+        self._lanes = itertools.count()
+        self.party, self.holders = masking.party, masking.link.holders
+
+    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
+        return self._open_together(Ring(bits), secrets, settled)
+
+    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+        return self._masking.product(RING, x, y, operation)
+
+    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
+        """The owner keeps its rows, the arbiter has their mask, and the others the difference."""
+        masking, parts = self._masking, []
+        shapes = [(size, *own.shape[1:]) for size in sizes]
+        if self.is_arbiter:
+            return [masking.streams[holder].words(shape) for holder, shape in enumerate(shapes)]
+        masked = own - masking.streams[self.party].words(own.shape)
+        masking.send(RING, self._link.participants if self.is_leader else [LEADER], "own", masked)
+        if not self.is_leader:
+            return [
+                own if owner == self.party else masking.receive(RING, LEADER, "own", shape)
+                for owner, shape in enumerate(shapes)
+            ]
+        for owner in self._link.participants:
+            parts.append(masking.receive(RING, owner, "own", shapes[owner]))
+            others = [peer for peer in self._link.participants if peer != owner]
+            masking.send(RING, others, "own", parts[-1])
+        return [own, *parts]
+
+    def own_terms(self, y: Factor) -> list[Words]:
+        """An owner covers y's opened part and its own mask; the rest cover the other masks."""
+        if self.is_arbiter:
+            return [
+                total(RING, (mask for holder, mask in y.masks.items() if holder != owner))
+                for owner in range(self.holders)
+            ]
+        mask = y.masks[self.party]
+        return [y.opened + mask if owner == self.party else mask for owner in range(self.holders)]
+
+    def both(self, x: Bits, y: Bits) -> Bits:
+        left, right = self._open_together(BOOLEANS, (x, y), settled=False)
+        return self._masking.product(BOOLEANS, left, right, np.bitwise_and)
+
+    def to_ring(self, x: Bits, bits: int = 64) -> Shares:
+        return comparison.to_ring(self._masking, x, bits)
+
+    def is_negative(self, x: Shares, bits: int = 64) -> Bits:
+        return comparison.is_negative(self._masking, x, bits)
+
+    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+        return comparison.negative_part(self._masking, x, bits)
+
+    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
+        return comparison.truncate(self._masking, x, shift, exact) if shift else x
+
+    def widen(self, x: Shares, bits: int) -> Shares:
+        return comparison.widen(self._masking, x, bits) if bits < 64 else x
+
+    def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
+        """The arbiter deals a mark at its addend, and the holders turn the table by theirs."""
+        if len(table) < 64 or len(table).bit_count() != 1:
+            raise ValueError("The table's length must be a power of two, 64 or more.")
+        addend = np.ascontiguousarray(self._masking.split(RING, index)).reshape(-1)
+        shape = len(addend), len(table) // 64
+
+        def marks() -> Words:
+            bit, word = np.divmod(signed(addend) % len(table), shape[1])
+            planes = np.zeros(shape, np.uint64)
+            planes[np.arange(len(addend)), word] = np.uint64(1) << bit.view(np.uint64)
+            return planes
+
+        dealt = self._masking.deal(PLANES, shape, marks)
+        entries = np.zeros(len(addend), np.uint64)
+        if not self.is_arbiter:
+            xor_marked_entries(dealt, addend, table, entries)
+        octets = entries.view(np.uint8).reshape(*index.shape, 8)
+        return np.unpackbits(octets, axis=-1, count=bits, bitorder="little").view(np.bool_)
+
+    def settle(self, x: Secret) -> Secret:
+        return self._masking.settle(_domain_of(x), x)
+
+    def reveal(self, x: Secret) -> Secret | None:
+        return self._masking.reveal(_domain_of(x), x)
+
+    def announce(self, bit: Bits) -> bool:
+        opened = self.reveal(bit)
+        if opened is None:
+            return bool(self._link.receive_array(LEADER, "announced", (), np.uint8))
+        for peer in (ARBITER, *self._link.participants):
+            self._link.send(peer, "announced", opened)
+        return bool(opened.item())
+
+    def announce_largest(self, own: int) -> int:
+        link = self._link
+        if self.is_arbiter:
+            return own
+        if not self.is_leader:
+            link.send(LEADER, "bound", np.array(own, np.int16))
+            return int(link.receive_array(LEADER, "bound", (), np.int16))
+        largest = max(
+            own, *(int(link.receive_array(p, "bound", (), np.int16)) for p in link.participants)
+        )
+        for peer in link.participants:
+            link.send(peer, "bound", np.array(largest, np.int16))
+        return largest
+
+    def reveal_to_arbiter(
+        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+    ) -> Shares:
+        addend = self._masking.split(RING, x)
+        if self.is_arbiter:
+            return function(addend + self._masking.receive(RING, LEADER, "for arbiter", x.shape))
+        if self.is_leader:
+            self._masking.send(RING, [ARBITER], "for arbiter", addend)
+        return np.zeros(shape, np.uint64)
+
+    def holders_seed(self) -> bytes:
+        if self.party in self._link.participants:
+            return self._link.receive_array(LEADER, "seed", (SEED_BYTES,), np.uint8).tobytes()
+        seed = secrets.token_bytes(SEED_BYTES)
+        if self.is_leader:
+            for peer in self._link.participants:
+                self._link.send(peer, "seed", seed)
+        return seed
+
+    def map_blocks(
+        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+    ) -> list[Result]:
+        name = next(self._lanes)
+        rounds = [self._link.rounds]
+
+        def run(number: int) -> Result:
+            engine = self._fork(f"{name}.{number}")
+            try:
+                engine._keep_arbiter_in_step()
+                result = work(engine, blocks[number])
+            except BaseException as error:
+                self._link.transport.abort(error)  # The other blocks may be waiting for a peer.
+                raise
+            rounds.append(engine._link.rounds)
+            return result
+
+        if len(blocks) == 1:
+            results = [run(0)]
+        else:
+            with ThreadPoolExecutor(BLOCKS_IN_FLIGHT, "block") as pool:
+                results = list(pool.map(run, range(len(blocks))))
+        self._link.rounds = max(rounds)
+        return results
+
+    def _fork(self, name: str) -> Self:
+        return type(self)(self._masking.fork(name))
+
+    def _keep_arbiter_in_step(self) -> None:
+        """The arbiter waits for nothing else, so it would fill the holders' memory."""
+        if self.is_leader:
+            self._link.send(ARBITER, "ready", b"")
+        elif self.is_arbiter:
+            self._link.receive(LEADER, "ready", 0)
+
+    def _open_together(self, domain: Domain, parts: Sequence[Array], settled: bool) -> list[Factor]:
+        joined = parts[0] if len(parts) == 1 else np.concatenate([x.reshape(-1) for x in parts])
+        if not settled:
+            joined = self._masking.settle(domain, joined)
+        factor = self._masking.open(domain, joined)
+        if len(parts) == 1:
+            return [factor]
+        ends = itertools.accumulate(x.size for x in parts)
+        return [factor.map(_cut(end, x)) for end, x in zip(ends, parts, strict=True)]
+
+
+def _cut(end: int, like: Array) -> Callable[[Array], Array]:
+    return lambda joined: joined[end - like.size : end].reshape(like.shape)
+
+
+def _domain_of(x: Array) -> Domain:
+    return BOOLEANS if x.dtype == np.bool_ else RING

@@ -1,0 +1,223 @@
+"""Each engine operation against Python's integers, for one to four holders."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from colonnade_core.linalg.arrays import signed, spans, words
+from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing import selection
+from colonnade_core.sharing.division import divide_by_counts
+from support.engines import compute, run_engines
+
+pytestmark = pytest.mark.parametrize("holders", [1, 2, 3, 4])
+quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
+seeds = st.integers(0, 2**32 - 1)
+
+
+def sample(bits, seed, count=150):
+    """Return the edges of the signed range, values around zero, and values of every size."""
+    rng = np.random.default_rng(seed)
+    low, high = -(1 << bits - 1), (1 << bits - 1) - 1
+    spread = rng.integers(low, high, count, endpoint=True) >> rng.integers(bits, size=count)
+    edges = [low, low + 1, -2, -1, 0, 0, 0, 0, 1, 2, high - 1, high]
+    return np.concatenate([np.clip(np.array(edges), low, high), spread])
+
+
+@quick
+@given(bits=st.integers(2, 64) | st.just(64), seed=seeds)
+def test_sign_and_negative_part(holders, bits, seed):
+    x = sample(bits, seed)
+    alone, negative, part = compute(
+        lambda engine, x: (engine.is_negative(x, bits), *engine.negative_part(x, bits)), holders, x
+    )
+    assert np.array_equal(alone, x < 0)
+    assert np.array_equal(negative, x < 0)
+    assert np.array_equal(part, np.minimum(x, 0))
+
+
+@pytest.mark.parametrize("bits", [20, 62, 63, 64])
+def test_sign_of_many_values(holders, bits):
+    x = sample(bits, 0, 140_001)
+    negative, part = compute(lambda engine, x: engine.negative_part(x, bits), holders, x)
+    assert np.array_equal(negative, x < 0)
+    assert np.array_equal(part, np.minimum(x, 0))
+
+
+@quick
+@given(shift=st.integers(0, 62) | st.just(62), seed=seeds)
+def test_truncation_is_the_floor(holders, shift, seed):
+    x = sample(63, seed)
+    exact, rough = compute(
+        lambda engine, x: (engine.truncate(x, shift), engine.truncate(x, shift, exact=False)),
+        holders,
+        x,
+    )
+    assert np.array_equal(exact, x >> shift)
+    assert set(exact - rough) <= {0, 1}
+
+
+@quick
+@given(bits=st.integers(2, 64), seed=seeds)
+def test_widening_ignores_the_high_bits(holders, bits, seed):
+    x = sample(bits, seed)
+    dirty = x + (sample(64, seed + 1) << bits - 1 << 1)
+    assert np.array_equal(compute(lambda engine, x: engine.widen(x, bits), holders, dirty), x)
+
+
+@quick
+@given(seed=seeds)
+def test_products_wrap_like_integers(holders, seed):
+    x, y = sample(64, seed).reshape(6, 27), sample(64, seed + 1).reshape(6, 27)
+    each, broadcast, rows, columns = compute(
+        lambda engine, x, y: (
+            engine.multiply(x, y),
+            engine.multiply(x, y[:1]),
+            engine.multiply(x, y, inner),
+            engine.multiply(x.T, y, matmul),
+        ),
+        holders,
+        x,
+        y,
+    )
+    assert np.array_equal(each, x * y)
+    assert np.array_equal(broadcast, x * y[:1])
+    assert np.array_equal(rows, x @ y.T)
+    assert np.array_equal(columns, x.T @ y)
+
+
+@quick
+@given(bits=st.integers(12, 64), seed=seeds)
+def test_own_rows_times_narrow_bits(holders, bits, seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(3, size=holders)
+    owned = [rng.integers(-8, 8, (size, 131)) for size in sizes]
+    marks = rng.random((3, 131)) < 0.5
+
+    def program(engine, marks):
+        own = np.empty((0, 131), np.uint64) if engine.is_arbiter else words(owned[engine.party])
+        parts = engine.mask_own(own, sizes)
+        [factor] = engine.factors(engine.to_ring(marks, bits), bits=bits, settled=True)
+        return engine.widen(np.hstack(list(map(inner, engine.own_terms(factor), parts))), bits)
+
+    assert np.array_equal(compute(program, holders, marks), marks @ np.vstack(owned).T)
+
+
+@quick
+@given(count=st.integers(0, 70), seed=seeds)
+def test_operations_on_bits(holders, count, seed):
+    x, y = np.random.default_rng(seed).random((2, count)) < [[0.5], [0.03]]
+    both, negated, ring, settled, some = compute(
+        lambda engine, x, y: (
+            engine.both(x[:, None], y),
+            engine.negate(x),
+            engine.to_ring(x),
+            engine.settle(x) & (not engine.is_arbiter),
+            selection.any_of(engine, y),
+        ),
+        holders,
+        x,
+        y,
+    )
+    assert np.array_equal(both, x[:, None] & y)
+    assert np.array_equal(negated, ~x)
+    assert np.array_equal(ring, x)
+    assert np.array_equal(settled, x)
+    assert some == y.any()
+
+
+@quick
+@given(size=st.sampled_from([64, 128, 4096]), seed=seeds)
+def test_look_up(holders, size, seed):
+    rng = np.random.default_rng(seed)
+    table = rng.integers(2**64, size=size, dtype=np.uint64)
+    index = np.array([[0, 1, size - 1], rng.integers(size, size=3)])
+    found = compute(lambda engine, index: engine.look_up(index, table, 64), holders, index)
+    assert np.array_equal((found << np.arange(64, dtype=np.uint64)).sum(axis=-1), table[index])
+
+
+@quick
+@given(count=st.integers(1, 19), bits=st.sampled_from([2, 63]), seed=seeds)
+def test_the_first_minimum_wins(holders, count, bits, seed):
+    x = np.random.default_rng(seed).choice(sample(bits, seed, 5), (count, 40))
+    marks, least, same_marks, same_least, index = compute(
+        lambda engine, x: (
+            marks := selection.argmin(engine, x, bits + 1),
+            selection.minimum(engine, x, bits + 1),
+            *selection.argmin_and_minimum(engine, x, bits + 1),
+            selection.index_bits(marks),
+        ),
+        holders,
+        x,
+    )
+    assert np.array_equal(marks, np.arange(count)[:, None] == x.argmin(axis=0))
+    assert np.array_equal(same_marks, marks)
+    assert np.array_equal(least, x.min(axis=0))
+    assert np.array_equal(same_least, least)
+    assert np.array_equal((1 << np.arange(len(index))) @ index, x.argmin(axis=0))
+
+
+@quick
+@given(max_count=st.integers(1, 200_000), mean_bits=st.integers(2, 33), seed=seeds)
+def test_division_rounds_half_up(holders, max_count, mean_bits, seed):
+    rng = np.random.default_rng(seed)
+    counts = np.array([0, 1, min(2, max_count), max_count, *rng.integers(max_count, size=4)])
+    counts = counts[:, None]
+    offsets = np.hstack([0 * counts, counts // 2, (counts - 1) // 2, counts - 1]) * (counts > 0)
+    totals = np.hstack([counts * mean + offsets for mean in sample(mean_bits, seed, 8)])
+    max_mean = 1 << mean_bits - 1
+    bounds = {"max_total": max_mean * max_count, "max_count": max_count, "max_mean": max_mean}
+    means, empty = compute(
+        lambda engine, *x: divide_by_counts(engine, *x, **bounds), holders, totals, counts
+    )
+    assert np.array_equal(means, (2 * totals + counts) // np.maximum(2 * counts, 1))
+    assert np.array_equal(empty, counts == 0)
+
+
+def test_blocks_come_back_in_order_even_when_nested(holders):
+    x = sample(64, 0, 500)
+
+    def signs(engine, values, depth):
+        if not depth:
+            return engine.is_negative(values)
+        blocks = [values[span] for span in spans(len(values), len(values) // 5)]
+        return np.concatenate(engine.map_blocks(lambda e, b: signs(e, b, depth - 1), blocks))
+
+    assert np.array_equal(compute(lambda engine, x: signs(engine, x, 2), holders, x), x < 0)
+
+
+def test_a_failing_block_ends_the_others(holders):
+    def work(engine, block):
+        if block == 2 and engine.is_leader:
+            raise KeyError("this block")
+        return engine.is_negative(words([1]))
+
+    with pytest.raises(KeyError, match="this block"):
+        run_engines(lambda engine: engine.map_blocks(work, range(9)), holders)
+
+
+def test_who_learns_what_is_opened(holders):
+    def program(engine):
+        seen = []
+        doubled = engine.reveal_to_arbiter(
+            engine.constant([-21]), lambda x: seen.append(signed(x).item()) or 2 * x, (1,)
+        )
+        return {
+            "seen": seen,
+            "doubled": engine.reveal(doubled),
+            "bit": engine.announce(engine.is_negative(doubled)),
+            "largest": engine.announce_largest(engine.party - 9),
+            "seed": engine.holders_seed(),
+        }
+
+    results = run_engines(program, holders)
+    judge = ARBITER if holders > 1 else LEADER
+    for party, result in results.items():
+        assert result["seen"] == ([-21] if party == judge else [])
+        assert result["bit"] is True
+        assert (result["doubled"] is None) == (party != LEADER)
+        assert (result["seed"] == results[LEADER]["seed"]) == (party != ARBITER)
+        assert party == ARBITER or result["largest"] == holders - 10
+    assert signed(results[LEADER]["doubled"]) == -42
