@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from colonnade.tables.encoder import Encoder
     from colonnade.tables.frames import save_frame
     from colonnade.tables.ids import id_order
-    from colonnade.tables.reading import read_ids, read_table
+    from colonnade.tables.reading import column_names, read_ids, read_table
     from colonnade.tables.table import Table
     from colonnade.tables.writing import write_table
 
@@ -31,6 +31,7 @@ __all__ = [
     "Table",
     "atomic_file",
     "check_output",
+    "column_names",
     "describe",
     "fingerprint",
     "id_order",
@@ -43,6 +44,7 @@ __all__ = [
 _MODULES = {
     "Encoder": "encoder",
     "Table": "table",
+    "column_names": "reading",
     "describe": "description",
     "id_order": "ids",
     "read_ids": "reading",

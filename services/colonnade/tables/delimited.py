@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.tables.cells import Places, filled_rows, present
-from colonnade.tables.header import SAMPLE_ROWS, column_names, find_header
+from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.limits import MAX_BYTES, MAX_LINE, check_limit, check_shape
 from colonnade.tables.numbers import decimal_mark
 from colonnade.tables.schema import ReadOptions
@@ -42,7 +42,7 @@ class DelimitedFile:
         rows = list(sample.values())
         position = find_header(rows, options, str(path))
         self._header_line = list(sample)[position]
-        self.names = _fit_to_rows(column_names(rows[position]), rows[position + 1 :])
+        self.names = _fit_to_rows(clean_names(rows[position]), rows[position + 1 :])
         check_shape(path, 0, len(self.names))
         self.notes = [f"Skipped {counted(position, 'line')} above the header."] if position else []
         self._keys = [str(position) for position in range(len(self.names))]

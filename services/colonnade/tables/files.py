@@ -6,6 +6,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,8 +41,11 @@ def check_output(path: Path | str) -> None:
 
 
 @contextmanager
-def atomic_file(path: Path | str) -> Iterator[BinaryIO]:
-    """Give a file that replaces `path` only once it is complete, and keeps its permissions."""
+def atomic_file(path: Path | str, *, mode: int | None = None) -> Iterator[BinaryIO]:
+    """Give a file that replaces `path` only once it is complete.
+
+    Without a `mode`, it keeps the permissions of the file that it replaces.
+    """
     with file_errors("write", path):
         if _is_stream(Path(path)):
             with open(path, "wb") as file:
@@ -49,16 +53,24 @@ def atomic_file(path: Path | str) -> Iterator[BinaryIO]:
             return
         target = Path(path).resolve()
         draft = target.with_name(f".colonnade-{secrets.token_hex(8)}.tmp")
+        if mode is None and target.exists():
+            mode = stat.S_IMODE(target.stat().st_mode)
+        opener = partial(os.open, mode=0o666 if mode is None else mode)
         try:
-            with open(draft, "xb") as file:
-                if target.exists():
-                    draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            with open(draft, "xb", opener=opener) as file:
+                if mode is not None:
+                    draft.chmod(mode)  # Whatever the umask.
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _is_stream(path: Path) -> bool:

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _PLACEHOLDER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # As pandas writes them.
 
 
-def column_names(header: Sequence[str]) -> list[str]:
+def clean_names(header: Sequence[str]) -> list[str]:
     return ["" if _PLACEHOLDER.fullmatch(name) else name for name in map(tidy, header)]
 
 

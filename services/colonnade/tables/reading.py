@@ -21,6 +21,12 @@ from colonnade_core.errors import InputError
 _DEFAULTS = ReadOptions()
 
 
+def column_names(path: Path | str, options: ReadOptions = _DEFAULTS) -> list[str]:
+    """Return the names in the header."""
+    with file_errors("read", path):
+        return [name for name in open_source(Path(path), options).names if name]
+
+
 def read_ids(path: Path | str, options: ReadOptions = _DEFAULTS, *, joined: bool = False) -> Table:
     """Read the IDs alone."""
     return read_table(path, replace(options, label=None), schema=Schema(()), joined=joined)

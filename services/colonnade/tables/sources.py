@@ -11,7 +11,7 @@ import polars as pl
 
 from colonnade.tables.cells import Places, Source, filled_rows
 from colonnade.tables.delimited import DelimitedFile
-from colonnade.tables.header import SAMPLE_ROWS, column_names, find_header
+from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.limits import MAX_WORKBOOK_BYTES, check_limit, check_shape
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.wording import counted, listed, match_name, quoted
@@ -60,7 +60,7 @@ class ParquetFile:
         self.notes: list[str] = []
         with _damage(path, "a Parquet file"):
             self._scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-            self.names = column_names(self._scan.collect_schema().names())
+            self.names = clean_names(self._scan.collect_schema().names())
             self._rows = self._scan.select(pl.len()).collect().item()
         check_shape(path, self._rows, len(self.names))
 
@@ -88,7 +88,7 @@ class Workbook:
         self._rows = filled_rows(text).arg_true()
         sample = text[self._rows.head(SAMPLE_ROWS)].fill_null("").rows()
         position = find_header(sample, options, str(path))
-        self.names = column_names(sample[position])
+        self.names = clean_names(sample[position])
         self.notes = [f"Read the sheet {quoted(self._sheet)}."]
         if position:
             self.notes.append(f"Skipped {counted(position, 'row')} above the header.")
@@ -128,7 +128,7 @@ class Workbook:
         names = self._book.sheet_names
         if self._options.sheet is not None:
             for name in names:
-                if match_name(self._options.sheet, column_names([name])):
+                if match_name(self._options.sheet, clean_names([name])):
                     return name
             raise InputError(
                 f"{self._path} has no sheet {quoted(self._options.sheet)}, only {listed(names)}."
