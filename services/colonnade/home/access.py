@@ -1,0 +1,119 @@
+"""One partner's use of one data set: the policy's decisions, as refusals that say how to mend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from colonnade.home.budgets import Budgets, OverBudgetError, Spent
+from colonnade.home.config import Config
+from colonnade.home.datasets import DataSet, DataSets
+from colonnade.home.names import check_name
+from colonnade.home.policy import (
+    PUBLISHED_PROTOCOLS,
+    UNLIMITED,
+    Consent,
+    Facts,
+    Grant,
+    Objection,
+    objections,
+    over_limit,
+)
+from colonnade_core.errors import PolicyError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class Access:
+    owner: str
+    partner: str
+    dataset: DataSet
+    grant: Grant
+    budgets: Budgets | None  # None where nothing is counted.
+
+    def allows(self, consent: Consent) -> bool:
+        return consent in self.grant.consents
+
+    def check(self, facts: Facts) -> None:
+        if found := list(objections(self.grant, facts)):
+            raise self._refusal(found)
+
+    def refuse_overlap(self, limit: str) -> PolicyError:
+        return self._refusal([over_limit(self.grant, limit)])
+
+    def spend(
+        self,
+        *,
+        jobs: int = 0,
+        dry_runs: int = 0,
+        queries: int = 0,
+        model_id: str | None = None,
+        ids: pl.Series | None = None,
+        rehearse: bool = False,
+    ) -> None:
+        """Charge today's budgets, all or nothing. Each of `ids` is one prediction by the model."""
+        if self.budgets is None:
+            return
+        wanted = Spent(jobs, dry_runs, queries)
+        try:
+            self.budgets.spend(
+                self.dataset.name,
+                self.partner,
+                self.grant,
+                wanted,
+                model_id,
+                ids,
+                rehearse=rehearse,
+            )
+        except OverBudgetError as error:
+            raise self._refusal([over_limit(self.grant, error.limit)]) from None
+
+    def _refusal(self, found: Sequence[Objection]) -> PolicyError:
+        allow = [] if self.partner == self.owner else ["--allow", self.partner]
+        options = " ".join([*allow, *(each.option for each in found)])
+        message = (
+            f"{self.owner} refuses this job on its data set {self.dataset.name}: "
+            f"{'; '.join(each.reason for each in found)}.\n"
+            f"{self.owner} can allow it with: "
+            f"colonnade dataset update {self.dataset.name} {options}"
+        )
+        return PolicyError(message, public=message)
+
+
+def open_access(
+    config: Config, datasets: DataSets, budgets: Budgets, name: str, partner: str
+) -> Access:
+    owner = config.name
+    dataset = datasets.find(check_name(name, "data set"))
+    if dataset and config.open_policy:
+        return Access(owner, partner, dataset, UNLIMITED, None)
+    if dataset and partner == owner:
+        return Access(owner, partner, dataset, own_grant(dataset, owner), None)
+    if dataset and partner in dataset.policy.grants:
+        return Access(owner, partner, dataset, dataset.policy.grants[partner], budgets)
+    if partner == owner:
+        message = (
+            f"{owner} has no data set named {name}.\n"
+            f"{owner} can add it with: colonnade dataset add {name} FILE"
+        )
+    else:
+        # One message for both causes, so that a partner cannot probe for names.
+        message = (
+            f"{owner} has no data set named {name} that {partner} may use.\n"
+            f"If it has one, {owner} can allow it with: "
+            f"colonnade dataset update {name} --allow {partner}"
+        )
+    raise PolicyError(message, public=message)
+
+
+def own_grant(dataset: DataSet, owner: str) -> Grant:
+    """Return what a business node may do with its own data.
+
+    Results go to its own clients, so nothing limits them; but a published protocol runs only where
+    every holder's policy names it.
+    """
+    named = dataset.policy.grants.get(owner, Grant()).consents
+    return replace(UNLIMITED, consents=UNLIMITED.consents - (PUBLISHED_PROTOCOLS - named))

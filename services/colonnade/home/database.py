@@ -1,0 +1,72 @@
+"""The SQLite file that holds jobs and budgets."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from colonnade.home.stored import PRIVATE_FILE, check_format
+from colonnade_core.errors import NodeError
+
+FORMAT = 1
+_LOCK_WAIT_SECONDS = 30
+
+_TABLES = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS jobs (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state INTEGER NOT NULL,
+    job BLOB NOT NULL, summary BLOB);
+CREATE TABLE IF NOT EXISTS spent (
+    day INTEGER, dataset TEXT, partner TEXT,
+    jobs INTEGER NOT NULL, dry_runs INTEGER NOT NULL, queries INTEGER NOT NULL,
+    PRIMARY KEY (day, dataset, partner));
+CREATE TABLE IF NOT EXISTS predicted (
+    day INTEGER, model TEXT, bucket INTEGER, hashes BLOB NOT NULL,
+    PRIMARY KEY (day, model, bucket));
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Database:
+    """One connection that threads take in turn, opened at first use."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Commit at the end, or undo everything on an exception."""
+        with self._lock:
+            try:
+                self._connection = self._connection or self._open()
+                with self._connection as connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    yield connection
+            except sqlite3.DatabaseError as error:
+                raise NodeError(f"{self._path} cannot be used: {error}.") from error
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    def _open(self) -> sqlite3.Connection:
+        if not self._path.exists():
+            self._path.touch(PRIVATE_FILE)  # SQLite gives its journal this file's mode.
+        connection = sqlite3.connect(
+            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            check_format(found, FORMAT, self._path)
+            if not found:
+                connection.executescript(_TABLES)
+        except BaseException:
+            connection.close()
+            raise
+        return connection

@@ -1,0 +1,129 @@
+"""A home: the folder in which a node or a client keeps everything."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from colonnade.home.access import Access, open_access
+from colonnade.home.audit import AuditLog
+from colonnade.home.budgets import Budgets
+from colonnade.home.cards import Card
+from colonnade.home.config import Config, Limits, Role
+from colonnade.home.database import Database
+from colonnade.home.datasets import DataSets
+from colonnade.home.identity import Identity
+from colonnade.home.models import Models
+from colonnade.home.stored import PRIVATE_FILE, PRIVATE_FOLDER, locked
+from colonnade.home.trust import Trust
+from colonnade_core.errors import InputError
+
+if TYPE_CHECKING:
+    from colonnade.home.job_store import JobStore
+
+CONFIG = "config.toml"
+KEYS = "keys.json"
+DATABASE = "state.sqlite"
+FOLDERS = ("trust", "datasets", "models", "results", "audit")
+
+
+class Home:
+    """Every part reads the disk at each call, so a command acts on a running node at once.
+
+    The config alone is read once.
+    """
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = path = Path(path).absolute()
+        if not (path / CONFIG).exists():
+            raise InputError(
+                f"{path} is not the home of a node or client. Make it one with `colonnade init`, "
+                "or name another with --home or COLONNADE_HOME."
+            )
+        self.config = Config.load(path / CONFIG)
+        for folder in FOLDERS:  # Some backup tools leave out empty folders.
+            (path / folder).mkdir(PRIVATE_FOLDER, exist_ok=True)
+        self._database = Database(path / DATABASE)
+        self.identity = Identity(path / KEYS, self.config)
+        self.trust = Trust(path / "trust", self.config.name, self.identity)
+        self.datasets = DataSets(path / "datasets")
+        self.budgets = Budgets(self._database)
+        self.models = Models(path / "models", self.config.name)
+        self.audit = AuditLog(path / "audit")
+        self.card_path = path / f"{self.config.name}.card"
+
+    @classmethod
+    def create(
+        cls,
+        path: Path | str,
+        name: str,
+        role: Role,
+        *,
+        address: str = "",
+        listen: str = "",
+        metrics: str = "",
+        open_policy: bool = False,
+        limits: Limits | None = None,
+    ) -> Home:
+        path = Path(path)
+        config = Config(name, role, address, listen, metrics, open_policy, limits or Limits())
+        path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        with locked(path):
+            if (path / CONFIG).exists() or (path / KEYS).exists():
+                raise InputError(
+                    f"{path} already holds a key, which init never replaces. Name another folder "
+                    "with --home, or change the key with: colonnade key rotate"
+                )
+            Identity(path / KEYS, config).create()
+            config.save(path / CONFIG)
+        home = cls(path)
+        card = home.write_card()
+        home.audit.record("node.created", name=name, role=role, fingerprint=card.fingerprint)
+        return home
+
+    @cached_property
+    def jobs(self) -> JobStore:
+        from colonnade.home.job_store import JobStore  # Only this part needs protobuf.
+
+        return JobStore(self._database, self.path / "results")
+
+    @property
+    def card(self) -> Card:
+        return self.identity.card()
+
+    def write_card(self) -> Card:
+        card = self.card
+        card.save(self.card_path)
+        return card
+
+    def access(self, dataset: str, partner: str) -> Access:
+        """Return what the leader `partner` may do with a data set, or refuse."""
+        return open_access(self.config, self.datasets, self.budgets, dataset, partner)
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Claim the home for one node, and clear up after any crash of the last one."""
+        lock = self.path / "serve.lock"
+        lock.touch(PRIVATE_FILE)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(lock, wait=False))
+            except BlockingIOError:
+                raise InputError(f"Another node is already serving from {self.path}.") from None
+            stack.callback(self.close)
+            self._recover()
+            yield
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _recover(self) -> None:
+        if (self.path / DATABASE).exists():
+            self.jobs.fail_unfinished()
+        self.models.recover()
+        for folder in ("models", "results"):
+            for unfinished in (self.path / folder).glob(".*.tmp"):
+                unfinished.unlink()

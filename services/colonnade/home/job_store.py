@@ -1,0 +1,80 @@
+"""A business node's jobs: their state and summary in SQLite, their rows in Parquet files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from colonnade.home.database import Database
+from colonnade.home.names import is_name
+from colonnade.home.stored import PRIVATE_FILE
+from colonnade.tables import atomic_file
+from colonnade.v1.jobs_pb2 import Failure, Job, Summary
+from colonnade_core.errors import open_input_error
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class JobStore:
+    def __init__(self, database: Database, results: Path) -> None:
+        self._database = database
+        self._results = results
+
+    def put(self, job: Job, summary: Summary | None = None) -> None:
+        stored_summary = None if summary is None else summary.SerializeToString()
+        with self._database.transaction() as connection:
+            connection.execute(
+                "INSERT INTO jobs (id, state, job, summary) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET state = excluded.state, job = excluded.job, "
+                "summary = coalesce(excluded.summary, summary)",
+                (job.id, job.state, job.SerializeToString(), stored_summary),
+            )
+
+    def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
+        """Store the rows first, so that a job which has succeeded always has them."""
+        with atomic_file(self._rows_file(job.id), mode=PRIVATE_FILE) as file:
+            rows.write_parquet(file, compression="lz4", statistics=False)
+        self.put(job, summary)
+
+    def get(self, job_id: str) -> Job | None:
+        found = self._select("job FROM jobs WHERE id = ?", job_id)
+        return Job.FromString(found[0]) if found else None
+
+    def summary(self, job_id: str) -> Summary | None:
+        found = self._select("summary FROM jobs WHERE id = ? AND summary NOT NULL", job_id)
+        return Summary.FromString(found[0]) if found else None
+
+    def rows(self, job_id: str) -> pl.DataFrame:
+        import polars as pl
+
+        path = self._rows_file(job_id)
+        if not path.exists():
+            raise open_input_error(f"No rows are stored for job {job_id}.")
+        return pl.read_parquet(path, glob=False)
+
+    def fail_unfinished(self) -> None:
+        """Close the jobs that a crash left queued or running."""
+        unfinished = (Job.STATE_QUEUED, Job.STATE_RUNNING)
+        for stored in self._select("job FROM jobs WHERE state IN (?, ?)", *unfinished):
+            job = Job.FromString(stored)
+            job.state = Job.STATE_FAILED
+            job.failure.kind = Failure.KIND_NODE
+            job.failure.message = "The business node stopped before the job ended. Submit it again."
+            job.end_time.GetCurrentTime()
+            self._rows_file(job.id).unlink(missing_ok=True)
+            self.put(job)
+
+    def _rows_file(self, job_id: str) -> Path:
+        if not is_name(job_id):
+            raise open_input_error(f"{job_id[:80]!r} is not the ID of a job.")
+        return self._results / f"{job_id}.parquet"
+
+    def _select(self, query: str, *values: str | int) -> list[bytes]:
+        with self._database.transaction() as connection:
+            return [row[0] for row in connection.execute(f"SELECT {query}", values)]
+
+    def list(self, limit: int = 100) -> list[Job]:
+        """Return the latest jobs, newest first."""
+        found = self._select("job FROM jobs ORDER BY number DESC LIMIT ?", limit)
+        return [Job.FromString(stored) for stored in found]

@@ -1,0 +1,176 @@
+"""This holder's part of each saved model: a zip of JSON and numeric arrays, with no pickle.
+
+A part is first staged under its model's unique ID, where it displaces nothing. The leader commits
+once every holder has staged, and only then does an earlier model of that name go.
+"""
+
+from __future__ import annotations
+
+import builtins
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile, ZipFile
+
+from colonnade.home.names import check_name, is_id
+from colonnade.home.stored import PRIVATE_FILE, check_format, locked, parsing, sync_folder
+from colonnade.tables import atomic_file
+from colonnade_core.errors import InputError, open_input_error
+
+if TYPE_CHECKING:
+    from colonnade_core.algorithms.inputs import ModelPart
+
+FORMAT = 1
+_STAGED, _COMMITTED = ".staged", ".model"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    id: str
+    name: str
+    leader: str  # The only node that may use or delete it.
+    algorithm: str
+    protocol: str
+    holders: tuple[str, ...]
+    k: int
+    dataset: str = ""  # This holder's training data, whose policy governs predictions too.
+    created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    info: ModelInfo
+    details: dict[str, Any]
+    arrays: ModelPart
+
+
+class Models:
+    def __init__(self, folder: Path, own_name: str) -> None:
+        self._folder = folder
+        self._own_name = own_name
+
+    def stage(self, model: Model) -> None:
+        """Store a part durably. It can be loaded by its ID, but is not yet found by its name."""
+        from numpy.lib.format import write_array
+
+        info = model.info
+        check_name(info.name)
+        if not is_id(info.id) or self._existing(info.id):
+            raise open_input_error("A new model needs a new ID of 32 hexadecimal digits.")
+        with (
+            atomic_file(self._folder / (info.id + _STAGED), mode=PRIVATE_FILE) as file,
+            ZipFile(file, "w") as archive,
+        ):
+            archive.writestr("info.json", json.dumps({"format": FORMAT, **asdict(info)}))
+            archive.writestr("details.json", json.dumps(model.details))
+            for name, array in model.arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    write_array(member, array, allow_pickle=False)
+
+    def commit(self, model_id: str, replaces: Sequence[str] | None = None) -> builtins.list[str]:
+        """Make a staged part the model of its name, and return the IDs of those that it replaces.
+
+        A participant passes the IDs that the leader's commit returned. Two jobs that save one name
+        at once then leave every holder with the same model, in whatever order they commit.
+        """
+        with locked(self._folder):
+            path = self._existing(model_id)
+            if path is None:
+                return []  # A later model has replaced it already.
+            info = _read_info(path)
+            path.rename(path.with_suffix(_COMMITTED))
+            sync_folder(self._folder)  # The old model must not go before the new one is there.
+            if replaces is None:
+                replaces = [old.id for old in self.list(info.leader) if old.name == info.name]
+            replaced = [old for old in replaces if old != model_id]
+            for old in replaced:
+                self._unlink(old, info.leader)
+        return replaced
+
+    def load(self, model_id: str, leader: str) -> Model:
+        from numpy.lib.format import read_array
+
+        with locked(self._folder):
+            path = self._existing(model_id)
+            if path is None or (info := _read_info(path)).leader != leader:
+                raise open_input_error(
+                    f"{self._own_name} holds no part of this model. If it was restored from a "
+                    "backup older than the model, train and save the model again."
+                )
+            with _opened(path) as archive:
+                arrays = {
+                    name.removesuffix(".npy"): read_array(archive.open(name), allow_pickle=False)
+                    for name in archive.namelist()
+                    if name.endswith(".npy")
+                }
+                return Model(info, json.loads(archive.read("details.json")), arrays)
+
+    def find(self, name: str, leader: str) -> ModelInfo:
+        with locked(self._folder):
+            for info in reversed(self.list(leader)):
+                if info.name == name:
+                    return info
+        raise open_input_error(f"There is no model named {name[:80]!r}. See: colonnade models list")
+
+    def path(self, name: str, leader: str) -> Path:
+        """Return the file of a model's part. It works in any home of a node of the same name."""
+        return self._folder / (self.find(name, leader).id + _COMMITTED)
+
+    def delete(self, model_id: str, leader: str) -> None:
+        with locked(self._folder):
+            self._unlink(model_id, leader)
+
+    def staged(self, leader: str) -> builtins.list[ModelInfo]:
+        return self._scan(_STAGED, leader)
+
+    def list(self, leader: str | None = None) -> builtins.list[ModelInfo]:
+        """Return the committed models, oldest first."""
+        return self._scan(_COMMITTED, leader)
+
+    def recover(self) -> None:
+        """Undo or finish the saves that this node was leading when it crashed."""
+        with locked(self._folder):
+            own = self.list(self._own_name)
+            newest = {info.name: info for info in own}
+            replaced = [info for info in own if newest[info.name] is not info]
+            for info in replaced + self.staged(self._own_name):
+                self._unlink(info.id, self._own_name)
+
+    def _existing(self, model_id: str) -> Path | None:
+        if not is_id(model_id):
+            return None
+        paths = (self._folder / (model_id + suffix) for suffix in (_STAGED, _COMMITTED))
+        return next((path for path in paths if path.exists()), None)
+
+    def _unlink(self, model_id: str, leader: str) -> None:
+        path = self._existing(model_id)
+        if path and _read_info(path).leader == leader:
+            path.unlink()
+
+    def _scan(self, suffix: str, leader: str | None) -> builtins.list[ModelInfo]:
+        found = []
+        for path in self._folder.glob(f"*{suffix}"):
+            with suppress(FileNotFoundError):
+                found.append(_read_info(path))
+        found.sort(key=lambda info: info.created)
+        return [info for info in found if leader in (None, info.leader)]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ZipFile]:
+    try:
+        with parsing(path, "a model"), ZipFile(path) as archive:
+            yield archive
+    except BadZipFile as error:
+        raise InputError(f"{path} is damaged. Restore it from a backup, or remove it.") from error
+
+
+def _read_info(path: Path) -> ModelInfo:
+    with _opened(path) as archive:
+        info = json.loads(archive.read("info.json"))
+        check_format(info.pop("format"), FORMAT, path)
+        return ModelInfo(**{**info, "holders": tuple(info["holders"])})

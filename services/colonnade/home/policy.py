@@ -1,0 +1,166 @@
+"""What a data set's owner lets each partner do. Pure decisions: nothing here reads or writes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any
+
+
+class Consent(StrEnum):
+    """What a partner gets only if the owner names it."""
+
+    PAILLIER = "paillier"
+    PERMUTED = "permuted"
+    UNSCALED = "unscaled"
+    DROP = "drop"
+    ALIGN = "align"
+    INIT_IDS = "init-ids"
+    INERTIA = "inertia"
+    PROBABILITIES = "probabilities"
+    NEIGHBOURS = "neighbours"
+    PROFILES = "profiles"
+
+
+PUBLISHED_PROTOCOLS = frozenset({Consent.PAILLIER, Consent.PERMUTED})
+
+MEANINGS = {
+    Consent.PAILLIER: "the paillier protocol, which shows the business node every scaled value",
+    Consent.PERMUTED: "the permuted protocol, which opens rankings and distance components",
+    Consent.UNSCALED: "unscaled data, which opens a bound on its values",
+    Consent.DROP: "leaving out some of its columns",
+    Consent.ALIGN: "matching IDs with no further job",
+    Consent.INIT_IDS: "starting clusters at chosen IDs",
+    Consent.INERTIA: "the exact inertia",
+    Consent.PROBABILITIES: "class probabilities",
+    Consent.NEIGHBOURS: "neighbours' IDs",
+    Consent.PROFILES: "cluster profiles of its columns",
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    """One partner's use of one data set. The defaults are what `--allow` alone gives."""
+
+    consents: frozenset[Consent] = frozenset()
+    min_rows: int = 100  # Matched training rows.
+    max_ratio: float = 100  # Of a partner's list of IDs to the overlap.
+    max_k: int = 64
+    rows_per_k: int = 20
+    max_classes: int = 32
+    min_class_rows: int = 10
+    jobs_per_day: int = 100
+    queries_per_day: int = 100_000
+    predictions_per_id: int = 3  # In a day, with one model.
+
+    def limits(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in LIMITS}
+
+
+LIMITS = tuple(each.name for each in fields(Grant) if each.name != "consents")
+MAX_LIMIT = 10**15
+
+UNLIMITED = Grant(
+    consents=frozenset(Consent),
+    min_rows=0,
+    max_ratio=math.inf,
+    max_k=MAX_LIMIT,
+    rows_per_k=0,
+    max_classes=MAX_LIMIT,
+    min_class_rows=0,
+    jobs_per_day=MAX_LIMIT,
+    queries_per_day=MAX_LIMIT,
+    predictions_per_id=MAX_LIMIT,
+)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Grants by partner. A partner with none gets nothing."""
+
+    grants: Mapping[str, Grant] = field(default_factory=dict)
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            partner: {"consents": sorted(grant.consents), **grant.limits()}
+            for partner, grant in self.grants.items()
+        }
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> "Policy":
+        return cls(
+            {
+                partner: Grant(**{**terms, "consents": frozenset(map(Consent, terms["consents"]))})
+                for partner, terms in document.items()
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a job asks of one data set. Sizes that are not yet known are left out."""
+
+    protocol: str = "shares"
+    unscaled: bool = False
+    drops_columns: bool = False
+    bare_align: bool = False
+    init_ids: bool = False
+    probabilities: bool = False
+    neighbours: bool = False
+    k: int = 0  # The largest that is tried.
+    rows: int | None = None  # Matched training rows.
+    classes: int = 0
+    smallest_class: int | None = None
+
+
+@dataclass(frozen=True)
+class Objection:
+    """One reason to refuse. It quotes the policy alone, never a size that the asker may lack."""
+
+    reason: str
+    option: str  # Of `colonnade dataset update`, to lift it.
+
+
+def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
+    """Yield every reason why the grant does not cover the job."""
+    asked = {
+        Consent.UNSCALED: facts.unscaled,
+        Consent.DROP: facts.drops_columns,
+        Consent.ALIGN: facts.bare_align,
+        Consent.INIT_IDS: facts.init_ids,
+        Consent.PROBABILITIES: facts.probabilities,
+        Consent.NEIGHBOURS: facts.neighbours,
+    }
+    if facts.protocol != "shares":
+        asked[Consent(facts.protocol)] = True
+    for consent, wanted in asked.items():
+        if wanted and consent not in grant.consents:
+            yield Objection(f"it has not consented to {MEANINGS[consent]}", f"--consent {consent}")
+
+    rows, smallest = facts.rows, facts.smallest_class
+    broken = {
+        "min_rows": rows is not None and rows < grant.min_rows,
+        "max_k": facts.k > grant.max_k,
+        "rows_per_k": rows is not None and facts.k * grant.rows_per_k > rows,
+        "max_classes": facts.classes > grant.max_classes,
+        "min_class_rows": smallest is not None and smallest < grant.min_class_rows,
+    }
+    yield from (over_limit(grant, limit) for limit, is_broken in broken.items() if is_broken)
+
+
+_LIMIT_REASONS = {
+    "min_rows": "it requires at least {:,} matched rows",
+    "max_ratio": "it allows a partner's list of IDs to be at most {:,} times the overlap",
+    "max_k": "it allows k up to {:,}",
+    "rows_per_k": "it allows k up to the matched rows / {:,}",
+    "max_classes": "it allows up to {:,} classes",
+    "min_class_rows": "it requires at least {:,} rows in each class",
+    "jobs_per_day": "it allows {:,} jobs a day (UTC)",
+    "queries_per_day": "it allows {:,} queries a day (UTC)",
+    "predictions_per_id": "it allows {:,} predictions a day (UTC) for one model and ID",
+}
+
+
+def over_limit(grant: Grant, limit: str) -> Objection:
+    reason = _LIMIT_REASONS[limit].format(getattr(grant, limit))
+    return Objection(reason, f"--limit {limit.replace('_', '-')}=N")
