@@ -36,3 +36,14 @@ class CancelledError(ColonnadeError):
 def open_input_error(message: str) -> InputError:
     """Return an error that every party may read, as it quotes settings and sizes alone."""
     return InputError(message, public=message)
+
+
+class FarRowError(InputError):
+    """A new row lies too far outside the training rows to be placed exactly."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(
+            f"New row {row + 1}, in ID order, lies too far outside the training data to be placed "
+            "exactly. Correct it or leave it out."
+        )
+        self.row = row  # So that its owner can be told the ID.

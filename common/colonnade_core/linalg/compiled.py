@@ -8,11 +8,17 @@ import numba
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 INT = numba.int64
+FLOAT = numba.float64
 
 
 def reads(axes: int, dtype: str = "uint64") -> Any:
     """Return the type of a contiguous array that may be read-only, as received ones are."""
     return numba.types.Array(getattr(numba, dtype), axes, "C", readonly=True)
+
+
+def strided(axes: int) -> Any:
+    """Return the type of a float array in any layout, as users' tables are."""
+    return numba.types.Array(numba.float64, axes, "A", readonly=True)
 
 
 def writes(axes: int, dtype: str = "uint64") -> Any:

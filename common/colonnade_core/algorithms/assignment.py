@@ -1,0 +1,67 @@
+"""Each point's nearest centre: the step that k-means, k-medoids and prediction share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.sharing import Bits, Engine, Factor, Shares, selection
+
+
+@dataclass(frozen=True, repr=False)
+class Centres:
+    """Secret centres, opened under a mask once for all blocks."""
+
+    doubled: Factor  # -2c, centres by columns.
+    norms: Shares
+
+    @classmethod
+    def prepare(cls, engine: Engine, centres: Shares) -> Centres:
+        [factor] = engine.factors(centres)
+        return cls(factor.map(lambda c: -(c + c)), engine.product(factor, factor).sum(axis=1))
+
+    def scores(self, engine: Engine, block: Block) -> Shares:
+        """Return |c|^2 - 2 x.c, centres by rows: the squared distance less the point's own norm."""
+        return block.project(engine, self.doubled, np.repeat(self.norms[:, None], block.rows, 1))
+
+    def nearest(self, engine: Engine, block: Block, bits: int) -> Bits:
+        """Return one-hot marks, centres by rows. A tie goes to the lower centre."""
+        return selection.argmin(engine, self.scores(engine, block), bits)
+
+
+@dataclass(frozen=True, repr=False)
+class Assignment:
+    """The secret clusters of one block's points."""
+
+    packed_marks: NDArray[np.uint8]
+    distances: Shares  # Squared, to the nearest centre.
+
+    @property
+    def marks(self) -> Bits:
+        return np.unpackbits(self.packed_marks, axis=1, count=len(self.distances)).view(np.bool_)
+
+
+def assign_points(engine: Engine, points: Points, centres: Shares) -> list[Assignment]:
+    prepared = Centres.prepare(engine, centres)
+
+    def assign(engine: Engine, block: Block) -> Assignment:
+        scores = prepared.scores(engine, block)
+        marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
+        return Assignment(np.packbits(marks, axis=1), least + block.norms)
+
+    return engine.map_blocks(assign, points.blocks)
+
+
+def reveal_labels(engine: Engine, assignments: list[Assignment]) -> Ints | None:
+    """Open each point's cluster to the leader."""
+    bits = engine.reveal(np.hstack([selection.index_bits(part.marks) for part in assignments]))
+    if bits is None:
+        return None
+    labels = np.zeros(bits.shape[1], np.int64)
+    for bit in bits[::-1]:
+        labels += labels + bit
+    return labels

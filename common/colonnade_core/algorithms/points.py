@@ -1,0 +1,125 @@
+"""The joined rows as secret points: masked once, then multiplied by anything."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.linalg.arrays import Floats, Words, spans
+from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
+from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing.engine import Bilinear
+
+_BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
+_PUBLIC_EXPONENTS = {"standard": 0, "minmax": -1}
+
+
+class Block(ABC):
+    """Consecutive points, stored as columns by rows."""
+
+    span: slice
+
+    @property
+    def rows(self) -> int:
+        return int(self.span.stop - self.span.start)
+
+    @property
+    @abstractmethod
+    def norms(self) -> Shares:
+        """Return each point's squared length."""
+
+    @property
+    @abstractmethod
+    def total(self) -> Shares:
+        """Return the sum of the points."""
+
+    @abstractmethod
+    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+        """Add each vector's dot product with each point to `add_to`, vectors by rows."""
+
+    @abstractmethod
+    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+        """Return weighted sums of the points. `operation` must leave columns as its last axis."""
+
+    @abstractmethod
+    def point(self, row: int) -> Shares:
+        """Return settled shares of the block's point at a row that the holders know."""
+
+
+class OwnedBlock(Block):
+    """Points of which each holder knows some columns."""
+
+    def __init__(self, engine: Engine, span: slice, own: Words, widths: Sequence[int]) -> None:
+        self.span = span
+        self._own, self._party = own, engine.party
+        self._parts = engine.mask_own(own, widths)
+        self._columns = list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *widths]))))
+
+    @cached_property
+    def norms(self) -> Shares:
+        squares: Shares = np.einsum("cr,cr->r", self._own, self._own)
+        return squares
+
+    @property
+    def total(self) -> Shares:
+        return self._among_all_columns(self._own.sum(axis=1))
+
+    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+        terms = engine.own_terms(vectors)
+        for term, columns, part in zip(terms, self._columns, self._parts, strict=True):
+            matmul(term[:, columns], part, add_to)
+        return add_to
+
+    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+        return np.concatenate(list(map(operation, engine.own_terms(weights), self._parts)), axis=-1)
+
+    def point(self, row: int) -> Shares:
+        return self._among_all_columns(self._own[:, row])
+
+    def _among_all_columns(self, own: Words) -> Shares:
+        shares = np.zeros(self._columns[-1].stop, np.uint64)
+        if len(own):
+            shares[self._columns[self._party]] = own
+        return shares
+
+
+@dataclass(frozen=True, repr=False)
+class Points:
+    blocks: Sequence[Block]
+    rows: int
+    width: int
+    bounds: Bounds
+
+    def at(self, rows: Sequence[int]) -> Shares:
+        """Return the points at rows that the holders know. The arbiter may give any rows."""
+        size = self.blocks[0].rows
+        return np.stack([self.blocks[row // size].point(row % size) for row in rows])
+
+
+def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
+    """Choose the fixed-point encoding. Unscaled data open a power-of-two bound to the holders."""
+    moments = Moments.of(columns.own)
+    exponent = _PUBLIC_EXPONENTS.get(columns.scaling)
+    if exponent is None:
+        exponent = engine.announce_largest(moments.exponent)
+    return Grid.fit(moments, exponent, columns.rows, columns.width), moments
+
+
+def mask_points(
+    engine: Engine, own: Floats, widths: Sequence[int], grid: Grid, bounds: Bounds, k: int
+) -> Points:
+    """Encode and mask every holder's columns, in blocks sized for up to k centres."""
+
+    def mask(engine: Engine, span: slice) -> Block:
+        return OwnedBlock(engine, span, grid.encode(own[span]), widths)
+
+    width = sum(widths)
+    blocks = engine.map_blocks(mask, spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4)))
+    return Points(blocks, len(own), width, bounds)

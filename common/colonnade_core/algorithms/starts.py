@@ -1,0 +1,115 @@
+"""First centres. A seed draws the same rows as it does in scikit-learn."""
+
+import math
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import Centres
+from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.linalg.arrays import Floats, Words, words
+from colonnade_core.linalg.products import matmul
+from colonnade_core.progress import Progress
+from colonnade_core.sharing import Engine, Shares, selection
+
+_DRAW_BITS = 31
+
+
+def random_rows(random: np.random.RandomState, rows: int, k: int) -> list[int]:
+    return [int(row) for row in random.choice(rows, k, replace=False, p=np.full(rows, 1 / rows))]
+
+
+def kmeans_plus_plus(
+    engine: Engine, points: Points, k: int, random: np.random.RandomState, progress: Progress
+) -> Shares:
+    """Return k centres by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    1. The seed picks the first centre. Nobody learns which rows the others are.
+    2. Draw a few candidates, each row by its squared distance from the centres so far.
+    3. Keep the candidate that lowers the sum of those distances most, and repeat from 2.
+    """
+    # Distances lose their low bits, or their sum over all rows would overflow.
+    shift = max((points.rows * points.bounds.distance).bit_length() - 62, 0)
+    bits = points.bounds.distance_bits - shift
+    trials = 2 + int(math.log(k))
+
+    def distances(engine: Engine, block: Block, centres: Centres) -> Shares:
+        return engine.truncate(centres.scores(engine, block) + block.norms, shift)
+
+    def add_centre(closest: list[Shares]) -> tuple[Shares, list[Shares]]:
+        candidates = _draw(engine, points, closest, random.uniform(size=trials))
+        prepared = Centres.prepare(engine, candidates)
+
+        def gain(engine: Engine, number: int) -> Shares:
+            change = distances(engine, points.blocks[number], prepared) - closest[number]
+            return engine.negative_part(change, bits)[1]
+
+        def lower(engine: Engine, number: int) -> Shares:
+            gained = engine.product(best, *engine.factors(gains[number]), matmul)
+            return closest[number] + gained[0]
+
+        gains = engine.map_blocks(gain, range(len(closest)))
+        marks = selection.argmin(engine, np.sum([part.sum(axis=1) for part in gains], axis=0))
+        best, choices = engine.factors(engine.to_ring(marks)[None], candidates)
+        return engine.product(best, choices, matmul), engine.map_blocks(lower, range(len(closest)))
+
+    centres = [points.at(random_rows(random, points.rows, 1))]
+    if k > 1:
+        first = Centres.prepare(engine, centres[0])
+        closest = engine.map_blocks(lambda e, block: distances(e, block, first)[0], points.blocks)
+        while len(centres) < k:
+            progress("choosing starts", len(centres), k)
+            centre, closest = add_centre(closest)
+            centres.append(centre)
+    return np.concatenate(centres)
+
+
+def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) -> Shares:
+    """Return, for each draw, the first point whose running weight passes that share of the total.
+
+    To spare a comparison a row, it first finds the run of rows, and then the row within it.
+    """
+    length = max(math.isqrt(points.rows // (points.width + 1)), 1)
+    running, total = [], words(0)
+    for part in weights:
+        running.append(_runs(total + part.cumsum(), length))
+        total = running[-1][-1, -1:]
+    targets = _fraction_of(engine, total, draws)[:, None]
+
+    def first_past(totals: Shares) -> Shares:
+        """Return one-hot marks. The last is marked if none passes, as when all weights are zero."""
+        past = engine.is_negative(targets - totals[..., :-1], 63)
+        never = np.zeros((len(targets), 1), np.bool_)
+        return engine.to_ring(np.hstack([never, past]) ^ np.hstack([past, engine.negate(never)]))
+
+    [in_run] = engine.factors(
+        first_past(np.hstack([part[:, -1] for part in running])), settled=True
+    )
+
+    def rows_of_run(marks: Words, columns: Words) -> Words:
+        """Return draws by rows of the run by columns."""
+        runs = _runs(columns, length)
+        return np.einsum("tr,crl->tlc", marks, runs)  # type: ignore[no-any-return]
+
+    def fetch(engine: Engine, number: int) -> Shares:
+        start = number * len(running[0])
+        marks = in_run.map(lambda all_runs: all_runs[:, start : start + len(running[number])])
+        totals = engine.product(marks, *engine.factors(running[number]), matmul)
+        return np.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
+
+    run = np.sum(engine.map_blocks(fetch, range(len(running))), axis=0)
+    return engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
+
+
+def _runs(values: Words, length: int) -> Words:
+    """Cut the last axis into runs, repeating the last value to fill the last run."""
+    if spare := -values.shape[-1] % length:
+        values = np.concatenate([values, np.repeat(values[..., -1:], spare, axis=-1)], axis=-1)
+    return values.reshape(*values.shape[:-1], values.shape[-1] // length, length)
+
+
+def _fraction_of(engine: Engine, total: Shares, fractions: Floats) -> Shares:
+    """Return the floor of a secret total times each fraction, which only the holders know."""
+    high = engine.truncate(total, _DRAW_BITS)
+    halves = engine.settle(np.stack([high, total - (high << np.uint64(_DRAW_BITS))]))
+    high, low = halves * np.ldexp(fractions, _DRAW_BITS).astype(np.uint64)
+    return high + engine.truncate(low, _DRAW_BITS)
