@@ -901,11 +901,14 @@ class Estimate(google.protobuf.message.Message):
     ROUNDS_FIELD_NUMBER: builtins.int
     SECONDS_FIELD_NUMBER: builtins.int
     ASSUMPTIONS_FIELD_NUMBER: builtins.int
+    ITERATIONS_FIELD_NUMBER: builtins.int
     bytes: builtins.int
     rounds: builtins.int
     seconds: builtins.float
     assumptions: builtins.str
     """Such as the number of iterations assumed."""
+    iterations: builtins.int
+    """For a clustering, the iterations assumed for each start."""
     def __init__(
         self,
         *,
@@ -913,8 +916,9 @@ class Estimate(google.protobuf.message.Message):
         rounds: builtins.int = ...,
         seconds: builtins.float = ...,
         assumptions: builtins.str = ...,
+        iterations: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["assumptions", b"assumptions", "bytes", b"bytes", "rounds", b"rounds", "seconds", b"seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["assumptions", b"assumptions", "bytes", b"bytes", "iterations", b"iterations", "rounds", b"rounds", "seconds", b"seconds"]) -> None: ...
 
 global___Estimate = Estimate
 

@@ -22,20 +22,19 @@ class Invitation(google.protobuf.message.Message):
     SPEC_FIELD_NUMBER: builtins.int
     DELETE_MODEL_FIELD_NUMBER: builtins.int
     GIVEN_STARTS_FIELD_NUMBER: builtins.int
-    MODEL_ID_FIELD_NUMBER: builtins.int
     ALGORITHM_FIELD_NUMBER: builtins.int
+    K_FIELD_NUMBER: builtins.int
     delete_model: builtins.str
     """The ID of a model whose part the participant is to delete."""
     given_starts: builtins.bool
     """Clusters start at rows that the leader chooses."""
-    model_id: builtins.str
-    """The model to apply or to save. The arbiter is not told it."""
     algorithm: builtins.str
-    """For the arbiter, which stores nothing: the algorithm of the model to apply."""
+    """For the arbiter, which stores nothing: the algorithm and the k of the model to apply."""
+    k: builtins.int
     @property
     def spec(self) -> colonnade.v1.jobs_pb2.JobSpec:
-        """The settings, with the receiver's own data sets alone and no label, rule or start ID. The
-        arbiter's has no name and no seed either.
+        """The settings, with the receiver's own data sets alone, no label, rule or start ID, and a
+        model's ID in place of its name. The arbiter's has no name, ID or seed at all.
         """
 
     def __init__(
@@ -44,11 +43,11 @@ class Invitation(google.protobuf.message.Message):
         spec: colonnade.v1.jobs_pb2.JobSpec | None = ...,
         delete_model: builtins.str = ...,
         given_starts: builtins.bool = ...,
-        model_id: builtins.str = ...,
         algorithm: builtins.str = ...,
+        k: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["delete_model", b"delete_model", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "delete_model", b"delete_model", "given_starts", b"given_starts", "model_id", b"model_id", "request", b"request", "spec", b"spec"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "delete_model", b"delete_model", "given_starts", b"given_starts", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "delete_model"] | None: ...
 
 global___Invitation = Invitation
@@ -62,21 +61,49 @@ class Acceptance(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     EXACT_INERTIA_FIELD_NUMBER: builtins.int
     PROFILES_FIELD_NUMBER: builtins.int
+    IN_DOUBT_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
     exact_inertia: builtins.bool
     """What the job may open besides its result."""
     profiles: builtins.bool
+    @property
+    def in_doubt(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The IDs of this leader's models of which it has stored a part and heard no Commit."""
+
     def __init__(
         self,
         *,
         columns: builtins.int = ...,
         exact_inertia: builtins.bool = ...,
         profiles: builtins.bool = ...,
+        in_doubt: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "exact_inertia", b"exact_inertia", "profiles", b"profiles"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "exact_inertia", b"exact_inertia", "in_doubt", b"in_doubt", "profiles", b"profiles"]) -> None: ...
 
 global___Acceptance = Acceptance
+
+@typing.final
+class Settlement(google.protobuf.message.Message):
+    """From the leader, if any model was in doubt. One that is still being saved is in neither list."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEEP_FIELD_NUMBER: builtins.int
+    DISCARD_FIELD_NUMBER: builtins.int
+    @property
+    def keep(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def discard(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        keep: collections.abc.Iterable[builtins.str] | None = ...,
+        discard: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["discard", b"discard", "keep", b"keep"]) -> None: ...
+
+global___Settlement = Settlement
 
 @typing.final
 class Plan(google.protobuf.message.Message):
@@ -144,6 +171,18 @@ class ColumnNames(google.protobuf.message.Message):
 global___ColumnNames = ColumnNames
 
 @typing.final
+class Store(google.protobuf.message.Message):
+    """From the leader, once it has stored its own part of a model: the participant is to store its own."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Store = Store
+
+@typing.final
 class Report(google.protobuf.message.Message):
     """From a participant that has done its part and stored its part of any model."""
 
@@ -175,15 +214,12 @@ class Report(google.protobuf.message.Message):
 global___Report = Report
 
 @typing.final
-class Decision(google.protobuf.message.Message):
-    """From the leader, once it has stored its own part of a model or failed to."""
+class Commit(google.protobuf.message.Message):
+    """From the leader, once every part is stored: the model now exists."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    COMMIT_FIELD_NUMBER: builtins.int
     REPLACES_FIELD_NUMBER: builtins.int
-    commit: builtins.bool
-    """Whether the model now exists. If not, the participant deletes its part."""
     @property
     def replaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The IDs of the models that had its name."""
@@ -191,16 +227,15 @@ class Decision(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        commit: builtins.bool = ...,
         replaces: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["commit", b"commit", "replaces", b"replaces"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["replaces", b"replaces"]) -> None: ...
 
-global___Decision = Decision
+global___Commit = Commit
 
 @typing.final
 class Done(google.protobuf.message.Message):
-    """From a participant that has carried out a decision or a deletion."""
+    """From the arbiter at the end, and from a participant after a Commit or a deletion."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

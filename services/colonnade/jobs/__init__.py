@@ -1,0 +1,1 @@
+"""What each party does for one job, over any link: see `leader`, `participant` and `arbiter`."""

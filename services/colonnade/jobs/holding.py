@@ -1,0 +1,162 @@
+"""One holder's own side of a job: its tables, and its policy's say over them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from colonnade import tables
+from colonnade.home import Access, Consent, Facts, Home, Model
+from colonnade.jobs.spec import protocol_of, scaling_of
+from colonnade.v1.jobs_pb2 import JobSpec
+from colonnade_core.alignment.ids import IdList
+from colonnade_core.alignment.limits import OverlapLimits
+from colonnade_core.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.tables import Schema, Table
+
+# By data set name: a file to read in place of the registered one, under the same policy.
+Files = Mapping[str, Path]
+_PACKED_AT_ONCE = 1 << 20
+
+
+class Holding:
+    """The training data set and the queried one, either of which a job may lack.
+
+    Making one checks the policy on the job's settings, before any file is opened.
+    """
+
+    def __init__(
+        self, home: Home, leader: str, spec: JobSpec, given_starts: bool, model: Model | None
+    ) -> None:
+        self._spec = spec
+        self._model = model
+        self.training: Access | None = None
+        self.queried: Access | None = None
+        asked = spec.predict if model else spec.classify
+        extras = {"probabilities": asked.probabilities, "neighbours": asked.neighbours}
+        scaling = None if spec.HasField("align") else scaling_of(spec)
+        plain = Facts(protocol=protocol_of(spec), scaling=scaling, **extras)
+        if model:
+            # A model lasts only as long as every consent that its training needed.
+            self.facts = replace(Facts(**model.details["facts"]), **extras)
+            if leader != home.config.name and not home.config.open_policy:
+                self.training = home.access(model.info.dataset, leader)
+            self.queried = home.access(spec.data[0].dataset, leader)
+        else:
+            self.facts = replace(
+                plain,
+                drops_columns=bool(spec.data[0].drop),
+                bare_align=spec.HasField("align"),
+                init_ids=given_starts,
+                k=max(spec.cluster.k, default=0),
+            )
+            self.training = home.access(spec.data[0].dataset, leader)
+            if spec.classify.query:
+                self.queried = home.access(spec.classify.query[0].dataset, leader)
+        self.permit()
+        if self.queried:
+            self.queried.check(plain)
+        self._spend(jobs=1, rehearse=True)
+
+        self.table: Table | None = None
+        self.queries: Table | None = None
+        self.fingerprints: dict[str, str] = {}
+        self.rows_read = 0
+        self.notes: list[str] = []
+
+    def read(self, files: Files, *, joined: bool, model_schema: Schema | None) -> None:
+        if model_schema is not None:
+            self.table = self._read_new_rows(files, model_schema, joined)
+        else:
+            self.table = self._read_training_rows(files, joined)
+        self.rows_read = self.table.rows
+        self.notes += self.table.notes
+        if self._spec.classify.query:
+            self.queries = self._read_new_rows(files, self.table.schema, joined)
+            self.notes += (f"Queries: {note}" for note in self.queries.notes)
+
+    def permit(self, **facts: Any) -> None:
+        """Check the policy again, with more facts that this holder has verified."""
+        self.facts = replace(self.facts, **facts)
+        if self.training:
+            self.training.check(self.facts)
+
+    def allows(self, consent: Consent) -> bool:
+        return self.training is not None and self.training.allows(consent)
+
+    def access(self, *, queries: bool) -> Access:
+        access = self.queried if queries else self.training
+        assert access is not None
+        return access
+
+    def overlap_limits(self, *, queries: bool) -> OverlapLimits:
+        grant = self.access(queries=queries).grant
+        return OverlapLimits(0 if queries else grant.min_rows, grant.max_ratio, leader_only=queries)
+
+    def spend_job(self) -> None:
+        # A dry run learns the overlap's size, so it has an allowance of its own.
+        self._spend(**{"dry_runs" if self._spec.dry_run else "jobs": 1})
+
+    def spend_queries(self, count: int, ids: pl.Series | None = None) -> None:
+        """Spend the budget of queries and, on a saved model, that of predictions for each ID."""
+        model_id = self._model.info.id if self._model and ids is not None else None
+        self._spend(
+            queries=count,
+            model_id=model_id,
+            ids=ids if model_id else None,
+            rehearse=self._spec.dry_run,
+        )
+
+    def _spend(self, **amounts: Any) -> None:
+        """Spend on each data set used, and on neither if one would refuse."""
+        used = {access.dataset.name: access for access in (self.queried, self.training) if access}
+        first, *others = used.values()
+        for access in others:
+            access.spend(**amounts | {"rehearse": True})
+        for access in (first, *others):
+            access.spend(**amounts)
+
+    def _read_training_rows(self, files: Files, joined: bool) -> Table:
+        dataset = self.access(queries=False).dataset
+        path = files.get(dataset.name, dataset.path)
+        options = dataset.options
+        if self._spec.HasField("align"):
+            table = tables.read_ids(path, options, joined=joined)
+        else:
+            options = replace(
+                options,
+                label=self._spec.label or options.label,
+                drop=(*options.drop, *self._spec.data[0].drop),
+            )
+            table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
+        self.fingerprints[dataset.name] = tables.fingerprint(path)
+        return table
+
+    def _read_new_rows(self, files: Files, schema: Schema, joined: bool) -> Table:
+        dataset = self.access(queries=True).dataset
+        path = files.get(dataset.name, dataset.path)
+        options = replace(dataset.options, label=None)
+        table = tables.read_table(path, options, schema=schema, joined=joined)
+        if table.schema.width != schema.width:
+            raise InputError(
+                f"The data set '{dataset.name}' drops a column that the model was trained on."
+            )
+        self.fingerprints[dataset.name] = tables.fingerprint(path)
+        return table
+
+
+def packed(ids: pl.Series) -> IdList:
+    pieces = (
+        ids.slice(start, _PACKED_AT_ONCE).str.join("").item().encode()
+        for start in range(0, len(ids), _PACKED_AT_ONCE)
+    )
+    lengths = ids.str.len_bytes().to_numpy().astype(np.int64)
+    return IdList(np.frombuffer(b"".join(pieces), np.uint8), lengths)

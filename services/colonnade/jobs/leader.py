@@ -1,0 +1,210 @@
+"""The business node's part in a job."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import cast
+
+import polars as pl
+
+from colonnade.home import Home, Model, check_name, new_id
+from colonnade.jobs import saving
+from colonnade.jobs.audit import Trail
+from colonnade.jobs.holding import Files
+from colonnade.jobs.invitations import expect, invitation_for
+from colonnade.jobs.session import Session
+from colonnade.jobs.spec import PROTOCOLS, ProtocolName, check_spec, protocol_of
+from colonnade.jobs.summary import summarise
+from colonnade.jobs.tasks import task_for
+from colonnade.tables import MAX_COLUMNS
+from colonnade.v1 import jobs_pb2
+from colonnade.v1.jobs_pb2 import JobSpec, Summary
+from colonnade.v1.session_pb2 import Acceptance, Done, Invitation, Plan, Report, Store
+from colonnade_core.errors import ColonnadeError, InputError, open_input_error
+from colonnade_core.link import ARBITER, LEADER, Frame, Link
+from colonnade_core.mailbox import Mailbox
+from colonnade_core.progress import Progress, no_progress
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    summary: Summary
+    rows: pl.DataFrame  # Ordered by ID, with columns named as the fields of `Rows`.
+
+
+class _NoPeers(Mailbox):
+    """The transport of a job with one holder, which sends and receives nothing."""
+
+    receive, abort = Mailbox.take, Mailbox.fail
+
+    def send(self, peer: int, frame: Frame) -> None:
+        raise AssertionError("a job with one holder has no peer")
+
+
+def solo_link() -> Link:
+    return Link(_NoPeers(), LEADER, 1)
+
+
+def needs_arbiter(spec: JobSpec, home: Home) -> bool:
+    if spec.HasField("predict"):
+        protocol = home.models.find(spec.predict.model, home.config.name).protocol
+    else:
+        protocol = protocol_of(spec)
+    return len(spec.data) > 1 and protocol != "paillier"
+
+
+def lead(
+    link: Link,
+    home: Home,
+    job_id: str,
+    spec: JobSpec,
+    client: str,
+    progress: Progress = no_progress,
+    files: Files | None = None,
+) -> Outcome:
+    """Run a job in which party i holds `spec.data[i]`."""
+    with Trail(home, job_id, client) as trail:
+        check_spec(spec)
+        model = _check_against_home(spec, home)
+        spec = _settled(spec, model)
+        session = trail.session = Session(
+            link,
+            home,
+            job_id,
+            spec,
+            given_starts=bool(spec.cluster.init_ids),
+            model=model,
+            progress=progress,
+        )
+        applied = model.info if model else None
+        model_id = applied.id if applied else new_id()
+        arbiter = [ARBITER] if "arbiter" in session.disclosures.by_role else []
+        for party in (*link.participants, *arbiter):
+            link.send_message(party, invitation_for(party, spec, model_id, applied))
+        session.load(home.config.name, files or {})
+        task = task_for(spec, applied.algorithm if applied else "")
+        task.prepare(session)
+        assert session.table is not None
+        id_column = session.table.id_column
+
+        plan = _plan(session, session.table.schema.width)
+        session.agree(plan)
+        for party in (*link.participants, *arbiter):
+            link.send_message(party, plan)
+        trail.accepted()
+
+        result = task.run(session)
+        cost = session.cost()
+
+        try:
+            if session.trained:
+                progress("saving", 0, 0)
+                saving.store_part(session, model_id, tuple(ref.holder for ref in spec.data))
+                for participant in link.participants:
+                    link.send_message(participant, Store())
+            reports = [link.receive_message(party, Report) for party in link.participants]
+            for party in arbiter:
+                link.receive_message(party, Done)
+            summary = summarise(session, result, cost, reports, id_column)
+            trail.finished()
+        except BaseException:
+            if session.trained:
+                home.models.delete(model_id, home.config.name)
+            raise
+        if session.trained:
+            replaced = home.models.commit(model_id)
+            trail.record("model.saved", model=model_id, name=spec.save_as, replaces=replaced)
+            with suppress(ColonnadeError):  # The model exists, whoever is lost from here on.
+                saving.announce_commit(link, replaced)
+    rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
+    return Outcome(summary, rows)
+
+
+def list_models(home: Home) -> list[jobs_pb2.Model]:
+    models = []
+    for info in home.models.list(home.config.name):
+        model = jobs_pb2.Model(
+            name=info.name,
+            algorithm=info.algorithm,
+            protocol=PROTOCOLS[cast(ProtocolName, info.protocol)],
+            holders=info.holders,
+            k=info.k,
+        )
+        model.create_time.FromSeconds(int(info.created))
+        models.append(model)
+    return models
+
+
+def model_holders(home: Home, name: str) -> list[str]:
+    return list(home.models.find(name, home.config.name).holders)
+
+
+def delete_model(link: Link, home: Home, job_id: str, name: str, client: str) -> None:
+    """Delete every part of a model. The leader's goes last, so that a failure can be retried."""
+    with Trail(home, job_id, client) as trail:
+        info = home.models.find(name, home.config.name)
+        for participant in link.participants:
+            link.send_message(participant, Invitation(delete_model=info.id))
+        for participant in link.participants:
+            link.receive_message(participant, Done)
+        home.models.delete(info.id, home.config.name)
+        trail.record("model.deleted", model=info.id, name=name)
+
+
+def _check_against_home(spec: JobSpec, home: Home) -> Model | None:
+    """Check what only the business node can, and return the model that the job applies."""
+    own, holders = home.config.name, [ref.holder for ref in spec.data]
+    if holders[0] != own:
+        raise InputError(f"The first data set must be the business node's, as in {own}:NAME.")
+    if spec.save_as:
+        check_name(spec.save_as)
+        for old in [] if home.config.open_policy else home.models.list(own):
+            if old.name == spec.save_as and (absent := sorted({*old.holders} - {*holders})):
+                raise InputError(
+                    f"The model '{old.name}' has a part at {', '.join(absent)}, which this job "
+                    "cannot replace. Delete the model first, or choose another name."
+                )
+    if not spec.HasField("predict"):
+        return None
+    info = home.models.find(spec.predict.model, own)
+    if tuple(holders) != tuple(info.holders):
+        raise InputError(
+            f"The model '{info.name}' needs data from {', '.join(info.holders)}, in that order; "
+            f"this job has {', '.join(holders)}."
+        )
+    return home.models.load(info.id, own)
+
+
+def _settled(asked: JobSpec, model: Model | None) -> JobSpec:
+    """Return the spec with all that the client left open decided."""
+    spec = JobSpec()
+    spec.CopyFrom(asked)
+    if not spec.HasField("seed"):
+        spec.seed = secrets.randbits(32)
+    if model:
+        saving.adopt_settings(spec, model)
+    if len(spec.data) == 1:  # There is nobody to run a published protocol with.
+        spec.protocol = jobs_pb2.PROTOCOL_SHARES
+    return spec
+
+
+def _plan(session: Session, own_width: int) -> Plan:
+    """Gather the acceptances, and plan for the extras that they consent to."""
+    link, spec = session.link, session.spec
+    plan = Plan(widths=[own_width], exact_inertia=spec.HasField("cluster"))
+    for participant in link.participants:
+        acceptance = link.receive_message(participant, Acceptance)
+        expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
+        if session.model:
+            trained_on = session.model.details["widths"][participant]
+            expect(acceptance.columns == trained_on, participant, acceptance)
+        saving.answer_doubts(link, session.home, participant, acceptance)
+        plan.widths.append(acceptance.columns)
+        plan.exact_inertia &= acceptance.exact_inertia
+        if spec.cluster.partner_profiles and acceptance.profiles:
+            plan.profiled.append(participant)
+    if not any(plan.widths) and not spec.HasField("align"):
+        raise open_input_error(
+            "No holder has a column to work on, besides IDs, labels and dropped columns."
+        )
+    return plan
