@@ -1,0 +1,7 @@
+"""`python -m colonnade` is the `colonnade` command."""
+
+import sys
+
+from colonnade.cli import main
+
+sys.exit(main())

@@ -1,0 +1,67 @@
+"""The `colonnade` command. A subcommand's code is imported only when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from colonnade.cli.commands import build_parser
+from colonnade_core.errors import ColonnadeError, InputError, PolicyError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command: 0 is success, 2 bad input, bad usage or a refusal, and 1 anything else."""
+    try:
+        _unwind_on_signals()
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wants. Python flushes again at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 1
+    except (InputError, PolicyError) as error:
+        return _fail(str(error), 2)
+    except ColonnadeError as error:
+        return _fail(str(error), 1)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except Exception as error:
+        if os.environ.get("COLONNADE_DEBUG"):
+            raise
+        return _fail(f"unexpected {error!r}\nSet COLONNADE_DEBUG=1 to see where it arose.", 1)
+    return status
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    parser = build_parser()
+    if not argv:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(argv)
+    module, function = args.target.split(":")
+    return getattr(import_module(module), function)(args) or 0
+
+
+def _unwind_on_signals() -> None:
+    """Make every request to stop unwind the stack once, so that cleaning up runs to its end."""
+    names = ("SIGINT", "SIGTERM", "SIGHUP")
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # A signal that the caller ignores, as `nohup` does, stays ignored.
+    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

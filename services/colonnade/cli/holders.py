@@ -1,0 +1,135 @@
+"""From the files on a command line to named holders, each with its own reading options."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from colonnade.cli.parsing import LISTED_READING, SINGLE_READING, flag, reading_settings
+from colonnade.client.source import Source
+from colonnade.tables import ReadOptions
+from colonnade_core.errors import InputError
+
+_READING = (*SINGLE_READING, *LISTED_READING)
+_NAME_BYTES = 56  # Leaves room for a number within the longest name that a node may have.
+
+
+def holder_names(files: Sequence[str]) -> list[str]:
+    """Name holders after their files or, where files have one name, after their folders."""
+    paths = [Path(file).absolute() for file in files]
+    stems = [_node_name(_stem(path)) for path in paths]
+    names: list[str] = []
+    for path, stem in zip(paths, stems, strict=True):
+        rivals = [other for other, same in zip(paths, stems, strict=True) if same == stem]
+        by_folder = len(rivals) > 1 and len({rival.parent for rival in rivals}) == len(rivals)
+        name = base = _node_name(path.parent.name) if by_folder else stem
+        number = 1
+        while name.casefold() in (taken.casefold() for taken in names):
+            number += 1
+            name = f"{base}-{number}"
+        names.append(name)
+    return names
+
+
+def training_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:
+    """Return each holder's file with the options meant for it, and for the columns that it has."""
+    given = _by_holder(args, names, args.data)
+    for option in ("drop", "categorical"):
+        if len(names) > 1 and (unaddressed := _unaddressed(args, option, names, args.data)):
+            _keep_where_present(option, unaddressed, args.data, given)
+    return _sources(names, args.data, given)
+
+
+def new_row_sources(
+    args: argparse.Namespace, names: Sequence[str], files: Sequence[str]
+) -> dict[str, Source]:
+    return _sources(names, files, _by_holder(args, names, args.data))
+
+
+def drops_by_holder(args: argparse.Namespace, names: Sequence[str]) -> list[list[str]]:
+    """Return --drop for registered data sets, which take no other reading option."""
+    for option in _READING:
+        if option != "drop" and getattr(args, option):
+            raise InputError(
+                f"{flag(option)} is for files. A data set is read as its owner registered it: "
+                "see `colonnade dataset update`."
+            )
+    drops: list[list[str]] = [[] for _ in names]
+    for text in args.drop:
+        places, column = _addressed(text, names, names)
+        drops[places[0] if places else 0].append(column)
+    return drops
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def _node_name(text: str) -> str:
+    name = re.sub(r"[^\w.-]+", "_", text).strip("._-")
+    return name.encode()[:_NAME_BYTES].decode(errors="ignore") or "table"
+
+
+def _addressed(text: str, names: Sequence[str], files: Sequence[str]) -> tuple[list[int], str]:
+    """Split HOLDER:VALUE into the places meant and the value. Other colons are the value's own."""
+    prefix, colon, value = text.partition(":")
+    prefix = prefix.casefold()
+    places = [place for place, name in enumerate(names) if name.casefold() == prefix] or [
+        place
+        for place, file in enumerate(files)
+        if prefix in (file.casefold(), Path(file).name.casefold(), _stem(Path(file)).casefold())
+    ]
+    return (places, value) if colon and places else ([], text)
+
+
+def _unaddressed(
+    args: argparse.Namespace, option: str, names: Sequence[str], files: Sequence[str]
+) -> list[str]:
+    return [text for text in getattr(args, option) if not _addressed(text, names, files)[0]]
+
+
+def _by_holder(
+    args: argparse.Namespace, names: Sequence[str], files: Sequence[str]
+) -> list[dict[str, list[str]]]:
+    """Give each holder the values for all, and then its own, which so take precedence."""
+    given: list[dict[str, list[str]]] = [{} for _ in names]
+    for option in _READING:
+        for_all = _unaddressed(args, option, names, files)
+        if option in SINGLE_READING and len(set(for_all)) > 1:
+            raise InputError(
+                f"{flag(option)} is given more than once, so say whose each is, as in "
+                f"{flag(option)} {names[-1]}:{for_all[-1]}. The holders are {', '.join(names)}."
+            )
+        addressed = [_addressed(text, names, files) for text in getattr(args, option)]
+        for place, options in enumerate(given):
+            options[option] = for_all + [value for places, value in addressed if place in places]
+    return given
+
+
+def _keep_where_present(
+    option: str, columns: list[str], files: Sequence[str], given: list[dict[str, list[str]]]
+) -> None:
+    """Leave each of `columns`, which head every holder's list, with those whose file has it."""
+    from colonnade.tables import column_names
+
+    nowhere = set(columns)
+    for file, options in zip(files, given, strict=True):
+        header = column_names(Path(file).expanduser(), ReadOptions(**reading_settings(options)))
+        names = {name.casefold() for name in header}
+        present = [column for column in columns if column.strip().casefold() in names]
+        options[option] = present + options[option][len(columns) :]
+        nowhere -= set(present)
+    if nowhere:
+        raise InputError(
+            f"{flag(option)} {min(nowhere)}: none of {', '.join(files)} has such a column. "
+            "`colonnade inspect FILE` lists them."
+        )
+
+
+def _sources(
+    names: Sequence[str], files: Sequence[str], given: list[dict[str, list[str]]]
+) -> dict[str, Source]:
+    return {
+        name: Source(file, **reading_settings(options))
+        for name, file, options in zip(names, files, given, strict=True)
+    }

@@ -1,0 +1,84 @@
+"""`colonnade jobs`: following what a business node runs."""
+
+import argparse
+import sys
+from datetime import datetime
+
+from google.protobuf.text_format import MessageToString
+
+from colonnade.cli.outputs import Outputs
+from colonnade.cli.parsing import home_path
+from colonnade.client.connection import Connection, connect
+from colonnade.report.text import table
+from colonnade.report.wording import task_name
+from colonnade.v1.jobs_pb2 import Job
+from colonnade_core.errors import InputError
+
+
+def list_jobs(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        jobs = [_facts(job) for job in federation.jobs(args.limit)]
+    if not jobs:
+        print("No jobs yet.", file=sys.stderr)
+        return
+    columns = ("id", "state", "task", "data", "client", "submitted")
+    rows = [columns, *([job[column] for column in columns] for job in jobs)]
+    print(table(rows, indent="", numbers=False))
+
+
+def show_job(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        job = federation.job(args.job)
+    settings = MessageToString(job.spec, as_one_line=True, as_utf8=True)
+    facts = _facts(job) | {"failure": job.failure.message, "settings": settings}
+    print(table([fact for fact in facts.items() if fact[1]], indent="", numbers=False))
+
+
+def watch_job(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        federation.wait(args.job)
+    print(f"Succeeded. `colonnade jobs result {args.job}` fetches it.", file=sys.stderr)
+
+
+def fetch_result(args: argparse.Namespace) -> None:
+    outputs = Outputs.checked(args)
+    with _connect(args) as federation:
+        if outputs.report and federation.job(args.job).spec.WhichOneof("task") not in (
+            "cluster",
+            "classify",
+        ):
+            raise InputError("--report is for clustering and kNN jobs")
+        result = federation.result(args.job)
+    outputs.deliver(result)
+
+
+def cancel_job(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        job = federation.cancel(args.job)
+    if job.state in (Job.STATE_SUCCEEDED, Job.STATE_FAILED):
+        print(f"Job {job.id} had already {_facts(job)['state']}.", file=sys.stderr)
+    else:
+        print(f"Cancelled job {job.id}.", file=sys.stderr)
+
+
+def local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def _connect(args: argparse.Namespace) -> Connection:
+    return connect(args.connect, home=home_path(args))
+
+
+def _facts(job: Job) -> dict[str, str]:
+    progress = job.progress
+    steps = f" {progress.done}/{progress.total}" if progress.total else ""
+    return {
+        "id": job.id,
+        "state": Job.State.Name(job.state).removeprefix("STATE_").lower(),
+        "progress": progress.stage + steps if job.state == Job.STATE_RUNNING else "",
+        "task": task_name(job.spec),
+        "data": " ".join(f"{ref.holder}:{ref.dataset}" for ref in job.spec.data),
+        "client": job.client,
+        "submitted": local_time(job.create_time.seconds),
+        "ended": local_time(job.end_time.seconds) if job.HasField("end_time") else "",
+    }

@@ -1,0 +1,93 @@
+"""A job's files: checked before it runs, and written whole or not at all."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from colonnade.client.result import Result, summary_dict
+from colonnade.report import grids, text
+from colonnade.tables import atomic_file, check_output, write_table
+from colonnade_core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Outputs:
+    out: Path | None = None
+    summary: Path | None = None
+    report: Path | None = None
+
+    @classmethod
+    def checked(cls, args: argparse.Namespace, inputs: Iterable[str] = ()) -> Self:
+        """Return the outputs asked for, if each can be written and harms no other file."""
+        taken = {Path(name).expanduser(): f"the input {name}" for name in inputs}
+        paths = {}
+        for option in ("out", "summary", "report"):
+            path = getattr(args, option, None)
+            if path is None or (option == "out" and str(path) == "-"):
+                continue
+            path = path.expanduser()
+            for other, what in taken.items():
+                if _same_file(path, other):
+                    raise InputError(f"--{option} {path} would overwrite {what}: pick another name")
+            _check_writable(option, path)
+            taken[path] = f"--{option}"
+            paths[option] = path
+        return cls(**paths)
+
+    def deliver(self, result: Result) -> None:
+        """Write the files, and tell the user what happened."""
+        has_rows = not result.spec.dry_run and not (
+            result.spec.HasField("classify") and not result.spec.classify.query
+        )
+        profiles = result.spec.cluster.partner_profiles and not self.report
+        written = []
+        with ExitStack() as files:  # A failure in any of them leaves none.
+            if self.summary:
+                figures = json.dumps(summary_dict(result), indent=2, ensure_ascii=False) + "\n"
+                files.enter_context(atomic_file(self.summary)).write(figures.encode())
+                written.append(self.summary)
+            if self.report and not result.spec.dry_run:
+                from colonnade.report.page import render
+
+                page = render(result.spec, result.summary)
+                files.enter_context(atomic_file(self.report)).write(page.encode())
+                written.append(self.report)
+            if self.out and not result.spec.dry_run:
+                write_table(result.rows, self.out)
+                written.insert(0, self.out)
+        if has_rows and not self.out:
+            write_table(result.rows, None)
+            sys.stdout.flush()
+        print(text.describe(result.spec, result.summary), file=sys.stderr)
+        if profiles and result.summary.cluster.profiles:
+            print(f"\n{text.table(grids.profiles(result.summary.cluster))}", file=sys.stderr)
+        if written:
+            print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()
+
+
+def _check_writable(option: str, path: Path) -> None:
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise InputError(f"--{option} {path} is a folder: give a file's name")
+    if path.exists() and not path.is_file():
+        raise InputError(f"--{option} {path} is not an ordinary file: give a file's name")
+    if not folder.is_dir():
+        raise InputError(f"--{option} {path}: there is no folder {path.parent}")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"--{option} {path}: no permission to write in {folder}")
+    if option == "out":
+        check_output(path)
+    if option == "report" and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {path}: the report is a web page, so end its name in .html")

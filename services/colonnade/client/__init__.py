@@ -1,0 +1,1 @@
+"""The Python API: federations, and estimators that run on them."""

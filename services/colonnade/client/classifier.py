@@ -1,0 +1,78 @@
+"""kNN, under scikit-learn's names."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from colonnade.client.clusterers import Clusterer
+from colonnade.client.estimator import Estimator, NotFittedError, column_name, one_of, real, wholes
+from colonnade.client.federation import Frame, Joined
+from colonnade.v1.jobs_pb2 import DataRef, JobSpec
+
+
+class KNeighborsClassifier(Estimator):
+    """Classification by the nearest neighbours over every holder's columns together.
+
+    `holdout` is the share of labelled rows set aside for validation; with it, `n_neighbors` may be
+    several, and the one with the least held-out error is kept. In `fit`, `y` is the label column's
+    name, a mapping from class to condition (the first that a row meets counts), or a fitted
+    clusterer. Classes are text.
+    """
+
+    classes_: list[str]
+    n_neighbors_: int
+    validation_: dict[str, Any] | None  # With `holdout`: accuracy, the confusion matrix and more.
+
+    def __init__(
+        self,
+        n_neighbors: int | Iterable[int] = 5,
+        *,
+        weights: str = "uniform",
+        p: float = 2,
+        class_weight: str | None = None,
+        holdout: float | None = None,
+        random_state: int | None = None,
+        scale: str = "standard",
+        protocol: str = "shares",
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.p = p
+        self.class_weight = class_weight
+        self.holdout = holdout
+        self.random_state = random_state
+        self.scale = scale
+        self.protocol = protocol
+
+    def predict_proba(self, X: Any) -> Frame:
+        """Return, by ID, `prediction` and a `probability_CLASS` column for each class."""
+        return self._predict(X, proba=True)
+
+    def kneighbors(self, X: Any) -> Frame:
+        """Return, by ID, `prediction` and the IDs `neighbour_1`, ..., nearest first."""
+        return self._predict(X, neighbors=True)
+
+    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
+        spec = self._base_spec(data, self.protocol)
+        task = spec.classify
+        task.k.extend(wholes("n_neighbors", self.n_neighbors))
+        task.p = real("p", self.p)
+        task.distance_weights = one_of(
+            "weights", self.weights, {"uniform": False, "distance": True}
+        )
+        task.balanced = one_of("class_weight", self.class_weight, {None: False, "balanced": True})
+        task.holdout = real("holdout", self.holdout or 0)
+        if isinstance(y, Mapping):
+            for label, condition in y.items():
+                task.rules.add(label=str(label), condition=str(condition))
+        elif isinstance(y, Clusterer):
+            if not hasattr(y, "result_"):
+                raise NotFittedError(f"the {type(y).__name__} given as y is not fitted yet")
+            task.labels_from_job = y.result_.job_id
+        else:
+            spec.label = column_name(y)
+        return spec
+
+    def _keep(self, data: Joined) -> None:
+        self.classes_ = self.summary_["classes"]
+        self.n_neighbors_ = self.summary_["k"]
+        self.validation_ = self.summary_["validation"]

@@ -1,0 +1,174 @@
+"""k-means and k-medoids, under scikit-learn's names."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+from colonnade.client.estimator import Estimator, column_name, one_of, real, whole, wholes
+from colonnade.client.federation import Frame, Joined
+from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, JobSpec
+from colonnade_core.errors import InputError
+
+_INITS = {"k-means++": ClusterTask.INIT_KMEANS_PLUS_PLUS, "random": ClusterTask.INIT_RANDOM}
+_CHOICES = {"silhouette": ClusterTask.CHOOSE_SILHOUETTE, "elbow": ClusterTask.CHOOSE_ELBOW}
+
+
+class Clusterer(Estimator):
+    """What both clusterers take and give. Centres stay shared, so there are none to read."""
+
+    n_clusters: int | Iterable[int]
+    init: str | Sequence[str | int]
+    n_init: int
+    max_iter: int
+    choose: str
+    fit_rows: int | None
+    all_scores: bool
+    partner_profiles: bool
+
+    labels_: Frame  # The ID and `cluster`.
+    n_clusters_: int
+    n_iter_: int
+    inertia_: float | None  # None unless every holder consents.
+    cluster_sizes_: list[int]
+    scores_: Frame  # A row for each k tried.
+    profiles_: Frame  # `holder`, `column`, and each cluster's mean in original units.
+
+    def fit_predict(self, X: Any, y: Any = None, *, save_as: str | None = None) -> Frame:
+        return self.fit(X, y, save_as=save_as).labels_
+
+    def _cluster_spec(self, data: Iterable[DataRef], y: Any, protocol: str) -> JobSpec:
+        spec = self._base_spec(data, protocol)
+        spec.label = column_name(y)
+        task = spec.cluster
+        task.k.extend(wholes("n_clusters", self.n_clusters))
+        task.n_init = whole("n_init", self.n_init)
+        task.max_iter = whole("max_iter", self.max_iter)
+        task.choose = one_of("choose", self.choose, _CHOICES)
+        task.all_scores = bool(self.all_scores)
+        task.partner_profiles = bool(self.partner_profiles)
+        if self.fit_rows is not None:
+            task.fit_rows = whole("fit_rows", self.fit_rows)
+        if isinstance(self.init, str) or not isinstance(self.init, Iterable):
+            task.init = one_of("init", self.init, _INITS)
+        elif all(isinstance(start, str | Integral) for start in self.init):
+            task.init_ids.extend(map(str, self.init))
+        else:
+            raise InputError("init takes the starting rows' IDs: no holder has whole centres")
+        return spec
+
+    def _keep(self, data: Joined) -> None:
+        import polars as pl
+
+        found = self.result_.summary.cluster
+        frame = data.federation.frame
+        self.labels_ = frame(self.result_.rows)
+        self.n_clusters_ = found.k
+        self.n_iter_ = found.iterations
+        self.inertia_ = self.summary_["inertia"]
+        self.cluster_sizes_ = list(found.sizes)
+        self.scores_ = frame(pl.DataFrame(self.summary_["scores"]))
+        schema = {"holder": pl.String, "column": pl.String} | {
+            f"cluster_{cluster}": pl.Float64 for cluster in range(found.k)
+        }
+        profiles = [(profile.holder, profile.column, *profile.means) for profile in found.profiles]
+        self.profiles_ = frame(pl.DataFrame(profiles, schema, orient="row"))
+
+
+class KMeans(Clusterer):
+    """k-means on every holder's columns together.
+
+    `n_clusters` may be several, such as `range(2, 9)`; `choose` then picks by "silhouette" or
+    "elbow". `init` is "k-means++", "random" or the IDs of the starting rows. Unlike scikit-learn's,
+    it scales the columns first, as `scale` says. `fit_rows` fits on a sample of that size.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | Iterable[int] = 8,
+        *,
+        init: str | Sequence[str | int] = "k-means++",
+        n_init: int = 1,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: int | None = None,
+        scale: str = "standard",
+        protocol: str = "shares",
+        key_bits: int | None = None,
+        choose: str = "silhouette",
+        fit_rows: int | None = None,
+        all_scores: bool = False,
+        partner_profiles: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.scale = scale
+        self.protocol = protocol
+        self.key_bits = key_bits
+        self.choose = choose
+        self.fit_rows = fit_rows
+        self.all_scores = all_scores
+        self.partner_profiles = partner_profiles
+
+    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
+        spec = self._cluster_spec(data, y, self.protocol)
+        spec.cluster.method = ClusterTask.METHOD_KMEANS
+        spec.cluster.tol = real("tol", self.tol)
+        if self.key_bits is not None:
+            spec.cluster.key_bits = whole("key_bits", self.key_bits)
+        return spec
+
+
+class KMedoids(Clusterer):
+    """Weighted k-medoids on the principal components of every holder's columns together.
+
+    `n_components` is a count, a share of the variance between 0 and 1, or None for all. The other
+    settings are as in `KMeans`.
+    """
+
+    medoid_ids_: list[str]
+    n_components_: int
+
+    def __init__(
+        self,
+        n_clusters: int | Iterable[int] = 8,
+        *,
+        n_components: int | float | None = None,
+        init: str | Sequence[str | int] = "random",
+        n_init: int = 1,
+        max_iter: int = 300,
+        random_state: int | None = None,
+        scale: str = "standard",
+        choose: str = "silhouette",
+        fit_rows: int | None = None,
+        all_scores: bool = False,
+        partner_profiles: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_components = n_components
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.scale = scale
+        self.choose = choose
+        self.fit_rows = fit_rows
+        self.all_scores = all_scores
+        self.partner_profiles = partner_profiles
+
+    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
+        spec = self._cluster_spec(data, y, "shares")
+        spec.cluster.method = ClusterTask.METHOD_KMEDOIDS
+        if isinstance(self.n_components, Integral):
+            spec.cluster.component_count = whole("n_components", self.n_components)
+        elif self.n_components is not None:
+            spec.cluster.variance_share = real("n_components", self.n_components)
+        return spec
+
+    def _keep(self, data: Joined) -> None:
+        super()._keep(data)
+        self.medoid_ids_ = list(self.result_.summary.cluster.medoid_ids)
+        self.n_components_ = self.result_.summary.cluster.components

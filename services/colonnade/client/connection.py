@@ -1,0 +1,154 @@
+"""A client of a business node's job API."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import grpc
+
+from colonnade.client.federation import Federation, Frames
+from colonnade.client.folders import default_home
+from colonnade.client.progress import progress_bar
+from colonnade.client.result import Result, name_columns
+from colonnade.home import Card, Home
+from colonnade.node.failures import call_error, to_error
+from colonnade.node.network import open_channel
+from colonnade.v1 import jobs_pb2 as api
+from colonnade.v1.jobs_pb2_grpc import JobsStub
+from colonnade_core.errors import ColonnadeError, InputError, NodeError
+
+_CALL_SECONDS = 60  # For a call that answers at once, or after one exchange with the partners.
+_CANCEL_SECONDS = 5
+
+
+def connect(
+    address: str | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    frames: Frames = "polars",
+    progress: bool = True,
+) -> "Connection":
+    """Connect to a business node whose card this client has pinned.
+
+    `address` is HOST:PORT or the node's name, and may be left out if only one is pinned. `home` is
+    the folder made by `colonnade init --role client`; by default $COLONNADE_HOME or ~/.colonnade.
+    """
+    client = Home(Path(home).expanduser() if home else default_home())
+    card = _business_card(client, address)
+    return Connection(client, card, None if address == card.name else address, frames, progress)
+
+
+def _business_card(client: Home, address: str | None) -> Card:
+    if client.config.role != "client":
+        raise InputError(
+            f"{client.path} is the home of a {client.config.role} node, and only a client may "
+            "submit jobs. Give --home the folder made by `colonnade init --role client`."
+        )
+    cards = client.trust.list("business")
+    if not cards:
+        raise InputError(
+            f"{client.path} has pinned no business node. Run `colonnade trust` with its card."
+        )
+    meant = [card for card in cards if address in (card.name, card.address)] or cards
+    if len(meant) > 1:
+        choices = ", ".join(f"{card.name} ({card.address})" for card in meant)
+        raise InputError(f"several business nodes are pinned; connect to one of: {choices}")
+    return meant[0]
+
+
+class Connection(Federation):
+    """The federation that one business node leads."""
+
+    def __init__(
+        self, client: Home, card: Card, address: str | None, frames: Frames, progress: bool
+    ) -> None:
+        super().__init__(frames, progress)
+        self._node = card.name
+        self._channel = open_channel(client, card, address)
+        self._stub = JobsStub(self._channel)
+
+    def submit(self, spec: api.JobSpec) -> str:
+        """Queue a job, and return its ID at once."""
+        with self._calling():
+            request = api.SubmitJobRequest(spec=spec)
+            return self._stub.SubmitJob(request, timeout=_CALL_SECONDS).job.id
+
+    def wait(self, job_id: str) -> api.Job:
+        """Wait for a job to end, and raise its failure. An interrupt leaves it running."""
+        with self._calling(), progress_bar(self.progress) as show:
+            updates = self._stub.WatchJob(api.WatchJobRequest(id=job_id))
+            try:
+                for update in updates:
+                    job = update.job
+                    if job.state == api.Job.STATE_SUCCEEDED:
+                        return job
+                    if job.state in (api.Job.STATE_FAILED, api.Job.STATE_CANCELLED):
+                        raise to_error(job.failure)
+                    waiting = "queued" if job.state == api.Job.STATE_QUEUED else "starting"
+                    show(job.progress.stage or waiting, job.progress.done, job.progress.total)
+            finally:
+                updates.cancel()
+        raise NodeError(f"{self._node} stopped reporting on job {job_id} before it ended")
+
+    def result(self, job_id: str) -> Result:
+        """Wait for a job to end, and fetch its result."""
+        import polars as pl  # Loads while the nodes work.
+
+        job = self.wait(job_id)
+        with self._calling():
+            parts = self._stub.GetResult(api.GetResultRequest(id=job_id, arrow=True))
+            summary = next(parts).summary
+            pages = [pl.read_ipc_stream(part.arrow) for part in parts]
+        rows = pl.concat(pages, rechunk=False)
+        return Result(job_id, job.spec, summary, name_columns(rows, summary))
+
+    def cancel(self, job_id: str) -> api.Job:
+        """Stop a job on every node. One that has ended stays as it is."""
+        with self._calling():
+            request = api.CancelJobRequest(id=job_id)
+            return self._stub.CancelJob(request, timeout=_CANCEL_SECONDS).job
+
+    def job(self, job_id: str) -> api.Job:
+        """Return a job as it stands."""
+        with self._calling():
+            return self._stub.GetJob(api.GetJobRequest(id=job_id), timeout=_CALL_SECONDS).job
+
+    def jobs(self, limit: int = 100) -> list[api.Job]:
+        """List jobs, newest first."""
+        with self._calling():
+            request = api.ListJobsRequest(limit=limit)
+            return list(self._stub.ListJobs(request, timeout=_CALL_SECONDS).jobs)
+
+    def models(self) -> list[api.Model]:
+        with self._calling():
+            request = api.ListModelsRequest()
+            return list(self._stub.ListModels(request, timeout=_CALL_SECONDS).models)
+
+    def delete_model(self, name: str) -> None:
+        with self._calling():
+            self._stub.DeleteModel(api.DeleteModelRequest(name=name), timeout=_CALL_SECONDS)
+
+    def _run(self, spec: api.JobSpec) -> Result:
+        job_id = self.submit(spec)
+        try:
+            return self.result(job_id)
+        except KeyboardInterrupt:
+            with suppress(ColonnadeError):
+                self.cancel(job_id)
+            raise
+
+    def _close(self) -> None:
+        try:
+            for name in self._unnamed_models:
+                with suppress(InputError):  # Its fit failed, so nothing was saved.
+                    self.delete_model(name)
+        finally:
+            self._channel.close()
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise call_error(error, self._node) from None

@@ -1,0 +1,111 @@
+"""What estimators run on, be it a deployment or this machine."""
+
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from colonnade.client.result import Result
+from colonnade.v1.jobs_pb2 import AlignTask, DataRef, JobSpec, Model, PredictTask
+from colonnade_core.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Frames = Literal["polars", "pandas"]
+Frame = Any  # A polars or a pandas DataFrame, as the federation's `frames` says.
+
+
+@dataclass(frozen=True)
+class Joined:
+    """One data set a holder, to be matched by ID. It names the data and holds none of it."""
+
+    federation: "Federation" = field(repr=False)
+    refs: tuple[DataRef, ...]
+
+    def __repr__(self) -> str:
+        return f"Joined({', '.join(f'{ref.holder}:{ref.dataset}' for ref in self.refs)})"
+
+
+class Federation(ABC):
+    """Holders who run jobs together. Close it, or use it in a `with` block."""
+
+    def __init__(self, frames: Frames, progress: bool) -> None:
+        if frames not in ("polars", "pandas"):
+            raise InputError(f'frames is "polars" or "pandas", not {frames!r}')
+        self.frames = frames
+        self.progress = progress
+        self.closed = False
+        self._unnamed_models: set[str] = set()
+
+    def join(self, *names: str) -> Joined:
+        """Name a job's data, as "HOLDER:DATASET" for each holder, the business node first."""
+        if not names:
+            raise InputError("join() needs a data set for each holder, the business node's first")
+        return Joined(self, tuple(self._find(name) for name in names))
+
+    def run(self, spec: JobSpec) -> Result:
+        """Run a job and return its result. An interrupt cancels it."""
+        self._check_open()
+        return self._run(spec)
+
+    def align(self, data: Joined) -> Frame:
+        """Return the IDs that every holder has."""
+        return self.frame(self.run(JobSpec(data=data.refs, align=AlignTask())).rows)
+
+    def predict(
+        self, model: str, data: Joined, *, proba: bool = False, neighbors: bool = False
+    ) -> Frame:
+        """Apply a saved model to new rows."""
+        task = PredictTask(model=model, probabilities=proba, neighbours=neighbors)
+        return self.frame(self.run(JobSpec(data=data.refs, predict=task)).rows)
+
+    def frame(self, table: "pl.DataFrame") -> Frame:
+        """Return a table as the kind of frame that this federation hands out."""
+        if self.frames == "polars":
+            return table
+        import pandas
+
+        # Through numpy, since `to_pandas` needs pyarrow.
+        return pandas.DataFrame({column.name: column.to_numpy() for column in table})
+
+    def unnamed_model(self) -> str:
+        """Return a fresh name for a model that lasts until this federation is closed."""
+        name = f"unnamed-{secrets.token_hex(6)}"
+        self._unnamed_models.add(name)
+        return name
+
+    @abstractmethod
+    def models(self) -> list[Model]:
+        """List the saved models."""
+
+    @abstractmethod
+    def delete_model(self, name: str) -> None:
+        """Delete every holder's part of a saved model."""
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InputError("this federation is closed: use it inside its `with` block")
+
+    def _find(self, name: str) -> DataRef:
+        holder, _, dataset = name.partition(":")
+        if not (holder and dataset):
+            raise InputError(f"{name!r} is no data set: write HOLDER:DATASET, as in telco:usage")
+        return DataRef(holder=holder, dataset=dataset)
+
+    @abstractmethod
+    def _run(self, spec: JobSpec) -> Result: ...
+
+    @abstractmethod
+    def _close(self) -> None: ...

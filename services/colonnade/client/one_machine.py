@@ -1,0 +1,221 @@
+"""A throw-away federation for someone who has every holder's table."""
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from colonnade.client.federation import Federation, Frames, Joined
+from colonnade.client.folders import default_home
+from colonnade.client.progress import progress_bar
+from colonnade.client.result import Result, name_columns
+from colonnade.client.shelf import Shelf
+from colonnade.client.source import Source
+from colonnade.home import Home, check_name, new_id
+from colonnade.jobs.spec import MAX_HOLDERS, check_spec
+from colonnade.local import LocalFederation
+from colonnade.tables import ReadOptions, save_frame
+from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, Job, JobSpec, Model, Summary
+from colonnade_core.errors import InputError, NodeError
+
+if TYPE_CHECKING:
+    from colonnade.client.connection import Connection
+
+
+def local_federation(
+    *,
+    home: str | os.PathLike[str] | None = None,
+    arbiter: bool = True,
+    frames: Frames | None = None,
+    progress: bool = True,
+    **holders: Any,
+) -> "OneMachine":
+    """Start a node for each holder, given as name=path, name=frame or name=Source(...).
+
+    The first holder is the business node. Models saved by name are kept under `home`. Results come
+    as the kind of frame that the first holder gave, or polars for a file, unless `frames` says.
+    Paillier jobs need no `arbiter`.
+    """
+    sources = {holder: Source.of(table) for holder, table in holders.items()}
+    if not sources:
+        raise InputError('name each holder and its table: local_federation(bank="bank.csv", ...)')
+    if frames is None:
+        frames = "pandas" if next(iter(sources.values())).library == "pandas" else "polars"
+    folder = Path(home).expanduser() if home else default_home()
+    return OneMachine(sources, folder, arbiter=arbiter, frames=frames, progress=progress)
+
+
+class OneMachine(Federation):
+    """Real nodes on loopback, whose policies allow everything. A lone holder runs in-process."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        home: Path,
+        *,
+        arbiter: bool = True,
+        frames: Frames = "polars",
+        progress: bool = True,
+    ) -> None:
+        super().__init__(frames, progress)
+        if len(sources) > MAX_HOLDERS:
+            raise InputError(f"a job has at most {MAX_HOLDERS} holders, not {len(sources)}")
+        self.holders = tuple(check_name(holder, "holder") for holder in sources)
+        self.nodes: LocalFederation | None = None
+        self.connection: Connection | None = None
+        self._shelf = Shelf(home)
+        self._given: dict[tuple[str, str], dict[str, Any]] = {}  # Reading options, by data set.
+        self._model_reading: dict[str, dict[str, ReadOptions]] = {}  # Of the unnamed models.
+        self._tables_added = 0
+        with ExitStack() as stack:
+            self._start(stack, arbiter)
+            self._first = {ref.holder: ref.dataset for ref in self.add(**sources).refs}
+            self._stop = weakref.finalize(self, stack.pop_all().close)
+
+    def add(self, /, **tables: Any) -> Joined:
+        """Give holders further tables, such as new rows, and return them joined.
+
+        Rows to predict are read as the training rows were, unless a `Source` says otherwise.
+        """
+        self._check_open()
+        self._tables_added += 1
+        dataset = f"table-{self._tables_added}"
+        for holder, table in tables.items():
+            self._register(self._known(holder), dataset, Source.of(table))
+        refs = (DataRef(holder=holder, dataset=dataset) for holder in self.holders)
+        return Joined(self, tuple(ref for ref in refs if ref.holder in tables))
+
+    def add_clustering(self, path: Path) -> str:
+        """Take in a clustering's result file, and return a job ID for `labels_from_job`."""
+        import polars as pl
+
+        from colonnade.tables import column_names, read_table
+
+        names = column_names(path, ReadOptions())
+        if len(names) < 2 or "cluster" not in names[1:]:
+            raise InputError(f"{path} is no clustering's result: an ID column, then `cluster`")
+        others = tuple(name for name in names[1:] if name != "cluster")
+        table = read_table(path, ReadOptions(id=names[0], label="cluster", drop=others))
+        rows = pl.DataFrame({"ids": table.ids, "clusters": table.labels}).drop_nulls()
+        try:
+            rows = rows.cast({"clusters": pl.UInt32})
+        except pl.exceptions.InvalidOperationError:
+            raise InputError(f"{path}: column `cluster` must hold whole numbers from 0") from None
+        job = Job(id=new_id(), spec=JobSpec(cluster=ClusterTask()), state=Job.STATE_SUCCEEDED)
+        self._homes[self.holders[0]].jobs.put_result(job, Summary(rows=len(rows)), rows)
+        return job.id
+
+    def models(self) -> list[Model]:
+        return self._shelf.describe()
+
+    def delete_model(self, name: str) -> None:
+        self._shelf.delete(self._shelf.find(name))
+
+    def _start(self, stack: ExitStack, arbiter: bool) -> None:
+        if len(self.holders) == 1:
+            self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="colonnade-")))
+            (name,) = self.holders
+            home = Home.create(self._folder / "home", name, "business", open_policy=True)
+            stack.callback(home.close)
+            self._homes = {name: home}
+            return
+        self.nodes = nodes = stack.enter_context(LocalFederation(self.holders, arbiter=arbiter))
+        self._folder, self._homes = nodes.folder, nodes.homes
+
+        from colonnade.client.connection import Connection  # Loads while the nodes start.
+
+        card = nodes.homes[self.holders[0]].card
+        self.connection = stack.enter_context(
+            Connection(nodes.client, card, nodes.address, self.frames, self.progress)
+        )
+
+    def _register(self, holder: str, dataset: str, source: Source) -> None:
+        given, path = dict(source.reading), source.path
+        if path is None:
+            path = self._folder / f"{holder}-{dataset}.parquet"
+            if id_column := save_frame(source.frame, path, ReadOptions(**given)).id:
+                given["id"] = id_column
+        self._given[holder, dataset] = given
+        self._homes[holder].datasets.add(dataset, path, ReadOptions(**given))
+
+    def _known(self, holder: str) -> str:
+        if holder not in self.holders:
+            raise InputError(f"no holder is named {holder!r}; there are {', '.join(self.holders)}")
+        return holder
+
+    def _find(self, name: str) -> DataRef:
+        if ":" in name:
+            return super()._find(name)
+        return DataRef(holder=name, dataset=self._first[self._known(name)])
+
+    def _run(self, spec: JobSpec) -> Result:
+        check_spec(spec)
+        homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
+        if spec.HasField("predict"):
+            self._read_like(spec.data, self._load_model(spec.predict.model, homes))
+            return self._execute(spec)
+
+        reading = {
+            ref.holder: ReadOptions(**self._given.get((ref.holder, ref.dataset), {}))
+            for ref in spec.data
+        }
+        self._read_like(spec.classify.query, reading)
+        unnamed = spec.save_as in self._unnamed_models
+        shelved = bool(spec.save_as) and not (unnamed or spec.dry_run)
+        if shelved:
+            self._shelf.prepare()
+        result = self._execute(spec)
+        if shelved:
+            self._shelf.keep(spec.save_as, homes, reading)
+        elif unnamed:
+            self._model_reading[spec.save_as] = reading
+        return result
+
+    def _load_model(self, name: str, homes: Sequence[Home]) -> dict[str, ReadOptions]:
+        """See that the homes have a model, and return how its training files were read."""
+        if name in self._model_reading:
+            return self._model_reading[name]
+        if name.startswith("unnamed-"):
+            raise InputError(
+                "this model was fitted on another federation and ended with it; "
+                "fit with save_as=NAME to keep one"
+            )
+        info = self._shelf.find(name)
+        if tuple(home.config.name for home in homes) != tuple(info.holders):
+            raise InputError(f"model {name!r} needs a table from each of {', '.join(info.holders)}")
+        return self._shelf.restore(info, homes)
+
+    def _read_like(self, refs: Iterable[DataRef], training: Mapping[str, ReadOptions]) -> None:
+        for ref in refs:
+            given = self._given.get((ref.holder, ref.dataset))
+            if given is not None and ref.holder in training:
+                datasets = self._homes[ref.holder].datasets
+                options = replace(training[ref.holder], **given)
+                datasets.add(ref.dataset, datasets.get(ref.dataset).path, options, replace=True)
+
+    def _execute(self, spec: JobSpec) -> Result:
+        if not (self.nodes and self.connection):
+            return self._execute_alone(spec)
+        try:
+            return self.connection.run(spec)
+        except NodeError:
+            self.nodes.check()  # Knows better which process died, if one did.
+            raise
+
+    def _execute_alone(self, spec: JobSpec) -> Result:
+        from colonnade.jobs.leader import lead, solo_link
+
+        home = self._homes[self.holders[0]]
+        job = Job(id=new_id(), spec=spec, state=Job.STATE_SUCCEEDED)
+        with progress_bar(self.progress) as show:
+            outcome = lead(solo_link(), home, job.id, spec, job.client, show)
+        if spec.HasField("cluster"):  # A classifier may take its labels from this job.
+            home.jobs.put_result(job, outcome.summary, outcome.rows)
+        return Result(job.id, spec, outcome.summary, name_columns(outcome.rows, outcome.summary))
+
+    def _close(self) -> None:
+        self._stop()

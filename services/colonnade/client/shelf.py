@@ -1,0 +1,77 @@
+"""The models of one-machine runs, which outlive the throw-away nodes that fitted them."""
+
+import builtins
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from colonnade.home import Home, ModelInfo
+from colonnade.home.models import Models
+from colonnade.tables import ReadOptions
+from colonnade.v1.jobs_pb2 import Model
+from colonnade_core.errors import InputError
+
+
+class Shelf:
+    """A model store for each place in a job, since holders' names change with their files'."""
+
+    def __init__(self, home: Path) -> None:
+        self.folder = home / "local-models"
+
+    def list(self) -> Sequence[ModelInfo]:
+        return self._store(0).list() if self.folder.exists() else []
+
+    def describe(self) -> builtins.list[Model]:
+        from colonnade.jobs.spec import describe_model
+
+        return [describe_model(info) for info in self.list()]
+
+    def find(self, name: str) -> ModelInfo:
+        saved = {info.name: info for info in self.list()}
+        if name not in saved:
+            others = f"There are: {', '.join(saved)}." if saved else "Save one with --save NAME."
+            raise InputError(f"no model named {name!r} is saved in {self.folder}. {others}")
+        return saved[name]
+
+    def prepare(self) -> None:
+        """Make the folder, so that one that cannot be written fails before the job runs."""
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+
+    def keep(self, name: str, homes: Sequence[Home], reading: Mapping[str, ReadOptions]) -> None:
+        """Copy each holder's part from its home, with how its file was read."""
+        info = homes[0].models.find(name, homes[0].config.name)
+        replaced = [old for old in self.list() if old.name == name]
+        try:
+            # The first holder's part comes last, as it is the one that makes the name point here.
+            for place, home in reversed(list(enumerate(homes))):
+                part = home.models.load(info.id, info.leader)
+                details = {"part": part.details, "reading": reading[home.config.name].to_json()}
+                self._store(place).stage(replace(part, details=details))
+            self._store(0).commit(info.id)
+        except BaseException:
+            if info not in self.list():
+                self.delete(info)
+            raise
+        for old in replaced:
+            self.delete(old)
+
+    def restore(self, info: ModelInfo, homes: Sequence[Home]) -> dict[str, ReadOptions]:
+        """Copy each holder's part into its home, and return how each one's file was read."""
+        reading = {}
+        for place, home in enumerate(homes):
+            part = self._store(place).load(info.id, info.leader)
+            reading[home.config.name] = ReadOptions.from_json(part.details["reading"])
+            if info.id not in (present.id for present in home.models.list()):
+                home.models.stage(replace(part, details=part.details["part"]))
+                home.models.commit(info.id)
+        return reading
+
+    def delete(self, info: ModelInfo) -> None:
+        for place in range(len(info.holders)):
+            self._store(place).delete(info.id, info.leader)
+
+    def _store(self, place: int) -> Models:
+        folder = self.folder / str(place)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return Models(folder, str(folder))

@@ -1,0 +1,41 @@
+"""Figures and facts in the words that the terminal and the report share."""
+
+import math
+
+from colonnade.v1.jobs_pb2 import ClusterTask, JobSpec, Protocol
+
+
+def task_name(spec: JobSpec) -> str:
+    task = spec.WhichOneof("task")
+    if task == "cluster":
+        return "k-medoids" if spec.cluster.method == ClusterTask.METHOD_KMEDOIDS else "k-means"
+    return "kNN" if task == "classify" else str(task)
+
+
+def protocol_name(protocol: Protocol.ValueType) -> str:
+    return Protocol.Name(protocol).removeprefix("PROTOCOL_").lower() if protocol else "shares"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def figure(value: float) -> str:
+    """Write a number with about three digits that matter, and a missing one as a dash."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{figure(count)} TB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
