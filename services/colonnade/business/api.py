@@ -1,0 +1,114 @@
+"""The public Jobs service. A client sees its own jobs; the saved models are common to all."""
+
+from collections.abc import Iterator
+
+import grpc
+
+from colonnade.business.queue import JobQueue
+from colonnade.business.summoning import Summoner
+from colonnade.home import new_id
+from colonnade.jobs.spec import check_spec
+from colonnade.node.base import Node
+from colonnade.node.failures import RefusedCallError
+from colonnade.node.guard import caller
+from colonnade.node.network import MESSAGE_BYTES
+from colonnade.v1 import jobs_pb2 as pb
+from colonnade.v1.jobs_pb2_grpc import JobsServicer
+from colonnade_core.errors import InputError
+from colonnade_core.link import LEADER
+
+DEFAULT_LISTED, MOST_LISTED = 100, 10_000
+
+_Context = grpc.ServicerContext
+_Status = grpc.StatusCode
+
+
+class JobsApi(JobsServicer):
+    def __init__(self, node: Node, queue: JobQueue, summoner: Summoner) -> None:
+        self._node, self._queue, self._summoner = node, queue, summoner
+        self._home = node.home
+
+    def SubmitJob(self, request: pb.SubmitJobRequest, context: _Context) -> pb.SubmitJobResponse:
+        spec = request.spec
+        check_spec(spec)
+        self._summoner.participants([ref.holder for ref in spec.data])
+        if spec.classify.labels_from_job:
+            self._own_job(spec.classify.labels_from_job, context)
+        if spec.HasField("predict"):
+            self._model_holders(spec.predict.model)
+        return pb.SubmitJobResponse(job=self._queue.submit(spec, self._client(context)))
+
+    def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.GetJobResponse:
+        return pb.GetJobResponse(job=self._own_job(request.id, context))
+
+    def ListJobs(self, request: pb.ListJobsRequest, context: _Context) -> pb.ListJobsResponse:
+        limit = min(request.limit or DEFAULT_LISTED, MOST_LISTED)
+        response, room = pb.ListJobsResponse(), MESSAGE_BYTES
+        for stored in self._home.jobs.list(limit, client=self._client(context)):
+            job = self._queue.current(stored)
+            if (room := room - job.ByteSize() - 8) < 0:
+                break
+            response.jobs.append(job)
+        return response
+
+    def WatchJob(
+        self, request: pb.WatchJobRequest, context: _Context
+    ) -> Iterator[pb.WatchJobResponse]:
+        for job in self._queue.watch(self._own_job(request.id, context).id, context):
+            yield pb.WatchJobResponse(job=job)
+
+    def GetResult(
+        self, request: pb.GetResultRequest, context: _Context
+    ) -> Iterator[pb.GetResultResponse]:
+        job = self._own_job(request.id, context)
+        if job.state != pb.Job.STATE_SUCCEEDED:
+            state = pb.Job.State.Name(job.state).removeprefix("STATE_").lower()
+            message = f"Job {job.id} has no result: its state is {state}."
+            raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
+        self._node.await_warm()
+        from colonnade.business.pages import pages
+
+        yield pb.GetResultResponse(summary=self._home.jobs.summary(job.id))
+        yield from pages(self._home.jobs.rows(job.id), arrow=request.arrow)
+
+    def CancelJob(self, request: pb.CancelJobRequest, context: _Context) -> pb.CancelJobResponse:
+        job = self._own_job(request.id, context)
+        self._queue.cancel(job.id, job.client)
+        return pb.CancelJobResponse(job=self._queue.get(job.id))
+
+    def ListModels(self, request: pb.ListModelsRequest, context: _Context) -> pb.ListModelsResponse:
+        self._node.await_warm()
+        from colonnade.jobs.leader import list_models
+
+        return pb.ListModelsResponse(models=list_models(self._home))
+
+    def DeleteModel(
+        self, request: pb.DeleteModelRequest, context: _Context
+    ) -> pb.DeleteModelResponse:
+        holders, client = self._model_holders(request.name), self._client(context)
+        from colonnade.jobs.leader import delete_model
+
+        session = self._node.open_session(self._node.name, new_id(), LEADER)
+        assert session is not None
+        with self._node.running(session):
+            link = self._summoner.gather(session, holders, with_arbiter=False)
+            delete_model(link, self._home, session.job_id, request.name, client)
+            session.finish()
+            return pb.DeleteModelResponse()
+        assert session.error is not None
+        raise RefusedCallError(_Status.ABORTED, self._node.describe(session.error))
+
+    def _client(self, context: _Context) -> str:
+        return caller(self._home, context).name
+
+    def _own_job(self, job_id: str, context: _Context) -> pb.Job:
+        job = self._queue.get(job_id)
+        if job is None or job.client != self._client(context):
+            raise RefusedCallError(_Status.NOT_FOUND, f"You have no job {job_id[:80]!r}.")
+        return job
+
+    def _model_holders(self, name: str) -> list[str]:
+        try:
+            return list(self._home.models.find(name, self._node.name).holders)
+        except InputError as error:
+            raise RefusedCallError(_Status.NOT_FOUND, str(error)) from None

@@ -1,0 +1,60 @@
+"""The business node: the Jobs service for its clients, and the Peer service for participants."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import grpc
+
+from colonnade.business.api import JobsApi
+from colonnade.business.queue import JobQueue
+from colonnade.business.summoning import Summoner
+from colonnade.home import Card, Home, Role
+from colonnade.node.failures import RefusedCallError
+from colonnade.node.listener import Listener
+from colonnade.node.network import EXCHANGE, PEER_SERVICE
+from colonnade.node.timeouts import Timeouts
+from colonnade.node.version import check_version
+from colonnade.v1.jobs_pb2_grpc import add_JobsServicer_to_server
+from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope
+
+JOBS_SERVICE = "colonnade.v1.Jobs"
+
+
+class Business(Listener):
+    ROLES_BY_METHOD: ClassVar[Mapping[str, tuple[Role, ...]]] = {
+        f"/{JOBS_SERVICE}/": ("client",),
+        f"/{PEER_SERVICE}/Attend": ("participant",),
+        EXCHANGE: ("participant",),
+    }
+
+    def __init__(self, home: Home, timeouts: Timeouts) -> None:
+        super().__init__(home, timeouts)
+        self._summoner = Summoner(self)
+        self._queue = JobQueue(self, self._summoner)
+        add_JobsServicer_to_server(JobsApi(self, self._queue, self._summoner), self.server)
+        self.announce(JOBS_SERVICE)
+        self.add_peer_method(
+            "Attend",
+            grpc.unary_stream_rpc_method_handler(
+                self._summoner.attend, AttendRequest.FromString, AttendResponse.SerializeToString
+            ),
+        )
+
+    def exchange(
+        self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
+    ) -> Iterator[bytes]:
+        session = self.session_awaiting(self.name, greeting.join, card)
+        try:
+            check_version(self.name, card.name, greeting.join.version)
+        except RefusedCallError as error:
+            session.stop(error)
+            raise
+        return session.accept(greeting.join.party, rest, context)
+
+    def drain(self) -> None:
+        super().drain()
+        self._queue.drop_queued()
+
+    def close(self) -> None:
+        self._summoner.close()
+        super().close()

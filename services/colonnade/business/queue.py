@@ -1,0 +1,203 @@
+"""The jobs that have not ended: they wait in order, run, and are watched and cancelled."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import grpc
+
+from colonnade.business.summoning import Summoner
+from colonnade.home import new_id
+from colonnade.node import failures, logs
+from colonnade.node.base import Node
+from colonnade.node.failures import RefusedCallError
+from colonnade.node.session import Session
+from colonnade.v1.jobs_pb2 import Failure, Job, JobSpec, Progress
+from colonnade_core.errors import CancelledError, ColonnadeError
+from colonnade_core.link import LEADER
+
+_PROGRESS_SECONDS = 0.1  # Between reports within one stage.
+_CANCEL_SECONDS = 2  # For a cancelled job to end before the call answers.
+
+
+@dataclass
+class _Entry:
+    job: Job  # Replaced, never changed, so that readers need no copy.
+    session: Session | None = None  # Once it has left the queue.
+    reported: float = 0
+    ended: bool = False
+
+
+class JobQueue:
+    def __init__(self, node: Node, summoner: Summoner) -> None:
+        self._node, self._summoner = node, summoner
+        self._store = node.home.jobs
+        self._limits = node.home.config.limits
+        self._changed = threading.Condition()
+        self._entries: dict[str, _Entry] = {}  # In order of arrival.
+
+    def submit(self, spec: JobSpec, client: str) -> Job:
+        job = Job(id=new_id(), spec=spec, state=Job.STATE_QUEUED, client=client)
+        job.create_time.GetCurrentTime()
+        with self._changed:
+            if self._node.draining:
+                message = str(self._node.stopping_error())
+                raise RefusedCallError(grpc.StatusCode.UNAVAILABLE, message)
+            if len(self._queued()) >= self._limits.queued_jobs:
+                message = (
+                    f"{self._limits.queued_jobs} jobs are waiting, which is the limit of "
+                    f"{self._node.name}. Submit this one when some have ended."
+                )
+                raise RefusedCallError(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+            self._store.put(job)
+            self._entries[job.id] = _Entry(job)
+            self._node.metrics.add("jobs_queued", 1)
+            logs.info("job.submitted", job=job.id, client=client)
+            self._dispatch()
+        return job
+
+    def get(self, job_id: str) -> Job | None:
+        entry = self._entries.get(job_id)
+        return entry.job if entry else self._store.get(job_id)
+
+    def current(self, stored: Job) -> Job:
+        entry = self._entries.get(stored.id)
+        return entry.job if entry else stored
+
+    def watch(self, job_id: str, context: grpc.ServicerContext) -> Iterator[Job]:
+        if (entry := self._entries.get(job_id)) is None:
+            yield from filter(None, [self._store.get(job_id)])
+            return
+        context.add_callback(self._wake)
+        job, ended = None, False
+        while not ended:
+            with self._changed:
+                while entry.job is job and context.is_active():
+                    self._changed.wait()
+                job, ended = entry.job, entry.ended or not context.is_active()
+            yield job
+
+    def cancel(self, job_id: str, client: str) -> None:
+        error = CancelledError(f"{client} cancelled the job.", public="The job was cancelled.")
+        with self._changed:
+            if (entry := self._entries.get(job_id)) is None:
+                return
+            if entry.session is None:
+                self._drop(entry, error)
+            else:
+                entry.session.stop(error)
+                self._changed.wait_for(lambda: entry.ended, _CANCEL_SECONDS)
+
+    def drop_queued(self) -> None:
+        with self._changed:
+            for entry in self._queued():
+                self._drop(entry, self._node.stopping_error())
+
+    def _queued(self) -> list[_Entry]:
+        return [entry for entry in self._entries.values() if entry.session is None]
+
+    def _drop(self, entry: _Entry, error: ColonnadeError) -> None:
+        self._node.metrics.add("jobs_queued", -1)
+        self._fail(entry, error)
+
+    def _dispatch(self) -> None:
+        queued = self._queued()
+        room = self._limits.concurrent_jobs - (len(self._entries) - len(queued))
+        for entry in [] if self._node.draining else queued[:room]:
+            self._node.metrics.add("jobs_queued", -1)
+            self._start(entry)
+
+    def _start(self, entry: _Entry) -> None:
+        session = entry.session = self._node.open_session(self._node.name, entry.job.id, LEADER)
+        assert session is not None
+        self._publish(entry, _with(entry.job, Job(state=Job.STATE_RUNNING)))
+
+        def work() -> None:
+            try:
+                self._lead(entry, session)
+            except Exception as error:
+                self._node.fail(session, error)
+                self._fail(entry, session.error or error)
+
+        self._node.run_in_thread(session, work)
+
+    def _lead(self, entry: _Entry, session: Session) -> None:
+        home, job = self._node.home, entry.job
+        progress = self._progress(entry, session)
+        progress("waiting for the nodes", 0, 0)
+        with self._node.turn(session):
+            from colonnade.jobs.leader import lead, needs_arbiter
+
+            holders = [ref.holder for ref in job.spec.data]
+            link = self._summoner.gather(
+                session, holders, with_arbiter=needs_arbiter(job.spec, home)
+            )
+            outcome = lead(link, home, job.id, job.spec, job.client, progress)
+            job = _ended(entry.job, Job.STATE_SUCCEEDED)
+            self._store.put_result(job, outcome.summary, outcome.rows)
+            session.finish()  # So that a client finds the partners' models and audit logs whole.
+        self._end(entry, job)
+
+    def _progress(self, entry: _Entry, session: Session) -> Callable[[str, int, int], None]:
+        def report(stage: str, done: int, total: int) -> None:
+            session.raise_if_failed()
+            now = time.monotonic()
+            if stage != entry.job.progress.stage or now - entry.reported > _PROGRESS_SECONDS:
+                entry.reported = now
+                job = _with(entry.job, Job())
+                job.progress.CopyFrom(Progress(stage=stage, done=done, total=total))
+                self._publish(entry, job)
+
+        return report
+
+    def _fail(self, entry: _Entry, error: BaseException) -> None:
+        kind = failures.kind_of(error)
+        state = Job.STATE_CANCELLED if kind == Failure.KIND_CANCELLED else Job.STATE_FAILED
+        job = _ended(entry.job, state)
+        text = _name_parties(self._node.describe(error), entry.job.spec)
+        job.failure.CopyFrom(Failure(kind=kind, message=text))
+        try:
+            self._store.put(job)
+        finally:  # Even with a full disk, the watchers must hear and the slot come free.
+            self._end(entry, job)
+
+    def _end(self, entry: _Entry, job: Job) -> None:
+        with self._changed:
+            entry.ended = True
+            self._publish(entry, job)
+            del self._entries[job.id]
+            self._dispatch()
+
+    def _publish(self, entry: _Entry, job: Job) -> None:
+        with self._changed:
+            entry.job = job
+            self._changed.notify_all()
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+
+def _with(job: Job, changes: Job) -> Job:
+    changed = Job()
+    changed.CopyFrom(job)
+    changed.MergeFrom(changes)
+    return changed
+
+
+def _ended(job: Job, state: Job.State.ValueType) -> Job:
+    ended = _with(job, Job(state=state))
+    ended.end_time.GetCurrentTime()
+    return ended
+
+
+def _name_parties(text: str, spec: JobSpec) -> str:
+    """Add names where the core and the arbiter, which know parties by number, speak of one."""
+
+    def named(match: re.Match[str]) -> str:
+        party = int(match[1])
+        return f"{match[0]} ({spec.data[party].holder})" if party < len(spec.data) else match[0]
+
+    return re.sub(r"\bparticipant ([0-9]{1,4})\b", named, text)

@@ -1,0 +1,120 @@
+"""How a business node gathers the parties of a job."""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+import grpc
+
+from colonnade.home import Card
+from colonnade.node import logs
+from colonnade.node.base import Node, pin_of
+from colonnade.node.guard import caller
+from colonnade.node.session import Session
+from colonnade.node.version import own_version
+from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, Open, Summons
+from colonnade_core.errors import InputError
+from colonnade_core.link import ARBITER, LEADER, Link
+
+
+class Summoner:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._changed = threading.Condition()
+        self._pending: dict[tuple[str, str], Summons] = {}  # By participant and job ID.
+        self._closed = False
+
+    def attend(
+        self, request: AttendRequest, context: grpc.ServicerContext
+    ) -> Iterator[AttendResponse]:
+        """Send each unanswered summons. One that a broken call swallowed goes again on the next."""
+        node = self._node
+        name = caller(node.home, context).name
+        context.add_callback(self._wake)
+        node.metrics.add("attending", 1, name)
+        logs.info("peer.connected", peer=name)
+        try:
+            yield AttendResponse()
+            sent: set[tuple[str, str]] = set()
+            while (summons := self._next(name, sent, context)) is not None:
+                caller(node.home, context)  # The pin may have been withdrawn meanwhile.
+                yield AttendResponse(summons=summons)
+        finally:
+            node.metrics.add("attending", -1, name)
+            logs.info("peer.disconnected", peer=name)
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake()
+
+    def participants(self, holders: Sequence[str]) -> list[Card]:
+        """Return the cards of the holders after the first, which must be this node."""
+        name, trust = self._node.name, self._node.home.trust
+        if holders[0] != name:
+            raise InputError(f"The first data set must be the business node's own: {name}:NAME.")
+        cards = [trust.get(holder) for holder in holders[1:]]
+        for card in cards:
+            if card.role != "participant":
+                raise InputError(
+                    f"{card.name} is pinned with the role {card.role}: it has no data."
+                )
+        return cards
+
+    def gather(self, session: Session, holders: Sequence[str], *, with_arbiter: bool) -> Link:
+        """Return the job's link, once every party is there and ready."""
+        cards = dict(enumerate(self.participants(holders), start=1))
+        arbiter = self._arbiter() if with_arbiter else None
+        session.expect({party: card.name for party, card in cards.items()})
+        if arbiter is not None:
+            pins = map(pin_of, cards.values())
+            request = Open(version=own_version(), job_id=session.job_id, participants=pins)
+            session.expect({ARBITER: arbiter.name})
+            session.dial(ARBITER, arbiter, Envelope(open=request))
+            session.await_joined(ARBITER)
+            session.await_ready(ARBITER)
+        # Jobs take their partners' slots in one order, so none holds what another waits for.
+        for party in sorted(cards, key=lambda party: cards[party].name):
+            summons = Summons(
+                job_id=session.job_id,
+                party=party,
+                holders=len(holders),
+                arbiter=pin_of(arbiter) if arbiter else None,
+            )
+            self._summon(session, cards[party].name, summons)
+            session.await_ready(party)
+        return Link(session, LEADER, len(holders))
+
+    def _arbiter(self) -> Card:
+        arbiters = self._node.home.trust.list("arbiter")
+        if len(arbiters) != 1:
+            raise InputError(
+                f"This job needs one arbiter, and {self._node.name} has pinned {len(arbiters)}. "
+                "See: colonnade trust list"
+            )
+        return arbiters[0]
+
+    def _summon(self, session: Session, name: str, summons: Summons) -> None:
+        with self._changed:
+            self._pending[name, session.job_id] = summons
+            self._changed.notify_all()
+        try:
+            session.await_joined(summons.party)
+        finally:
+            with self._changed:
+                del self._pending[name, session.job_id]
+
+    def _next(
+        self, name: str, sent: set[tuple[str, str]], context: grpc.ServicerContext
+    ) -> Summons | None:
+        with self._changed:
+            while context.is_active() and not self._closed:
+                sent &= self._pending.keys()
+                for key, summons in self._pending.items():
+                    if key[0] == name and key not in sent:
+                        sent.add(key)
+                        return summons
+                self._changed.wait()
+        return None
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()

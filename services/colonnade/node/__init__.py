@@ -1,0 +1,1 @@
+"""What the three kinds of node share."""

@@ -1,0 +1,122 @@
+"""Who may call what. Every call passes here, and a service that is not listed is closed."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from colonnade.home import Card, Home, Role
+from colonnade.home.cards import fingerprint
+from colonnade.node import logs
+from colonnade.node.failures import RefusedCallError
+from colonnade.node.metrics import Metrics
+from colonnade_core.errors import ColonnadeError, InputError
+
+CALLS_PER_CALLER = 128
+HEALTH_SERVICE = "/grpc.health.v1.Health/"
+
+_Status = grpc.StatusCode
+_STATUS_LIMIT = 800  # Characters. A status travels as metadata, of which a receiver takes little.
+_NO_DETAILS = "The node failed. Its own log gives the cause."
+
+
+def caller(home: Home, context: grpc.ServicerContext) -> Card:
+    """Return the pinned card of the certificate presented. A valid chain alone is not enough."""
+    if (card := home.trust.identify(_certificate(context))) is None:
+        raise RefusedCallError(_Status.UNAUTHENTICATED, "This certificate is not pinned here.")
+    return card
+
+
+def caller_fingerprint(context: grpc.ServicerContext) -> str:
+    return fingerprint(_certificate(context))
+
+
+def _certificate(context: grpc.ServicerContext) -> bytes:
+    return next(iter(context.auth_context()["x509_pem_cert"]))
+
+
+def _status(error: ColonnadeError, *, own_staff: bool) -> tuple[grpc.StatusCode, str]:
+    if isinstance(error, RefusedCallError):
+        return error.code, str(error)
+    code = _Status.INVALID_ARGUMENT if isinstance(error, InputError) else _Status.ABORTED
+    return code, str(error) if own_staff else error.public or _NO_DETAILS
+
+
+class Guard(grpc.ServerInterceptor):
+    """Admits a call by its caller's role, and turns a servicer's errors into statuses."""
+
+    def __init__(self, home: Home, metrics: Metrics, roles: Mapping[str, tuple[Role, ...]]) -> None:
+        """`roles` gives the roles allowed, by the start of a method's full name."""
+        self._home, self._metrics, self._roles = home, metrics, roles
+        self._open_calls: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Any], details: Any
+    ) -> Any:
+        if (handler := continuation(details)) is None:
+            return None
+        behaviour = handler.unary_unary or handler.unary_stream or handler.stream_stream
+
+        def answer(request: Any, context: grpc.ServicerContext) -> Any:
+            with self._admitted(details.method, context):
+                return behaviour(request, context)
+
+        def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
+            with self._admitted(details.method, context):
+                yield from behaviour(request, context)
+
+        coders = handler.request_deserializer, handler.response_serializer
+        if handler.unary_unary:
+            return grpc.unary_unary_rpc_method_handler(answer, *coders)
+        if handler.unary_stream:
+            return grpc.unary_stream_rpc_method_handler(stream, *coders)
+        return grpc.stream_stream_rpc_method_handler(stream, *coders)
+
+    @contextmanager
+    def _admitted(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
+        card = None
+        try:
+            card = self._authorise(method, context)
+            with self._counted(card.name):
+                yield
+        except grpc.RpcError:
+            raise  # The caller has gone.
+        except ColonnadeError as error:
+            code, text = _status(error, own_staff=card is not None and card.role == "client")
+            self._metrics.add("refused_calls", 1, code.name)
+            logs.warning(
+                "call.refused", method=method, code=code.name, address=context.peer(), reason=error
+            )
+            context.abort(code, text[:_STATUS_LIMIT])
+        except Exception as error:
+            logs.crash("call.crashed", error, method=method)
+            context.abort(_Status.INTERNAL, _NO_DETAILS)
+
+    def _authorise(self, method: str, context: grpc.ServicerContext) -> Card:
+        if method.startswith(HEALTH_SERVICE) and self._is_own(context):
+            return self._home.card
+        card = caller(self._home, context)
+        if not any(method.startswith(at) and card.role in may for at, may in self._roles.items()):
+            message = f"{card.name} is pinned with the role {card.role}, which may not call this."
+            raise RefusedCallError(_Status.PERMISSION_DENIED, message)
+        return card
+
+    def _is_own(self, context: grpc.ServicerContext) -> bool:
+        return caller_fingerprint(context) == self._home.identity.key().fingerprint
+
+    @contextmanager
+    def _counted(self, name: str) -> Iterator[None]:
+        with self._lock:
+            if self._open_calls[name] >= CALLS_PER_CALLER:
+                message = f"{name} has {CALLS_PER_CALLER} calls open, which is the limit."
+                raise RefusedCallError(_Status.RESOURCE_EXHAUSTED, message)
+            self._open_calls[name] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._open_calls[name] -= 1

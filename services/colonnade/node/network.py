@@ -1,0 +1,96 @@
+"""Every channel and every server: mutual TLS between pinned certificates, and its tuning."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from colonnade.home import TLS_NAME, Card, Home, Key
+from colonnade.node.timeouts import Timeouts
+from colonnade_core.errors import NodeError
+
+PEER_SERVICE = "colonnade.v1.Peer"
+EXCHANGE = f"/{PEER_SERVICE}/Exchange"
+MESSAGE_BYTES = 4 << 20
+_SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
+_SERVER_THREADS = 2048  # Made on demand. An open call holds one, so they must never run out.
+_DEFAULT_TIMEOUTS = Timeouts()
+
+_Options = list[tuple[str, int | str]]
+
+
+def open_channel(
+    home: Home,
+    card: Card,
+    address: str | None = None,
+    *,
+    key: Key | None = None,
+    timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+) -> grpc.Channel:
+    """Return a channel that only the owner of `card` can answer, with a connection of its own."""
+    key = key or home.identity.key()
+    credentials = grpc.ssl_channel_credentials(card.roots(), key.private_pem, key.certificate_pem)
+    largest = _SUMMARY_BYTES if home.config.role == "client" else MESSAGE_BYTES
+    address = address or card.address
+    options: _Options = [
+        *_connection_options(timeouts),
+        ("grpc.max_receive_message_length", largest),
+        ("grpc.ssl_target_name_override", TLS_NAME),
+        ("grpc.enable_http_proxy", int(not _is_loopback(address))),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_retries", 0),
+        ("grpc.service_config_disable_resolution", 1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.dns_min_time_between_resolutions_ms", 1000),  # A container's name appears late.
+    ]
+    return grpc.secure_channel(f"dns:///{address}", credentials, options)
+
+
+def open_server(
+    home: Home, timeouts: Timeouts, interceptors: Sequence[grpc.ServerInterceptor]
+) -> tuple[grpc.Server, int]:
+    """Return a server that is bound but not started, and its port."""
+    options: _Options = [
+        *_connection_options(timeouts),
+        ("grpc.max_receive_message_length", MESSAGE_BYTES),
+        ("grpc.so_reuseport", 0),  # Or a stale node would take some of the connections.
+        ("grpc.http2.min_ping_interval_without_data_ms", 100),
+        ("grpc.max_concurrent_streams", 256),
+    ]
+    pool = ThreadPoolExecutor(_SERVER_THREADS, "call")
+    server = grpc.server(pool, interceptors=interceptors, options=options)
+
+    def certificates() -> grpc.ServerCertificateConfiguration:
+        """Called for each connection, so that new pins and keys need no restart."""
+        key = home.identity.key()
+        pair = (key.private_pem, key.certificate_pem)
+        return grpc.ssl_server_certificate_configuration([pair], home.trust.roots())
+
+    credentials = grpc.dynamic_ssl_server_credentials(
+        certificates(), certificates, require_client_authentication=True
+    )
+    try:
+        return server, server.add_secure_port(home.config.bind, credentials)
+    except RuntimeError:
+        raise NodeError(
+            f"Cannot listen at {home.config.bind}: the port is taken, or the address is not this "
+            "machine's. Stop what holds the port, or change `listen` in config.toml."
+        ) from None
+
+
+def _connection_options(timeouts: Timeouts) -> _Options:
+    # gRPC answers pings outside Python, so a node that computes for long still shows life.
+    period = int(timeouts.silence * 250)
+    return [
+        ("grpc.keepalive_time_ms", period),
+        ("grpc.keepalive_timeout_ms", 3 * period),
+        ("grpc.http2.ping_timeout_ms", 3 * period),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
+
+def _is_loopback(address: str) -> bool:
+    return address.startswith(("127.0.0.1:", "localhost:", "[::1]:"))

@@ -1,0 +1,80 @@
+"""Run the node of a home until it is told to stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+from colonnade.home import Home
+from colonnade.node import logs, tuning
+from colonnade.node.base import Node
+from colonnade.node.timeouts import Timeouts
+from colonnade_core.errors import ColonnadeError, InputError
+
+_DEFAULT_TIMEOUTS = Timeouts()
+
+
+def serve(
+    home: Home,
+    timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+    *,
+    warm: bool = True,
+    on_start: Callable[[Node], None] | None = None,
+) -> None:
+    """Block the main thread. SIGTERM or SIGINT lets running jobs end; a second one stops them."""
+    tuning.tune_process()
+    signals: SimpleQueue[int] = SimpleQueue()  # Unlike a lock, it is safe in a signal handler.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signals.put(received))
+    with home.serving():
+        node = _make_node(home, timeouts)
+        logs.start_logging(node.name)
+        if home.config.metrics:
+            logs.info("metrics.started", port=node.metrics.publish(home.config.metrics))
+        node.start()
+        logs.info("node.started", role=home.config.role, address=home.config.bind)
+        if on_start is not None:
+            on_start(node)
+        threading.Thread(target=node.warm_up, kwargs={"thorough": warm}, daemon=True).start()
+        _tick_until_signalled(node, signals)
+
+        logs.info("node.draining")
+        node.drain()
+        deadline = time.monotonic() + timeouts.drain
+        while signals.empty() and time.monotonic() < deadline and not node.wait_until_idle(0.1):
+            pass
+        node.stop_jobs()
+        node.close()
+        logs.info("node.stopped")
+
+
+def _tick_until_signalled(node: Node, signals: SimpleQueue[int]) -> None:
+    while True:
+        try:
+            signals.get(timeout=1)
+            return
+        except Empty:
+            pass
+        try:
+            node.tick()
+        except (ColonnadeError, OSError) as error:  # A damaged pin can be mended while it runs.
+            logs.warning("node.unwell", reason=error)
+
+
+def _make_node(home: Home, timeouts: Timeouts) -> Node:
+    """Import the one role's code, to start sooner."""
+    match home.config.role:
+        case "business":
+            from colonnade.business.node import Business
+
+            return Business(home, timeouts)
+        case "participant":
+            from colonnade.participant.node import Participant
+
+            return Participant(home, timeouts)
+        case "arbiter":
+            from colonnade.arbiter.node import Arbiter
+
+            return Arbiter(home, timeouts)
+    raise InputError(f"{home.path} is a client's home, which has nothing to serve.")
