@@ -34,9 +34,8 @@ class Trail:
         event = {PolicyError: "job.refused", CancelledError: "job.cancelled"}
         name = next((name for of, name in event.items() if isinstance(error, of)), "job.failed")
         public = error.public if isinstance(error, ColonnadeError) else None
-        self.record(
-            name, reason=public or type(error).__name__, **self._request(), **self._outcome()
-        )
+        reason = str(error) if isinstance(error, PolicyError) else public or type(error).__name__
+        self.record(name, reason=reason, **self._request(), **self._outcome())
 
     def record(self, event: str, **details: Any) -> None:
         self._audit.record(event, **self._job, **details)

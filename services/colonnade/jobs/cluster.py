@@ -9,13 +9,14 @@ import numpy as np
 
 from colonnade.jobs import profiles
 from colonnade.jobs.invitations import expect
-from colonnade.jobs.session import Matched, Result, Session
+from colonnade.jobs.session import Matched, Result, Session, naming_far_rows
+from colonnade.tables.wording import listed
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, ClusterTask, Estimate
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.errors import InputError, open_input_error
+from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
@@ -47,7 +48,7 @@ def run(session: Session) -> Result:
     settings = _settings(session)
     largest = max(settings.ks)
     if largest > matched.count:
-        raise open_input_error(
+        session.fail(
             f"-k {largest} asks for more clusters than there are rows: {matched.count:,} "
             f"{'matched' if session.link.holders > 1 else 'read'}."
         )
@@ -90,19 +91,13 @@ def predict(session: Session) -> Result:
         return Result(_estimate_prediction(session, matched.count)) if session.leads else Result()
     columns = session.encode(matched)
     ids, _ = _leaders_columns(session, matched)
-    matched.release()
-    link, k = session.link, session.model_k
-    model = session.model.arrays if session.model else {}
-    if published:
-        from colonnade_core.algorithms import paillier_kmeans
-
-        labels = paillier_kmeans.assign(link, columns, model, session.progress)
-    else:
-        labels = clustering.assign(start_engine(link), columns, model, k, session.progress)
+    with naming_far_rows(matched):
+        matched.release()
+        labels = _assign(session, columns)
     if ids is None or labels is None:
         return Result()
-    sizes = np.bincount(labels, minlength=k).tolist()
-    return Result(ClusterSummary(k=k, sizes=sizes), _rows(ids, labels))
+    sizes = np.bincount(labels, minlength=session.model_k).tolist()
+    return Result(ClusterSummary(k=len(sizes), sizes=sizes), _rows(ids, labels))
 
 
 def _settings(session: Session) -> ClusterSettings:
@@ -142,6 +137,8 @@ def _disclose(session: Session, settings: ClusterSettings) -> None:
         session.disclose(chosen, chosen, chosen)
     if settings.init == "given" and session.protocol == "shares":
         session.disclose(participant=["which matched rows the clusters start at"])
+    elif settings.init == "given" and settings.fit_rows:
+        session.disclose(participant=["the start rows that lie outside the sample"])
     if settings.method == "kmedoids":
         kept = ["how many principal components were kept"]
         eigenvalues = "the eigenvalues of the covariance of all the columns"
@@ -150,14 +147,15 @@ def _disclose(session: Session, settings: ClusterSettings) -> None:
         session.disclose(business=["the exact inertia, by every holder's consent"])
     if settings.profiled:
         session.disclose(business=[profiles.DISCLOSED])
+        if session.protocol == "paillier":
+            session.disclose(business=["from those means, their values in original units too"])
 
 
 def _find_starts(session: Session, table: Table, absent: str) -> list[int]:
     ids = session.spec.cluster.init_ids
     rows = table.positions(ids) if ids else []
-    if unknown := [repr(name) for name, row in zip(ids, rows, strict=True) if row is None]:
-        listed = ", ".join(unknown[:5]) + (" and more" if len(unknown) > 5 else "")
-        raise InputError(f"--init-ids names IDs that are {absent}: {listed}.")
+    if unknown := [name for name, row in zip(ids, rows, strict=True) if row is None]:
+        raise InputError(f"--init-ids names IDs that are {absent}: {listed(unknown)}.")
     return [row for row in rows if row is not None]
 
 
@@ -200,6 +198,16 @@ def _cluster(
     return clustering.cluster(start_engine(link), columns, settings, progress, originals)
 
 
+def _assign(session: Session, columns: Columns) -> Ints | None:
+    link, progress = session.link, session.progress
+    model = session.model.arrays if session.model else {}
+    if session.protocol == "paillier":
+        from colonnade_core.algorithms import paillier_kmeans
+
+        return paillier_kmeans.assign(link, columns, model, progress)
+    return clustering.assign(start_engine(link), columns, model, session.model_k, progress)
+
+
 def _summarise(found: Clustering, labels: Ints, ids: pl.Series) -> ClusterSummary:
     return ClusterSummary(
         k=found.k,
@@ -225,7 +233,7 @@ def _estimate(session: Session, rows: int, settings: ClusterSettings) -> Estimat
         from colonnade_core.algorithms import paillier_kmeans
 
         key_bits = session.spec.cluster.key_bits or DEFAULT_KEY_BITS
-        cost = paillier_kmeans.estimate(rows, session.widths, settings, key_bits, iterations)
+        cost = paillier_kmeans.estimate(rows, session.widths, settings, key_bits)
     else:
         cost = clustering.estimate(rows, session.widths, session.scaling, settings)
     assumptions = f"Each start takes {iterations} iterations, and the network is fast."

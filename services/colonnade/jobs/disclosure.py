@@ -42,21 +42,17 @@ class Disclosures:
 
     def add_alignment(self, *, queries: bool) -> None:
         ids = "query IDs" if queries else "IDs"
+        if "arbiter" in self.by_role:
+            self._add("", arbiter=[f"the size of each list of {ids} and of their overlaps"])
+        else:
+            sizes = [f"the size of each list of {ids}"]
+            overlaps = ["the sizes of the overlaps of the business node's list with the others"]
+            self._add("", business=sizes, participant=sizes + overlaps * (self._holders > 2))
+        if self._dry_run:
+            count = [f"how many {ids} every holder has"]
+            self._add("", business=count, participant=count)
         which = [f"which {ids} every holder has"]
-        if "arbiter" not in self.by_role:
-            self._add("", business=which, participant=which)
-            self._add_diffie_hellman()
-            return
-        sizes = [f"the size of each list of {ids} and of their overlaps, but no ID"]
-        counted = [f"how many {ids} every holder has"] if self._dry_run else []
-        self._add("", business=counted, participant=counted, arbiter=sizes)
         self.add(business=which, participant=which)
-
-    def _add_diffie_hellman(self) -> None:
-        participant = ["the size of the business node's list of IDs"]
-        if self._holders > 2:
-            participant.append("the sizes of that list's overlaps with the participants' lists")
-        self._add("", business=["the size of each list of IDs"], participant=participant)
 
     def _add(self, prefix: str, **phrases: Iterable[str]) -> None:
         if self._holders == 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colonnade import tables
-from colonnade.home import Access, Consent, Facts, Home, Model
+from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
 from colonnade.jobs.spec import protocol_of, scaling_of
+from colonnade.tables.wording import match_name, quoted
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import OverlapLimits
-from colonnade_core.errors import InputError
+from colonnade_core.errors import InputError, open_input_error
 
 if TYPE_CHECKING:
     import polars as pl
@@ -131,11 +132,10 @@ class Holding:
         if self._spec.HasField("align"):
             table = tables.read_ids(path, options, joined=joined)
         else:
-            options = replace(
-                options,
-                label=self._spec.label or options.label,
-                drop=(*options.drop, *self._spec.data[0].drop),
-            )
+            asked = self._spec.data[0].drop
+            _check_drops(dataset, asked)
+            drop = (*options.drop, *asked, *filter(None, [options.label]))
+            options = replace(options, label=self._spec.label or None, drop=drop)
             table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
         self.fingerprints[dataset.name] = tables.fingerprint(path)
         return table
@@ -151,6 +151,18 @@ class Holding:
             )
         self.fingerprints[dataset.name] = tables.fingerprint(path)
         return table
+
+
+def _check_drops(dataset: DataSet, names: Sequence[str]) -> None:
+    """Refuse a misspelt column, which would stay in the job, and name none of the real ones."""
+    if dataset.schema is None:
+        return  # Reading the file finds it.
+    offered = [column.name for column in dataset.schema.columns]
+    for name in names:
+        if match_name(name, offered) is None:
+            raise open_input_error(
+                f"The data set {dataset.name} offers no column {quoted(name)} to --drop."
+            )
 
 
 def packed(ids: pl.Series) -> IdList:

@@ -7,7 +7,7 @@ until someone adds it here.
 from google.protobuf.message import Message
 
 from colonnade.home import ModelInfo
-from colonnade.jobs.spec import MAX_SPEC_BYTES, check_settings
+from colonnade.jobs.spec import MAX_SPEC_BYTES, check_settings, protocol_of
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.errors import ProtocolError
@@ -41,7 +41,8 @@ def invitation_for(
         view.save_as = model_id if told else "unnamed"
     if told and spec.HasField("predict"):
         view.predict.model = model_id
-    if told:
+    # With shares, each holder picks the same start rows. Elsewhere a seed could only betray them.
+    if told and spec.HasField("cluster") and protocol_of(spec) == "shares":
         view.seed = spec.seed
     invitation = Invitation(spec=view, given_starts=bool(spec.cluster.init_ids))
     if applied and not told:

@@ -1,9 +1,9 @@
 """The business node's part in a job."""
 
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import cast
 
 import polars as pl
 
@@ -13,14 +13,14 @@ from colonnade.jobs.audit import Trail
 from colonnade.jobs.holding import Files
 from colonnade.jobs.invitations import expect, invitation_for
 from colonnade.jobs.session import Session
-from colonnade.jobs.spec import PROTOCOLS, ProtocolName, check_spec, protocol_of
+from colonnade.jobs.spec import check_spec, describe_model, protocol_of
 from colonnade.jobs.summary import summarise
 from colonnade.jobs.tasks import task_for
 from colonnade.tables import MAX_COLUMNS
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 from colonnade.v1.session_pb2 import Acceptance, Done, Invitation, Plan, Report, Store
-from colonnade_core.errors import ColonnadeError, InputError, open_input_error
+from colonnade_core.errors import ColonnadeError, InputError, PolicyError, open_input_error
 from colonnade_core.link import ARBITER, LEADER, Frame, Link
 from colonnade_core.mailbox import Mailbox
 from colonnade_core.progress import Progress, no_progress
@@ -63,7 +63,7 @@ def lead(
     files: Files | None = None,
 ) -> Outcome:
     """Run a job in which party i holds `spec.data[i]`."""
-    with Trail(home, job_id, client) as trail:
+    with _keeping_names(), Trail(home, job_id, client) as trail:
         check_spec(spec)
         model = _check_against_home(spec, home)
         spec = _settled(spec, model)
@@ -121,18 +121,7 @@ def lead(
 
 
 def list_models(home: Home) -> list[jobs_pb2.Model]:
-    models = []
-    for info in home.models.list(home.config.name):
-        model = jobs_pb2.Model(
-            name=info.name,
-            algorithm=info.algorithm,
-            protocol=PROTOCOLS[cast(ProtocolName, info.protocol)],
-            holders=info.holders,
-            k=info.k,
-        )
-        model.create_time.FromSeconds(int(info.created))
-        models.append(model)
-    return models
+    return [describe_model(info) for info in home.models.list(home.config.name)]
 
 
 def model_holders(home: Home, name: str) -> list[str]:
@@ -149,6 +138,16 @@ def delete_model(link: Link, home: Home, job_id: str, name: str, client: str) ->
             link.receive_message(participant, Done)
         home.models.delete(info.id, home.config.name)
         trail.record("model.deleted", model=info.id, name=name)
+
+
+@contextmanager
+def _keeping_names() -> Iterator[None]:
+    """Keep from the partners the errors that name this node's data sets and models."""
+    try:
+        yield
+    except (InputError, PolicyError) as error:
+        error.public = None
+        raise
 
 
 def _check_against_home(spec: JobSpec, home: Home) -> Model | None:

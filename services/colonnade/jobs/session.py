@@ -6,13 +6,15 @@ concern: the arbiter has no table, no policy and no model.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from colonnade import tables
-from colonnade.home import Home, Model
+from colonnade.home import Grant, Home, Model
 from colonnade.jobs.disclosure import Disclosures
 from colonnade.jobs.holding import Files, Holding, packed
 from colonnade.jobs.meter import Reading
@@ -22,7 +24,7 @@ from colonnade.v1.session_pb2 import Plan
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
-from colonnade_core.errors import open_input_error
+from colonnade_core.errors import FarRowError, InputError, NodeError, open_input_error
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.progress import Progress, no_progress
@@ -107,6 +109,16 @@ class Session:
         """This holder's whole table, until `align` takes it."""
         return self.holding.table if self.holding else None
 
+    @table.setter
+    def table(self, table: Table) -> None:
+        assert self.holding is not None
+        self.holding.table = table
+
+    @property
+    def grant(self) -> Grant | None:
+        """What this holder's policy gives the leader on the training data."""
+        return self.holding.training.grant if self.holding and self.holding.training else None
+
     def load(self, leader: str, files: Files) -> Holding:
         """Check this holder's policy on the settings, then read its tables."""
         self.home.config.check_size(k=max([*self.spec.cluster.k, *self.spec.classify.k], default=0))
@@ -171,16 +183,26 @@ class Session:
         """Return what this party has spent since the end of alignment."""
         return Reading.of(self.link) - self._aligned
 
+    def fail(self, message: str) -> NoReturn:
+        """End the job for a cause that every party sees. The leader alone states it."""
+        if not self.leads:
+            self.link.receive(LEADER, "failure", 0)
+        raise open_input_error(message)
+
     def _align(self, table: Table | None, *, queries: bool) -> Matched:
         start = Reading.of(self.link)
         self.progress("aligning", 0, 0)
-        if table is None:
-            matched = Matched(through_arbiter.judge(self.link).matched)
-        else:
+        try:
             matched = self._match(table, queries)
+        except NodeError:  # The others may have had their answer before this party was cut off.
+            self.disclosures.add_alignment(queries=queries)
+            raise
         self.disclosures.add_alignment(queries=queries)
         if not matched.count:
-            raise _no_overlap(queries)
+            self.fail(
+                f"The {'rows to predict' if queries else 'data sets'} have no ID in common. Check "
+                "that --id names the same kind of ID everywhere; IDs are text, so 007 is not 7."
+            )
         self.home.config.check_size(rows=matched.count)
         if self.holding and queries:
             ids = None if matched.table is None else matched.table.ids
@@ -189,31 +211,37 @@ class Session:
         self.align_seconds += self._aligned.seconds - start.seconds
         return matched
 
-    def _match(self, table: Table, queries: bool) -> Matched:
-        assert self.holding is not None
+    def _match(self, table: Table | None, queries: bool) -> Matched:
+        if self.holding is None or table is None:
+            return Matched(through_arbiter.judge(self.link).matched)
         if self.link.holders == 1:
             return Matched(table.rows, None if self.spec.dry_run else table)
+        match, count = through_arbiter.match, through_arbiter.count
+        if self.protocol == "paillier":
+            from colonnade_core.alignment import diffie_hellman
+
+            match, count = diffie_hellman.match, diffie_hellman.count
         ids, limits = packed(table.ids), self.holding.overlap_limits(queries=queries)
         try:
-            if self.protocol == "paillier":
-                from colonnade_core.alignment import diffie_hellman
-
-                rows = np.sort(diffie_hellman.match(self.link, ids, limits))
-            elif self.spec.dry_run:
-                count = through_arbiter.count(self.link, ids, limits)
-                return Matched(count, None, table.rows - count)
-            else:
-                rows = through_arbiter.match(self.link, ids, limits)
+            if self.spec.dry_run:
+                overlap = count(self.link, ids, limits)
+                return Matched(overlap, None, table.rows - overlap)
+            rows = match(self.link, ids, limits)
         except OverlapRefusedError as refusal:
             raise self.holding.access(queries=queries).refuse_overlap(refusal.limit) from None
         unmatched = table.rows - len(rows)
-        if self.spec.dry_run:
-            return Matched(len(rows), None, unmatched)
         return Matched(len(rows), table.take(rows) if unmatched else table, unmatched)
 
 
-def _no_overlap(queries: bool) -> Exception:
-    return open_input_error(
-        f"No ID of the {'rows to predict' if queries else 'data sets'} is held by every holder. "
-        "Check that --id names the same kind of ID everywhere; IDs are text, so 007 is not 7."
-    )
+@contextmanager
+def naming_far_rows(rows: Matched) -> Iterator[None]:
+    """Tell a row's owner which ID it is, if one of these rows is too far out to be placed."""
+    ids = None if rows.table is None else rows.table.ids
+    try:
+        yield
+    except FarRowError as error:
+        assert ids is not None
+        raise InputError(
+            f"The row with ID {ids[error.row]!r} lies too far outside the training data to be "
+            "placed exactly. Correct it or leave it out."
+        ) from None

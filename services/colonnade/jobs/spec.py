@@ -1,14 +1,19 @@
 """What a job may ask for. Clients use this too, so it imports nothing heavy."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from google.protobuf.message import Message
 
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, DataRef, JobSpec
 from colonnade_core.errors import InputError, open_input_error
+
+if TYPE_CHECKING:
+    from colonnade.home import ModelInfo
 
 MAX_SPEC_BYTES = 1 << 20
 MAX_HOLDERS = 16
@@ -41,6 +46,18 @@ def scaling_of(spec: JobSpec) -> ScalingName:
     return next((name for name, value in SCALINGS.items() if value == spec.scaling), "standard")
 
 
+def describe_model(info: ModelInfo) -> jobs_pb2.Model:
+    model = jobs_pb2.Model(
+        name=info.name,
+        algorithm=info.algorithm,
+        protocol=PROTOCOLS[cast(ProtocolName, info.protocol)],
+        holders=info.holders,
+        k=info.k,
+    )
+    model.create_time.FromSeconds(int(info.created))
+    return model
+
+
 def check_spec(spec: JobSpec) -> None:
     """Raise InputError unless the spec makes sense and is within the limits."""
     check_settings(spec)
@@ -68,6 +85,10 @@ def check_settings(spec: JobSpec) -> None:
     if task == "classify":
         _check_classify(spec.classify)
         _require(protocol != "paillier", "--protocol paillier is for k-means, not kNN.")
+        _require(
+            protocol != "permuted" or not spec.classify.distance_weights,
+            "--protocol permuted opens no distances, so it cannot do --weights distance.",
+        )
     if task in ("align", "cluster"):
         _require(protocol != "permuted", "--protocol permuted is for kNN alone.")
 

@@ -822,12 +822,15 @@ class Validation(google.protobuf.message.Message):
     CONFUSION_FIELD_NUMBER: builtins.int
     AUC_FIELD_NUMBER: builtins.int
     ERRORS_FIELD_NUMBER: builtins.int
+    TRAINING_ERROR_ROWS_FIELD_NUMBER: builtins.int
     rows: builtins.int
     accuracy: builtins.float
     majority_baseline: builtins.float
     """The accuracy of always answering the commonest training class."""
     auc: builtins.float
     """With probabilities; one class against the rest, averaged, for more than two."""
+    training_error_rows: builtins.int
+    """The training rows, a seeded sample of at most 1,000, on which the training error was taken."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]: ...
     @property
@@ -844,9 +847,10 @@ class Validation(google.protobuf.message.Message):
         confusion: global___CountTable | None = ...,
         auc: builtins.float | None = ...,
         errors: collections.abc.Iterable[global___ErrorAtK] | None = ...,
+        training_error_rows: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_auc", b"_auc", "auc", b"auc", "confusion", b"confusion"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "majority_baseline", b"majority_baseline", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "majority_baseline", b"majority_baseline", "rows", b"rows", "training_error_rows", b"training_error_rows"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_auc", b"_auc"]) -> typing.Literal["auc"] | None: ...
 
 global___Validation = Validation
@@ -865,7 +869,7 @@ class ClassifySummary(google.protobuf.message.Message):
     k: builtins.int
     training_rows: builtins.int
     unlabelled_rows: builtins.int
-    """Matched rows that no rule or cluster labelled."""
+    """The business node's rows that no rule or cluster labelled. They take no part in alignment."""
     queries: builtins.int
     unmatched_queries: builtins.int
     """The business node's queries that some holder lacks."""
