@@ -15,6 +15,7 @@ _SHAPE = (
     rf"|{_DAY}[- /.]+{_MONTH}[- /,]+(?:\d{{4}}|\d{{2}})|{_MONTH} {_DAY},? \d{{4}})"
     r"(?:,?[T ]\s*(\d{1,2}:\d{2}.*))?$"
 )
+_ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?$"
 _TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 _ZONE = r"(?i)\s*(?:Z|UTC|GMT|([-+])(\d\d):?(\d\d)?)$"
 
@@ -26,6 +27,11 @@ def looks_like_date(text: pl.Series, date_format: str | None) -> pl.Series:
 
 def parse_dates(text: pl.Series, places: Places, date_format: str | None) -> pl.Series:
     """Return a column of instants in UTC, or name the first cell that is no certain date."""
+    if date_format is None and text.str.contains(_ISO).all():  # The quick way.
+        clock = text.str.replace("T", " ", literal=True)
+        for spelling in ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f"):
+            if (instants := _parse_as(clock, spelling)).null_count() == text.null_count():
+                return instants
     given = _parse_as(text, date_format) if date_format else text.clear(len(text)).cast(INSTANT)
     if given.null_count() == text.null_count():
         return given
@@ -33,7 +39,8 @@ def parse_dates(text: pl.Series, places: Places, date_format: str | None) -> pl.
     mend = "Name the spelling with --date-format, such as %d/%m/%Y or %m/%d/%y."
     if (short := given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")).any():
         raise places.error(text, short, "does not show which part is the year", mend)
-    readings = [given.fill_null(days + _time_of_day(time)) for days in _read_days(day)]
+    since_midnight = _time_of_day(time)
+    readings = [given.fill_null(days + since_midnight) for days in _read_days(day)]
     best, other = sorted(readings, key=pl.Series.null_count)
     if (stray := best.is_null() & text.is_not_null()).any():
         raise places.error(

@@ -25,7 +25,7 @@ from colonnade_core.errors import InputError
 if TYPE_CHECKING:
     from _csv import Reader
 
-BLOCK = 4 << 20  # Characters.
+BLOCK = 2 << 20  # Characters.
 SEPARATORS = "\t;|,"  # The comma comes last and loses ties, as it is also a decimal mark.
 
 

@@ -34,7 +34,8 @@ class Scale:
     fill: float = 0.0  # The scaled mean, which stands for a missing value.
 
     @classmethod
-    def fit(cls, values: Floats, scaling: Scaling) -> Scale:
+    def fit(cls, column: Floats, scaling: Scaling) -> Scale:
+        values = column[~np.isnan(column)]
         if not len(values) or (low := float(values.min())) == (high := float(values.max())):
             mean = float(values[0]) if len(values) else 0.0
             return cls(mean, origin=mean, spread=0.0)
@@ -51,7 +52,8 @@ class Scale:
             fill = (rough - low / unit + rest) / (high / unit - low / unit)
             return cls(mean, origin=low, spread=high - low, fill=fill)
         centred -= rest
-        deviation = math.sqrt(np.square(centred, out=centred).mean())
+        # Missing values count too: they stand at the mean.
+        deviation = math.sqrt(np.square(centred, out=centred).sum() / len(column))
         return cls(mean, rough * unit, rest * unit, deviation * unit)
 
     def apply(self, values: Floats) -> Floats:
@@ -81,8 +83,7 @@ class Encoder:
         scales = []
         for column in training.schema.columns:
             for values in _encode(column, training.frame[column.name]):
-                known = values[~np.isnan(values)]
-                scale = Scale.fit(known, "none" if column.kind == "category" else scaling)
+                scale = Scale.fit(values, "none" if column.kind == "category" else scaling)
                 if not math.isfinite(scale.spread):
                     raise _too_large(training, column)
                 scales.append(scale)

@@ -1,6 +1,7 @@
 """IDs: exact text, each once, in one order on every machine."""
 
 import re
+from itertools import takewhile
 
 import polars as pl
 
@@ -18,16 +19,26 @@ def id_order(ids: pl.Series) -> pl.Series:
     """Return the positions that sort IDs.
 
     IDs of digits alone come first, shorter before longer, so that 2 precedes 10; the others follow
-    by code point. Two IDs compare alike in any list and any locale.
+    by code point. Two IDs compare alike in any list and any locale. Integer keys stand in for the
+    text where they can, as they sort many times faster.
     """
     digits = ids.str.contains("^[0-9]+$")
-    if not digits.any():
-        return ids.arg_sort()
     length = ids.str.len_bytes()
-    if digits.all() and (length <= 18).all():  # Integers sort several times faster than text.
-        return (ids.cast(pl.Int64) + 10 ** length.cast(pl.Int64)).arg_sort()
+    if not digits.any():
+        keys = pl.DataFrame({"start": _telling_bytes(ids), "text": ids})
+        return keys.select(pl.arg_sort_by("start", "text")).to_series()
+    if digits.all() and (length <= 18).all():
+        return ("1" + ids).cast(pl.Int64).arg_sort()
     keys = pl.DataFrame({"digits": length.set(~digits, None), "text": ids})
     return keys.select(pl.arg_sort_by("digits", "text", nulls_last=True)).to_series()
+
+
+def _telling_bytes(ids: pl.Series) -> pl.Series:
+    """Return as an integer the eight bytes after the start that all IDs share."""
+    pairs = zip(str(ids.min()), str(ids.max()), strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    start = ids.str.slice(shared, 8).str.pad_end(8, "\0").cast(pl.Binary).bin.head(8)
+    return start.bin.reinterpret(dtype=pl.UInt64, endianness="big")
 
 
 def sorted_ids(cells: pl.Series, places: Places) -> tuple[pl.Series, pl.Series]:

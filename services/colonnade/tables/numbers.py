@@ -18,6 +18,8 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _PATTERNS = {mark: rf"^[-+]?{digits}(?:[eE][-+]?\d+)?$" for mark, digits in _DIGITS.items()}
+# Typographic minus signs, and the full-width characters of East Asian keyboards.
+_OTHER_FORMS = {"\u2212": "-", "\u2013": "-"} | {chr(ord(c) + 0xFEE0): c for c in "0123456789+-.,%"}
 _INFINITY = r"(?i)^[-+]?(?:inf|infinity|∞)$"
 
 
@@ -89,7 +91,7 @@ def _parse_plain(text: pl.Series, mark: str | None) -> pl.Series | None:
 
 def _bare(text: pl.Series) -> pl.Series:
     """Return the cells without units, and with any minus as a leading hyphen."""
-    text = text.str.replace(_PADDED_UNIT, "").str.replace("^[\u2212\u2013]", "-")
+    text = text.str.replace_many(_OTHER_FORMS).str.replace(_PADDED_UNIT, "")
     return text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", "-${1}${2}")
 
 

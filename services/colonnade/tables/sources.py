@@ -134,11 +134,18 @@ class Workbook:
                 f"{self._path} has no sheet {quoted(self._options.sheet)}, only {listed(names)}."
             )
         if len(names) > 1:
-            sheets = (self._book.load_sheet(name, n_rows=1) for name in names)
-            names = [s.name for s in sheets if s.visible == "visible" and s.height] or names[:1]
+            # A cover or a sheet of notes is a single column, or it lacks the ID.
+            ranks = {name: self._rank(name) for name in names}
+            names = [name for name in names if ranks[name] == max(ranks.values())]
         if len(names) > 1:
             raise InputError(f"{self._path} has data in {listed(names)}. Choose one with --sheet.")
         return names[0]
+
+    def _rank(self, name: str) -> tuple[bool, bool, bool]:
+        sheet = self._book.load_sheet(name, header_row=None, n_rows=SAMPLE_ROWS, dtypes="string")
+        cells = [cell for column in sheet.to_polars() for cell in column.drop_nulls()]
+        has_id = match_name(self._options.id or "id", clean_names(cells)) is not None
+        return sheet.visible == "visible" and bool(cells), has_id, sheet.width > 1
 
     def _load(self, kind: "fastexcel.DType") -> pl.DataFrame:
         sheet = self._book.load_sheet(self._sheet, header_row=None, skip_rows=0, dtypes=kind)

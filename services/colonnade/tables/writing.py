@@ -1,6 +1,7 @@
 """Results as CSV or Parquet."""
 
 import gzip
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -22,6 +23,8 @@ def write_table(frame: pl.DataFrame, path: Path | str | None) -> None:
     Without a path, CSV goes to standard output.
     """
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # As a file would be, whatever the locale.
+            sys.stdout.reconfigure(encoding="utf-8")
         sys.stdout.writelines(_csv(frame, ","))
         sys.stdout.flush()
         return
