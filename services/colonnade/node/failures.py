@@ -59,7 +59,7 @@ def peer_error(name: str, failure: Failure) -> ColonnadeError:
         text = f"{name} stopped the job. Its own log gives the cause."
     elif not text.startswith((f"{name} ", f"{name}'s ", f"{name}:")):
         text = f"{name}: {text}"
-    return _ERRORS.get(failure.kind, NodeError)(text, public="Another node stopped the job.")
+    return to_error(Failure(kind=failure.kind, message=text))
 
 
 def call_error(error: grpc.RpcError, node: str) -> ColonnadeError:

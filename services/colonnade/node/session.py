@@ -17,7 +17,7 @@ from colonnade.node.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Envelope, Finished, Ready, Welcome
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError
-from colonnade_core.link import ARBITER, LEADER, Frame
+from colonnade_core.link import LEADER, Frame
 
 _LAST_WORDS_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
 _ECHO_SECONDS = 1  # For the business node to explain why another partner has left.
@@ -162,8 +162,8 @@ class Session:
         text = None
         if self._home.config.open_policy:
             text = str(error) if isinstance(error, ColonnadeError) else repr(error)
-        elif isinstance(error, ColonnadeError) and peer != ARBITER:  # It may learn no names.
-            text = error.public
+        elif isinstance(error, ColonnadeError) and peer == LEADER:
+            text = error.public  # It may name holders and data sets, which the others never learn.
         return Failure(kind=failures.kind_of(error), message=(text or "")[: failures.TEXT_LIMIT])
 
     def _wait(self, condition: Callable[[], bool], timeout: float | None) -> None:
