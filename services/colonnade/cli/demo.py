@@ -14,7 +14,7 @@ holder sees the other's columns.
 _NEXT = """\
 Try it on files:
   colonnade demo --write .
-  colonnade kmeans bank.csv telco.csv -k 2..8 --label churned --out segments.csv --report segments.html"""
+  colonnade kmeans bank.csv telco.csv -k 2..8 --label churned --report segments.html > out.csv"""
 
 
 def demo(args: argparse.Namespace) -> None:

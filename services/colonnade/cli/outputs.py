@@ -32,12 +32,14 @@ class Outputs:
             if path is None or (option == "out" and str(path) == "-"):
                 continue
             path = path.expanduser()
+            paths[option] = path
+            if path.is_char_device() or path.is_fifo():  # Such as /dev/null: nothing to harm.
+                continue
             for other, what in taken.items():
                 if _same_file(path, other):
                     raise InputError(f"--{option} {path} would overwrite {what}: pick another name")
             _check_writable(option, path)
             taken[path] = f"--{option}"
-            paths[option] = path
         return cls(**paths)
 
     def deliver(self, result: Result) -> None:
@@ -81,8 +83,6 @@ def _check_writable(option: str, path: Path) -> None:
     folder = path.resolve().parent
     if path.is_dir():
         raise InputError(f"--{option} {path} is a folder: give a file's name")
-    if path.exists() and not path.is_file():
-        raise InputError(f"--{option} {path} is not an ordinary file: give a file's name")
     if not folder.is_dir():
         raise InputError(f"--{option} {path}: there is no folder {path.parent}")
     if not os.access(folder, os.W_OK):

@@ -44,7 +44,7 @@ def knn(args: argparse.Namespace) -> None:
         raise InputError(
             "nothing to do: give --query to classify new rows, --holdout to validate, or --save"
         )
-    if args.out and not args.query:
+    if args.out and not (args.query or args.holdout):
         raise InputError("--out needs rows to classify: give --query once for each holder")
     spec = KNeighborsClassifier(
         args.k,

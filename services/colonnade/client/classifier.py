@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from colonnade.client.clusterers import Clusterer
-from colonnade.client.estimator import Estimator, NotFittedError, column_name, one_of, real, wholes
+from colonnade.client.estimator import Estimator, column_name, one_of, real, wholes
 from colonnade.client.federation import Frame, Joined
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 
@@ -65,8 +65,7 @@ class KNeighborsClassifier(Estimator):
             for label, condition in y.items():
                 task.rules.add(label=str(label), condition=str(condition))
         elif isinstance(y, Clusterer):
-            if not hasattr(y, "result_"):
-                raise NotFittedError(f"the {type(y).__name__} given as y is not fitted yet")
+            y._check_fitted()
             task.labels_from_job = y.result_.job_id
         else:
             spec.label = column_name(y)

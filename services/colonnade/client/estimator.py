@@ -2,16 +2,19 @@
 
 import inspect
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from colonnade.client.federation import Frame, Joined
 from colonnade.client.one_machine import OneMachine, local_federation
 from colonnade.client.result import Result, summary_dict
 from colonnade.jobs.spec import MAX_K_VALUES, PROTOCOLS, SCALINGS
+from colonnade.tables import atomic_file
 from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import ColonnadeError, InputError
 
@@ -71,6 +74,14 @@ class Estimator(ABC):
         """Return the cluster or the class of each new row, by ID."""
         return self._predict(X)
 
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write a web page with plots of the fit, and what each party learned."""
+        from colonnade.report.page import render
+
+        self._check_fitted()
+        with atomic_file(Path(path).expanduser()) as file:
+            file.write(render(self.result_.spec, self.result_.summary).encode())
+
     @abstractmethod
     def job_spec(self, data: Iterable[api.DataRef], y: Any = None) -> api.JobSpec:
         """Return the job that fits this estimator, for `Federation.run` or `submit`."""
@@ -101,9 +112,12 @@ class Estimator(ABC):
             seed=None if seed is None else whole("random_state", seed, least=0),
         )
 
-    def _predict(self, X: Any, **wanted: bool) -> Frame:
+    def _check_fitted(self) -> None:
         if not hasattr(self, "result_"):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+
+    def _predict(self, X: Any, **wanted: bool) -> Frame:
+        self._check_fitted()
         if not isinstance(X, Joined):
             if self._own_federation is None:
                 raise InputError(
