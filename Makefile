@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-fate test-deploy test-install soak lint protos bench
+
+demo: $(READY)
+	$(BIN)/colonnade demo
+
+test: $(READY)
+	$(BIN)/pytest -q
+
+test-fate: $(READY)
+	scripts/test-fate.sh
+
+test-deploy: $(READY)
+	scripts/test-deploy.sh
+
+test-install: $(READY)
+	scripts/test-install.sh
+
+soak: $(READY)
+	$(BIN)/pytest -q -m soak --timeout 0
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	scripts/check-protos.sh
+
+protos:
+	scripts/protos.sh
+
+# `make bench TOPICS="kmeans knn"` runs only those.
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(TOPICS)
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements-dev.txt --editable .
+	touch $@
