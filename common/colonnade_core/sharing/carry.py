@@ -3,7 +3,7 @@
 Comparison, truncation and widening all come down to this. The addends are cut into three-bit
 digits. For each digit the arbiter deals whether its own is at least 1, 2, ... 7, from which the
 holders pick, with no traffic, shares of whether the digit generates a carry and whether it passes
-one on. A tree of ANDs then joins the digits. A 63-bit carry takes 35 bytes and 5 to 7 rounds.
+one on. A tree of ANDs then joins the digits. A 63-bit carry takes about 35 bytes and 5 to 8 rounds.
 """
 
 import numpy as np
@@ -18,9 +18,9 @@ from colonnade_core.sharing.masking import Masking
 # A digit's seven thresholds are stored in the order 1, 3, 5, 7, 2, 6, 4. The lowest digit may
 # start with one or two zeros for padding, and then has no use for the first four or six.
 _UNUSED_ROWS = (0, 4, 6)
-# From this many values on, bytes cost more than rounds, and the top of the tree becomes a chain.
+# Joining the lowest group is cheapest, so a deeper tree sends less. That pays for many values.
 _MANY = 1 << 15
-_CHAIN = 6
+_DEPTH_FOR_MANY = 8
 
 
 def carry(masking: Masking, addend: Words, bits: int) -> Bits:
@@ -39,12 +39,11 @@ def carry(masking: Masking, addend: Words, bits: int) -> Bits:
     if not masking.is_arbiter:
         _pick_thresholds(flat, padding, table, masking.is_leader, generates, passes)
 
-    settled = True
-    while len(generates) > 1:
-        chained = len(flat) >= _MANY and len(generates) <= _CHAIN
-        pairs = 1 if chained else len(generates) // 2
-        generates, passes = _join(masking, generates, passes, pairs, settled)
-        settled = False
+    spare_rounds = _DEPTH_FOR_MANY if len(flat) >= _MANY else 0
+    while (groups := len(generates)) > 1:
+        pairs = max(min(groups // 2, groups - spare_rounds), 1)
+        generates, passes = _join(masking, generates, passes, pairs, settled=groups == digits)
+        spare_rounds -= 1
 
     carries = np.empty(len(flat), np.bool_)
     spread_plane(generates[0], carries)
