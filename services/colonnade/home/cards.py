@@ -72,18 +72,21 @@ class Card:
             if fault := find_fault(each.pem.encode(), each.until, signature, self.signed_text()):
                 raise InputError(f"The card of {self.name} cannot be pinned: {fault}.")
 
-    def save(self, path: Path, mode: int = PUBLIC_FILE) -> None:
-        write_document(path, {"format": FORMAT, **asdict(self)}, mode)
+    def to_document(self) -> Document:
+        return {"format": FORMAT, **asdict(self)}
+
+    def save(self, path: Path) -> None:
+        write_document(path, self.to_document(), PUBLIC_FILE)
 
     @classmethod
     def load(cls, path: Path) -> "Card":
         if path.stat().st_size > MAX_CARD_BYTES:
             raise InputError(f"{path} is too large to be a card.")
         with parsing(path, "a card (the NAME.card that `colonnade init` writes)"):
-            return cls._parse(read_document(path, FORMAT))
+            return cls.from_document(read_document(path, FORMAT))
 
     @classmethod
-    def _parse(cls, document: Document) -> "Card":
+    def from_document(cls, document: Document) -> "Card":
         certificates = tuple(
             Certificate(str(each["pem"]), each["until"], bytes.fromhex(each["signature"]).hex())
             for each in document["certificates"]

@@ -22,6 +22,7 @@ class Consent(StrEnum):
     PROFILES = "profiles"
 
 
+SCALINGS = frozenset({"standard", "minmax"})
 PUBLISHED_PROTOCOLS = frozenset({Consent.PAILLIER, Consent.PERMUTED})
 
 MEANINGS = {
@@ -43,6 +44,7 @@ class Grant:
     """One partner's use of one data set. The defaults are what `--allow` alone gives."""
 
     consents: frozenset[Consent] = frozenset()
+    scalings: frozenset[str] = SCALINGS
     min_rows: int = 100  # Matched training rows.
     max_ratio: float = 100  # Of a partner's list of IDs to the overlap.
     max_k: int = 64
@@ -57,7 +59,7 @@ class Grant:
         return {name: getattr(self, name) for name in LIMITS}
 
 
-LIMITS = tuple(each.name for each in fields(Grant) if each.name != "consents")
+LIMITS = tuple(each.name for each in fields(Grant) if each.type in (int, float))
 MAX_LIMIT = 10**15
 
 UNLIMITED = Grant(
@@ -82,7 +84,11 @@ class Policy:
 
     def to_document(self) -> dict[str, Any]:
         return {
-            partner: {"consents": sorted(grant.consents), **grant.limits()}
+            partner: {
+                "consents": sorted(grant.consents),
+                "scalings": sorted(grant.scalings),
+                **grant.limits(),
+            }
             for partner, grant in self.grants.items()
         }
 
@@ -90,7 +96,11 @@ class Policy:
     def from_document(cls, document: Mapping[str, Any]) -> "Policy":
         return cls(
             {
-                partner: Grant(**{**terms, "consents": frozenset(map(Consent, terms["consents"]))})
+                partner: Grant(
+                    frozenset(map(Consent, terms["consents"])),
+                    frozenset(terms["scalings"]),
+                    **{name: int(terms[name]) for name in LIMITS},
+                )
                 for partner, terms in document.items()
             }
         )
@@ -98,10 +108,13 @@ class Policy:
 
 @dataclass(frozen=True)
 class Facts:
-    """What a job asks of one data set. Sizes that are not yet known are left out."""
+    """What a job asks of one data set. Sizes that are not yet known are left out.
 
-    protocol: str = "shares"
-    unscaled: bool = False
+    Saved models store these fields by name.
+    """
+
+    protocol: str = "shares"  # Or "paillier" or "permuted".
+    scaling: str | None = None  # "standard", "minmax" or "none"; None where no column is used.
     drops_columns: bool = False
     bare_align: bool = False
     init_ids: bool = False
@@ -124,18 +137,21 @@ class Objection:
 def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
     """Yield every reason why the grant does not cover the job."""
     asked = {
-        Consent.UNSCALED: facts.unscaled,
+        Consent.PAILLIER: facts.protocol == "paillier",
+        Consent.PERMUTED: facts.protocol == "permuted",
+        Consent.UNSCALED: facts.scaling == "none",
         Consent.DROP: facts.drops_columns,
         Consent.ALIGN: facts.bare_align,
         Consent.INIT_IDS: facts.init_ids,
         Consent.PROBABILITIES: facts.probabilities,
         Consent.NEIGHBOURS: facts.neighbours,
     }
-    if facts.protocol != "shares":
-        asked[Consent(facts.protocol)] = True
     for consent, wanted in asked.items():
         if wanted and consent not in grant.consents:
             yield Objection(f"it has not consented to {MEANINGS[consent]}", f"--consent {consent}")
+    if facts.scaling in SCALINGS - grant.scalings:
+        wanted_scalings = " ".join(f"--scale {name}" for name in sorted(SCALINGS))
+        yield Objection(f"it is not registered for {facts.scaling} scaling", wanted_scalings)
 
     rows, smallest = facts.rows, facts.smallest_class
     broken = {

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace as with_fields
 from pathlib import Path
 
-from colonnade.home.cards import Card, fingerprint
+from colonnade.home.cards import FORMAT, Card, fingerprint
 from colonnade.home.config import Role
 from colonnade.home.identity import Identity
 from colonnade.home.names import is_name, split_address
-from colonnade.home.stored import PRIVATE_FILE, locked, show_time
+from colonnade.home.stored import locked, parsing, read_document, show_time, write_document
 from colonnade_core.errors import InputError
 
 
@@ -47,19 +47,19 @@ class Trust:
                 )
 
     def add(self, card: Card, *, address: str = "", replace: bool = False) -> None:
-        """Pin a card. `address` is where to dial its owner, if not where the card says."""
+        """Pin a card. `address` overrides the card's, and that of its owner's later cards."""
         if address:
             split_address(address)
         with locked(self._folder):
             self.check(card, replace=replace)
-            pin = with_fields(card, address=address or card.address)
-            pin.save(self._file(card.name), PRIVATE_FILE)
+            _, earlier = self._read(card.name)
+            chosen = address or earlier
+            dial = "" if chosen == card.address else chosen
+            write_document(self._file(card.name), {**card.to_document(), "dial": dial})
 
     def find(self, name: str) -> Card | None:
-        if is_name(name):
-            with suppress(FileNotFoundError):
-                return Card.load(self._file(name))
-        return None
+        card, dial = self._read(name)
+        return with_fields(card, address=dial) if card and dial else card
 
     def get(self, name: str) -> Card:
         if card := self.find(name):
@@ -84,6 +84,13 @@ class Trust:
             if any(each.fingerprint == presented for each in card.in_force()):
                 return card
         return None
+
+    def _read(self, name: str) -> tuple[Card | None, str]:
+        if is_name(name):
+            with suppress(FileNotFoundError), parsing(self._file(name), "a pinned card"):
+                document = read_document(self._file(name), FORMAT)
+                return Card.from_document(document), document["dial"]
+        return None, ""
 
     def _file(self, name: str) -> Path:
         return self._folder / f"{name}.pin"

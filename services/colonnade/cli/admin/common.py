@@ -1,0 +1,27 @@
+"""What the administrative commands share."""
+
+import argparse
+import os
+import sys
+
+from colonnade.cli.parsing import home_path
+from colonnade.home import Home
+from colonnade.home.folder import CONFIG
+from colonnade_core.errors import InputError
+
+
+def open_home(args: argparse.Namespace) -> Home:
+    path = home_path(args)
+    # Files written under sudo would be closed to the node.
+    if (path / CONFIG).exists() and (owner := (path / CONFIG).stat().st_uid) != os.getuid():
+        raise InputError(f"{path} belongs to the user with ID {owner}. Run this as that user.")
+    return Home(path)
+
+
+def record_change(home: Home, event: str, **details: object) -> None:
+    home.audit.record(event, uid=os.getuid(), **details)
+
+
+def tell(*lines: str) -> None:
+    """Report to the person, and leave standard output to what a script may read."""
+    print(*lines, sep="\n", file=sys.stderr)

@@ -1,0 +1,129 @@
+"""`dataset add`, `list`, `update` and `remove`."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from colonnade import tables
+from colonnade.cli.admin.common import open_home, record_change, tell
+from colonnade.cli.admin.grants import PolicyChange
+from colonnade.cli.parsing import reading_options, reading_settings
+from colonnade.home import DataSet, Home, Policy, check_name
+from colonnade.home.policy import MEANINGS, PUBLISHED_PROTOCOLS
+from colonnade.tables import ReadOptions, Schema
+from colonnade_core.errors import InputError
+
+
+def add(args: argparse.Namespace) -> None:
+    home = _open_holder(args)
+    check_name(args.name, "data set")
+    change = PolicyChange.parse(args.allow, args.consent, args.scale, args.limit)
+    policy, options = _apply(home, change, Policy()), reading_options(args)
+    schema = _read_schema(home, args.file, options)
+    dataset = home.datasets.add(
+        args.name, args.file, options, schema=schema, policy=policy, replace=args.replace
+    )
+    _report(home, "dataset.added", dataset, change, data=tables.fingerprint(dataset.path))
+
+
+def update(args: argparse.Namespace) -> None:
+    home = _open_holder(args)
+    change = PolicyChange.parse(
+        args.allow, args.consent, args.scale, args.limit, args.deny, args.withdraw
+    )
+    before, settings = home.datasets.get(args.name), reading_settings(vars(args))
+    reread, details = None, {}
+    if args.file or settings:
+        path, options = (args.file or before.path).absolute(), replace(before.options, **settings)
+        schema = _read_schema(home, path, options)
+        reread = replace(before, path=path, options=options, schema=schema)
+        details["data"] = tables.fingerprint(path)
+    elif not (change.allow or change.deny or change.changes_terms):
+        raise InputError("Nothing to change. See: colonnade dataset update --help")
+    dataset = home.datasets.update(
+        args.name, lambda now: replace(reread or now, policy=_apply(home, change, now.policy))
+    )
+    _report(home, "dataset.updated", dataset, change, **details)
+
+
+def remove(args: argparse.Namespace) -> None:
+    home = _open_holder(args)
+    home.datasets.remove(args.name)
+    record_change(home, "dataset.removed", name=args.name)
+    tell(f"Removed {args.name}. Its file is untouched.")
+
+
+def show(args: argparse.Namespace) -> None:
+    home = _open_holder(args)
+    datasets = home.datasets.list()
+    if not datasets:
+        tell("No data set is registered. Add one with: colonnade dataset add NAME FILE")
+    for dataset in datasets:
+        print(_describe(home, dataset))
+
+
+def _open_holder(args: argparse.Namespace) -> Home:
+    home = open_home(args)
+    if home.config.role not in ("business", "participant"):
+        raise InputError(
+            f"{home.config.name} has the role {home.config.role}. Only a business node or a "
+            "participant holds data."
+        )
+    return home
+
+
+def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
+    if home.config.role == "business":
+        return change.for_own_use(policy, home.config.name)
+    return change.for_partners(policy)
+
+
+def _read_schema(home: Home, path: Path, options: ReadOptions) -> Schema:
+    table = tables.read_table(path, options, joined=home.config.role == "participant")
+    tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
+    return table.schema
+
+
+def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
+    record_change(
+        home,
+        event,
+        name=dataset.name,
+        path=dataset.path,
+        policy=dataset.policy.to_document(),
+        **details,
+    )
+    tell(_describe(home, dataset))
+    if home.config.role == "business":
+        if change.allow:
+            tell("On a business node --allow changes nothing: `colonnade trust` admits clients.")
+        return
+    for consent in sorted(change.consents & PUBLISHED_PROTOCOLS):
+        tell(f"You have consented to {MEANINGS[consent]}.")
+    for partner in change.allow:
+        if home.trust.find(partner) is None:
+            tell(f"{partner} is not pinned yet. Pin it with: colonnade trust {partner}.card")
+
+
+def _describe(home: Home, dataset: DataSet) -> str:
+    lines = [f"{dataset.name}: {dataset.path}"]
+    if dataset.schema:
+        used = [column.name for column in dataset.schema.columns if column.kind != "unused"]
+        lines.append(f"  columns: {', '.join(used)} ({dataset.schema.width} encoded)")
+    if home.config.role == "business":
+        named = {consent for grant in dataset.policy.grants.values() for consent in grant.consents}
+        protocols = ", ".join(["shares", *sorted(named & PUBLISHED_PROTOCOLS)])
+        return "\n".join([*lines, f"  allowed: every pinned client, with protocols {protocols}"])
+    for partner, grant in dataset.policy.grants.items():
+        spent = home.budgets.spent(dataset.name, partner)
+        limits = (f"{name.replace('_', '-')}={value}" for name, value in grant.limits().items())
+        lines += [
+            f"  allowed: {partner}",
+            f"    consents: {', '.join(sorted(grant.consents)) or 'none'}",
+            f"    scalings: {', '.join(sorted(grant.scalings))}",
+            f"    limits: {' '.join(limits)}",
+            f"    today: {spent.jobs} jobs, {spent.dry_runs} dry runs, {spent.queries} queries",
+        ]
+    if not dataset.policy.grants:
+        lines.append("  allowed: nobody (see --allow)")
+    return "\n".join(lines)

@@ -1,0 +1,139 @@
+"""The administrative commands' parsers. This runs for `--help`, so it loads nothing heavy."""
+
+import argparse
+from pathlib import Path
+
+from colonnade.cli.parsing import Commands, add_command, add_home, add_reading
+
+
+def register(commands: Commands) -> None:
+    _add_init(commands)
+    _add_trust(commands)
+    _add_dataset(commands)
+    _add(commands, "serve", "run this node until it is stopped", "node:serve")
+    _add_key(commands)
+    _add_audit(commands)
+    _add(commands, "doctor", "test the set-up and each path to a partner", "doctor:run")
+    _add(commands, "health", "exit 0 if this home's node is serving", "node:health")
+
+
+def _add(commands: Commands, name: str, summary: str, target: str) -> argparse.ArgumentParser:
+    parser = add_command(commands, name, summary, f"{__package__}.{target}")
+    add_home(parser)
+    return parser
+
+
+def _add_group(commands: Commands, name: str, summary: str) -> Commands:
+    group = add_command(commands, name, summary, None)
+    return group.add_subparsers(required=True, metavar="ACTION")
+
+
+def _add_init(commands: Commands) -> None:
+    parser = _add(commands, "init", "make a node's or client's key, config and card", "node:init")
+    parser.add_argument(
+        "--role", required=True, choices=("business", "participant", "arbiter", "client")
+    )
+    parser.add_argument("--name", required=True, help="what partners will call this node")
+    for option, summary in {
+        "--address": "where partners reach a business node or an arbiter",
+        "--listen": "what to bind (default: every interface, at the port of --address)",
+        "--metrics": "serve Prometheus metrics here (default: nowhere)",
+    }.items():
+        parser.add_argument(option, metavar="HOST:PORT", default="", help=summary)
+
+
+def _add_trust(commands: Commands) -> None:
+    parser = _add(commands, "trust", "pin, list or remove partners' cards", "trust:run")
+    parser.usage = (
+        "%(prog)s [add] CARD... [--address HOST:PORT] [--replace]\n"
+        "       %(prog)s list\n"
+        "       %(prog)s remove NAME..."
+    )
+    parser.add_argument("words", nargs="+", metavar="CARD", help="a partner's NAME.card")
+    parser.add_argument(
+        "--address", metavar="HOST:PORT", default="", help="dial this, not the card's address"
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="take a card that the pinned key has not signed"
+    )
+
+
+def _add_dataset(commands: Commands) -> None:
+    actions = _add_group(commands, "dataset", "register data sets and say who may use them")
+    add = _add(actions, "add", "register a file", "datasets:add")
+    add.add_argument("name", metavar="NAME")
+    add.add_argument("file", metavar="FILE", type=Path)
+    add.add_argument("--replace", action="store_true", help="discard any entry of this name")
+    _add_policy(add)
+    add_reading(add)
+
+    _add(actions, "list", "show each data set, its policy and today's use", "datasets:show")
+
+    update = _add(actions, "update", "change a data set's file or policy", "datasets:update")
+    update.add_argument("name", metavar="NAME")
+    update.add_argument(
+        "file", metavar="FILE", type=Path, nargs="?", help="register this file's columns afresh"
+    )
+    policy = _add_policy(update)
+    _add_repeated(policy, "--deny", "PARTNER", "take away all that a partner was allowed")
+    _add_repeated(policy, "--withdraw", "CONSENT", "take back a consent")
+    add_reading(update, "An option that is given replaces its registered value.")
+
+    remove = _add(actions, "remove", "forget a data set; its file stays", "datasets:remove")
+    remove.add_argument("name", metavar="NAME")
+
+
+def _add_policy(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group(
+        "policy", "Each option repeats. Consents and limits go to the partners named by --allow."
+    )
+    _add_repeated(group, "--allow", "PARTNER", "a business node that may run `shares` jobs on it")
+    _add_repeated(
+        group,
+        "--consent",
+        "CONSENT",
+        "allow more: paillier, permuted, unscaled, drop, align, init-ids, inertia, probabilities, "
+        "neighbours or profiles",
+    )
+    _add_repeated(
+        group,
+        "--limit",
+        "LIMIT=N",
+        "set min-rows, max-ratio, max-k, rows-per-k, max-classes, min-class-rows, jobs-per-day, "
+        "queries-per-day or predictions-per-id",
+    )
+    _add_repeated(group, "--scale", "SCALING", "allow only standard or minmax (default: both)")
+    return group
+
+
+def _add_repeated(group: "argparse._ArgumentGroup", name: str, metavar: str, summary: str) -> None:
+    group.add_argument(name, metavar=metavar, action="append", default=[], help=summary)
+
+
+def _add_key(commands: Commands) -> None:
+    actions = _add_group(commands, "key", "change this node's key, or print its card")
+    rotate = _add(actions, "rotate", "make a new key and card, with no outage", "keys:rotate")
+    when = rotate.add_mutually_exclusive_group()
+    when.add_argument(
+        "--overlap",
+        metavar="DAYS",
+        type=float,
+        default=30,
+        help="how long partners have to pin the new card (default: 30); 0 for a stolen key",
+    )
+    when.add_argument("--finish", action="store_true", help="end the overlap now")
+    _add(actions, "card", "write NAME.card afresh from the config, and print it", "keys:card")
+
+
+def _add_audit(commands: Commands) -> None:
+    parser = _add(commands, "audit", "verify the audit log, and export it", "audit:run")
+    parser.add_argument(
+        "--export",
+        metavar="FILE",
+        nargs="?",
+        const="-",
+        help="copy the log, as JSON lines, to FILE or to standard output",
+    )
+    parser.add_argument(
+        "--anchor", metavar="HASH", help="a hash from an earlier run, which the log must contain"
+    )

@@ -1,0 +1,187 @@
+"""Every row of the policy table, and the budgets."""
+
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import polars as pl
+import pytest
+
+from colonnade.home import UNLIMITED, Consent, Facts, Grant, Home, Policy
+from colonnade.home.policy import objections
+from colonnade_core.errors import InputError, PolicyError
+
+
+def allow(home, **terms):
+    policy = Policy({"bank": Grant(**terms)})
+    home.datasets.add("usage", "/secret/usage.csv", policy=policy, replace=True)
+    return home.access("usage", "bank")
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        Facts(scaling="standard", k=5, rows=100),
+        Facts(scaling="minmax", k=64, rows=1280),
+        Facts(k=64),
+        Facts(k=5, rows=320, classes=32, smallest_class=10),
+    ],
+)
+def test_allow_alone_covers_shares_jobs_up_to_each_limit(facts):
+    assert list(objections(Grant(), facts)) == []
+
+
+@pytest.mark.parametrize(
+    ("facts", "mend"),
+    [
+        (Facts(protocol="paillier"), "--consent paillier"),
+        (Facts(protocol="permuted"), "--consent permuted"),
+        (Facts(scaling="none"), "--consent unscaled"),
+        (Facts(drops_columns=True), "--consent drop"),
+        (Facts(bare_align=True), "--consent align"),
+        (Facts(init_ids=True), "--consent init-ids"),
+        (Facts(probabilities=True), "--consent probabilities"),
+        (Facts(neighbours=True), "--consent neighbours"),
+        (Facts(rows=99), "--limit min-rows=N"),
+        (Facts(rows=0), "--limit min-rows=N"),
+        (Facts(k=65, rows=10_000), "--limit max-k=N"),
+        (Facts(k=6, rows=119), "--limit rows-per-k=N"),
+        (Facts(classes=33), "--limit max-classes=N"),
+        (Facts(classes=2, smallest_class=9), "--limit min-class-rows=N"),
+        (Facts(protocol="paillier", init_ids=True), "--consent paillier --consent init-ids"),
+    ],
+)
+def test_a_refusal_names_the_node_and_a_command_that_lifts_it(admin, telco, facts, mend):
+    with pytest.raises(PolicyError) as refusal:
+        allow(telco).check(facts)
+    told = refusal.value.public
+    assert told.startswith("telco refuses") and "secret" not in told
+    assert told.endswith(f"colonnade dataset update usage --allow bank {mend}")
+
+    command = told.split("with: colonnade ")[1].replace("=N", "=99" if "max" in mend else "=0")
+    admin(telco, command)
+    telco.access("usage", "bank").check(facts)
+    assert list(objections(UNLIMITED, facts)) == []
+
+
+def test_one_consent_gives_no_other(telco):
+    for given in Consent:
+        access = allow(telco, consents=frozenset({given}))
+        assert [consent for consent in Consent if access.allows(consent)] == [given]
+    assert not any(map(allow(telco).allows, Consent))
+
+
+def test_an_owner_can_register_one_scaling(telco):
+    access = allow(telco, scalings=frozenset({"standard"}))
+    access.check(Facts(scaling="standard"))
+    with pytest.raises(PolicyError, match="not registered for minmax"):
+        access.check(Facts(scaling="minmax"))
+
+
+def test_a_lopsided_list_is_refused_by_its_limit(telco):
+    told = allow(telco).refuse_overlap("max_ratio").public
+    assert "at most 100 times the overlap" in told and "--limit max-ratio=N" in told
+
+
+def test_a_partner_cannot_tell_a_forbidden_data_set_from_a_missing_one(telco):
+    with pytest.raises(PolicyError) as missing:
+        telco.access("usage", "insurer")
+    allow(telco)
+    with pytest.raises(PolicyError) as forbidden:
+        telco.access("usage", "insurer")
+    assert missing.value.public == forbidden.value.public
+
+
+@pytest.mark.parametrize("name", ["../keys", "/etc/x", "a/b", "", ".", "a\n", "\0", "x" * 65])
+def test_a_peers_name_for_a_data_set_never_becomes_a_path(telco, name):
+    with pytest.raises(InputError, match="cannot name a data set"):
+        telco.access(name, "bank")
+
+
+def test_a_business_node_must_name_only_the_published_protocols(bank):
+    bank.datasets.add("customers", "customers.csv")
+    access = bank.access("customers", "bank")
+    access.check(Facts(k=500, rows=3, neighbours=True, scaling="none"))
+    with pytest.raises(PolicyError, match="update customers --consent permuted"):
+        access.check(Facts(protocol="permuted"))
+
+
+def test_an_open_policy_allows_everything_and_counts_nothing(tmp_path):
+    home = Home.create(tmp_path, "telco", "participant", open_policy=True)
+    home.datasets.add("usage", "usage.csv")
+    access = home.access("usage", "anyone")
+    access.check(Facts(protocol="paillier", rows=1, k=1))
+    access.spend(jobs=10**6)
+    assert not (tmp_path / "state.sqlite").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("jobs", "jobs"), ("dry_runs", "jobs"), ("queries", "queries")]
+)
+def test_a_budget_survives_a_restart_and_renews_the_next_day(telco, wait_days, kind, limit):
+    allow(telco, jobs_per_day=3, queries_per_day=3).spend(**{kind: 3})
+    telco.close()
+    access = Home(telco.path).access("usage", "bank")
+    with pytest.raises(PolicyError, match=f"--limit {limit}-per-day=N"):
+        access.spend(**{kind: 1})
+    wait_days(1)
+    access.spend(**{kind: 3})
+
+
+def test_a_refused_or_rehearsed_charge_costs_nothing(telco, wait_days):
+    access, ids = allow(telco, predictions_per_id=1), pl.Series(["a", "b"])
+    access.spend(jobs=1, queries=2, model_id="m", ids=ids, rehearse=True)
+    access.spend(jobs=1, queries=1, model_id="m", ids=ids[1:])
+    for rehearse in (True, False):
+        with pytest.raises(PolicyError, match="predictions-per-id"):
+            access.spend(jobs=1, queries=2, model_id="m", ids=ids, rehearse=rehearse)
+    assert telco.budgets.spent("usage", "bank") == (1, 0, 1)
+    access.spend(model_id="m", ids=ids[:1])
+
+
+def test_predictions_are_counted_as_a_plain_counter_would(telco, wait_days):
+    access, random, counts, refused = allow(telco), Random(0), Counter(), 0
+    for _ in range(60):
+        model, ids = random.choice("mn"), random.sample(range(30), random.randrange(12))
+        charge = {"model_id": model, "ids": pl.Series(ids, dtype=pl.Int64).cast(pl.String)}
+        if any(counts[model, each] == 3 for each in ids):
+            refused += 1
+            with pytest.raises(PolicyError):
+                access.spend(**charge)
+        else:
+            access.spend(**charge)
+            counts.update((model, each) for each in ids)
+    assert 0 < refused < 55
+
+
+def test_one_of_a_million_ids_is_remembered_by_another_process(telco):
+    ids = pl.int_range(1_000_000, eager=True).cast(pl.String)
+    allow(telco, predictions_per_id=1).spend(model_id="m", ids=ids)
+    script = """
+import sys, polars
+from colonnade.home import Home
+access = Home(sys.argv[1]).access("usage", "bank")
+access.spend(model_id="m", ids=polars.Series(["1000000"]))
+print("a new ID passed")
+access.spend(model_id="m", ids=polars.Series(["765432"]))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, telco.path], capture_output=True, text=True
+    )
+    assert done.stdout == "a new ID passed\n" and "predictions-per-id" in done.stderr
+
+
+def test_jobs_at_once_cannot_overspend(telco, wait_days):
+    allow(telco, jobs_per_day=5)
+
+    def spend(home):
+        try:
+            home.access("usage", "bank").spend(jobs=1)
+        except PolicyError:
+            return 0
+        return 1
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(spend, [telco, Home(telco.path)] * 10)) == 5
