@@ -19,7 +19,6 @@ def serve(
     home: Home,
     timeouts: Timeouts = _DEFAULT_TIMEOUTS,
     *,
-    warm: bool = True,
     on_start: Callable[[Node], None] | None = None,
 ) -> None:
     """Block the main thread. SIGTERM or SIGINT lets running jobs end; a second one stops them."""
@@ -36,7 +35,7 @@ def serve(
         logs.info("node.started", role=home.config.role, address=home.config.bind)
         if on_start is not None:
             on_start(node)
-        threading.Thread(target=node.warm_up, kwargs={"thorough": warm}, daemon=True).start()
+        threading.Thread(target=node.warm_up, daemon=True).start()
         _tick_until_signalled(node, signals)
 
         logs.info("node.draining")

@@ -18,7 +18,7 @@ def main() -> None:
     settings = json.loads(line)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     timeouts = Timeouts(**settings["timeouts"])
-    serve(Home(settings["home"]), timeouts, warm=settings["warm"], on_start=_report_port)
+    serve(Home(settings["home"]), timeouts, on_start=_report_port)
 
 
 def _report_port(node: Node) -> None:

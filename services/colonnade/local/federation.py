@@ -28,7 +28,6 @@ class LocalFederation:
         *,
         arbiter: bool = True,
         open_policy: bool = True,
-        warm: bool = True,
         route: Route | None = None,
         timeouts: Timeouts = _DEFAULT_TIMEOUTS,
         limits: Limits | None = None,
@@ -43,7 +42,7 @@ class LocalFederation:
         self.arbiter_name = _unused_name("arbiter", holders)
         if arbiter and len(holders) > 1:
             self._roles[self.arbiter_name] = "arbiter"
-        self._open_policy, self._warm, self._route = open_policy, warm, route
+        self._open_policy, self._route = open_policy, route
         self._timeouts, self._limits = timeouts, limits
         self._processes: dict[str, NodeProcess] = {}
         self._stop: Callable[[], object] = lambda: None
@@ -146,7 +145,7 @@ class LocalFederation:
 
     def _begin(self, name: str) -> None:
         self._processes[name].begin(
-            home=str(self.homes[name].path), timeouts=asdict(self._timeouts), warm=self._warm
+            home=str(self.homes[name].path), timeouts=asdict(self._timeouts)
         )
 
     def _await_start(self, name: str) -> int:

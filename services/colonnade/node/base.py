@@ -45,13 +45,12 @@ class Node(ABC):
     def close(self) -> None:
         """Close the node's connections."""
 
-    def warm_up(self, *, thorough: bool = True) -> None:
+    def warm_up(self) -> None:
         """Load the code of the jobs, which wait for that so that it is not on their clock."""
         try:
             from colonnade.jobs import tasks
 
-            if thorough:
-                tasks.warm_up(self.home.config.role)
+            tasks.warm_up(self.home.config.role)
             gc.freeze()  # So that no collection during a job walks those modules again.
         except Exception as error:
             logs.crash("node.warm_up_failed", error)  # The jobs that need it will fail by name.
