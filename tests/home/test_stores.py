@@ -115,6 +115,12 @@ def test_a_restart_fails_unfinished_jobs_and_keeps_results(bank):
         assert again.models.list() == [kept.info] and again.models.staged("bank") == []
 
 
+def test_jobs_are_listed_by_client_before_the_limit_applies(bank):
+    for number, client in enumerate("aabb"):
+        bank.jobs.put(Job(id=str(number), client=client))
+    assert [job.id for job in bank.jobs.list(1, "a")] == ["1"]
+
+
 def test_one_node_serves_from_a_home(bank):
     with bank.serving(), pytest.raises(InputError, match="already serving"):
         Home(bank.path).serving().__enter__()

@@ -25,10 +25,10 @@ class JobStore:
         stored_summary = None if summary is None else summary.SerializeToString()
         with self._database.transaction() as connection:
             connection.execute(
-                "INSERT INTO jobs (id, state, job, summary) VALUES (?, ?, ?, ?) "
+                "INSERT INTO jobs (id, client, state, job, summary) VALUES (?, ?, ?, ?, ?) "
                 "ON CONFLICT (id) DO UPDATE SET state = excluded.state, job = excluded.job, "
                 "summary = coalesce(excluded.summary, summary)",
-                (job.id, job.state, job.SerializeToString(), stored_summary),
+                (job.id, job.client, job.state, job.SerializeToString(), stored_summary),
             )
 
     def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
@@ -70,11 +70,15 @@ class JobStore:
             raise open_input_error(f"{job_id[:80]!r} is not the ID of a job.")
         return self._results / f"{job_id}.parquet"
 
-    def _select(self, query: str, *values: str | int) -> list[bytes]:
+    def _select(self, query: str, *values: str | int | None) -> list[bytes]:
         with self._database.transaction() as connection:
             return [row[0] for row in connection.execute(f"SELECT {query}", values)]
 
-    def list(self, limit: int = 100) -> list[Job]:
-        """Return the latest jobs, newest first."""
-        found = self._select("job FROM jobs ORDER BY number DESC LIMIT ?", limit)
+    def list(self, limit: int = 100, client: str | None = None) -> list[Job]:
+        """Return the latest jobs, of one client or of all, newest first."""
+        found = self._select(
+            "job FROM jobs WHERE client = coalesce(?, client) ORDER BY number DESC LIMIT ?",
+            client,
+            limit,
+        )
         return [Job.FromString(stored) for stored in found]
