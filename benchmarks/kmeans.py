@@ -1,0 +1,52 @@
+"""k-means beside SecretFlow SPU: 100,000 x 20, k = 8, 10 iterations, two holders."""
+
+from collections.abc import Iterator
+from statistics import median as middle
+
+import numpy as np
+from sklearn.cluster import KMeans as PooledKMeans
+
+from benchmarks.harness import REPEATS, Figure, blobs, federation, median, peer, row_ids
+from colonnade import KMeans
+
+ROWS, COLUMNS, K, ITERATIONS = 100_000, 20, 8, 10
+
+
+def from_first_rows(iterations: int = ITERATIONS, k: int = K) -> KMeans:
+    return KMeans(k, init=row_ids(k).to_list(), max_iter=iterations, tol=0)
+
+
+def run() -> Iterator[Figure]:
+    points, _ = blobs(ROWS, COLUMNS, K)
+    sizes = "--rows", ROWS, "--cols", COLUMNS, "-k", K, "--iters", ITERATIONS
+    seeded = KMeans(K, max_iter=1, random_state=0)
+    theirs, whole, single, with_seeding = [], [], [], []
+    with federation() as bench:
+        data = bench.add(points)
+        for _ in range(REPEATS):  # In turns, so that both meet the same noise.
+            theirs.append(peer("spu_peer.py", "kmeans", *sizes))
+            whole.append(bench.run(from_first_rows(), data))
+            single.append(bench.run(from_first_rows(1), data))
+            with_seeding.append(bench.run(seeded, data))
+        predicted = bench.run(from_first_rows(), data, dry_run=True).summary.estimate
+    ours, one, seeding = (median(runs).summary for runs in (whole, single, with_seeding))
+    assert ours.cluster.iterations == ITERATIONS
+    pooled = PooledKMeans(K, init=points[:K], n_init=1, max_iter=ITERATIONS, tol=0).fit(points)
+    agreement = np.mean(whole[0].rows["cluster"].to_numpy() == pooled.labels_)
+    peer_seconds = middle(report["seconds"] for report in theirs)
+    iteration = (ours.seconds - one.seconds) / (ITERATIONS - 1)
+    passes = ITERATIONS + 1  # The last assigns the rows to the final centres.
+
+    yield Figure("SPU", peer_seconds, "s")
+    yield Figure("Colonnade", ours.seconds, "s")
+    yield Figure("Colonnade's speed over SPU's", peer_seconds / ours.seconds, "x", at_least=8)
+    yield Figure("labels equal to scikit-learn's", 100 * agreement, "%", at_least=99.9)
+    yield Figure("SPU's traffic", theirs[0]["bytes_sent"] / 1e6, "MB")
+    yield Figure("Colonnade's traffic", ours.bytes / 1e6, "MB")
+    yield Figure("per row, cluster and pass", ours.bytes / (ROWS * K * passes), "B", at_most=64)
+    yield Figure(
+        "exchanges an iteration", (ours.rounds - one.rounds) / (ITERATIONS - 1), at_most=80
+    )
+    yield Figure("k-means++", (seeding.seconds - one.seconds) / iteration, "iterations", at_most=10)
+    error = 100 * abs(predicted.bytes / ours.bytes - 1)
+    yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
