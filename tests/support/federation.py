@@ -27,3 +27,8 @@ def share(federation, *, id=None, **tables):
             for holder, table in tables.items()
         }
     )
+
+
+def named(data):
+    """Return joined data as the command line names it."""
+    return [f"{ref.holder}:{ref.dataset}" for ref in data.refs]

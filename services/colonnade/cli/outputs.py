@@ -12,7 +12,7 @@ from typing import Self
 
 from colonnade.client.result import Result, summary_dict
 from colonnade.report import grids, text
-from colonnade.tables import atomic_file, check_output, write_table
+from colonnade.tables import atomic_file, check_output
 from colonnade_core.errors import InputError
 
 
@@ -44,6 +44,8 @@ class Outputs:
 
     def deliver(self, result: Result) -> None:
         """Write the files, and tell the user what happened."""
+        from colonnade.tables import write_table  # Loads polars, which must not delay the nodes.
+
         has_rows = not result.spec.dry_run and not (
             result.spec.HasField("classify") and not result.spec.classify.query
         )

@@ -16,7 +16,7 @@ from colonnade.client.one_machine import OneMachine
 from colonnade.client.shelf import Shelf
 from colonnade.client.source import Source
 from colonnade.home import check_name
-from colonnade.jobs.spec import PROTOCOLS, check_settings
+from colonnade.jobs.spec import PROTOCOLS, check_spec
 from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import InputError
 
@@ -94,7 +94,6 @@ def _run(args: argparse.Namespace, spec: api.JobSpec, queries: Sequence[str] = (
     spec.dry_run = args.dry_run
     if args.save is not None:
         spec.save_as = check_name(args.save, "model")
-    check_settings(spec)
     if args.connect or all(map(_names_data_set, args.data)):
         _run_connected(args, spec, queries)
     else:
@@ -148,6 +147,7 @@ def _run_on_files(args: argparse.Namespace, spec: api.JobSpec, queries: Sequence
     else:
         sources = holders.training_sources(args, names)
 
+    _check_before_starting(spec, names, bool(queries))
     with OneMachine(sources, home_path(args), arbiter=arbiter) as federation:
         spec.data.extend(federation.join(*names).refs)
         if queries:
@@ -158,3 +158,11 @@ def _run_on_files(args: argparse.Namespace, spec: api.JobSpec, queries: Sequence
             spec.classify.labels_from_job = federation.add_clustering(Path(clustering).expanduser())
         result = federation.run(spec)
     outputs.deliver(result)
+
+
+def _check_before_starting(spec: api.JobSpec, names: Sequence[str], has_queries: bool) -> None:
+    whole = api.JobSpec(data=[api.DataRef(holder=name, dataset="file") for name in names])
+    whole.MergeFrom(spec)
+    if has_queries:
+        whole.classify.query.extend(whole.data)
+    check_spec(whole)

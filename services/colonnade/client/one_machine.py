@@ -18,7 +18,7 @@ from colonnade.client.source import Source
 from colonnade.home import Home, check_name, new_id
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
-from colonnade.tables import ReadOptions, save_frame
+from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, Job, JobSpec, Model, Summary
 from colonnade_core.errors import InputError, NodeError
 
@@ -136,6 +136,8 @@ class OneMachine(Federation):
     def _register(self, holder: str, dataset: str, source: Source) -> None:
         given, path = dict(source.reading), source.path
         if path is None:
+            from colonnade.tables import save_frame
+
             path = self._folder / f"{holder}-{dataset}.parquet"
             if id_column := save_frame(source.frame, path, ReadOptions(**given)).id:
                 given["id"] = id_column

@@ -1,0 +1,167 @@
+"""Whole commands, on files and on a business node."""
+
+import io
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from colonnade import KMeans
+from colonnade.client.one_machine import OneMachine
+from support.cli import colonnade, command
+from support.federation import HOLDERS, named
+from support.pooled import agreement, held_apart, pooled_kmeans
+
+
+def write(tables, pattern="holder{}.csv"):
+    paths = [Path(pattern.format(place)) for place in range(len(tables))]
+    for path, table in zip(paths, tables, strict=True):
+        path.parent.mkdir(exist_ok=True)
+        table.write_csv(path)
+    return paths
+
+
+def test_five_holders_whose_files_have_one_name(folder):
+    bank, telco = held_apart("breast")
+    parts = np.array_split(telco.drop("id").columns, 4)
+    tables = [bank, *(telco.select("id", *part).slice(place) for place, part in enumerate(parts))]
+    starts, reference, expected = pooled_kmeans(tables, 3)
+    files = write(tables, "org{}/data.csv")
+
+    done = colonnade(
+        "kmeans", *files, "-k", 3, "--init-ids", ",".join(starts), "--summary", "s.json"
+    )
+
+    rows = pl.read_csv(io.StringIO(done.stdout))
+    assert rows.columns == ["id", "cluster"] and rows["id"].is_sorted()
+    assert agreement(rows, expected) >= 0.999
+    summary = json.loads(Path("s.json").read_text())
+    assert (summary["rows"], summary["k"]) == (len(expected), 3)
+    assert summary["inertia"] == pytest.approx(reference.inertia_, rel=1e-4)
+    assert all(
+        summary[name] > 0 for name in ("seconds", "bytes", "align_seconds", "rounds", "iterations")
+    )
+    parties = [party["party"] for party in summary["disclosed"]]
+    assert parties == ["org0", "org1", "org2", "org3", "org4", "arbiter"]
+    assert f"org0: {len(bank)} rows read, {len(bank) - len(expected)} unmatched" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["breast", "motor"])
+def test_paillier_starts_no_arbiter_and_gives_the_default_protocols_labels(
+    run, federation, monkeypatch, name
+):
+    tables = held_apart(name)
+    starts, _, _ = pooled_kmeans(tables, 2)
+    default = KMeans(2, init=starts).fit(federation.add(**dict(zip(HOLDERS, tables, strict=False))))
+    nodes = []
+    close = OneMachine.close
+    monkeypatch.setattr(OneMachine, "close", lambda it: (nodes.extend(it.nodes.pids), close(it)))
+    files = write(tables)
+
+    done = run(
+        "kmeans",
+        *files,
+        "-k",
+        2,
+        "--init-ids",
+        ",".join(starts),
+        "--protocol",
+        "paillier",
+        "--out",
+        "o.parquet",
+    )
+
+    assert nodes == [file.stem for file in files]
+    assert pl.read_parquet("o.parquet").equals(default.labels_)
+    assert "every scaled value" in " ".join(done.stderr.split())
+
+
+def test_a_saved_model_predicts_in_a_later_run_and_reads_files_as_before(run, folder):
+    telco = pl.read_csv("telco.csv").rename({"id": "msisdn", "texts": "短信"})
+    Path("telco.csv").write_bytes(telco.write_csv().encode("gbk"))
+    reading = ["--id", "telco:msisdn", "--encoding", "telco:gbk", "--drop", "churned"]
+    trained = run("kmeans", "bank.csv", "telco.csv", "-k", 4, *reading, "--save", "segments")
+    Path("bank.csv").rename("first.csv")
+    Path("telco.csv").rename("second.csv")
+
+    assert run("predict", "segments", "first.csv", "second.csv").stdout == trained.stdout
+
+    assert "bank, telco" in run("predict", "segments", "first.csv", expect=2).stderr
+    assert re.search(r"segments +kmeans +4 +shares +bank, telco", run("models", "list").stdout)
+    parts = list((folder.parent / "home").rglob("*.*"))
+    assert len(parts) == 2 and all(part.stat().st_mode & 0o077 == 0 for part in parts)
+    run("models", "delete", "segments")
+    assert not any(part.exists() for part in parts)
+
+
+def test_a_clusterings_file_labels_the_rows_that_it_lists(run):
+    run("kmeans", "telco.csv", "-k", 2, "--seed", 0, "--out", "all.csv")
+    segments = pl.read_csv("all.csv")
+    segments.head(2000).write_csv("some.csv")
+
+    done = run(
+        "knn",
+        "telco.csv",
+        "--labels-from",
+        "some.csv",
+        "--query",
+        "telco.csv",
+        "--neighbours",
+        "-k",
+        1,
+    )
+
+    rows = pl.read_csv(io.StringIO(done.stdout))
+    assert rows["prediction"].to_list() == segments["cluster"].to_list()
+    assert set(rows["neighbour_1"]) == set(segments["id"].head(2000))
+    assert "want of a label: 200 rows" in done.stderr
+
+
+def test_a_dry_run_writes_its_estimate_and_nothing_else(run, federation, connected):
+    data = named(federation.add(bank="bank.csv", telco="telco.csv"))
+    files = ["--out", "o.csv", "--report", "o.html", "--summary", "o.json"]
+
+    done = run("kmeans", *data, "-k", 4, "--dry-run", *files, *connected)
+
+    assert "would learn" in done.stderr and not done.stdout
+    assert [path.name for path in Path().glob("o.*")] == ["o.json"]
+    assert json.loads(Path("o.json").read_text())["estimate"]["bytes"] > 0
+
+
+def test_a_detached_job_is_followed_and_fetched_later(run, federation, connected):
+    data = named(federation.add(bank="bank.csv", telco="telco.csv"))
+    job = run("align", *data, "--detach", *connected).stdout.strip()
+
+    run("jobs", "watch", job, *connected)
+
+    assert re.search(f"{job} +succeeded +align", run("jobs", "list", *connected).stdout)
+    assert " ".join(data) in run("jobs", "show", job, *connected).stdout
+    assert "already succeeded" in run("jobs", "cancel", job, *connected).stderr
+    shared = set(pl.read_csv("bank.csv")["id"]) & set(pl.read_csv("telco.csv")["id"])
+    assert run("jobs", "result", job, *connected).stdout.split() == ["id", *sorted(shared)]
+    run("jobs", "result", job, "--report", "o.html", *connected, expect=2)
+    run("jobs", "show", "0" * 32, *connected, expect=2)
+
+
+def test_a_closed_pipe_is_quiet(federation, connected, folder):
+    ids = pl.DataFrame({"id": range(50_000)})
+    data = named(federation.add(bank=ids, telco=ids))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command("align", *data, *connected), **pipes) as process:
+        assert process.stdout.readline() == b"id\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_the_demo_shows_that_only_the_joined_columns_do_well(run):
+    printed = run("demo").stdout
+
+    scores = re.findall(r"(\w+ alone|together) +(\d+)% +(\d+)%", printed)
+    assert [name for name, _, _ in scores] == ["bank alone", "telco alone", "together"]
+    for name, segments, churn in scores:
+        assert (int(segments) > 95, int(churn) > 80) == (name == "together",) * 2
+    assert printed.count("telco (participant):") == 2
