@@ -1,0 +1,16 @@
+# A business node on a host of its own.
+# docs/deployment.md gives the set-up.
+name: colonnade-business
+
+services:
+  node:
+    extends: { file: common.yml, service: node }
+    restart: unless-stopped
+    ports:
+      - "7400:7400"
+    volumes:
+      - home:/srv/home
+      - ${COLONNADE_FILES:?name the folder that holds the data and the cards}:/srv/files:ro
+
+volumes:
+  home:
