@@ -1,5 +1,7 @@
 """Nodes' real homes, whose jobs run as threads over in-memory links."""
 
+import dataclasses
+
 import numpy as np
 import polars as pl
 
@@ -17,7 +19,7 @@ HOLDERS = ("bank", "telco", "insurer")
 
 
 def customers(holder, ids, columns=2, groups=3):
-    """Return a holder's columns for numbered customers, whose group is their number mod `groups`."""
+    """Return a holder's columns for numbered customers, in groups by their number's remainder."""
     ids = np.asarray(ids)
     random = np.random.default_rng([*holder.encode(), columns])
     centres = random.permuted(np.tile(8.0 * np.arange(groups), (columns, 1)), axis=1).T
@@ -120,3 +122,17 @@ class Homes:
                 raise
 
         return run_parties(program, len(holders), **options)[LEADER]
+
+
+def rewriting(kind, change, *, sender=None, receiver=None):
+    """Return a `tamper` that lets `change(message)` edit each typed message of this kind."""
+
+    def tamper(source, target, frame):
+        chosen = sender in (None, source) and receiver in (None, target)
+        if frame.step != kind.DESCRIPTOR.name or not chosen:
+            return frame
+        change(message := kind.FromString(frame.payload))
+        payload = message.SerializeToString()
+        return dataclasses.replace(frame, payload=payload, size=len(payload))
+
+    return tamper

@@ -108,19 +108,18 @@ def _settings(session: Session) -> ClusterSettings:
         init = "given"
     elif task.init == ClusterTask.INIT_RANDOM or (medoids and not task.init):
         init = "random"
-    kept = task.WhichOneof("components")
-    optional = ("n_init", "max_iter", "tol", "fit_rows")
+    given = {field.name: value for field, value in task.ListFields()}
     return ClusterSettings(
         ks=tuple(sorted(task.k)),
         method="kmedoids" if medoids else "kmeans",
         init=init,
         seed=session.spec.seed,
-        components=getattr(task, kept) if kept else None,
+        components=task.component_count or task.variance_share or None,
         choose="elbow" if task.choose == ClusterTask.CHOOSE_ELBOW else "silhouette",
         all_scores=task.all_scores,
         exact_inertia=session.plan.exact_inertia,
         profiled=tuple(session.plan.profiled),
-        **{name: getattr(task, name) for name in optional if task.HasField(name)},
+        **{name: given[name] for name in given.keys() & {"n_init", "max_iter", "tol", "fit_rows"}},
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from colonnade.jobs.spec import protocol_of, scaling_of
+from colonnade.jobs.spec import has_arbiter, protocol_of, scaling_of
 from colonnade.v1.jobs_pb2 import JobSpec
 
 
@@ -18,7 +18,7 @@ class Disclosures:
             self.by_role["business"] = ["nothing new: the job ran on its own data alone"]
             return
         self.by_role["participant"] = ["the job's settings"]
-        if protocol_of(spec) != "paillier":
+        if has_arbiter(holders, protocol_of(spec)):
             self.by_role["arbiter"] = ["the job's settings, without IDs or names"]
 
     def add(

@@ -42,7 +42,10 @@ class Holding:
         self.training: Access | None = None
         self.queried: Access | None = None
         asked = spec.predict if model else spec.classify
-        extras = {"probabilities": asked.probabilities, "neighbours": asked.neighbours}
+        extras: dict[str, Any] = {
+            "probabilities": asked.probabilities,
+            "neighbours": asked.neighbours,
+        }
         scaling = None if spec.HasField("align") else scaling_of(spec)
         plain = Facts(protocol=protocol_of(spec), scaling=scaling, **extras)
         if model:
@@ -70,6 +73,7 @@ class Holding:
         self.table: Table | None = None
         self.queries: Table | None = None
         self.fingerprints: dict[str, str] = {}
+        self.id_column = ""
         self.rows_read = 0
         self.notes: list[str] = []
 
@@ -78,7 +82,7 @@ class Holding:
             self.table = self._read_new_rows(files, model_schema, joined)
         else:
             self.table = self._read_training_rows(files, joined)
-        self.rows_read = self.table.rows
+        self.id_column, self.rows_read = self.table.id_column, self.table.rows
         self.notes += self.table.notes
         if self._spec.classify.query:
             self.queries = self._read_new_rows(files, self.table.schema, joined)
@@ -108,22 +112,20 @@ class Holding:
 
     def spend_queries(self, count: int, ids: pl.Series | None = None) -> None:
         """Spend the budget of queries and, on a saved model, that of predictions for each ID."""
-        model_id = self._model.info.id if self._model and ids is not None else None
-        self._spend(
-            queries=count,
-            model_id=model_id,
-            ids=ids if model_id else None,
-            rehearse=self._spec.dry_run,
-        )
+        self._spend(queries=count, ids=ids, rehearse=self._spec.dry_run)
 
-    def _spend(self, **amounts: Any) -> None:
+    def _spend(
+        self, *, ids: pl.Series | None = None, rehearse: bool = False, **amounts: Any
+    ) -> None:
         """Spend on each data set used, and on neither if one would refuse."""
         used = {access.dataset.name: access for access in (self.queried, self.training) if access}
-        first, *others = used.values()
+        *others, training = used.values()
         for access in others:
-            access.spend(**amounts | {"rehearse": True})
-        for access in (first, *others):
-            access.spend(**amounts)
+            access.spend(**amounts, rehearse=True)
+        model_id = self._model.info.id if self._model else None
+        training.spend(**amounts, model_id=model_id, ids=ids, rehearse=rehearse)
+        for access in others:
+            access.spend(**amounts, rehearse=rehearse)
 
     def _read_training_rows(self, files: Files, joined: bool) -> Table:
         dataset = self.access(queries=False).dataset

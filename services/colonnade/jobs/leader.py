@@ -13,7 +13,7 @@ from colonnade.jobs.audit import Trail
 from colonnade.jobs.holding import Files
 from colonnade.jobs.invitations import expect, invitation_for
 from colonnade.jobs.session import Session
-from colonnade.jobs.spec import check_spec, describe_model, protocol_of
+from colonnade.jobs.spec import check_spec, describe_model, has_arbiter, protocol_of
 from colonnade.jobs.summary import summarise
 from colonnade.jobs.tasks import task_for
 from colonnade.tables import MAX_COLUMNS
@@ -50,7 +50,7 @@ def needs_arbiter(spec: JobSpec, home: Home) -> bool:
         protocol = home.models.find(spec.predict.model, home.config.name).protocol
     else:
         protocol = protocol_of(spec)
-    return len(spec.data) > 1 and protocol != "paillier"
+    return has_arbiter(len(spec.data), protocol)
 
 
 def lead(
@@ -67,57 +67,31 @@ def lead(
         check_spec(spec)
         model = _check_against_home(spec, home)
         spec = _settled(spec, model)
+        given_starts = bool(spec.cluster.init_ids)
         session = trail.session = Session(
-            link,
-            home,
-            job_id,
-            spec,
-            given_starts=bool(spec.cluster.init_ids),
-            model=model,
-            progress=progress,
+            link, home, job_id, spec, given_starts=given_starts, model=model, progress=progress
         )
         applied = model.info if model else None
         model_id = applied.id if applied else new_id()
-        arbiter = [ARBITER] if "arbiter" in session.disclosures.by_role else []
-        for party in (*link.participants, *arbiter):
+        for party in _partners(session):
             link.send_message(party, invitation_for(party, spec, model_id, applied))
         session.load(home.config.name, files or {})
         task = task_for(spec, applied.algorithm if applied else "")
         task.prepare(session)
-        assert session.table is not None
-        id_column = session.table.id_column
 
-        plan = _plan(session, session.table.schema.width)
+        plan = _plan(session)
         session.agree(plan)
-        for party in (*link.participants, *arbiter):
+        for party in _partners(session):
             link.send_message(party, plan)
         trail.accepted()
 
         result = task.run(session)
         cost = session.cost()
 
-        try:
-            if session.trained:
-                progress("saving", 0, 0)
-                saving.store_part(session, model_id, tuple(ref.holder for ref in spec.data))
-                for participant in link.participants:
-                    link.send_message(participant, Store())
-            reports = [link.receive_message(party, Report) for party in link.participants]
-            for party in arbiter:
-                link.receive_message(party, Done)
-            summary = summarise(session, result, cost, reports, id_column)
-            trail.finished()
-        except BaseException:
-            if session.trained:
-                home.models.delete(model_id, home.config.name)
-            raise
-        if session.trained:
-            replaced = home.models.commit(model_id)
-            trail.record("model.saved", model=model_id, name=spec.save_as, replaces=replaced)
-            with suppress(ColonnadeError):  # The model exists, whoever is lost from here on.
-                saving.announce_commit(link, replaced)
+        reports = _save(session, model_id, trail) if session.trained else _gather_reports(session)
+        trail.finished()
     rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
-    return Outcome(summary, rows)
+    return Outcome(summarise(session, result, cost, reports), rows)
 
 
 def list_models(home: Home) -> list[jobs_pb2.Model]:
@@ -187,10 +161,11 @@ def _settled(asked: JobSpec, model: Model | None) -> JobSpec:
     return spec
 
 
-def _plan(session: Session, own_width: int) -> Plan:
+def _plan(session: Session) -> Plan:
     """Gather the acceptances, and plan for the extras that they consent to."""
     link, spec = session.link, session.spec
-    plan = Plan(widths=[own_width], exact_inertia=spec.HasField("cluster"))
+    assert session.table is not None
+    plan = Plan(widths=[session.table.schema.width], exact_inertia=spec.HasField("cluster"))
     for participant in link.participants:
         acceptance = link.receive_message(participant, Acceptance)
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
@@ -207,3 +182,36 @@ def _plan(session: Session, own_width: int) -> Plan:
             "No holder has a column to work on, besides IDs, labels and dropped columns."
         )
     return plan
+
+
+def _partners(session: Session) -> list[int]:
+    link = session.link
+    return [*link.participants, *([ARBITER] if has_arbiter(link.holders, session.protocol) else [])]
+
+
+def _gather_reports(session: Session) -> list[Report]:
+    link = session.link
+    reports = [link.receive_message(participant, Report) for participant in link.participants]
+    if ARBITER in _partners(session):
+        link.receive_message(ARBITER, Done)
+    return reports
+
+
+def _save(session: Session, model_id: str, trail: Trail) -> list[Report]:
+    """Lead the steps that `saving` describes, and return the participants' reports."""
+    link, home, spec = session.link, session.home, session.spec
+    session.progress("saving", 0, 0)
+    try:
+        saving.store_part(session, model_id, tuple(ref.holder for ref in spec.data))
+        named = [old.id for old in home.models.list(home.config.name) if old.name == spec.save_as]
+        for participant in link.participants:
+            link.send_message(participant, Store(predecessors=named))
+        reports = _gather_reports(session)
+        replaced = home.models.commit(model_id)
+    except BaseException:
+        home.models.delete(model_id, home.config.name)
+        raise
+    trail.record("model.saved", model=model_id, name=spec.save_as, replaces=replaced)
+    with suppress(ColonnadeError):  # The model exists, whoever is lost from here on.
+        saving.announce_commit(link, replaced)
+    return reports

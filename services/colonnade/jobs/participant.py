@@ -38,8 +38,10 @@ def take_part(
         report = _report(session, holding)
 
         if session.trained:
-            link.receive_message(LEADER, Store)
-            saving.store_part(session, spec.save_as, (leader_name, home.config.name))
+            store = link.receive_message(LEADER, Store)
+            expect(saving.are_model_ids(store.predecessors), LEADER, store)
+            holders = (leader_name, home.config.name)
+            saving.store_part(session, spec.save_as, holders, store.predecessors)
         trail.finished()
         link.send_message(LEADER, report)
         if session.trained:
@@ -73,7 +75,7 @@ def _accept(session: Session, holding: Holding, leader: str) -> Plan:
         columns=session.table.schema.width,
         exact_inertia=spec.HasField("cluster") and holding.allows(Consent.INERTIA),
         profiles=spec.cluster.partner_profiles and holding.allows(Consent.PROFILES),
-        in_doubt=[info.id for info in session.home.models.staged(leader)],
+        in_doubt=saving.models_in_doubt(session.home, leader),
     )
     link.send_message(LEADER, acceptance)
     saving.settle_doubts(link, session.home, leader, acceptance)

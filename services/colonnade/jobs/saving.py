@@ -11,6 +11,7 @@ and asks at that leader's next job.
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import cast
 
@@ -20,6 +21,7 @@ from colonnade.jobs.session import Session
 from colonnade.jobs.spec import PROTOCOLS, SCALINGS, ProtocolName
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import Acceptance, Commit, Done, Settlement
+from colonnade_core.errors import InputError
 from colonnade_core.link import LEADER, Link
 
 
@@ -27,7 +29,9 @@ def are_model_ids(texts: Iterable[str]) -> bool:
     return all(re.fullmatch("[0-9a-f]{32}", text) for text in texts)
 
 
-def store_part(session: Session, model_id: str, holders: tuple[str, ...]) -> None:
+def store_part(
+    session: Session, model_id: str, holders: tuple[str, ...], predecessors: Iterable[str] = ()
+) -> None:
     """Store this holder's part. `holders` are those that it knows by name, the leader first."""
     trained, holding, encoder = session.trained, session.holding, session.encoder
     assert trained is not None and holding is not None and encoder is not None
@@ -46,6 +50,7 @@ def store_part(session: Session, model_id: str, holders: tuple[str, ...]) -> Non
         "widths": list(session.widths),
         "scaling": session.scaling,
         "encoder": encoder.to_json(),
+        "predecessors": list(predecessors),
         "facts": asdict(holding.facts),
     }
     session.home.models.stage(Model(info, details, trained.arrays))
@@ -68,6 +73,14 @@ def await_commit(link: Link, home: Home, model_id: str) -> None:
     commit = link.receive_message(LEADER, Commit)
     expect(are_model_ids(commit.replaces) and model_id not in commit.replaces, LEADER, commit)
     home.models.commit(model_id, replaces=list(commit.replaces))
+
+
+def models_in_doubt(home: Home, leader: str) -> list[str]:
+    doubts = []
+    for info in home.models.staged(leader):
+        with suppress(InputError):  # Another job has settled it meanwhile.
+            doubts += [info.id, *home.models.load(info.id, leader).details["predecessors"]]
+    return doubts
 
 
 def answer_doubts(link: Link, home: Home, participant: int, acceptance: Acceptance) -> None:

@@ -46,6 +46,10 @@ def scaling_of(spec: JobSpec) -> ScalingName:
     return next((name for name, value in SCALINGS.items() if value == spec.scaling), "standard")
 
 
+def has_arbiter(holders: int, protocol: str) -> bool:
+    return holders > 1 and protocol != "paillier"
+
+
 def describe_model(info: ModelInfo) -> jobs_pb2.Model:
     model = jobs_pb2.Model(
         name=info.name,

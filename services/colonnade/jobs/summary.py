@@ -9,13 +9,13 @@ from colonnade.v1.session_pb2 import Report
 _DETAILS = {ClusterSummary: "cluster", ClassifySummary: "classify", Estimate: "estimate"}
 
 
-def summarise(
-    session: Session, result: Result, cost: Reading, reports: list[Report], id_column: str
-) -> Summary:
+def summarise(session: Session, result: Result, cost: Reading, reports: list[Report]) -> Summary:
     # Participants reach the leader and the arbiter only, so these are all the links, each way.
     links = [*cost.sent.values(), *cost.received.values()]
     for report in reports:
         links += [report.bytes_to_arbiter, report.bytes_from_arbiter]
+    holding = session.holding
+    assert holding is not None
     summary = Summary(
         rows=session.matched_rows,
         seconds=cost.seconds,
@@ -24,12 +24,13 @@ def summarise(
         rounds=cost.rounds,
         align_seconds=session.align_seconds,
         disclosed=_disclosed(session),
-        id_column=id_column,
+        id_column=holding.id_column,
         protocol=PROTOCOLS[session.protocol],
         seed=session.spec.seed,
     )
-    assert session.holding is not None
-    own = Report(rows_read=session.holding.rows_read, notes=session.holding.notes)
+    own = Report(rows_read=holding.rows_read, notes=holding.notes)
+    if not session.home.config.open_policy:  # A partner's words are not shown as this node's own.
+        reports = [Report() for _ in reports]
     for ref, width, report in zip(session.spec.data, session.widths, [own, *reports], strict=True):
         holder = summary.holders.add(name=ref.holder, columns=width, notes=report.notes)
         if report.HasField("rows_read"):

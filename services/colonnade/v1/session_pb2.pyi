@@ -69,7 +69,9 @@ class Acceptance(google.protobuf.message.Message):
     profiles: builtins.bool
     @property
     def in_doubt(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The IDs of this leader's models of which it has stored a part and heard no Commit."""
+        """The IDs of this leader's models of which it has stored a part and heard no Commit, and of
+        their predecessors.
+        """
 
     def __init__(
         self,
@@ -176,9 +178,17 @@ class Store(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    PREDECESSORS_FIELD_NUMBER: builtins.int
+    @property
+    def predecessors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The IDs of the models that have its name so far."""
+
     def __init__(
         self,
+        *,
+        predecessors: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["predecessors", b"predecessors"]) -> None: ...
 
 global___Store = Store
 

@@ -1,0 +1,105 @@
+"""A dry run checks everything, costs nothing, and predicts the bytes."""
+
+import polars as pl
+import pytest
+
+from colonnade_core.errors import InputError, PolicyError
+from support.homes import customers
+from support.parties import recording
+
+TWICE = {"max_iter": 2, "tol": 0}
+
+
+def unstructured(homes, rows):
+    """Give data on which no clustering settles within two iterations."""
+    for holder in homes.holders:
+        frame = customers(holder, range(rows + 50 * (holder != "bank")), columns=3, groups=1)
+        labels = {"y": pl.int_range(pl.len()) % 3} if holder == "bank" else {}
+        homes.add(holder, frame.with_columns(**labels))
+        homes.add(holder, frame.filter(pl.col("id") < "c00012"), "new")
+
+
+def check_estimate(homes, **fields):
+    estimate = homes.run(dry_run=True, **fields).summary.estimate
+    summary = homes.run(**fields).summary
+    assert summary.bytes > 0
+    assert estimate.bytes == pytest.approx(summary.bytes, rel=0.1)
+    return estimate, summary
+
+
+@pytest.mark.parametrize(
+    ("holders", "rows", "task", "protocol"),
+    [
+        (2, 20_000, {"k": [4]}, "SHARES"),
+        (3, 400, {"k": [5], "n_init": 2, "fit_rows": 200, "partner_profiles": True}, "SHARES"),
+        (2, 400, {"k": [4, 5], "init": "INIT_RANDOM"}, "SHARES"),
+        (2, 400, {"k": [8], "method": "METHOD_KMEDOIDS", "component_count": 5}, "SHARES"),
+        (2, 150, {"k": [4]}, "PAILLIER"),
+    ],
+)
+def test_a_clusterings_bytes_are_predicted_within_a_tenth(
+    make_homes, holders, rows, task, protocol
+):
+    homes = make_homes(holders, open_policy=True)
+    unstructured(homes, rows)
+    fields = {"cluster": TWICE | task, "protocol": f"PROTOCOL_{protocol}", "label": "y"}
+    estimate, _ = check_estimate(homes, save_as="model", **fields)
+    assert estimate.iterations == 2 and "2 iterations" in estimate.assumptions
+    check_estimate(homes, predict={"model": "model"}, data=homes.refs("new"))
+
+
+@pytest.mark.parametrize(
+    ("holders", "task", "protocol"),
+    [
+        (2, {"k": [3]}, "SHARES"),
+        (3, {"k": [1, 2, 3], "holdout": 0.1, "distance_weights": True}, "SHARES"),
+        (2, {"k": [3]}, "PERMUTED"),
+    ],
+)
+def test_a_classifications_bytes_are_predicted_within_a_tenth(make_homes, holders, task, protocol):
+    homes = make_homes(holders, open_policy=True)
+    unstructured(homes, 150)
+    classify = task | {"query": homes.refs("new")}
+    check_estimate(
+        homes, classify=classify, label="y", protocol=f"PROTOCOL_{protocol}", save_as="model"
+    )
+    check_estimate(homes, predict={"model": "model"}, data=homes.refs("new"))
+
+
+def test_a_dry_run_shows_the_overlaps_size_and_leaves_nothing(homes):
+    homes.add("bank", customers("bank", range(50, 300)))
+    outcome = homes.run(
+        cluster={"k": [3]}, save_as="model", dry_run=True, record=(record := recording())
+    )
+    assert outcome.summary.rows == 150 and outcome.rows.is_empty()
+    assert {frame.step for frames in record.values() for _, frame in frames} == {
+        *("Invitation", "Acceptance", "Plan", "Report", "Done"),
+        *("alignment key", "alignment terms", "alignment tags", "alignment verdict"),
+    }
+    assert homes["telco"].budgets.spent("data", "bank").jobs == 0
+    assert [homes[name].models.list() for name in homes.holders] == [[], []]
+    learned = outcome.summary.disclosed[0].learned
+    assert "how many IDs every holder has" in learned
+    assert "only in the real job: which IDs every holder has" in learned
+
+
+def test_a_dry_prediction_spends_no_queries(homes):
+    homes.run(cluster={"k": [3]}, save_as="model")
+    homes.run(predict={"model": "model"}, dry_run=True)
+    assert tuple(homes["telco"].budgets.spent("data", "bank")) == (1, 1, 0)
+
+
+def test_dry_runs_have_an_allowance_of_their_own(homes):
+    homes.allow("telco", jobs_per_day=1)
+    homes.run(cluster={"k": [3], "max_iter": 1}, dry_run=True)
+    with pytest.raises(PolicyError, match="a day"):
+        homes.run(cluster={"k": [3]}, dry_run=True)
+    assert homes.run(cluster={"k": [3]}).summary.rows == 200
+
+
+def test_a_dry_run_finds_what_would_stop_the_job(homes):
+    with pytest.raises(PolicyError, match="rows / 20"):
+        homes.run(cluster={"k": [11]}, dry_run=True)
+    homes["telco"].datasets.get("data").path.unlink()
+    with pytest.raises(InputError, match="private-telco"):
+        homes.run(cluster={"k": [3]}, dry_run=True)

@@ -1,0 +1,177 @@
+"""Saved models: the same answers later, on all holders or on none."""
+
+import polars as pl
+import pytest
+
+from colonnade.jobs.leader import list_models
+from colonnade.tables import ReadOptions
+from colonnade_core.errors import InputError, NodeError
+from colonnade_core.link import LEADER
+from support.homes import customers
+
+PREDICT = {"model": "segments"}
+
+
+def save(homes, k=3, **fields):
+    return homes.run(cluster={"k": [k], "max_iter": 2}, save_as="segments", **fields)
+
+
+def saved(homes):
+    return [[info.id for info in homes[name].models.list()] for name in homes.holders]
+
+
+def staged(homes):
+    return [info for name in homes.holders for info in homes[name].models.staged("bank")]
+
+
+def cutting(step, party):
+    """Return a `tamper` that fails the first message of this step between leader and party."""
+
+    def tamper(sender, receiver, frame):
+        if frame.step == step and {sender, receiver} == {LEADER, party}:
+            raise NodeError("The link is cut.")
+        return frame
+
+    return tamper
+
+
+@pytest.mark.parametrize(
+    ("holders", "method", "protocol", "scaling"),
+    [
+        (1, "KMEANS", "SHARES", "STANDARD"),
+        (3, "KMEANS", "SHARES", "NONE"),
+        (1, "KMEDOIDS", "SHARES", "STANDARD"),
+        (2, "KMEDOIDS", "SHARES", "MINMAX"),
+        (2, "KMEANS", "PAILLIER", "STANDARD"),
+    ],
+)
+def test_a_model_predicts_its_own_clusters_after_a_restart(
+    make_homes, holders, method, protocol, scaling
+):
+    homes = make_homes(holders, open_policy=True)
+    trained = homes.run(
+        cluster={"k": [5], "method": f"METHOD_{method}", "max_iter": 3},
+        protocol=f"PROTOCOL_{protocol}",
+        scaling=f"SCALING_{scaling}",
+        save_as="segments",
+    )
+    homes.restart()
+    for place, holder in enumerate(homes.holders):
+        # One group alone would be scaled quite differently, were the scaling fitted again.
+        frame = customers(holder, range(200)).sort("id").gather_every(3).slice(place)
+        homes.add(holder, frame.select(reversed(frame.columns)).with_columns(extra=1), "new")
+    predicted = homes.run(predict=PREDICT, data=homes.refs("new"))
+    assert predicted.rows.equals(trained.rows.gather_every(3).slice(holders - 1))
+    assert predicted.summary.protocol == trained.summary.protocol
+    assert sum(predicted.summary.cluster.sizes) == len(predicted.rows)
+    [model] = list_models(homes["bank"])
+    assert (model.name, model.algorithm, model.k) == ("segments", method.lower(), 5)
+    assert tuple(model.holders) == homes.holders
+
+
+def test_saving_again_replaces_every_part(homes):
+    save(homes, k=3)
+    [[old], _] = saved(homes)
+    second = save(homes, k=4)
+    [[new], [partners]] = saved(homes)
+    assert old != new == partners
+    assert homes.run(predict=PREDICT).rows.equals(second.rows)
+
+
+@pytest.mark.parametrize(("step", "party"), [("Store", 2), ("Report", 2), ("Done", -1)])
+def test_a_failure_before_the_commit_keeps_the_old_model(make_homes, step, party):
+    homes = make_homes(3)
+    first, before = save(homes), saved(homes)
+    with pytest.raises(NodeError):
+        save(homes, k=4, tamper=cutting(step, party))
+    assert saved(homes) == before
+    assert homes.run(predict=PREDICT).rows.equals(first.rows)
+    assert staged(homes) == []
+
+
+@pytest.mark.parametrize("node", ["bank", "telco"])
+def test_a_full_disk_at_one_holder_saves_nothing(homes, monkeypatch, node):
+    def full(model):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(homes[node].models, "stage", full)
+    with pytest.raises(OSError, match="No space"):
+        save(homes)
+    assert (saved(homes), staged(homes)) == ([[], []], [])
+
+
+def test_a_participant_that_misses_the_commit_catches_up(homes, monkeypatch):
+    save(homes, k=3)
+
+    def lost(link, home, model_id):
+        raise NodeError("The link is cut.")
+
+    with monkeypatch.context() as patch, pytest.raises(NodeError):
+        patch.setattr("colonnade.jobs.saving.await_commit", lost)
+        save(homes, k=4)
+    assert homes.audit("bank")[-1]["event"] == "job.finished"
+    assert homes.run(predict=PREDICT).summary.cluster.k == 4
+    [own, partners] = saved(homes)
+    assert (own, staged(homes)) == (partners, [])
+
+
+def test_a_model_that_another_job_is_saving_is_left_alone(homes):
+    def meanwhile(sender, receiver, frame):
+        if frame.step == "Report":
+            homes.run(cluster={"k": [2], "max_iter": 1})
+        return frame
+
+    trained = save(homes, tamper=meanwhile)
+    assert homes.run(predict=PREDICT).rows.equals(trained.rows)
+
+
+def test_deleting_reaches_every_holder_and_can_be_retried(make_homes):
+    homes = make_homes(3)
+    save(homes)
+    with pytest.raises(NodeError):
+        homes.delete_model("segments", tamper=cutting("Invitation", 2))
+    assert len(list_models(homes["bank"])) == 1
+    homes.delete_model("segments")
+    assert saved(homes) == [[], [], []]
+    assert {homes.audit(name)[-1]["event"] for name in homes.holders} == {"model.deleted"}
+    with pytest.raises(InputError, match="no model named 'segments'"):
+        homes.run(predict=PREDICT)
+
+
+def test_a_model_is_not_replaced_without_all_its_holders(make_homes):
+    homes = make_homes(3)
+    save(homes)
+    with pytest.raises(InputError, match="has a part at insurer"):
+        save(homes, data=homes.refs()[:2])
+
+
+def test_a_prediction_needs_the_models_holders_in_order(make_homes):
+    homes = make_homes(3)
+    save(homes)
+    bank, telco, insurer = homes.refs()
+    for data in ([bank, telco], [bank, insurer, telco]):
+        with pytest.raises(InputError, match="needs data from bank, telco, insurer"):
+            homes.run(predict=PREDICT, data=data)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (lambda frame: frame.drop("telco_1"), None, "lacks 1 column.*'telco_1'"),
+        (lambda frame: frame, ReadOptions(drop=("telco_1",)), "drops a column"),
+        (
+            lambda frame: frame.with_columns(
+                telco_0=pl.when(pl.col("id") == "c00003").then(1e15).otherwise(0)
+            ),
+            None,
+            "ID 'c00003' lies too far outside",
+        ),
+    ],
+)
+def test_unusable_new_rows_are_explained_to_their_owner_alone(homes, change, options, cause):
+    save(homes)
+    homes.add("bank", customers("bank", range(2, 9)), "new")
+    homes.add("telco", change(customers("telco", range(9))), "new", options)
+    with pytest.raises(InputError, match=cause) as caught:
+        homes.run(predict=PREDICT, data=homes.refs("new"))
+    assert caught.value.public is None and list(homes.errors) == ["telco"]
