@@ -4,7 +4,6 @@ import random
 
 import gmpy2
 import numpy as np
-import phe
 import pytest
 from gmpy2 import mpz
 from hypothesis import given, settings
@@ -13,6 +12,7 @@ from hypothesis import strategies as st
 from colonnade_core.crypto.paillier import KEY_BITS, PrivateKey, PublicKey, Slots
 from colonnade_core.crypto.paillier.fixed_base import FixedBase
 from colonnade_core.crypto.paillier.multi_exponent import product_of_powers
+from support.paillier import plain_phe
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
@@ -20,12 +20,6 @@ seeded = settings(max_examples=60, derandomize=True, deadline=None, database=Non
 @pytest.fixture(scope="module", params=KEY_BITS)
 def key(request):
     return PrivateKey.generate(request.param)
-
-
-def plain_phe(key):
-    return phe.PaillierPrivateKey(
-        phe.PaillierPublicKey(int(key.public.modulus)), *key.reveal_primes()
-    )
 
 
 def noise_of(key, ciphertext):
@@ -81,7 +75,7 @@ def test_fixed_base_powers_equal_plain_ones(bits):
     # All ones gives the largest limbs; 3554 bits is the longest modulus that takes 28-bit limbs.
     for modulus in (1 << bits) - 1, generator.getrandbits(bits) | 1 | 1 << bits - 1:
         base = modulus - 1 - generator.getrandbits(bits // 2)
-        table = FixedBase(mpz(base), mpz(modulus), 40, uses=generator.choice([1, 30, 300]))
+        table = FixedBase(mpz(base), mpz(modulus), 40, uses=generator.choice([1, 3000]))
         assert table.window * table.windows >= 40
         digits = np.random.default_rng(0).integers(0, 1 << table.window, (table.windows, 300))
         digits[:, 0], digits[:, 1] = 0, (1 << table.window) - 1

@@ -28,6 +28,7 @@ class FixedBase:
 
     def __init__(self, base: mpz, modulus: mpz, exponent_bits: int, uses: int) -> None:
         """Make the table that is cheapest for about this many powers. The modulus must be odd."""
+        uses = max(uses, _LANES)  # A short batch costs nearly as much as a full one.
         self.window = min(_WINDOWS, key=lambda bits: ((1 << bits) + uses) / bits)
         self.windows = -(-exponent_bits // self.window)
         self._modulus = modulus

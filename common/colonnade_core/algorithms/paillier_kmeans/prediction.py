@@ -1,0 +1,50 @@
+"""New rows' nearest saved centres, from their encrypted difference matrices."""
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import assign_points, reveal_labels
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.paillier_kmeans import model
+from colonnade_core.algorithms.paillier_kmeans.differences import (
+    receive_differences,
+    send_differences,
+)
+from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
+from colonnade_core.algorithms.points import mask_points
+from colonnade_core.linalg.arrays import Ints, signed, words
+from colonnade_core.linalg.fixed_point import Bounds, Grid
+from colonnade_core.link import LEADER, Link
+from colonnade_core.progress import Progress, no_progress
+from colonnade_core.sharing import ClearEngine
+
+
+def assign(
+    link: Link, columns: Columns, part: ModelPart, progress: Progress = no_progress
+) -> Ints | None:
+    """Return the leader each row's cluster. It also learns every scaled value of these rows."""
+    grid, k = model.grid(part), int(part["k"])
+    grid.check(columns.own)
+    values = signed(grid.encode(columns.own))
+    if link.party != LEADER:
+        public, centres = model.encrypted_centres(part)
+        check_sizes(columns.rows, public.bits)
+        send_differences(link, public, Layout.for_model(k, public.bits), values, centres)
+        return None
+
+    key = model.private_key(part)
+    check_sizes(columns.rows, key.public.bits)
+    layout = Layout.for_model(k, key.public.bits)
+    matrices = [
+        receive_differences(link, peer, key, layout, (columns.rows, columns.widths[peer]), progress)
+        for peer in link.participants
+    ]
+    rows = np.hstack([values.T, *(matrix.row_offsets for matrix in matrices)])
+    return _nearest(rows, np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)]))
+
+
+def _nearest(rows: Ints, centres: Ints) -> Ints | None:
+    engine, width, anything = ClearEngine(), rows.shape[1], (1 << 63) - 1
+    as_they_are = Grid(np.zeros(width), np.zeros(width), 1.0, 0)
+    bounds = Bounds(anything, anything, anything)
+    points = mask_points(engine, rows.astype(float), [width], as_they_are, bounds, len(centres))
+    return reveal_labels(engine, assign_points(engine, points, words(centres)))
