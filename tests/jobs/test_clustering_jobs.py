@@ -114,7 +114,8 @@ def test_the_summarys_seed_repeats_a_job_that_had_none(homes):
 def test_a_leader_with_labels_alone_scores_its_partners_clusters(homes):
     kinds = ["gold", "10", "9"]
     labels = [None if number < 5 else kinds[number % 3] for number in range(200)]
-    homes.add("bank", pl.DataFrame({"id": [f"c{n:05}" for n in range(200)], "tier": labels}))
+    frame = pl.DataFrame({"id": [f"c{number:05}" for number in range(200)], "tier": labels})
+    homes.add("bank", frame, options=ReadOptions(label="tier"))
     summary = homes.run(cluster={"k": [3]}, label="Tier").summary
     assert [holder.columns for holder in summary.holders] == [0, 2]
     assert summary.cluster.adjusted_rand == summary.cluster.fowlkes_mallows == 1

@@ -15,7 +15,8 @@ from colonnade_core.errors import CancelledError, ColonnadeError, PolicyError
 class Trail:
     """Records who asked for what, on which data, and how it ended, with what it disclosed.
 
-    The log is for good, so it holds no cell, ID or path, not even the node's own.
+    A job that broke off is recorded with all that it may have disclosed by then. The log is kept
+    for good, so it holds no cell, ID or path, not even the node's own.
     """
 
     def __init__(self, home: Home, job_id: str, asked_by: str) -> None:

@@ -18,10 +18,7 @@ def take_part(
     with Trail(home, job_id, leader_name) as trail:
         invitation = receive_invitation(link)
         if invitation.HasField("delete_model"):
-            expect(saving.are_model_ids([invitation.delete_model]), LEADER, invitation)
-            home.models.delete(invitation.delete_model, leader_name)
-            trail.record("model.deleted", model=invitation.delete_model)
-            link.send_message(LEADER, Done())
+            _delete_model(link, home, leader_name, invitation, trail)
             return
 
         spec = invitation.spec
@@ -48,6 +45,15 @@ def take_part(
             saving.await_commit(link, home, spec.save_as)
             trail.record("model.saved", model=spec.save_as)
             link.send_message(LEADER, Done())
+
+
+def _delete_model(link: Link, home: Home, leader: str, request: Invitation, trail: Trail) -> None:
+    model_id = request.delete_model
+    expect(saving.are_model_ids([model_id]), LEADER, request)
+    if any(info.id == model_id for info in home.models.staged(leader) + home.models.list(leader)):
+        home.models.delete(model_id, leader)
+        trail.record("model.deleted", model=model_id)
+    link.send_message(LEADER, Done())
 
 
 def _check_invitation(link: Link, home: Home, leader: str, invitation: Invitation) -> Model | None:
