@@ -1,0 +1,86 @@
+"""kNN beside SecretFlow SPU, its growth with rows and queries, and both protocols on small data."""
+
+from collections.abc import Iterator
+from statistics import median as middle
+
+import numpy as np
+from sklearn.neighbors import KNeighborsClassifier
+
+from benchmarks.harness import LABEL, REPEATS, Bench, Figure, blobs, federation, median, peer
+from colonnade.v1.jobs_pb2 import PROTOCOL_PERMUTED, ClassifyTask, JobSpec
+
+ROWS, COLUMNS, K, QUERIES, CLASSES = 100_000, 20, 5, 20, 4
+
+
+def job(bench: Bench, rows: int, queries: int = QUERIES) -> JobSpec:
+    points, labels = blobs(rows + queries, COLUMNS, CLASSES)
+    training, asked = bench.add(points[:rows], labels[:rows]), bench.add(points[rows:])
+    return JobSpec(data=training.refs, label=LABEL, classify=ClassifyTask(k=[K], query=asked.refs))
+
+
+def run() -> Iterator[Figure]:
+    yield from _beside_the_peer()
+    yield from _growth_with_rows()
+    yield from _growth_with_queries()
+    yield from _both_protocols()
+
+
+def _beside_the_peer() -> Iterator[Figure]:
+    sizes = "--rows", ROWS, "--cols", COLUMNS, "-k", K, "--queries", QUERIES
+    theirs, runs = [], []
+    with federation() as bench:
+        spec = job(bench, ROWS)
+        for _ in range(REPEATS):  # In turns, so that both meet the same noise.
+            theirs.append(peer("spu_peer.py", "knn", *sizes))
+            runs.append(bench.connection.run(spec))
+        spec.dry_run = True
+        predicted = bench.connection.run(spec).summary.estimate
+    ours, peer_seconds = median(runs).summary, middle(report["seconds"] for report in theirs)
+    points, labels = blobs(ROWS + QUERIES, COLUMNS, CLASSES)
+    points /= points[:ROWS].std(axis=0)
+    expected = KNeighborsClassifier(K).fit(points[:ROWS], labels[:ROWS]).predict(points[ROWS:])
+    agreement = np.mean(runs[0].rows["prediction"].cast(int).to_numpy() == expected)
+
+    yield Figure("SPU", peer_seconds, "s")
+    yield Figure("Colonnade", ours.seconds, "s")
+    yield Figure("Colonnade's speed over SPU's", peer_seconds / ours.seconds, "x", at_least=10)
+    yield Figure("predictions equal to scikit-learn's", 100 * agreement, "%", at_least=100)
+    yield Figure("SPU's traffic", theirs[0]["bytes_sent"] / 1e6, "MB")
+    yield Figure("Colonnade's traffic", ours.bytes / 1e6, "MB")
+    yield Figure("per row and query", ours.bytes / (ROWS * QUERIES), "B")
+    yield Figure("exchanges", ours.rounds)
+    error = 100 * abs(predicted.bytes / ours.bytes - 1)
+    yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
+
+
+def _growth_with_rows() -> Iterator[Figure]:
+    seconds = []
+    with federation() as bench:
+        for rows in (ROWS, 10 * ROWS):
+            spec = job(bench, rows)
+            seconds.append(median([bench.connection.run(spec) for _ in range(3)]).summary.seconds)
+        peak = bench.peak_mebibytes()
+    yield Figure("a million rows", seconds[1], "s")
+    yield Figure("time for ten times the rows", seconds[1] / seconds[0], "x", at_most=11)
+    yield Figure("a node's memory at a million rows", peak, "MiB", at_most=1024)
+
+
+def _growth_with_queries() -> Iterator[Figure]:
+    for queries in (200, 2_000):
+        with federation() as bench:
+            seconds = bench.connection.run(job(bench, ROWS, queries)).summary.seconds
+            yield Figure(f"{queries:,} queries", seconds, "s")
+            yield Figure(f"a node's memory at {queries:,} queries", bench.peak_mebibytes(), "MiB")
+
+
+def _both_protocols() -> Iterator[Figure]:
+    with federation() as bench:
+        for rows in (1_000, 5_000):
+            spec = job(bench, rows)
+            on_shares = median([bench.connection.run(spec) for _ in range(REPEATS)])
+            spec.protocol = PROTOCOL_PERMUTED
+            permuted = median([bench.connection.run(spec) for _ in range(3)])
+            assert permuted.rows.equals(on_shares.rows)
+            for name, result in (("shares", on_shares), ("permuted", permuted)):
+                yield Figure(f"{name}, {rows:,} rows", result.summary.seconds, "s")
+                yield Figure(f"{name}, {rows:,} rows: traffic", result.summary.bytes / 1e6, "MB")

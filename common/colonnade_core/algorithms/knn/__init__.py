@@ -1,0 +1,1 @@
+"""k nearest neighbours over several holders' columns, on shares or by the published method."""

@@ -1,0 +1,185 @@
+"""A holder's own component of each distance: the sum of |x - y|^p over its columns.
+
+Each difference is first rounded to 33 significant bits. Scaling leaves noise in the last few bits,
+and without this the noise, and not the ID, would decide between ages 29 and 31 for a query of 30.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.linalg.arrays import Floats, Ints, Words
+from colonnade_core.linalg.compiled import FLOAT, INT, inlined, kernel, reads, writes
+from colonnade_core.linalg.fixed_point import Moments
+
+DIFFERENCE_BITS = 33
+# A term is kept between 2^-1000 and 2^1000 unless it is zero, which leaves floats room for sums.
+EXPONENT_LIMIT = 1000
+# Up to 2^14 standard deviations away, distances that agree to the precision kept are ties. Further
+# out, a whole standard deviation in another column could hide below it.
+FAR_BITS = 14
+
+_LEAST, _GREATEST = 2.0**-EXPONENT_LIMIT, 2.0**EXPONENT_LIMIT
+_DROPPED = 53 - DIFFERENCE_BITS
+_HALF = np.uint64(1 << _DROPPED - 1)
+_KEPT = np.uint64((1 << 63) - (1 << _DROPPED))  # All but the sign and the dropped bits.
+_CHUNK = 256  # Rows to work on at a time, so that they stay in the cache for every query.
+
+
+@dataclass(frozen=True, repr=False)
+class Components:
+    """Measures from queries to one holder's training rows. Results are queries by rows."""
+
+    training: Floats  # C-contiguous.
+    p: float
+    exponent: int  # Differences count in units of 2^exponent, about a standard deviation.
+
+    @classmethod
+    def of(cls, training: Columns, p: float, agree: Callable[[int], int]) -> Components:
+        """For unscaled data, `agree` turns this holder's own exponent into the one to use."""
+        own = np.ascontiguousarray(training.own)
+        if training.scaling == "none":
+            return cls(own, p, agree(Moments.of(own).exponent))
+        return cls(own, p, -2 if training.scaling == "minmax" else 0)
+
+    def floats(self, queries: Floats) -> Floats:
+        out = np.zeros((len(queries), len(self.training)))
+        _sum_floats(*self._arguments(queries, np.arange(len(self.training))), out)
+        return out
+
+    def integers(self, queries: Floats, rows: Ints, fraction_bits: int, cap: int) -> Words:
+        """Return fixed-point sums of at most `cap`.
+
+        Each term is rounded up by itself, so that a total does not depend on who holds which
+        columns, and is zero only for equal rows.
+        """
+        out = np.zeros((len(queries), len(rows)), np.int64)
+        _sum_integers(*self._arguments(queries, rows), 2.0**fraction_bits, cap, out)
+        return out.view(np.uint64)
+
+    def windows(self, queries: Floats, rows: Ints, bits: int, step: int) -> tuple[Words, Words]:
+        """Return the finest window in which every term has at most `bits` bits, and sums.
+
+        Window j counts in units of 2^(j * step - EXPONENT_LIMIT). The sums, along a new first
+        axis, are for that window and each coarser one in which a term can be other than zero.
+        """
+        finest = np.zeros((len(queries), len(rows)), np.int64)
+        sums = np.zeros((-(-bits // step), *finest.shape), np.int64)
+        _sum_windows(*self._arguments(queries, rows), bits, step, finest, sums)
+        return finest.view(np.uint64), sums.view(np.uint64)
+
+    def _arguments(self, queries: Floats, rows: Ints) -> tuple[Floats, Ints, Floats, float, float]:
+        if queries.shape[1] != self.training.shape[1]:
+            raise ValueError("The queries do not have the columns of the training rows.")
+        rows = np.minimum(rows, len(self.training) - 1)  # Callers pad the last run.
+        return self.training, rows, np.ascontiguousarray(queries), 2.0**-self.exponent, self.p
+
+
+_INPUTS = reads(2, "float64"), reads(1, "int64"), reads(2, "float64"), FLOAT, FLOAT
+
+
+@inlined
+def _gather(training: Floats, rows: Ints, columns: Floats) -> None:
+    for i in range(len(rows)):
+        row = training[rows[i]]
+        for j in range(len(row)):
+            columns[j, i] = row[j]
+
+
+@inlined
+def _magnitude(difference: float) -> np.float64:
+    return np.uint64((np.float64(difference).view(np.uint64) + _HALF) & _KEPT).view(np.float64)
+
+
+@inlined
+def _bounded(term: float, magnitude: float) -> float:
+    return min(max(term, _LEAST), _GREATEST) if magnitude > 0 else 0.0
+
+
+@inlined
+def _fill_terms(column: Floats, origin: float, scale: float, p: float, terms: Floats) -> None:
+    if p in (1.0, 2.0, 3.0, 4.0):  # These vectorise, and `**` does not.
+        for i in range(len(terms)):
+            x = _magnitude((column[i] - origin) * scale)
+            odd = x if p == 1 or p == 3 else x * x
+            terms[i] = _bounded(odd * (x * x) if p > 2 else odd, x)
+    else:
+        for i in range(len(terms)):
+            x = _magnitude((column[i] - origin) * scale)
+            terms[i] = _bounded(x**p, x)
+
+
+@kernel(*_INPUTS, writes(2, "float64"))
+def _sum_floats(
+    training: Floats, rows: Ints, queries: Floats, scale: float, p: float, out: Floats
+) -> None:
+    columns, scratch = np.empty((training.shape[1], _CHUNK)), np.empty(_CHUNK)
+    for start in range(0, len(rows), _CHUNK):
+        _gather(training, rows[start : start + _CHUNK], columns)
+        for q in range(len(queries)):
+            sums = out[q, start : start + _CHUNK]
+            terms = scratch[: len(sums)]
+            for j in range(len(columns)):
+                _fill_terms(columns[j], queries[q, j], scale, p, terms)
+                for i in range(len(sums)):
+                    sums[i] += terms[i]
+
+
+@kernel(*_INPUTS, FLOAT, INT, writes(2, "int64"))
+def _sum_integers(
+    training: Floats,
+    rows: Ints,
+    queries: Floats,
+    scale: float,
+    p: float,
+    one: float,
+    cap: int,
+    out: Ints,
+) -> None:
+    columns, scratch = np.empty((training.shape[1], _CHUNK)), np.empty(_CHUNK)
+    for start in range(0, len(rows), _CHUNK):
+        _gather(training, rows[start : start + _CHUNK], columns)
+        for q in range(len(queries)):
+            sums = out[q, start : start + _CHUNK]
+            terms = scratch[: len(sums)]
+            for j in range(len(columns)):
+                _fill_terms(columns[j], queries[q, j], scale, p, terms)
+                for i in range(len(sums)):
+                    term = np.int64(np.ceil(min(terms[i] * one, np.float64(cap))))
+                    sums[i] = min(sums[i] + term, cap)
+
+
+@kernel(*_INPUTS, INT, INT, writes(2, "int64"), writes(3, "int64"))
+def _sum_windows(
+    training: Floats,
+    rows: Ints,
+    queries: Floats,
+    scale: float,
+    p: float,
+    bits: int,
+    step: int,
+    finest: Ints,
+    sums: Ints,
+) -> None:
+    columns, terms = np.empty((2, training.shape[1], _CHUNK))
+    for start in range(0, len(rows), _CHUNK):
+        count = min(_CHUNK, len(rows) - start)
+        _gather(training, rows[start : start + count], columns)
+        for q in range(len(queries)):
+            for j in range(len(columns)):
+                _fill_terms(columns[j], queries[q, j], scale, p, terms[j, :count])
+            for i in range(count):
+                largest = _LEAST
+                for term in terms[:, i]:
+                    largest = max(largest, term)
+                window = max(-((bits - math.frexp(largest)[1] - EXPONENT_LIMIT) // step), 0)
+                finest[q, start + i] = window
+                one = math.ldexp(1.0, EXPONENT_LIMIT - window * step)
+                for term in terms[:, i]:
+                    for coarser in range(len(sums)):
+                        sums[coarser, q, start + i] += np.int64(term * one) >> coarser * step

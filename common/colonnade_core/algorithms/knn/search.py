@@ -1,0 +1,80 @@
+"""The search for each query's nearest training rows, on shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade_core.algorithms.knn.rulers import Ruler
+from colonnade_core.linalg.arrays import Floats, Words, spans
+from colonnade_core.linalg.products import inner
+from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing.ranking import mark_least, run_length, run_minima
+
+_HALVINGS_IN_A_TILE = 3  # After these, tiles are small enough to share their rounds.
+
+
+@dataclass(frozen=True, repr=False)
+class Search:
+    """The first step of `mark_least`, spelled out so that no array has a mark for every row.
+
+    Run r holds the rows from r * length on. Arrays have the runs along their last axis.
+    """
+
+    rows: int
+    count: int
+    tags: Factor  # A secret word for each training row, to be fetched with its key.
+
+    @classmethod
+    def over(cls, engine: Engine, tags: Shares, count: int) -> Search:
+        """Prepare to find `count` rows, which may be one more than there are. Tags are settled."""
+        length = run_length(len(tags), count)
+        padded = np.zeros((max(-(-len(tags) // length), count), length), np.uint64)
+        padded.reshape(-1)[: len(tags)] = tags
+        return cls(len(tags), count, *engine.factors(np.ascontiguousarray(padded.T), settled=True))
+
+    def nearest(self, engine: Engine, ruler: Ruler, queries: Floats) -> tuple[Shares, Shares]:
+        """Return the keys and the tags of each query's nearest rows, nearest first.
+
+        1. Tile by tile, measure the keys, open them under a mask, and take each run's minimum.
+        2. Mark the best runs, and fetch their keys and tags by a product with the marks.
+        3. Rank what was fetched.
+        """
+        length, runs = self.tags.opened.shape
+        bits = ruler.ceiling.bit_length() + 1
+        tiles = spans(runs, max(ruler.tile // (len(queries) * length), 1))
+
+        def measure(engine: Engine, tile: slice) -> tuple[Factor, Shares]:
+            rows = np.arange(tile.start, tile.stop) * length + np.arange(length)[:, None]
+            keys = ruler.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
+            if rows[-1, -1] >= self.rows:
+                keys[:, rows >= self.rows] = engine.constant(ruler.ceiling)
+            [hidden] = engine.factors(keys, settled=ruler.settled)
+            return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
+
+        hidden, halved = zip(*engine.map_blocks(measure, tiles), strict=True)
+        minima = run_minima(engine, np.concatenate(halved, axis=2), bits)[:, 0]
+        [best] = engine.factors(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
+
+        fetched = np.zeros((2, len(queries), self.count, length), np.uint64)
+        for tile, keys in zip(tiles, hidden, strict=True):
+            fetched[0] += engine.product(_within(best, tile), keys, _fetch_own)
+        fetched[1] = engine.product(best, self.tags, _fetch_common)
+        fetched = fetched.reshape(2, len(queries), -1, 1)
+
+        marks = mark_least(engine, fetched[0, ..., 0], self.count, ruler.ceiling, ranked=True)
+        keys, tags = engine.multiply(marks, fetched, np.matmul)[..., 0]
+        return keys, tags
+
+
+def _within(marks: Factor, tile: slice) -> Factor:
+    return marks.map(lambda array: array[..., tile])
+
+
+def _fetch_own(marks: Words, runs: Words) -> Words:
+    return np.stack([inner(*of_query) for of_query in zip(marks, runs, strict=True)])
+
+
+def _fetch_common(marks: Words, runs: Words) -> Words:
+    return inner(marks.reshape(-1, marks.shape[-1]), runs).reshape(*marks.shape[:-1], -1)

@@ -1,0 +1,46 @@
+"""The settings and the result of a classification, whatever the protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from colonnade_core.linalg.arrays import Flags, Floats, Ints
+
+MAX_CLASSES = 1_000
+
+
+@dataclass(frozen=True)
+class KnnSettings:
+    """Public settings, alike at every party."""
+
+    ks: tuple[int, ...]  # One search serves them all. None may exceed the training rows.
+    classes: int  # Labels are 0, 1 and so on, and a tied vote goes to the lowest.
+    p: float = 2.0
+    distance_weights: bool = False
+    balanced: bool = False
+    probabilities: bool = False
+    neighbours: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Predictions:
+    """What the leader learns. Each array has a row for each query."""
+
+    classes: Ints  # By k.
+    out_of_range: Flags  # Its distances could not be told apart, so the rest of its row is void.
+    probabilities: Floats | None = None  # By k and class.
+    neighbours: Ints | None = None  # Training rows, nearest first, for the largest k.
+
+    @classmethod
+    def joined(cls, parts: Sequence[Predictions]) -> Predictions:
+        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
+        neighbours = [part.neighbours for part in parts if part.neighbours is not None]
+        return cls(
+            np.concatenate([part.classes for part in parts]),
+            np.concatenate([part.out_of_range for part in parts]),
+            np.concatenate(probabilities) if probabilities else None,
+            np.concatenate(neighbours) if neighbours else None,
+        )

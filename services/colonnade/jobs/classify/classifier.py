@@ -1,0 +1,152 @@
+"""One party's part of a kNN model: how it answers, what that costs and how it is stored."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from colonnade.jobs.invitations import expect
+from colonnade.jobs.session import Session
+from colonnade.jobs.spec import MAX_K, MAX_P
+from colonnade.tables.wording import counted, listed
+from colonnade.v1.classify_pb2 import KnnModel
+from colonnade.v1.jobs_pb2 import Estimate
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.knn import on_shares
+from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions
+from colonnade_core.errors import InputError
+from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing import start_engine
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, repr=False)
+class Answers:
+    """The leader's own part of a model."""
+
+    classes: list[str]
+    labels: Ints
+    ids: pl.Series
+
+    def rows(self, ids: pl.Series, found: Predictions) -> pl.DataFrame:
+        """Return the result's rows, for predictions at a single k."""
+        import polars as pl
+
+        columns = {"ids": ids, "predictions": pl.Series(self.classes).gather(found.classes[:, 0])}
+        if found.probabilities is not None:
+            columns["probabilities"] = pl.Series(found.probabilities[:, 0])
+        if found.neighbours is not None:
+            flat = self.ids.gather(found.neighbours.ravel())
+            columns["neighbours"] = flat.reshape(found.neighbours.shape)
+        return pl.DataFrame(columns)
+
+
+@dataclass(frozen=True, repr=False)
+class Classifier:
+    session: Session
+    training: Columns
+    settings: KnnSettings
+    answers: Answers | None  # The leader's alone.
+
+    def classify(self, queries: Floats, ids: pl.Series | None) -> Predictions | None:
+        """Return the predictions at the leader, which refuses by ID what was out of range."""
+        session, labels = self.session, self.answers.labels if self.answers else None
+        arguments = self.training, labels, queries, self.settings, session.progress
+        if session.protocol == "permuted":
+            from colonnade_core.algorithms.knn import permuted
+
+            found = permuted.classify(session.link, *arguments)
+        else:
+            found = on_shares.classify(start_engine(session.link), *arguments)
+        if found and ids is not None and found.out_of_range.any():
+            refused = ids.filter(found.out_of_range)
+            raise InputError(
+                f"{counted(len(refused), 'row')} cannot be classified exactly, such as ID "
+                f"{listed(refused.head(5))}: too far outside the training data, or its distances "
+                f"out of range for -p {self.settings.p:g}.\n"
+                "Correct such rows or leave them out, or use a lower -p."
+            )
+        return found
+
+    def with_k(self, k: int) -> Classifier:
+        return replace(self, settings=replace(self.settings, ks=(k,)))
+
+    def save(self) -> None:
+        if not self.session.spec.save_as:
+            return
+        arrays: ModelPart = {"training": self.training.own}
+        stored = _stored(self.training.rows, self.settings)
+        details = {"knn": {field.name: getattr(stored, field.name) for field in _FIELDS}}
+        if self.answers:
+            ids = self.answers.ids.to_frame("ids").write_ipc_stream(None, compression="zstd")
+            arrays |= {
+                "labels": self.answers.labels.astype(np.uint16),
+                "ids": np.frombuffer(ids.getvalue(), np.uint8),
+            }
+            details["classes"] = self.answers.classes
+        self.session.save("knn", self.settings.ks[0], arrays, details)
+
+    @classmethod
+    def load(cls, session: Session) -> Classifier:
+        """Take up the session's model. The leader tells the arbiter its sizes and settings."""
+        link, model, answers = session.link, session.model, None
+        if model is None:
+            stored = link.receive_message(LEADER, KnnModel)
+            fits = 1 <= session.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
+            expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
+            session.home.config.check_size(rows=stored.rows)
+            own = np.empty((stored.rows, 0))
+        else:
+            stored, own = KnnModel(**model.details["knn"]), model.arrays["training"]
+        if model and session.leads:
+            import polars as pl
+
+            if link.holders > 1:
+                link.send_message(ARBITER, stored)
+            ids = pl.read_ipc_stream(io.BytesIO(model.arrays["ids"].tobytes())).to_series()
+            answers = Answers(
+                model.details["classes"], model.arrays["labels"].astype(np.int64), ids
+            )
+        asked = session.spec.predict
+        settings = KnnSettings(
+            (session.model_k,),
+            stored.classes,
+            stored.p,
+            stored.distance_weights,
+            stored.balanced,
+            asked.probabilities,
+            asked.neighbours,
+        )
+        return cls(session, Columns(own, session.widths, session.scaling), settings, answers)
+
+
+_FIELDS = KnnModel.DESCRIPTOR.fields
+
+
+def _stored(rows: int, settings: KnnSettings) -> KnnModel:
+    return KnnModel(
+        rows=rows,
+        classes=settings.classes,
+        p=settings.p,
+        distance_weights=settings.distance_weights,
+        balanced=settings.balanced,
+    )
+
+
+def estimate(
+    session: Session, rows: int, searches: Sequence[tuple[int, KnnSettings]], assumptions: str
+) -> Estimate:
+    """Return the cost of searches among `rows`, each given as its count of queries and settings."""
+    from colonnade_core.algorithms.knn import permuted
+
+    predict = permuted.estimate if session.protocol == "permuted" else on_shares.estimate
+    costs = [asdict(predict(rows, session.widths, *search)) for search in searches if search[0]]
+    totals = {name: sum(cost[name] for cost in costs) for name in ("bytes", "rounds", "seconds")}
+    return Estimate(**totals, assumptions=assumptions)

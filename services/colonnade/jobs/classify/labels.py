@@ -1,0 +1,94 @@
+"""Where the business node's classes come from: a column, rules, or a clustering."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from colonnade.home import Home
+from colonnade.jobs.classify import rules
+from colonnade.tables import Table
+from colonnade.tables.wording import counted, listed, quoted
+from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
+from colonnade_core.algorithms.knn.types import MAX_CLASSES
+from colonnade_core.errors import InputError
+from colonnade_core.linalg.arrays import Ints
+
+
+@dataclass(frozen=True, repr=False)
+class Labels:
+    classes: list[str]  # In the order that breaks tied votes.
+    codes: Ints  # Each row's place in `classes`.
+
+    @classmethod
+    def of(cls, table: Table) -> "Labels":
+        assert table.labels is not None
+        if blank := table.labels.null_count():
+            ids = table.ids.filter(table.labels.is_null())
+            raise InputError(
+                f"{table.file}: the label is missing in {counted(blank, 'training row')}, such as "
+                f"ID {listed(ids.head(3))}. Fill it in, or move such rows to a file of queries."
+            )
+        classes = classes_of(table.labels)
+        codes = table.labels.cast(pl.Enum(classes)).to_physical().to_numpy()
+        return cls(classes, codes.astype(np.int64))
+
+
+def classes_of(labels: pl.Series) -> list[str]:
+    """Return the classes in scikit-learn's order: numbers by value, and text by code point."""
+    classes = labels.drop_nulls().unique()
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"The labels have {len(classes):,} different values, and kNN takes {MAX_CLASSES:,} "
+            "classes at most. To cut a number into classes, use rules."
+        )
+    numbers = classes.cast(pl.Float64, strict=False).fill_nan(None)
+    if numbers.has_nulls():
+        return sorted(classes)
+    return [name for _, name in sorted(zip(numbers, classes, strict=True))]
+
+
+def labelled_rows(table: Table, task: ClassifyTask, home: Home, notes: list[str]) -> Table:
+    """Return the rows that the task's rules or clustering give a class, with those as labels."""
+    if task.rules:
+        labels = _from_rules(table, task.rules, notes)
+    else:
+        labels = _from_job(table, task.labels_from_job, home)
+    if labels.null_count() == len(labels):
+        source = "No rule" if task.rules else "The clustering has none of its IDs, so nothing"
+        raise InputError(f"{table.file}: {source} gives a row a class.")
+    return replace(table, labels=labels).take(labels.is_not_null().to_numpy())
+
+
+def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> pl.Series:
+    conditions = [_parse(table, number, rule) for number, rule in enumerate(given, 1)]
+    first = np.full(table.rows, len(given), np.uint32)
+    for place, condition in enumerate(conditions):
+        met = table.frame.select(condition.fill_null(False)).to_series().to_numpy()
+        fresh = met & (first == len(given))
+        first[fresh] = place
+        if not fresh.any():
+            notes.append(f"Rule {place + 1}, for {quoted(given[place].label)}, labels no row.")
+    return pl.Series([*(rule.label.strip() for rule in given), None], dtype=pl.String).gather(first)
+
+
+def _parse(table: Table, number: int, rule: LabelRule) -> pl.Expr:
+    if not rule.label.strip():
+        raise InputError(f"Rule {number} names no class.")
+    try:
+        return rules.parse(rule.condition, table)
+    except InputError as error:
+        raise InputError(f"Rule {number}, {quoted(rule.condition)}: {error}") from None
+
+
+def _from_job(table: Table, job_id: str, home: Home) -> pl.Series:
+    summary = home.jobs.summary(job_id)
+    if summary is None or not summary.HasField("cluster"):
+        raise InputError(
+            f"{quoted(job_id)} is not a finished clustering job of {home.config.name}. "
+            "See: colonnade jobs list"
+        )
+    rows = home.jobs.rows(job_id)
+    joined = table.ids.to_frame("ids").join(rows, on="ids", how="left", maintain_order="left")
+    return joined["clusters"].cast(pl.String)
