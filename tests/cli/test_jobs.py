@@ -127,7 +127,7 @@ def test_a_dry_run_writes_its_estimate_and_nothing_else(run, federation, connect
 
     done = run("kmeans", *data, "-k", 4, "--dry-run", *files, *connected)
 
-    assert "would learn" in done.stderr and not done.stdout
+    assert "After alignment, expect about" in done.stderr and not done.stdout
     assert [path.name for path in Path().glob("o.*")] == ["o.json"]
     assert json.loads(Path("o.json").read_text())["estimate"]["bytes"] > 0
 

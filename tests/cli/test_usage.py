@@ -66,7 +66,11 @@ def test_bad_usage_exits_2_with_its_cause_and_starts_nothing(run, folder, monkey
 
 @pytest.mark.parametrize(
     ("ids", "k", "cause"),
-    [("abc", 4, "more clusters than there are rows"), ("abb", 2, "repeat"), ("xyz", 2, "No ID")],
+    [
+        ("abc", 4, "more clusters than there are rows"),
+        ("abb", 2, "repeat"),
+        ("xyz", 2, "no ID in common"),
+    ],
 )
 def test_unusable_data_exits_2_and_writes_nothing(run, federation, connected, ids, k, cause):
     bank, telco = (pl.DataFrame({"id": list(own), "x": [1, 2, 4]}) for own in ("abc", ids))

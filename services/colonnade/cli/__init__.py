@@ -1,5 +1,7 @@
 """The `colonnade` command. A subcommand's code is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -12,6 +14,7 @@ from colonnade_core.errors import ColonnadeError, InputError, PolicyError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command: 0 is success, 2 bad input, bad usage or a refusal, and 1 anything else."""
+    atexit.register(gc.freeze)  # Spares a last, slow search for garbage among the libraries.
     try:
         _unwind_on_signals()
         status = _dispatch(sys.argv[1:] if argv is None else argv)

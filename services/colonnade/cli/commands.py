@@ -57,7 +57,7 @@ def _kmeans(commands: Commands) -> None:
     group.add_argument(
         "--key-bits", type=int, choices=(2048, 3072), help="Paillier's key size (default: 2048)"
     )
-    _add_common(parser, trains=True)
+    _add_common(parser, "DATA... -k K", trains=True)
 
 
 def _kmedoids(commands: Commands) -> None:
@@ -71,7 +71,7 @@ def _kmedoids(commands: Commands) -> None:
         help="principal components to keep: a count, or a share of the variance (default: all)",
     )
     group.add_argument("--protocol", choices=("shares",), help="k-medoids has only this one")
-    _add_common(parser, trains=True)
+    _add_common(parser, "DATA... -k K", trains=True)
 
 
 def _knn(commands: Commands) -> None:
@@ -121,7 +121,7 @@ def _knn(commands: Commands) -> None:
     _add_class_details(group)
     _add_fitting(group)
     _add_protocol(group, "permuted", "is quadratic and discloses rankings and distances")
-    _add_common(parser, trains=True)
+    _add_common(parser, "DATA... --label COLUMN [--query DATA]... [--holdout SHARE]", trains=True)
 
 
 def _predict(commands: Commands) -> None:
@@ -129,14 +129,14 @@ def _predict(commands: Commands) -> None:
     parser = add_command(commands, "predict", summary, "colonnade.cli.tasks:predict")
     parser.add_argument("model", metavar="MODEL", help="the name given to --save")
     _add_class_details(parser.add_argument_group("kNN models"))
-    _add_common(parser, trains=False)
+    _add_common(parser, "MODEL DATA...", trains=False)
 
 
 def _align(commands: Commands) -> None:
     summary = "find the IDs that every holder has"
     parser = add_command(commands, "align", summary, "colonnade.cli.tasks:align")
     _add_protocol(parser, "paillier", "matches by Diffie-Hellman, with no arbiter")
-    _add_common(parser, trains=False)
+    _add_common(parser, "DATA DATA...", trains=False)
 
 
 def _inspect(commands: Commands) -> None:
@@ -205,7 +205,7 @@ def _add_clustering(parser: argparse.ArgumentParser, init: str) -> "argparse._Ar
         "--init-ids", metavar="A,B,C", type=values.ids, help="cluster j starts at the j-th ID"
     )
     add("--n-init", metavar="N", type=values.count, default=1, help="starts to try (default: 1)")
-    add("--max-iter", metavar="N", type=values.count, default=300, help="(default: 300)")
+    add("--max-iter", metavar="N", type=values.count, default=300, help="at most (default: 300)")
     add("--fit-rows", metavar="N", type=values.count, help="fit on a sample, then assign every row")
     add("--label", metavar="COLUMN", help="no feature, but a truth to score the clusters against")
     add("--scores", action="store_true", help="add silhouette and Davies-Bouldin for a single k")
@@ -242,7 +242,8 @@ def _add_class_details(group: "argparse._ArgumentGroup") -> None:
     )
 
 
-def _add_common(parser: argparse.ArgumentParser, *, trains: bool) -> None:
+def _add_common(parser: argparse.ArgumentParser, usage: str, *, trains: bool) -> None:
+    parser.usage = f"%(prog)s {usage} [options]"
     parser.add_argument(
         "data",
         metavar="DATA",

@@ -8,8 +8,8 @@ from colonnade.report import text
 _STORY = """\
 A made-up bank and telco have {shared:,} customers in common. The bank can tell savers from
 borrowers, and the telco talkers from streamers; the four real segments are the pairs of these.
-Each tries k-means and kNN alone. Then three nodes do it together, over mutual TLS, and neither
-holder sees the other's columns.
+Each tries k-means and kNN alone, the telco with borrowed labels. Then three nodes do it together,
+over mutual TLS, and neither holder sees the other's columns.
 """
 _NEXT = """\
 Try it on files:

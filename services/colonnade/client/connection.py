@@ -1,6 +1,8 @@
 """A client of a business node's job API."""
 
+import atexit
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -67,6 +69,7 @@ class Connection(Federation):
         self._node = card.name
         self._channel = open_channel(client, card, address)
         self._stub = JobsStub(self._channel)
+        atexit.register(self.close)  # A notebook seldom closes, and unnamed models must still go.
 
     def submit(self, spec: api.JobSpec) -> str:
         """Queue a job, and return its ID at once."""
@@ -76,7 +79,8 @@ class Connection(Federation):
 
     def wait(self, job_id: str) -> api.Job:
         """Wait for a job to end, and raise its failure. An interrupt leaves it running."""
-        with self._calling(), progress_bar(self.progress) as show:
+        hint = f"\nIf job {job_id} runs on, `colonnade jobs result` can fetch it later."
+        with self._calling(hint), progress_bar(self.progress) as show:
             updates = self._stub.WatchJob(api.WatchJobRequest(id=job_id))
             try:
                 for update in updates:
@@ -139,16 +143,23 @@ class Connection(Federation):
             raise
 
     def _close(self) -> None:
-        try:
-            for name in self._unnamed_models:
-                with suppress(InputError):  # Its fit failed, so nothing was saved.
-                    self.delete_model(name)
-        finally:
-            self._channel.close()
+        atexit.unregister(self.close)
+        for name in self._unnamed_models:
+            try:
+                self.delete_model(name)
+            except InputError:
+                pass  # Its fit failed, so nothing was saved.
+            except ColonnadeError as error:
+                warnings.warn(f"the model {name} is left on the nodes: {error}", stacklevel=3)
+        self._channel.close()
 
     @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _calling(self, hint_if_lost: str = "") -> Iterator[None]:
+        self._check_open()
         try:
             yield
         except grpc.RpcError as error:
-            raise call_error(error, self._node) from None
+            failure = call_error(error, self._node)
+            if isinstance(failure, NodeError):
+                failure = NodeError(f"{failure}{hint_if_lost}")
+            raise failure from None

@@ -85,8 +85,10 @@ class Federation(ABC):
 
     def close(self) -> None:
         if not self.closed:
-            self.closed = True
-            self._close()
+            try:
+                self._close()
+            finally:
+                self.closed = True
 
     def __enter__(self) -> Self:
         return self

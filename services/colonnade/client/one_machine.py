@@ -1,6 +1,7 @@
 """A throw-away federation for someone who has every holder's table."""
 
 import os
+import re
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -19,7 +20,7 @@ from colonnade.home import Home, check_name, new_id
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
-from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, Job, JobSpec, Model, Summary
+from colonnade.v1.jobs_pb2 import ClusterSummary, DataRef, Job, JobSpec, Model, Summary
 from colonnade_core.errors import InputError, NodeError
 
 if TYPE_CHECKING:
@@ -105,8 +106,8 @@ class OneMachine(Federation):
             rows = rows.cast({"clusters": pl.UInt32})
         except pl.exceptions.InvalidOperationError:
             raise InputError(f"{path}: column `cluster` must hold whole numbers from 0") from None
-        job = Job(id=new_id(), spec=JobSpec(cluster=ClusterTask()), state=Job.STATE_SUCCEEDED)
-        self._homes[self.holders[0]].jobs.put_result(job, Summary(rows=len(rows)), rows)
+        job = Job(id=new_id(), state=Job.STATE_SUCCEEDED)
+        self._homes[self.holders[0]].jobs.put_result(job, Summary(cluster=ClusterSummary()), rows)
         return job.id
 
     def models(self) -> list[Model]:
@@ -200,13 +201,16 @@ class OneMachine(Federation):
                 datasets.add(ref.dataset, datasets.get(ref.dataset).path, options, replace=True)
 
     def _execute(self, spec: JobSpec) -> Result:
-        if not (self.nodes and self.connection):
-            return self._execute_alone(spec)
         try:
-            return self.connection.run(spec)
+            return self.connection.run(spec) if self.connection else self._execute_alone(spec)
         except NodeError:
-            self.nodes.check()  # Knows better which process died, if one did.
+            if self.nodes:
+                self.nodes.check()  # Knows better which process died, if one did.
             raise
+        except InputError as error:
+            # The user gave a frame, and has never heard of the file that it was saved in.
+            frame_file = re.escape(f"{self._folder}{os.sep}") + r"(\S+)-table-\d+\.parquet"
+            raise InputError(re.sub(frame_file, r"\1's frame", str(error))) from None
 
     def _execute_alone(self, spec: JobSpec) -> Result:
         from colonnade.jobs.leader import lead, solo_link

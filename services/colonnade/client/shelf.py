@@ -7,6 +7,7 @@ from pathlib import Path
 
 from colonnade.home import Home, ModelInfo
 from colonnade.home.models import Models
+from colonnade.jobs.spec import describe_model
 from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import Model
 from colonnade_core.errors import InputError
@@ -22,8 +23,6 @@ class Shelf:
         return self._store(0).list() if self.folder.exists() else []
 
     def describe(self) -> builtins.list[Model]:
-        from colonnade.jobs.spec import describe_model
-
         return [describe_model(info) for info in self.list()]
 
     def find(self, name: str) -> ModelInfo:

@@ -21,7 +21,9 @@ def describe(spec: JobSpec, summary: Summary) -> str:
         sections.append(_clustering(spec, summary.cluster))
     elif spec.HasField("classify"):
         sections.append(_classifying(summary.classify))
-    heading = "What each party would learn:" if spec.dry_run else "What each party learned:"
+    elif spec.HasField("predict"):
+        sections.append(_predicting(spec, summary))
+    heading = "What each party learns:" if spec.dry_run else "What each party learned:"
     sections += [disclosures(summary, heading), _closing(spec, summary)]
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
 
@@ -30,9 +32,14 @@ def disclosures(summary: Summary, heading: str) -> Iterator[str]:
     if len(summary.holders) < 2:
         return
     yield heading
-    for party in summary.disclosed:
+    parties = summary.disclosed
+    common = [item for item in parties[0].learned if all(item in one.learned for one in parties)]
+    if common:
+        yield _wrapped(f"all: {_sentence(common)}")
+    for party in parties:
         role = "" if party.party == party.role else f" ({party.role})"
-        yield _wrapped(f"{party.party}{role}: {'; '.join(party.learned) or 'nothing'}")
+        own = [item for item in party.learned if item not in common]
+        yield _wrapped(f"{party.party}{role}: {_sentence(own) or 'nothing more'}")
 
 
 def table(rows: Sequence[Sequence[str]], *, indent: str = "  ", numbers: bool = True) -> str:
@@ -54,6 +61,15 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
+def _sentence(phrases: Sequence[str]) -> str:
+    """Join phrases, giving once a lead-in that several share, as those of a dry run do."""
+    groups: dict[str, list[str]] = {"": []}
+    for phrase in phrases:
+        lead_in, colon, rest = phrase.rpartition(": ")
+        groups.setdefault(lead_in + colon, []).append(rest)
+    return "; ".join(lead_in + "; ".join(rests) for lead_in, rests in groups.items() if rests)
+
+
 def _wrapped(text: str) -> str:
     width = min(shutil.get_terminal_size((100, 0)).columns, 100)
     return textwrap.fill(
@@ -68,12 +84,13 @@ def _wrapped(text: str) -> str:
 
 def _holders(spec: JobSpec, summary: Summary) -> Iterator[str]:
     joined = len(summary.holders) > 1
-    for holder in summary.holders:
+    for place, holder in enumerate(summary.holders):
         facts = []
         if holder.HasField("rows_read"):
             facts.append(f"{counted(holder.rows_read, 'row')} read")
             if joined:
-                facts.append(f"{holder.rows_read - summary.rows:,} unmatched")
+                unlabelled = 0 if place else summary.classify.unlabelled_rows
+                facts.append(f"{holder.rows_read - unlabelled - summary.rows:,} unmatched")
         if not spec.HasField("align"):
             facts.append(counted(holder.columns, "encoded column"))
         if facts:
@@ -86,10 +103,13 @@ def _holders(spec: JobSpec, summary: Summary) -> Iterator[str]:
 def _estimate(summary: Summary) -> Iterator[str]:
     estimate = summary.estimate
     yield "Dry run: the files can be read and every policy allows this job."
-    yield (
-        f"Expect about {size(estimate.bytes)} in {counted(estimate.rounds, 'round')}, "
-        f"and {duration(estimate.seconds)}."
-    )
+    if estimate.bytes:
+        yield (
+            f"After alignment, expect about {size(estimate.bytes)} "
+            f"in {counted(estimate.rounds, 'round')}, and {duration(estimate.seconds)}."
+        )
+    elif estimate.seconds:
+        yield f"Expect about {duration(estimate.seconds)}."
     if estimate.assumptions:
         yield _wrapped(estimate.assumptions)
 
@@ -102,10 +122,7 @@ def _clustering(spec: JobSpec, found: ClusterSummary) -> Iterator[str]:
     )
     if spec.cluster.HasField("max_iter") and found.iterations >= spec.cluster.max_iter > 1:
         yield "It stopped at --max-iter, so the clusters may not have settled."
-    if found.k <= _MAX_CLUSTERS_SHOWN:
-        yield table(grids.clusters(found))
-    else:
-        yield _wrapped(f"Rows in each: {', '.join(map(str, found.sizes))}")
+    yield _sizes(found)
     if len(found.scores) > 1:
         by = "elbow" if spec.cluster.choose == spec.cluster.CHOOSE_ELBOW else "silhouette"
         yield f"\nk = {found.k} was chosen by the {by}:"
@@ -114,7 +131,7 @@ def _clustering(spec: JobSpec, found: ClusterSummary) -> Iterator[str]:
     yield table(grids.cluster_scores(found))
     if found.HasField("adjusted_rand"):
         yield (
-            f"\nAgreement with {printable(spec.label)}: adjusted Rand {found.adjusted_rand:.2f}, "
+            f"\nAgreement with {printable(spec.label)}: adjusted Rand {found.adjusted_rand:z.2f}, "
             f"Fowlkes-Mallows {found.fowlkes_mallows:.2f}"
         )
         if 0 < len(found.contingency.rows) <= _MAX_CLASSES_SHOWN >= found.k:
@@ -151,6 +168,18 @@ def _classifying(found: ClassifySummary) -> Iterator[str]:
         yield "\n" + table(grids.counts(validation.confusion, "true \\ predicted"))
 
 
+def _predicting(spec: JobSpec, summary: Summary) -> Iterator[str]:
+    yield f"Applied the model {spec.predict.model} to {counted(summary.rows, 'row')}."
+    if summary.HasField("cluster"):
+        yield _sizes(summary.cluster)
+
+
+def _sizes(found: ClusterSummary) -> str:
+    if found.k <= _MAX_CLUSTERS_SHOWN:
+        return table(grids.clusters(found))
+    return _wrapped(f"Rows in each cluster: {', '.join(map(str, found.sizes))}")
+
+
 def _closing(spec: JobSpec, summary: Summary) -> Iterator[str]:
     if summary.HasField("estimate"):
         return
@@ -160,7 +189,11 @@ def _closing(spec: JobSpec, summary: Summary) -> Iterator[str]:
             f"protocol {protocol_name(summary.protocol)} sent {size(summary.bytes)} "
             f"in {counted(summary.rounds, 'round')}"
         )
-    drawn = spec.HasField("cluster") or spec.classify.holdout
+    drawn = (
+        spec.classify.holdout
+        or spec.cluster.fit_rows
+        or (spec.cluster.k and not spec.cluster.init_ids)
+    )
     if drawn and not spec.HasField("seed"):
         parts.append(f"--seed {summary.seed} repeats it")
     yield "; ".join(parts) + "."
