@@ -1,0 +1,193 @@
+"""How the parties of a FATE task find each other, and the Link between them.
+
+The guest is the business node and each host a participant. Once the tunnels stand, frames,
+limits and failures are handled by the same session as between gRPC nodes.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from colonnade.fate.pipe import Messaging, Party, open_pipes
+from colonnade.fate.tunnel import Tunnel
+from colonnade.home import Card, Home, Role, new_id
+from colonnade.jobs.saving import are_model_ids
+from colonnade.node.session import Session
+from colonnade.node.timeouts import Timeouts
+from colonnade.node.version import check_version, own_version
+from colonnade.v1.jobs_pb2 import DataRef
+from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
+from colonnade_core.errors import ColonnadeError, InputError, ProtocolError
+from colonnade_core.link import ARBITER, LEADER, Link
+
+# FATE starts each party's task by itself, and a party reads its input before it turns up.
+TIMEOUTS = Timeouts(join=1800, silence=60)
+
+_Message = TypeVar("_Message", bound=Message)
+
+
+@dataclass(frozen=True)
+class Meeting:
+    link: Link
+    home: Home
+    job_id: str
+    leader: str
+    data: list[DataRef]  # At the guest: each holder's data set, its own first.
+    has_arbiter: bool
+
+
+@contextmanager
+def meet(
+    messaging: Messaging,
+    open_home: Callable[[], Home],
+    dataset: str,
+    timeouts: Timeouts = TIMEOUTS,
+) -> Iterator[Meeting]:
+    """Join the other parties. Whatever this party raises from here on ends their tasks too."""
+    numbers = _number_parties(messaging.parties)
+    own = next(number for number, party in numbers.items() if party == messaging.local_party)
+    peers = [peer for peer in numbers if peer != own and min(peer, own) <= LEADER]
+    pipes = open_pipes(messaging, [numbers[peer] for peer in peers], timeouts)
+    home = None
+    try:
+        home = open_home()
+        if home.config.role != _role(own):
+            raise InputError(
+                f"FATE's {messaging.local_party[0]} needs a home made with --role {_role(own)}, "
+                f"and that of {home.path} is {home.config.role}."
+            )
+        tunnels = {
+            peer: Tunnel(pipe, home, server=own < peer)
+            for peer, pipe in zip(peers, pipes, strict=True)
+        }
+        # Every party takes its peers in the one order, so that none waits in a circle.
+        cards = {peer: tunnel.authenticate(_role(peer)) for peer, tunnel in tunnels.items()}
+        job_id, data = _introduce(own, home, tunnels, cards, dataset)
+        leader = home.config.name if own == LEADER else cards[LEADER].name
+        session = _FateSession(home, timeouts, leader, job_id, own)
+        try:
+            session.start(tunnels, cards)
+            link = Link(session, own, holders=len(numbers.keys() - {ARBITER}))
+            yield Meeting(link, home, job_id, leader, data, ARBITER in numbers)
+            session.finish()
+        except BaseException as error:
+            session.stop(error)
+            raise
+        finally:
+            session.close()
+    finally:
+        for pipe in pipes:
+            pipe.close()
+        if home is not None:
+            home.close()
+
+
+def _number_parties(parties: list[Party]) -> dict[int, Party]:
+    guests, hosts, arbiters = (
+        sorted(party for party in parties if party[0] == role)
+        for role in ("guest", "host", "arbiter")
+    )
+    if len(guests) != 1 or len(arbiters) > 1:
+        raise InputError("A job has one guest, any hosts, and at most one arbiter.")
+    numbers = dict(enumerate([*guests, *hosts]))
+    if arbiters:
+        if any(party_id == arbiters[0][1] for _, party_id in numbers.values()):
+            raise InputError(
+                f"Party {arbiters[0][1]} is both the arbiter and a holder, so it could unmask the "
+                "others' data. Make a third site the arbiter."
+            )
+        numbers[ARBITER] = arbiters[0]
+    return numbers
+
+
+def _role(party: int) -> Role:
+    return "business" if party == LEADER else "arbiter" if party == ARBITER else "participant"
+
+
+def _introduce(
+    own: int, home: Home, tunnels: dict[int, Tunnel], cards: dict[int, Card], dataset: str
+) -> tuple[str, list[DataRef]]:
+    """Agree on the release and the job's ID. The guest also hears each host's data set."""
+    name = home.config.name
+    data = [DataRef(holder=name, dataset=dataset)]
+    if own == LEADER:
+        job_id = new_id()
+        for tunnel in tunnels.values():
+            tunnel.send(Open(version=own_version(), job_id=job_id).SerializeToString())
+    else:
+        opening = _receive(tunnels[LEADER], Open)
+        check_version(name, cards[LEADER].name, opening.version)
+        if not are_model_ids([job_id := opening.job_id]):
+            raise ProtocolError(f"{cards[LEADER].name} sent a malformed job ID.")
+    if own > LEADER:
+        for tunnel in tunnels.values():
+            tunnel.send(Join(version=own_version(), job_id=job_id, party=own).SerializeToString())
+        tunnels[LEADER].send(DataRef(dataset=dataset).SerializeToString())
+    for host in (peer for peer in tunnels if peer > LEADER):
+        join = _receive(tunnels[host], Join)
+        check_version(name, cards[host].name, join.version)
+        if (join.job_id, join.party) != (job_id, host):
+            raise ProtocolError(f"{cards[host].name} joined another job, or as another party.")
+        if own == LEADER:
+            offered = _receive(tunnels[host], DataRef).dataset
+            data.append(DataRef(holder=cards[host].name, dataset=offered))
+    return job_id, data
+
+
+def _receive(tunnel: Tunnel, kind: type[_Message]) -> _Message:
+    try:
+        return kind.FromString(tunnel.receive())
+    except DecodeError:
+        raise ProtocolError(f"{tunnel.pipe.name} sent a malformed greeting.") from None
+
+
+class _Call(grpc.RpcContext):
+    """A tunnel, as the session expects a call to behave."""
+
+    def __init__(self, tunnel: Tunnel) -> None:
+        self._pipe = tunnel.pipe
+
+    def is_active(self) -> bool:
+        return not self._pipe.closed.is_set()
+
+    def cancel(self) -> bool:
+        self._pipe.close()
+        return True
+
+    def time_remaining(self) -> float:
+        return float("inf")
+
+    def add_callback(self, callback: Callable[[], None]) -> bool:
+        return False
+
+
+class _FateSession(Session):
+    def start(self, tunnels: dict[int, Tunnel], cards: dict[int, Card]) -> None:
+        self.expect({peer: card.name for peer, card in cards.items()})
+        for peer, tunnel in tunnels.items():
+            self.streams[peer].call = _Call(tunnel)
+            threading.Thread(target=self._converse, args=(peer, tunnel), daemon=True).start()
+        for peer in tunnels:
+            self.await_joined(peer)
+        if self.party != LEADER:
+            self.say_ready()
+
+    def _converse(self, peer: int, tunnel: Tunnel) -> None:
+        writer = threading.Thread(target=self._write, args=(peer, tunnel), daemon=True)
+        writer.start()
+        self._read(peer, tunnel.messages())
+        writer.join()
+        self._note_ended(self.streams[peer])
+
+    def _write(self, peer: int, tunnel: Tunnel) -> None:
+        try:
+            for data in self.streams[peer].outgoing(Envelope(welcome=Welcome())):
+                tunnel.send(data)
+        except ColonnadeError as error:
+            self.stop(error)
+        tunnel.pipe.close()
