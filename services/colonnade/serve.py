@@ -38,8 +38,8 @@ def serve(
         threading.Thread(target=node.warm_up, daemon=True).start()
         _tick_until_signalled(node, signals)
 
-        logs.info("node.draining")
         node.drain()
+        logs.info("node.draining")
         deadline = time.monotonic() + timeouts.drain
         while signals.empty() and time.monotonic() < deadline and not node.wait_until_idle(0.1):
             pass

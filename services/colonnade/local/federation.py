@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
-from colonnade.home import Home, Limits, Role, check_name
+from colonnade.home import Config, Home, Limits, Role, check_name
+from colonnade.home.folder import CONFIG
 from colonnade.local.processes import NodeProcess, Workspace
 from colonnade.node.timeouts import Timeouts
 from colonnade_core.errors import InputError, NodeError
@@ -95,9 +96,9 @@ class LocalFederation:
     def restart(self, name: str) -> None:
         """Kill a node if it still runs, and start it again on the same home and port."""
         self._processes[name].close()
-        home = self.homes[name]
-        listen = self.addresses.get(name, "")
-        replace(Home(home.path).config, listen=listen).save(home.path / "config.toml")
+        if name in self.addresses:
+            path = self.homes[name].path / CONFIG
+            replace(Config.load(path), listen=self.addresses[name]).save(path)
         self._spawn(name)
         self._begin(name)
         self._await_start(name)

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -13,10 +13,10 @@ from colonnade.home.cards import fingerprint
 from colonnade.node import logs
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.metrics import Metrics
+from colonnade.node.network import HEALTH_SERVICE
 from colonnade_core.errors import ColonnadeError, InputError
 
 CALLS_PER_CALLER = 128
-HEALTH_SERVICE = "/grpc.health.v1.Health/"
 
 _Status = grpc.StatusCode
 _STATUS_LIMIT = 800  # Characters. A status travels as metadata, of which a receiver takes little.
@@ -30,12 +30,8 @@ def caller(home: Home, context: grpc.ServicerContext) -> Card:
     return card
 
 
-def caller_fingerprint(context: grpc.ServicerContext) -> str:
-    return fingerprint(_certificate(context))
-
-
 def _certificate(context: grpc.ServicerContext) -> bytes:
-    return next(iter(context.auth_context()["x509_pem_cert"]))
+    return cast(list[bytes], context.auth_context()["x509_pem_cert"])[0]
 
 
 def _status(error: ColonnadeError, *, own_staff: bool) -> tuple[grpc.StatusCode, str]:
@@ -106,7 +102,7 @@ class Guard(grpc.ServerInterceptor):
         return card
 
     def _is_own(self, context: grpc.ServicerContext) -> bool:
-        return caller_fingerprint(context) == self._home.identity.key().fingerprint
+        return fingerprint(_certificate(context)) == self._home.identity.key().fingerprint
 
     @contextmanager
     def _counted(self, name: str) -> Iterator[None]:

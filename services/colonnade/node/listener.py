@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -13,8 +13,8 @@ from colonnade.home import ROLES, Card, Home, Role
 from colonnade.node import network
 from colonnade.node.base import Node
 from colonnade.node.failures import RefusedCallError
-from colonnade.node.guard import HEALTH_SERVICE, Guard, caller
-from colonnade.node.network import PEER_SERVICE
+from colonnade.node.guard import Guard, caller
+from colonnade.node.network import HEALTH_SERVICE, PEER_SERVICE
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.version import own_version
 from colonnade.v1.peer_pb2 import Envelope, GreetRequest, GreetResponse
@@ -35,7 +35,7 @@ class Listener(Node):
             )
         roles = {**dict.fromkeys(_OPEN_TO_ALL, ROLES), **self.ROLES_BY_METHOD}
         guard = Guard(home, self.metrics, roles)
-        self.server, self.port = network.open_server(home, timeouts, [guard])
+        self.server, self.port = network.open_server(home, timeouts, guard)
         self._health = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         self._services = [PEER_SERVICE]
@@ -48,7 +48,7 @@ class Listener(Node):
         # Envelopes stay bytes here; `wire` reads and writes them.
         self.add_peer_method("Exchange", grpc.stream_stream_rpc_method_handler(self._exchange))
 
-    def add_peer_method(self, name: str, handler: "grpc.RpcMethodHandler[object, object]") -> None:
+    def add_peer_method(self, name: str, handler: "grpc.RpcMethodHandler[Any, Any]") -> None:
         service = grpc.method_handlers_generic_handler(PEER_SERVICE, {name: handler})
         self.server.add_generic_rpc_handlers([service])
 

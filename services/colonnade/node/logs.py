@@ -17,6 +17,7 @@ class _JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "node": self._node,
+            "pid": record.process,
             "event": record.getMessage(),
             **getattr(record, "fields", {}),
         }

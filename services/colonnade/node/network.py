@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,9 +12,11 @@ from colonnade_core.errors import NodeError
 
 PEER_SERVICE = "colonnade.v1.Peer"
 EXCHANGE = f"/{PEER_SERVICE}/Exchange"
+HEALTH_SERVICE = "/grpc.health.v1.Health/"
 MESSAGE_BYTES = 4 << 20
 _SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
 _SERVER_THREADS = 2048  # Made on demand. An open call holds one, so they must never run out.
+_LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")  # gRPC would send even these to a proxy.
 _DEFAULT_TIMEOUTS = Timeouts()
 
 _Options = list[tuple[str, int | str]]
@@ -34,11 +35,12 @@ def open_channel(
     credentials = grpc.ssl_channel_credentials(card.roots(), key.private_pem, key.certificate_pem)
     largest = _SUMMARY_BYTES if home.config.role == "client" else MESSAGE_BYTES
     address = address or card.address
+    remote = card.name != home.config.name and not address.startswith(_LOOPBACK)
     options: _Options = [
         *_connection_options(timeouts),
         ("grpc.max_receive_message_length", largest),
         ("grpc.ssl_target_name_override", TLS_NAME),
-        ("grpc.enable_http_proxy", int(not _is_loopback(address))),
+        ("grpc.enable_http_proxy", int(remote)),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),
         ("grpc.service_config_disable_resolution", 1),
@@ -50,7 +52,7 @@ def open_channel(
 
 
 def open_server(
-    home: Home, timeouts: Timeouts, interceptors: Sequence[grpc.ServerInterceptor]
+    home: Home, timeouts: Timeouts, guard: grpc.ServerInterceptor
 ) -> tuple[grpc.Server, int]:
     """Return a server that is bound but not started, and its port."""
     options: _Options = [
@@ -61,7 +63,7 @@ def open_server(
         ("grpc.max_concurrent_streams", 256),
     ]
     pool = ThreadPoolExecutor(_SERVER_THREADS, "call")
-    server = grpc.server(pool, interceptors=interceptors, options=options)
+    server = grpc.server(pool, interceptors=[guard], options=options)
 
     def certificates() -> grpc.ServerCertificateConfiguration:
         """Called for each connection, so that new pins and keys need no restart."""
@@ -90,7 +92,3 @@ def _connection_options(timeouts: Timeouts) -> _Options:
         ("grpc.http2.ping_timeout_ms", 3 * period),
         ("grpc.http2.max_pings_without_data", 0),
     ]
-
-
-def _is_loopback(address: str) -> bool:
-    return address.startswith(("127.0.0.1:", "localhost:", "[::1]:"))

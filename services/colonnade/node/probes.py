@@ -7,7 +7,7 @@ import grpc
 from colonnade.home import Card, Home, Key
 from colonnade.home.names import split_address
 from colonnade.node.failures import printable
-from colonnade.node.network import open_channel
+from colonnade.node.network import HEALTH_SERVICE, open_channel
 from colonnade.node.version import check_version
 from colonnade.v1.peer_pb2 import GreetRequest
 from colonnade.v1.peer_pb2_grpc import PeerStub
@@ -70,13 +70,17 @@ def _has_heartbeat(home: Home) -> bool:
 
 def _answers_health_check(home: Home) -> bool:
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-    from grpc_health.v1.health_pb2_grpc import HealthStub
 
     host, port = split_address(home.config.bind)
     address = f"127.0.0.1:{port}" if host in ("::", "0.0.0.0") else home.config.bind
     with open_channel(home, home.card, address) as channel:
+        check = channel.unary_unary(
+            f"{HEALTH_SERVICE}Check",
+            HealthCheckRequest.SerializeToString,
+            HealthCheckResponse.FromString,
+        )
         try:
-            answer = HealthStub(channel).Check(HealthCheckRequest(), timeout=5)
+            answer = check(HealthCheckRequest(), timeout=5)
         except grpc.RpcError:
             return False
     return bool(answer.status == HealthCheckResponse.SERVING)

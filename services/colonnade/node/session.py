@@ -63,9 +63,9 @@ class Session:
         stream = self.streams[peer]
         channel = network.open_channel(self._home, card, timeouts=self._timeouts)
         self._channels.append(channel)
-        call = channel.stream_stream(network.EXCHANGE)(
-            stream.outgoing(greeting), wait_for_ready=True
-        )
+        exchange: grpc.StreamStreamMultiCallable[bytes, bytes]
+        exchange = channel.stream_stream(network.EXCHANGE)
+        call = exchange(stream.outgoing(greeting), wait_for_ready=True)
         stream.call = call
 
         def read() -> None:

@@ -1,6 +1,7 @@
 """The participant's node: it attends each business node that it has pinned, and opens no port."""
 
 from colonnade.home import Card, Home
+from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node import logs
 from colonnade.node.base import Node, find_pinned, is_job_id, pin_of
 from colonnade.node.failures import open_error
@@ -12,8 +13,6 @@ from colonnade.participant.attendance import Attendance
 from colonnade.v1.peer_pb2 import Envelope, Join, Summons
 from colonnade_core.errors import PolicyError
 from colonnade_core.link import ARBITER, LEADER, Link
-
-_MOST_HOLDERS = 1024
 
 
 class Participant(Node):
@@ -44,7 +43,7 @@ class Participant(Node):
             attendance.close()
 
     def _answer(self, leader: Card, summons: Summons) -> None:
-        if not (is_job_id(summons.job_id) and 0 < summons.party < summons.holders <= _MOST_HOLDERS):
+        if not (is_job_id(summons.job_id) and 0 < summons.party < summons.holders <= MAX_HOLDERS):
             logs.warning("summons.refused", peer=leader.name, reason="It is malformed.")
         elif leader != self.home.trust.find(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Its pin has just changed.")

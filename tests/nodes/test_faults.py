@@ -1,0 +1,140 @@
+"""Nodes that die, freeze or are cut off."""
+
+import random
+import signal
+import time
+from contextlib import closing
+
+import grpc
+import pytest
+
+from colonnade.node.failures import call_error
+from colonnade.node.timeouts import Timeouts
+from colonnade.v1 import jobs_pb2 as pb
+from colonnade.v1.jobs_pb2_grpc import JobsStub
+from support.cables import Cables
+from support.nodes import Nodes, assert_planted_groups, eventually
+
+ROWS = 5000
+SHORT = Timeouts(join=5, silence=3)
+NODES = ("bank", "telco", "arbiter")
+FAULTS = ("kill", "freeze", "cut")
+
+
+class Rig(Nodes):
+    def __init__(self, timeouts):
+        self.cables, self.job_seconds = Cables(), 60
+        super().__init__(route=self.cables.route, timeouts=timeouts)
+        self.enter_context(closing(self.cables))
+        self.jobs = JobsStub(self.channel(self.local.client, timeouts=timeouts))
+        self.add("large", ROWS)
+        for _ in range(2):  # The first job loads the code.
+            self.assert_clusters()
+
+    def assert_clusters(self):
+        started = time.monotonic()
+        assert_planted_groups(self.rows(self.submit("large", save_as="whole")), ROWS)
+        self.job_seconds = min(time.monotonic() - started, self.job_seconds)
+
+    def strike(self, fault, node):
+        if fault == "cut":
+            self.cables.cut(node)
+        else:
+            self.signal(node, signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
+
+    def heal(self, fault, node):
+        self.cables.mend()
+        if fault == "kill":
+            self.local.restart(node)
+        else:
+            self.signal(node, signal.SIGCONT)
+        # The client's own connection may have been the casualty.
+        eventually(self._answers)
+
+    def assert_idle(self):
+        """Every job that a node's present process has started ends there."""
+
+        def idle(node):
+            started, ended = (
+                {each["job"] for each in self.events(node, event)}
+                for event in ("job.started", "job.ended")
+            )
+            return started <= ended
+
+        eventually(lambda: all(map(idle, NODES)))
+
+    def _answers(self):
+        try:
+            return self.jobs.ListModels(pb.ListModelsRequest(), timeout=60) is not None
+        except grpc.RpcError:
+            return False
+
+
+@pytest.fixture(scope="module")
+def rig():
+    with Rig(SHORT) as started:
+        yield started
+
+
+def survive(rig, fault, node, seed):
+    """Strike a node at a seeded moment of a job that saves a model, and check all that follows."""
+    model = f"{fault}-{node}-{seed}"
+    job_id = rig.submit("large", save_as=model)
+    time.sleep(random.Random(model).random() * rig.job_seconds)
+    rig.strike(fault, node)
+    struck = time.monotonic()
+    try:
+        try:
+            *_, last = rig.jobs.WatchJob(pb.WatchJobRequest(id=job_id), timeout=30)
+            complaint = last.job.failure.message
+        except grpc.RpcError as error:
+            assert (node, error.code()) == ("bank", grpc.StatusCode.UNAVAILABLE)
+            complaint = str(call_error(error, node))
+        print(f"{model}: {time.monotonic() - struck:.1f} s, {complaint[:70]!r}")
+    finally:
+        rig.heal(fault, node)
+
+    succeeded = rig.wait(job_id).state == pb.Job.STATE_SUCCEEDED
+    if succeeded:
+        assert_planted_groups(rig.rows(job_id), ROWS)
+    else:
+        assert node in complaint
+    rig.assert_clusters()
+    rig.assert_idle()
+    saved = {each.name for each in rig.jobs.ListModels(pb.ListModelsRequest()).models}
+    if succeeded or model in saved:
+        predicted = rig.rows(rig.submit("large", predict=pb.PredictTask(model=model)))
+        assert_planted_groups(predicted, ROWS)
+    else:
+        telco = rig.homes["telco"].models
+        assert {each.name for each in telco.list()} <= saved and not telco.staged("bank")
+
+
+@pytest.mark.parametrize(
+    ("fault", "node"),
+    [("kill", "bank"), ("kill", "telco"), ("freeze", "arbiter"), ("cut", "telco")],
+)
+def test_a_fault_fails_the_job_by_name_and_spares_the_next(rig, fault, node):
+    survive(rig, fault, node, seed=0)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(1, 101))
+def test_a_hundred_faults(rig, seed):
+    survive(rig, FAULTS[seed % 3], NODES[seed // 3 % 3], seed)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("node", NODES)
+def test_the_default_timeouts_end_a_job_within_thirty_seconds(node):
+    with Rig(Timeouts()) as rig:
+        for fault in FAULTS:
+            survive(rig, fault, node, seed=0)
+
+
+def test_a_slow_but_live_node_is_waited_for(rig):
+    with rig.holding_up("telco"):
+        job_id = rig.submit()
+        time.sleep(max(SHORT.join, SHORT.silence) + 1)
+        assert rig.state(job_id) == pb.Job.STATE_RUNNING
+    assert_planted_groups(rig.rows(job_id), 300)
