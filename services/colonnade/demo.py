@@ -4,9 +4,11 @@ The bank can tell savers from borrowers, and the telco talkers from streamers. T
 are the pairs of these, and who leaves the bank depends on the pair.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +19,7 @@ from colonnade.client.one_machine import local_federation
 from colonnade.tables import write_table
 from colonnade.v1.jobs_pb2 import Summary
 from colonnade_core.errors import InputError
+from colonnade_core.linalg.arrays import Ints
 
 SEGMENTS = 4
 _CHURN_BY_SEGMENT = np.array([0.05, 0.9, 0.85, 0.08])
@@ -86,7 +89,7 @@ def run_trials(known: Customers, new: Customers) -> dict[str, Trial]:
     """Segment and classify on the bank's columns, on the telco's, and privately on both."""
     # To be compared at all, the telco alone is lent the bank's labels.
     labelled_telco = known.telco.join(known.truth.drop("segment"), on="id")
-    choices = {
+    choices: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         "bank alone": ({"bank": known.bank}, {"bank": new.bank}),
         "telco alone": ({"telco": labelled_telco}, {"telco": new.telco}),
         "together": (
@@ -107,7 +110,7 @@ def run_trials(known: Customers, new: Customers) -> dict[str, Trial]:
         guesses = churn.rows.join(new.truth, on="id")
         trials[name] = Trial(
             _share_right(segments.rows.join(known.truth, on="id")),
-            (guesses["prediction"] == guesses["churned"]).sum() / len(guesses),
+            len(guesses.filter(pl.col("prediction") == pl.col("churned"))) / len(guesses),
             {"k-means": segments.summary, "kNN": churn.summary},
         )
     return trials
@@ -119,7 +122,7 @@ def _customers(random: np.random.Generator, first: int, shared: int, unshared: i
     segment = random.choice(SEGMENTS, count, p=_SHARE_BY_SEGMENT)
     churned = np.where(random.random(count) < _CHURN_BY_SEGMENT[segment], "yes", "no")
 
-    def table(columns: dict[str, tuple[float, float, float]], kind: np.ndarray) -> pl.DataFrame:
+    def table(columns: Mapping[str, tuple[float, float, float]], kind: Ints) -> pl.DataFrame:
         values = {
             name: random.normal(np.where(kind, other, one), spread).clip(0).round().astype(int)
             for name, (one, other, spread) in columns.items()

@@ -40,6 +40,7 @@ BOTH = "bank.csv telco.csv"
         (f"kmeans {BOTH} -k 2 --report a.pdf", ".html"),
         (f"kmeans {BOTH} -k 2 --drop absent", "none of bank.csv, telco.csv has"),
         (f"kmeans {BOTH} -k 2 --id a --id b", "--id telco:b"),
+        (f"kmeans {BOTH} -k 2 --na telko:-1", "not telko"),
         (f"kmedoids {BOTH} -k 2 --components 1.5", "neither a count"),
         (f"knn {BOTH} --holdout 0.2", "--label --rule --labels-from"),
         (f"knn {BOTH} --label churned", "nothing to do"),
@@ -98,13 +99,13 @@ def test_holders_are_named_after_their_files(files, names):
 
 
 def test_reading_options_go_to_the_holders_that_they_are_meant_for(folder):
-    line = f"kmeans {BOTH} -k 2 --id TELCO:id --id key --drop Texts --drop bank.csv:a:b --na x:y"
-    args = build_parser().parse_args(line.replace("key", "ID").split())
+    line = f"kmeans {BOTH} -k 2 --id TELCO:id --id ID --drop Texts --drop bank.csv:a:b --na 00:00"
+    args = build_parser().parse_args(line.split())
 
     sources = training_sources(args, ["bank", "telco"])
 
-    assert sources["bank"].reading == {"id": "ID", "drop": ("a:b",), "na": ("x:y",)}
-    assert sources["telco"].reading == {"id": "id", "drop": ("Texts",), "na": ("x:y",)}
+    assert sources["bank"].reading == {"id": "ID", "drop": ("a:b",), "na": ("00:00",)}
+    assert sources["telco"].reading == {"id": "id", "drop": ("Texts",), "na": ("00:00",)}
 
 
 def test_the_demo_overwrites_no_file_but_its_own(run, folder):

@@ -93,6 +93,12 @@ def test_pandas_in_gives_pandas_out_and_one_table_needs_no_federation():
     assert model.predict(new).to_dict("records") == [{"customer": "n", "cluster": 1}]
 
 
+def test_an_error_in_a_frame_names_its_holder(federation):
+    repeated = pd.DataFrame({"id": [1, 2, 2], "x": [1, 2, 3]})
+    with pytest.raises(InputError, match="telco's frame: the ID 'id' repeats"):
+        KMeans(2).fit(federation.add(bank=BANK, telco=repeated))
+
+
 def test_new_rows_are_read_as_the_training_rows_were(federation):
     telco = TELCO.rename({"id": "msisdn"})
     model = KMedoids(4, n_components=2, random_state=0)

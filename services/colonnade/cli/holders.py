@@ -100,6 +100,13 @@ def _by_holder(
                 f"{flag(option)} is given more than once, so say whose each is, as in "
                 f"{flag(option)} {names[-1]}:{for_all[-1]}. The holders are {', '.join(names)}."
             )
+        for marker in for_all if option == "na" else ():
+            # Unlike a mistyped column, a marker that is in no file would go unnoticed.
+            if mistyped := re.match(r"([^\W\d][\w.-]*):", marker):
+                raise InputError(
+                    f"--na {marker}: the holders are {', '.join(names)}, not {mistyped[1]}. "
+                    f"For a marker with a colon in it, write --na {names[0]}:{marker}"
+                )
         addressed = [_addressed(text, names, files) for text in getattr(args, option)]
         for place, options in enumerate(given):
             options[option] = for_all + [value for places, value in addressed if place in places]

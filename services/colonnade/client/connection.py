@@ -71,6 +71,9 @@ class Connection(Federation):
         self._stub = JobsStub(self._channel)
         atexit.register(self.close)  # A notebook seldom closes, and unnamed models must still go.
 
+    def __repr__(self) -> str:
+        return f"<connection to {self._node}>"
+
     def submit(self, spec: api.JobSpec) -> str:
         """Queue a job, and return its ID at once."""
         with self._calling():

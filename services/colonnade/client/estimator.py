@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from colonnade.client.federation import Frame, Joined
+from colonnade.client.federation import Federation, Frame, Joined
 from colonnade.client.one_machine import OneMachine, local_federation
 from colonnade.client.result import Result, summary_dict
 from colonnade.jobs.spec import MAX_K_VALUES, PROTOCOLS, SCALINGS
@@ -57,6 +57,8 @@ class Estimator(ABC):
         `y` names the business node's label column. With `save_as` the model is kept under that
         name, replacing any other; without, it lasts until the federation is closed.
         """
+        if isinstance(X, Federation):
+            raise InputError("fit takes the data of a federation: pass federation.join(...)")
         own = None
         if not isinstance(X, Joined):
             own = local_federation(table=X)

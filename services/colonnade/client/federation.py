@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from colonnade.client.result import Result
 from colonnade.v1.jobs_pb2 import AlignTask, DataRef, JobSpec, Model, PredictTask
@@ -89,6 +89,9 @@ class Federation(ABC):
                 self._close()
             finally:
                 self.closed = True
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a federation and its models cannot be pickled: fit with save_as=NAME")
 
     def __enter__(self) -> Self:
         return self

@@ -77,6 +77,9 @@ class OneMachine(Federation):
             self._first = {ref.holder: ref.dataset for ref in self.add(**sources).refs}
             self._stop = weakref.finalize(self, stack.pop_all().close)
 
+    def __repr__(self) -> str:
+        return f"<local federation of {', '.join(self.holders)}>"
+
     def add(self, /, **tables: Any) -> Joined:
         """Give holders further tables, such as new rows, and return them joined.
 
@@ -182,7 +185,7 @@ class OneMachine(Federation):
         """See that the homes have a model, and return how its training files were read."""
         if name in self._model_reading:
             return self._model_reading[name]
-        if name.startswith("unnamed-"):
+        if re.fullmatch("unnamed-[0-9a-f]{12}", name):
             raise InputError(
                 "this model was fitted on another federation and ended with it; "
                 "fit with save_as=NAME to keep one"

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from colonnade.report.wording import protocol_name
@@ -52,7 +51,8 @@ def name_columns(rows: "pl.DataFrame", summary: Summary) -> "pl.DataFrame":
 def summary_dict(result: Result) -> dict[str, Any]:
     """Return the summary as JSON values, with the task's own figures at the top level."""
     summary = result.summary
-    values = plain(summary) | {"job": result.job_id, "protocol": protocol_name(summary.protocol)}
+    values = plain(summary)
+    values.update(job=result.job_id, protocol=protocol_name(summary.protocol))
     for detail in ("cluster", "classify"):
         values |= values.pop(detail) or {}
     if summary.HasField("cluster"):
@@ -71,7 +71,7 @@ def plain(message: Message) -> dict[str, Any]:
             return value if math.isfinite(value) else None
         return value if isinstance(value, int | str) else [convert(item) for item in value]
 
-    def absent(described: FieldDescriptor) -> bool:
+    def absent(described: Any) -> bool:
         return described.has_presence and not message.HasField(described.name)
 
     return {
