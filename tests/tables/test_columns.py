@@ -69,6 +69,11 @@ def test_dates_are_read_where_their_spelling_is_certain(read, cells):
     assert values == [datetime(2021, 3, 14), datetime(2020, 1, 2), None]
 
 
+def test_digits_are_a_date_once_their_spelling_is_named(read):
+    table = read("id,day,x\n1,20200102,202011\n2,20210314,202012\n", date_format="%Y%m%d")
+    assert table.frame.row(0) == (datetime(2020, 1, 2), 202011)
+
+
 @pytest.mark.parametrize(("cell", "spelling"), [("02/01/2020", "%d/%m/%Y"), ("1/2/20", "%m/%d/%y")])
 def test_an_ambiguous_date_needs_its_spelling(read, cell, spelling):
     with pytest.raises(InputError, match=r"line 2.*--date-format"):

@@ -38,6 +38,10 @@ def test_whole_numbers_that_passed_through_floats_match_their_integers(read, tmp
         read_table(path)
 
 
+def test_ids_guarded_from_a_spreadsheet_match_their_digits(read):
+    assert read('id,x\n="007",1\n="010",2\n').ids.to_list() == ["007", "010"]
+
+
 @pytest.mark.parametrize(
     ("ids", "message"),
     [

@@ -52,6 +52,7 @@ FORMS = {
     "spaces before quotes": lines(([f'"{cell}"' for cell in row] for row in ROWS), ", "),
     "empty rows": "\n" + CLEAN.replace("\nb", "\n,,,,\n\n  \nb") + ",,,,\n\n",
     "title": "Customers, by branch\n\nExported 2024\n" + CLEAN,
+    "comments": "# Customers\n# a, b, c, d, e, f\n" + CLEAN,
     "padded title": "Customers,,,,\nExported,2024-01-01,,,\n,,,,\n" + CLEAN,
     "upper-case names": CLEAN.replace("id,age", "ID,AGE"),
     "id last": lines(row[1:] + row[:1] for row in ROWS),
@@ -104,6 +105,9 @@ def test_the_header_is_found_without_an_id_column(read, content):
         ('id,x\n1,a\n2,"b\n3,c\n4,d\n', "line 3: a quoted cell does not end"),
         ('id,x\n1,"a\n2,"b"\n3,c\n', "line 2: a quoted cell does not end"),
         ('id,t,x\n1,"a\nb",1\n2,a,2\n3,a,?\n4,a,4\n', "line 5, column 'x'"),
+        ("a,b,c\n1,2,3\n4,5,6,7,8,9,10\n", "line 3: the row has 7 cells"),
+        ("a b c\n1 2 3\n4 5 6\n", "with spaces"),
+        ("id,x\n1,2\n2,3\n\nSource: our survey,\n", "line 5.*a note under the table"),
         ("id,x,x\n1,2,3\n", "several columns named 'x'"),
         ("id,x\n1,2\n2,3\nTotal,5\n", "line 4.*row of totals"),
         ("id,x\n1,2\nid,x\n2,3\n", "line 3.*not a number"),
@@ -119,6 +123,15 @@ def test_a_faulty_file_is_refused_with_the_cause(read, content, message):
         read(content)
     assert "table.csv" in str(refusal.value)
     assert refusal.value.public is None
+
+
+def test_a_value_that_reads_id_is_no_header(read):
+    table = read("state,size\nID,small\nOR,large\n")
+    assert table.frame.rows() == [("ID", "small"), ("OR", "large")]
+
+
+def test_a_name_that_polars_takes_for_a_pattern_is_only_a_name(read):
+    assert read("id,*,^a$,b\n1,2,u,3\n2,4,v,5\n", drop=["^a$"]).frame.rows() == [(2, 3), (4, 5)]
 
 
 def test_wrong_options_are_named(read, tmp_path):

@@ -35,9 +35,7 @@ class Input:
         types = {}
         for column in map(_as_label, values):
             frame[column.name] = column.to_numpy()
-            types[column.name] = {pl.Int64: "int64", pl.Float64: "float64"}.get(
-                type(column.dtype), "object"
-            )
+            types[column.name] = frame[column.name].dtype.name
         reader = PandasReader(self._sample_id, match_id_name=self._match_id, dtype=types)
         return reader.to_frame(ctx, frame)
 

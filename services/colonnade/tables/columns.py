@@ -32,6 +32,8 @@ class Typist:
             kind = "category"
         if cells.dtype in (pl.Duration, pl.Time) and kind != "category":
             cells = cells.cast(pl.Duration("us")).cast(pl.Int64) / 1e6
+        if kind is None and cells.dtype.is_numeric() and self._spell_dates(cells):
+            kind = "date"
         if cells.dtype.is_numeric() and kind in (None, "number"):
             return self._finite(cells.cast(pl.Float64))
         if cells.dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
@@ -61,6 +63,14 @@ class Typist:
         if (lower := clean.str.to_lowercase()).drop_nulls().is_in(["true", "false"]).all():
             clean = lower
         return text if clean.equals(values) else text.replace(values, clean)
+
+    def _spell_dates(self, numbers: pl.Series) -> bool:
+        """Tell numbers such as 20240131, if the user has named that spelling."""
+        if not self._options.date_format:
+            return False
+        text = spelled(_spread(numbers), self._places.file).drop_nulls()
+        dates = looks_like_date(text, self._options.date_format) & (text.str.len_bytes() >= 8)
+        return len(text) > 0 and dates.all()
 
     def _kind(self, sample: pl.Series) -> Kind:
         if sample.is_empty():

@@ -44,6 +44,11 @@ class DelimitedFile:
         self._header_line = list(sample)[position]
         self.names = _fit_to_rows(clean_names(rows[position]), rows[position + 1 :])
         check_shape(path, 0, len(self.names))
+        words = {len(row[0].split()) for row in rows[position:]}
+        if len(self.names) == len(words) == 1 and words != {1} and len(rows) > position + 1:
+            raise InputError(
+                f"{path} seems to part its cells with spaces. Save it with commas or tabs."
+            )
         self.notes = [f"Skipped {counted(position, 'line')} above the header."] if position else []
         self._keys = [str(position) for position in range(len(self.names))]
         self._sample = self._frame([r for r in rows[position + 1 :] if len(r) == len(self.names)])

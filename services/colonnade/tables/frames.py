@@ -9,7 +9,7 @@ import polars as pl
 
 from colonnade.tables.files import atomic_file
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.wording import listed, match_name
+from colonnade.tables.wording import listed, match_name, tidy
 from colonnade_core.errors import InputError
 
 _DEFAULTS = ReadOptions()
@@ -37,15 +37,15 @@ def save_frame(frame: Any, path: Path | str, options: ReadOptions = _DEFAULTS) -
 
 
 def _from_pandas(frame: Any, options: ReadOptions) -> tuple[pl.DataFrame, ReadOptions]:
-    columns = [(str(name), values) for name, values in frame.items()]
+    columns = [(tidy(str(name)), values) for name, values in frame.items()]
     names = [name for name, _ in columns]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"The frame has several columns named {listed(repeated)}. Rename them.")
-    levels = [name for name in frame.index.names if name is not None]
+    levels = [level for level in frame.index.names if level is not None]
     columns += [
         (str(level), frame.index.get_level_values(level).to_series())
         for level in levels
-        if str(level) not in names
+        if tidy(str(level)) not in names
     ]
     if options.id is None and len(levels) == 1 and not match_name("id", names):
         options = replace(options, id=str(levels[0]))

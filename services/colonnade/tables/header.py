@@ -1,6 +1,7 @@
 """Finds the header among the first rows of a text file or a sheet."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from colonnade.tables.schema import ReadOptions
@@ -24,12 +25,16 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
     rows = [[tidy(cell) for cell in row] for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     has_numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows]
-    widest = max(filled)
+    lengths = Counter(map(len, rows))
+    usual = max(lengths, key=lambda length: (length > 1, lengths[length], length))
+    widest = max(count for count, row in zip(filled, rows, strict=True) if len(row) == usual)
+    title = 0  # The most cells in any row so far. Under a row as full, `id` is somebody's value.
     for position, row in enumerate(rows):
-        if match_name(options.id or "id", row):
+        may_be_header = not position or (filled[position] > title and not has_numbers[position])
+        if may_be_header and match_name(options.id or "id", row):
             return position
-        if has_numbers[position] and filled[position] == widest:
-            break  # The data has begun.
+        if not row[0].startswith("#"):
+            title = max(title, filled[position])
 
     position = next(
         position

@@ -10,6 +10,8 @@ from colonnade.tables.wording import counted, listed, quoted
 from colonnade_core.errors import InputError
 
 _SCIENTIFIC = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"
+# Digits that passed through a column of floats, or that were kept from a spreadsheet as ="007".
+_WRAPPED = (r"^([0-9]{1,15})\.0$", r'^="([0-9]+)"$')
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _KEY_LIKE = re.compile(r"(?i:(^|[\W_])(s?id|idx|key|no|number|uuid)$)|[a-z]I[dD]$")
 _EXPORT_AGAIN = "Export the IDs again from their source, as text."
@@ -57,11 +59,19 @@ def sorted_ids(cells: pl.Series, places: Places) -> tuple[pl.Series, pl.Series]:
     return ordered, order
 
 
-def check_last_row(first_column: pl.Series, places: Places) -> None:
-    """Refuse a line of totals under the table, which would pass for somebody's row."""
-    last = str(first_column[-1]).strip()
-    if _TOTAL.fullmatch(last) and (wrong := first_column.str.strip_chars() == last).sum() == 1:
-        raise places.error(first_column, wrong, "begins a row of totals", "Remove that row.")
+def check_last_row(frame: pl.DataFrame, places: Places) -> None:
+    """Refuse totals or a note under the table, which would pass for somebody's row."""
+    first = frame.to_series()
+    if first.dtype != pl.String or frame.height < 2:
+        return
+    last, *others = frame.row(-1)
+    is_last = places.numbers == places.numbers[-1]
+    if last and _TOTAL.fullmatch(last.strip()) and (first == last).sum() == 1:
+        raise places.error(first, is_last, "begins a row of totals", "Remove that row.")
+    step = places.numbers.tail(3).diff().drop_nulls()
+    set_apart = len(step) == 2 and step[1] > step[0]
+    if set_apart and last and " " in last.strip() and others and set(others) <= {None, ""}:
+        raise places.error(first, is_last, "is a note under the table", "Remove that row.")
 
 
 def suggest_ids(frame: pl.DataFrame) -> list[str]:
@@ -108,8 +118,9 @@ def _as_text(cells: pl.Series, places: Places) -> pl.Series:
     if (mangled := ids.str.contains(_SCIENTIFIC)).any():
         fault = "is in scientific notation, as when a spreadsheet has cut off an ID's digits"
         raise places.error(ids, mangled, fault, _EXPORT_AGAIN)
-    if ids.head(1).str.ends_with(".0").all() and ids.str.contains(r"^[0-9]{1,15}\.0$").all():
-        return ids.str.strip_suffix(".0")  # Whole numbers that passed through a float column.
+    for wrapped in _WRAPPED:
+        if ids.head(1).str.contains(wrapped).all() and ids.str.contains(wrapped).all():
+            return ids.str.extract(wrapped)
     return ids.str.normalize("NFC") if ids.str.contains(r"[^\x00-\x7f]").any() else ids
 
 

@@ -63,7 +63,7 @@ def read_table(
     notes = list(source.notes)
     keys = [] if id_column else id_rules.suggest_ids(frame)
     if frame.width:
-        id_rules.check_last_row(frame[id_column] if id_column else frame.to_series(), places)
+        id_rules.check_last_row(frame, places)
     if id_column:
         ids, order = id_rules.sorted_ids(frame[id_column], places)
     else:

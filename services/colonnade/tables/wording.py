@@ -25,7 +25,9 @@ def listed(texts: Iterable[object], most: int = 6) -> str:
 
 def tidy(name: str) -> str:
     """Return a column's name without the spacing and accent forms that nobody can see."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    name = unicodedata.normalize("NFC", " ".join(name.split()))
+    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))  # To polars.
+    return f"[{name}]" if is_pattern else name
 
 
 def match_name(name: str, names: Sequence[str]) -> str | None:
