@@ -7,7 +7,8 @@ most rows x columns. Every other bound follows from that, and so from public siz
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -100,6 +101,15 @@ class Grid:
         bits = fraction_bits(rows, width)
         scale = math.ldexp(1, bits - exponent)
         return cls(moments.origins, np.rint(moments.means * scale), scale, _reach(rows, bits))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Grid:
+        return cls(
+            arrays["origins"], arrays["offsets"], arrays["scale"].item(), arrays["reach"].item()
+        )
+
+    def to_arrays(self) -> dict[str, Floats]:
+        return {name: np.array(value, np.float64) for name, value in asdict(self).items()}
 
     def encode(self, values: Floats) -> Words:
         """Return columns by rows. The rows must be the fitted ones, or have passed `check`."""

@@ -13,7 +13,7 @@ from colonnade_core.linalg.bits import TILE, load_planes, plane_words, spread_pl
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
 from colonnade_core.sharing.domains import PLANES
 from colonnade_core.sharing.engine import Bits
-from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.masking import Masking, total
 
 # A digit's seven thresholds are stored in the order 1, 3, 5, 7, 2, 6, 4. The lowest digit may
 # start with one or two zeros for padding, and then has no use for the first four or six.
@@ -35,40 +35,32 @@ def carry(masking: Masking, addend: Words, bits: int) -> Bits:
         return table[_UNUSED_ROWS[padding] :]
 
     table = masking.deal(PLANES, shape, thresholds)
-    generates, passes = np.zeros((2, digits, shape[1]), np.uint64)
+    # By group of digits: whether it generates a carry, and whether it passes one on.
+    groups = (np.zeros if masking.is_arbiter else np.empty)((2, digits, shape[1]), np.uint64)
     if not masking.is_arbiter:
-        _pick_thresholds(flat, padding, table, masking.is_leader, generates, passes)
+        _pick_thresholds(flat, padding, table, masking.is_leader, groups[0], groups[1])
 
     spare_rounds = _DEPTH_FOR_MANY if len(flat) >= _MANY else 0
-    while (groups := len(generates)) > 1:
-        pairs = max(min(groups // 2, groups - spare_rounds), 1)
-        generates, passes = _join(masking, generates, passes, pairs, settled=groups == digits)
+    while (count := groups.shape[1]) > 1:
+        pairs = max(min(count // 2, count - spare_rounds), 1)
+        groups = _join(masking, groups, pairs, settled=count == digits)
         spare_rounds -= 1
 
     carries = np.empty(len(flat), np.bool_)
-    spread_plane(generates[0], carries)
+    spread_plane(groups[0, 0], carries)
     return carries.reshape(addend.shape)
 
 
-def _join(
-    masking: Masking, generates: Words, passes: Words, pairs: int, settled: bool
-) -> tuple[Words, Words]:
-    """Join the lowest pairs of neighbouring groups of digits, in one round."""
-    low, high = slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)
+def _join(masking: Masking, groups: Words, pairs: int, settled: bool) -> Words:
+    """Join the lowest pairs of neighbouring groups, in one round."""
+    generates, passes = groups[:, : 2 * pairs]
     # No carry enters the lowest group, so whether it would pass one on is never needed.
-    inputs = np.concatenate([passes[high], generates[low], passes[low][1:]])
+    inputs = np.concatenate([passes[1::2], generates[::2], passes[2::2]])
     wires = masking.open(PLANES, inputs if settled else masking.settle(PLANES, inputs))
-
-    def both(left: slice, right: slice) -> Words:
-        x, y = wires.map(lambda rows: rows[left]), wires.map(lambda rows: rows[right])
-        return masking.product(PLANES, x, y, np.bitwise_and)
-
-    generated = generates[high] ^ both(slice(pairs), slice(pairs, 2 * pairs))
-    passed = both(slice(1, pairs), slice(2 * pairs, None))
-    return (
-        np.concatenate([generated, generates[2 * pairs :]]),
-        np.concatenate([passes[:1], passed, passes[2 * pairs :]]),
-    )
+    joined = np.empty((2, groups.shape[1] - pairs, groups.shape[2]), np.uint64)
+    masks = total(PLANES, wires.masks.values())
+    _join_opened(groups, wires.opened, masks, masking.is_leader, masking.is_arbiter, joined)
+    return joined
 
 
 @inlined
@@ -128,3 +120,25 @@ def _pick_thresholds(
                 below = _mux(z, _mux(y, t6[w], t4[w]), _mux(y, t2[w], t0))
                 generated[w] = _mux(x, above, odd)
                 passed[w] = odd ^ _mux(x, above, below)
+
+
+@kernel(reads(3), reads(2), reads(2), INT, INT, writes(3))
+def _join_opened(
+    groups: Words, opened: Words, masks: Words, leader: int, arbiter: int, joined: Words
+) -> None:
+    """A pair generates if its high group does or passes the low one's on; it passes if both do."""
+    pairs = groups.shape[1] - joined.shape[1]
+    leads, deals = _fill(leader, 0), _fill(arbiter, 0)
+    for kind in range(2):
+        for group in range(joined.shape[1]):
+            target, high = joined[kind, group], groups[kind, min(2 * group + 1, group + pairs)]
+            if group >= pairs or (kind, group) == (1, 0):
+                for w in range(len(target)):
+                    target[w] = high[w]
+                continue
+            low = (kind + 1) * pairs + group - kind
+            x, x_mask, y, y_mask = opened[group], masks[group], opened[low], masks[low]
+            kept = _fill(1 - kind, 0)
+            for w in range(len(target)):  # `Masking.product`, fused.
+                both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
+                target[w] = high[w] & kept ^ both

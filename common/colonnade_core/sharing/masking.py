@@ -6,6 +6,7 @@ a fresh mask that its receiver does not know.
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -86,7 +87,7 @@ class Masking:
         All holders but one draw their shares, and that one is sent the rest. The arbiter is
         returned what it dealt.
         """
-        receiver = self._next_receiver(domain.bits * int(np.prod(shape)))
+        receiver = self._next_receiver(domain.bits * math.prod(shape))
         if self.party == receiver:
             return self.receive(domain, ARBITER, "dealt", shape)
         if not self.is_arbiter:
