@@ -18,7 +18,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from colonnade_core.algorithms import clustering, kmeans
+from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.paillier_kmeans import model, profiles, wire
@@ -71,14 +71,12 @@ def _lead(
         link.send_message(peer, setup)
     grid, values = _encode(link, columns)
 
-    lloyd = EncryptedLloyd(link, key, columns.widths, values, covered, settings, progress)
+    blurred = grid.blurs(columns.own)
+    lloyd = EncryptedLloyd(link, key, columns.widths, values, blurred, covered, settings, progress)
     # The business node now has every row, so starts, scores and the choice of k are the default's.
-    engine = ClearEngine()
     found = clustering.cluster(
-        engine, lloyd.joined, replace(settings, profiled=()), progress, lloyd=lloyd.run
+        ClearEngine(), lloyd.joined, replace(settings, profiled=()), progress, lloyd=lloyd.run
     )
-    blurred = lloyd.blurred or grid.blurs(columns.own)
-    kmeans.check_resolution(engine, found.model["centres"], blurred)
 
     centres = np.split(lloyd.from_first_row(found.model["centres"]), np.cumsum(columns.widths), 1)
     for peer in link.participants:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from colonnade_core.algorithms import clustering, starts
+from colonnade_core.algorithms import clustering, kmeans, starts
 from colonnade_core.algorithms.assignment import assign_points, reveal_labels
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
@@ -42,6 +42,7 @@ class EncryptedLloyd:
         key: PrivateKey,
         widths: tuple[int, ...],
         values: Ints,
+        blurred: bool,
         covered: Flags,
         settings: ClusterSettings,
         progress: Progress,
@@ -67,7 +68,7 @@ class EncryptedLloyd:
         }
         self._offsets = np.hstack([self._own, *(m.row_offsets for m in self._matrices.values())])
         self._centres = self._join_centres()
-        self.blurred = any(matrices.blurred for matrices in self._matrices.values())
+        self._blurred = blurred or any(matrices.blurred for matrices in self._matrices.values())
 
         # In units of `scale` the rows have a variance of at most 1, and keep their grid.
         self.scale = float(1 << fraction_bits(rows, sum(widths)))
@@ -98,7 +99,9 @@ class EncryptedLloyd:
             on_iteration(iteration)
             if ((self._centres[:k] - before).astype(object) ** 2).sum() <= tolerance.item():
                 break
-        return words(self._centres[:k] - self._means), iteration
+        centres = words(self._centres[:k] - self._means)
+        kmeans.check_resolution(engine, centres, self._blurred)  # `joined` cannot show a blur.
+        return centres, iteration
 
     def from_first_row(self, centres: Shares) -> Ints:
         """Return centres on the grid of `joined`, which counts from the mean, as offsets."""

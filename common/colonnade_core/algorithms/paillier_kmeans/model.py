@@ -8,7 +8,7 @@ from colonnade_core.algorithms.inputs import ModelPart
 from colonnade_core.algorithms.paillier_kmeans import wire
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout
 from colonnade_core.crypto.paillier import Ciphertext, Encrypt, PrivateKey, PublicKey
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER
 
@@ -38,6 +38,12 @@ def of_participant(key: PublicKey, grid: Grid, k: int, data: bytes, first_row: I
         "modulus": np.frombuffer(key.modulus.to_bytes(key.bits // 8, "big"), np.uint8),
         "encrypted_centres": np.frombuffer(key.to_bytes(centres), np.uint8),
     }
+
+
+def of_default_protocol(centres: Ints) -> ModelPart:
+    """Return a model of one holder, for rows that are on the grid already."""
+    zeros = np.zeros(centres.shape[1])
+    return {**_grid_arrays(Grid(zeros, zeros, 1.0, np.inf)), "centres": words(centres)}
 
 
 def private_key(part: ModelPart) -> PrivateKey:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from colonnade_core.algorithms.assignment import assign_points, reveal_labels
+from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.paillier_kmeans import model
 from colonnade_core.algorithms.paillier_kmeans.differences import (
@@ -10,9 +10,7 @@ from colonnade_core.algorithms.paillier_kmeans.differences import (
     send_differences,
 )
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
-from colonnade_core.algorithms.points import mask_points
-from colonnade_core.linalg.arrays import Ints, signed, words
-from colonnade_core.linalg.fixed_point import Bounds, Grid
+from colonnade_core.linalg.arrays import Ints, signed
 from colonnade_core.link import LEADER, Link
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import ClearEngine
@@ -39,12 +37,6 @@ def assign(
         for peer in link.participants
     ]
     rows = np.hstack([values.T, *(matrix.row_offsets for matrix in matrices)])
-    return _nearest(rows, np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)]))
-
-
-def _nearest(rows: Ints, centres: Ints) -> Ints | None:
-    engine, width, anything = ClearEngine(), rows.shape[1], (1 << 63) - 1
-    as_they_are = Grid(np.zeros(width), np.zeros(width), 1.0, 0)
-    bounds = Bounds(anything, anything, anything)
-    points = mask_points(engine, rows.astype(float), [width], as_they_are, bounds, len(centres))
-    return reveal_labels(engine, assign_points(engine, points, words(centres)))
+    joined = Columns(rows.astype(float), (columns.width,), columns.scaling)
+    all_centres = np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)])
+    return clustering.assign(ClearEngine(), joined, model.of_default_protocol(all_centres), k)

@@ -8,12 +8,12 @@ from colonnade_core.algorithms.paillier_kmeans import wire
 from colonnade_core.algorithms.paillier_kmeans.differences import decrypt_rows
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout
 from colonnade_core.algorithms.paillier_kmeans.vectors import receive_centres, send_vectors
+from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.crypto.paillier import Encrypt, PrivateKey, PublicKey
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER, Link
 from colonnade_core.messages.paillier_pb2 import EncryptedProfiles
 
-SMALLEST_PROFILE = 10
 _BITS = 48  # Of a column's largest distance from its mean.
 
 
@@ -35,7 +35,7 @@ def gather(
         return {}
     rows = len(labels)
     layout = profile_layout(rows, k, key.public.bits)
-    small = np.bincount(labels, minlength=k) < SMALLEST_PROFILE
+    small = np.bincount(labels, minlength=k) < SMALLEST_PROFILED
     members = [np.flatnonzero((labels == c) | small[c]) for c in range(k)]  # Small: all the rows.
     blocks = layout.blocks(rows, widths)
     send_vectors(link, peers, key, encrypt, layout, members, blocks, lambda _: None)
