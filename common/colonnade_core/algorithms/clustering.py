@@ -1,21 +1,34 @@
 """Clustering on the engine, from holders' columns to the leader's result."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms import kmeans, starts
-from colonnade_core.algorithms.assignment import Assignment, assign_points, reveal_labels
+from colonnade_core.algorithms import kmeans, scores, starts
+from colonnade_core.algorithms.assignment import Assignment, reveal_labels
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings, Scores
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
-from colonnade_core.algorithms.points import Points, fit_grid, mask_points
+from colonnade_core.algorithms.methods import KMeans, KMedoids, Lloyd, Method, assign_by_model
+from colonnade_core.algorithms.partition import sum_rows
+from colonnade_core.algorithms.profiles import reveal_profiles
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.linalg.fixed_point import Bounds, Grid, training_bounds
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, selection
 from colonnade_core.sharing.rehearsal import Cost, rehearse
+
+
+@dataclass(frozen=True, repr=False)
+class _Trial:
+    """The solution for one k, and its scores, which are still secret."""
+
+    k: int
+    iterations: int
+    solution: Shares
+    inertia: Shares
+    within: Shares
+    scores: dict[str, Shares]  # By the field of `Scores`.
 
 
 def cluster(
@@ -24,74 +37,66 @@ def cluster(
     settings: ClusterSettings,
     progress: Progress = no_progress,
     originals: Floats | None = None,
+    *,
+    lloyd: Lloyd = kmeans.lloyd,
 ) -> Clustering:
-    [k] = settings.ks
-    grid, moments = fit_grid(engine, columns)
-    bounds = training_bounds(columns.rows, columns.width)
-    mask = partial(mask_points, engine, widths=columns.widths, grid=grid, bounds=bounds, k=k)
-    points = sample = mask(columns.own)
-    if settings.fit_rows is not None and settings.fit_rows < columns.rows:
-        rows = np.random.default_rng(settings.seed).choice(columns.rows, settings.fit_rows, False)
-        sample = mask(columns.own[np.sort(rows)])
-    tolerance = kmeans.scaled_tolerance(settings.tol, moments, grid.scale, columns.width, bounds)
+    """Fit each k, choose one, and open its labels and the rounded scores of all to the leader.
 
-    random = np.random.RandomState(settings.seed)
-    runs, iterations = [], 0
-    for _ in range(1 if settings.init == "given" else settings.n_init):
-        start = _start(engine, points, sample, k, settings, random, progress)
-        centres, count = kmeans.lloyd(
-            engine,
-            sample,
-            start,
-            settings.max_iter,
-            tolerance,
-            lambda done: progress("clustering", done, settings.max_iter),
-        )
-        runs.append(centres)
-        iterations += count
-    centres = _best(engine, sample, runs)
-    kmeans.check_resolution(engine, centres, grid.blurs(columns.own))
-
-    assignments = assign_points(engine, points, centres)
-    labels = reveal_labels(engine, assignments)
-    inertia = _inertia(assignments)
-    total = np.sum([block.norms.sum(keepdims=True) for block in points.blocks], axis=0)
-    explained = _percent(engine, total - inertia, total)
-    exact = engine.reveal(inertia) if settings.exact_inertia else None
-    model = {
-        "centres": engine.settle(centres),
-        "origins": grid.origins,
-        "offsets": grid.offsets,
-        "scale": np.array(grid.scale),
-        "reach": np.array(grid.reach, np.float64),
-    }
-    if explained is None:
-        return Clustering(k, iterations, model)
-    scores = Scores(
-        k, iterations, explained, None if exact is None else exact.item() / grid.scale**2
+    `originals` are the own columns in original units, of a participant in `settings.profiled`.
+    """
+    sample = sample_rows(columns.rows, settings)
+    part = sample if len(sample) < columns.rows else None
+    method = (
+        KMedoids(engine, columns, settings, part, progress)
+        if settings.method == "kmedoids"
+        else KMeans(engine, columns, settings, part, lloyd)
     )
-    return Clustering(k, iterations, model, labels, (scores,))
+    points = method.points
+    total = sum_rows(engine, [block.norms for block in points.blocks], method.sum_shift)
+    silhouette = None
+    if (settings.all_scores or len(settings.ks) > 1) and max(settings.ks) > 1:
+        progress("preparing scores", 0, 1)
+        rows = _draw_rows(columns.rows, scores.SILHOUETTE_ROWS, settings.seed)
+        silhouette = scores.Silhouette(engine, points, rows)
+
+    trials = []
+    for k in sorted(settings.ks):
+        solution, iterations = _fit(engine, method, sample, k, settings, progress)
+        assignments = method.assign(points, solution)
+        inertia = _inertia(engine, method, assignments)
+        within = method.within(solution, assignments, inertia)
+        found = {"variance_explained": scores.variance_explained(engine, within, total)}
+        if silhouette is not None and k > 1:
+            progress(f"scoring k = {k}", 0, 1)
+            found["silhouette"] = silhouette.score(engine, assignments)
+            found["davies_bouldin"] = scores.davies_bouldin(engine, points, assignments)
+        trials.append(_Trial(k, iterations, solution, inertia, within, found))
+    chosen = _choose(engine, trials, total, settings)
+    if chosen is not trials[-1]:  # One more pass, so that memory does not grow with the range.
+        assignments = method.assign(points, chosen.solution)
+
+    profiles = {}
+    if settings.profiled:
+        widths = [width * (p in settings.profiled) for p, width in enumerate(columns.widths)]
+        own = originals if engine.party in settings.profiled else None
+        profiles = reveal_profiles(engine, points, assignments, widths, own)
+    return Clustering(
+        chosen.k,
+        chosen.iterations,
+        method.model(chosen.solution),
+        reveal_labels(engine, assignments),
+        _reveal_scores(engine, method, trials, settings),
+        *method.reveal_medoids(chosen.solution),
+        {party: means for party, means in profiles.items() if party in settings.profiled},
+    )
 
 
 def assign(
     engine: Engine, columns: Columns, model: ModelPart, k: int, progress: Progress = no_progress
 ) -> Ints | None:
     """Return the leader the nearest saved centre of each new row. The arbiter has no model."""
-    if engine.is_arbiter:
-        grid, centres = (
-            Grid(np.empty(0), np.empty(0), 1, 0),
-            np.zeros((k, columns.width), np.uint64),
-        )
-    else:
-        grid = Grid(
-            model["origins"], model["offsets"], model["scale"].item(), model["reach"].item()
-        )
-        centres = model["centres"]
-    grid.check(columns.own)
-    anything = (1 << 63) - 1
-    bounds = Bounds(anything, anything, anything)
-    points = mask_points(engine, columns.own, columns.widths, grid, bounds, k)
-    return reveal_labels(engine, assign_points(engine, points, centres))
+    progress("assigning", 0, 1)
+    return reveal_labels(engine, assign_by_model(engine, columns, model, k))
 
 
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
@@ -100,39 +105,95 @@ def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: Clust
     return rehearse(lambda engine: cluster(engine, columns, settings), len(widths))
 
 
-def _start(
+def sample_rows(rows: int, settings: ClusterSettings) -> Ints:
+    """Return the rows to fit on, ascending."""
+    return _draw_rows(rows, settings.fit_rows or rows, settings.seed)
+
+
+def _draw_rows(rows: int, count: int, seed: int) -> Ints:
+    if count >= rows:
+        return np.arange(rows)
+    # Unlike numpy's newer generators, this one draws alike in every version that a holder may run.
+    return np.sort(np.random.RandomState([seed, count]).choice(rows, count, replace=False))
+
+
+def _fit(
     engine: Engine,
-    points: Points,
-    sample: Points,
+    method: Method,
+    sample: Ints,
     k: int,
     settings: ClusterSettings,
-    random: np.random.RandomState,
     progress: Progress,
-) -> Shares:
-    if settings.init == "given":
-        return points.at(settings.start_rows or [0] * k)
-    if settings.init == "random":
-        return sample.at(starts.random_rows(random, sample.rows, k))
-    return starts.kmeans_plus_plus(engine, sample, k, random, progress)
+) -> tuple[Shares, int]:
+    """Return the best solution of all starts, and the iterations that they took together."""
+    stage = "clustering" if len(settings.ks) == 1 else f"clustering with k = {k}"
+    random = np.random.RandomState(settings.seed)  # So that a range gives what each k does alone.
+    solutions, iterations = [], 0
+    for _ in range(1 if settings.init == "given" else settings.n_init):
+        if settings.init == "given":
+            rows = list(settings.start_rows) or [0] * k
+            centres = method.points.at(rows)
+        elif settings.init == "random":
+            drawn = starts.random_rows(random, len(sample), k)
+            centres, rows = method.sample.at(drawn), sample[drawn].tolist()
+        else:
+            centres, rows = starts.kmeans_plus_plus(engine, method.sample, k, random, progress), []
+        solution, count = method.refine(
+            centres, rows, lambda done: progress(stage, done, settings.max_iter)
+        )
+        solutions.append(solution)
+        iterations += count
+    best = _best(engine, method, solutions)
+    kmeans.check_resolution(engine, best[:, : method.points.width], method.blurred)
+    return best, iterations
 
 
-def _best(engine: Engine, points: Points, runs: list[Shares]) -> Shares:
-    """Return the centres with the least inertia, without opening which they are."""
-    if len(runs) == 1:
-        return runs[0]
-    inertias = np.hstack([_inertia(assign_points(engine, points, centres)) for centres in runs])
-    best = engine.to_ring(selection.argmin(engine, inertias))
-    flat = np.stack(runs).reshape(len(runs), -1)
-    return engine.multiply(best[None], flat, matmul).reshape(runs[0].shape)
+def _best(engine: Engine, method: Method, solutions: list[Shares]) -> Shares:
+    """Return the solution with the least inertia, without opening which it is."""
+    if len(solutions) == 1:
+        return solutions[0]
+    inertias = [_inertia(engine, method, method.assign(method.sample, s)) for s in solutions]
+    best = engine.to_ring(selection.argmin(engine, np.hstack(inertias)))
+    flat = np.stack(solutions).reshape(len(solutions), -1)
+    return engine.multiply(best[None], flat, matmul).reshape(solutions[0].shape)
 
 
-def _inertia(assignments: list[Assignment]) -> Shares:
-    total: Shares = np.sum([part.distances.sum(keepdims=True) for part in assignments], axis=0)
-    return total
+def _inertia(engine: Engine, method: Method, assignments: list[Assignment]) -> Shares:
+    return sum_rows(engine, [part.distances for part in assignments], method.sum_shift)
 
 
-def _percent(engine: Engine, part: Shares, whole: Shares) -> float | None:
-    part, whole = engine.truncate(np.stack([part, whole]), 8)
-    passed = engine.is_negative(np.arange(1, 200, 2, dtype=np.uint64) * whole - 200 * part)
-    count = engine.reveal(engine.to_ring(passed).sum(keepdims=True))
-    return None if count is None else count.item() / 100
+def _choose(
+    engine: Engine, trials: list[_Trial], total: Shares, settings: ClusterSettings
+) -> _Trial:
+    """Return the best trial, by scores that are not rounded. A single cluster is never chosen."""
+    rivals = [trial for trial in trials if trial.k > 1] or trials
+    if len(rivals) == 1:
+        return rivals[0]
+    if settings.choose == "elbow":
+        within = np.concatenate([trial.within for trial in rivals])
+        merits = scores.elbow_sharpness(engine, [trial.k for trial in rivals], within, total)
+    else:
+        merits = np.concatenate([trial.scores["silhouette"] for trial in rivals])
+    return rivals[scores.announce_best(engine, merits)]
+
+
+def _reveal_scores(
+    engine: Engine, method: Method, trials: list[_Trial], settings: ClusterSettings
+) -> tuple[Scores, ...]:
+    rounded = scores.reveal_rounded(
+        engine, np.concatenate([score for trial in trials for score in trial.scores.values()])
+    )
+    inertias: list[float | None] = [None] * len(trials)
+    if settings.exact_inertia:
+        exact = engine.reveal(np.concatenate([trial.inertia for trial in trials]))
+        if exact is not None:
+            inertias = (exact * 2.0**method.sum_shift / method.scale / method.scale).tolist()
+    if rounded is None:
+        return ()
+    values = iter(rounded)
+    return tuple(
+        Scores(
+            trial.k, trial.iterations, inertia=inertia, **{s: next(values) for s in trial.scores}
+        )
+        for trial, inertia in zip(trials, inertias, strict=True)
+    )

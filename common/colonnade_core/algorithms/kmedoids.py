@@ -1,0 +1,149 @@
+"""k-medoids under squared distance, in time linear in the rows.
+
+A member's total distance to a cluster of m rows is m |x - mean|^2 plus a constant, so the cheapest
+member is the one nearest the mean. Nothing is opened but one stop bit an iteration.
+
+Medoids are held as their coordinates, with their row numbers as a last column.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import Assignment, Centres
+from colonnade_core.algorithms.partition import cluster_means, squared_gaps, squared_lengths
+from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.algorithms.shared_points import in_runs
+from colonnade_core.linalg.arrays import Ints, words
+from colonnade_core.sharing import Bits, Engine, Shares, selection
+
+_OUTSIDER_BIT = 61  # Added to the distance of a row that is no member, it outweighs any other.
+_COORDINATE_BITS = 32
+
+
+def alternate(
+    engine: Engine,
+    points: Points,
+    numbers: Ints,
+    medoids: Shares,
+    max_iter: int,
+    on_iteration: Callable[[int], None],
+) -> tuple[Shares, int]:
+    """Return the final medoids and the number of iterations run.
+
+    `numbers` are the points' row numbers, which the arbiter need not know. The present medoid wins
+    a tie, and otherwise the first row. An empty cluster keeps its medoid.
+    """
+    for iteration in range(1, max_iter + 1):
+        centres = medoids[:, :-1]
+        assignments = _nearest(engine, points, centres, tie_margin(engine, centres))
+        means, _ = cluster_means(engine, points, assignments)
+        offsets = centres - means
+        # Rounding moves a squared distance by a few times the distance, which is still a tie.
+        spans = (offsets - 2 * engine.negative_part(offsets, _COORDINATE_BITS + 1)[1]).sum(axis=1)
+        to_beat = squared_lengths(engine, offsets) - 8 * spans
+        search = _Search(engine, points, means, to_beat, assignments)
+        on_iteration(iteration)
+        moved = selection.any_of(engine, engine.negate(search.unbeaten))
+        if engine.announce(engine.negate(moved)):
+            break
+        stay = engine.to_ring(search.unbeaten)[:, None]
+        medoids = engine.multiply(stay, medoids) + search.winners(engine, numbers)
+    return medoids, iteration
+
+
+def locate(engine: Engine, points: Points, numbers: Ints, centres: Shares) -> Shares:
+    """Return as medoids centres that are points of unknown rows."""
+    to_beat = engine.constant([1] * len(centres))
+    return _Search(engine, points, centres, to_beat).winners(engine, numbers)
+
+
+def assign_to_medoids(engine: Engine, points: Points, medoids: Shares) -> list[Assignment]:
+    margin = tie_margin(engine, medoids[:, :-1])
+
+    def without_margin(engine: Engine, part: Assignment) -> Assignment:
+        bits = engine.to_ring(selection.index_bits(part.marks))
+        labels = words(1 << np.arange(len(bits))) @ bits
+        return replace(part, distances=part.distances - engine.multiply(labels, margin))
+
+    return engine.map_blocks(without_margin, _nearest(engine, points, medoids[:, :-1], margin))
+
+
+def tie_margin(engine: Engine, centres: Shares) -> Shares:
+    """Return by how much a centre must be nearer than the one before it, to win a point.
+
+    Projection rounds the points, which would settle true ties at random. The margin is 16 to 32
+    times the least gap between centres, and less if that would move their boundary noticeably.
+    """
+    if len(centres) == 1:
+        return words(0)
+    powers = 1 << np.arange(31)
+    margins = np.minimum(16 * powers, powers**2 // (len(centres) << 14))
+    gaps = squared_gaps(engine, centres)
+    bits = len(gaps).bit_length() + 2
+    narrower = engine.to_ring(engine.is_negative(gaps[:, None] - engine.constant(powers**2)), bits)
+    reached = engine.negate(engine.is_negative(-narrower.sum(axis=0), bits))
+    margin: Shares = engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
+    return margin
+
+
+def _nearest(engine: Engine, points: Points, centres: Shares, margin: Shares) -> list[Assignment]:
+    prepared = Centres.prepare(engine, centres)
+    prepared = replace(prepared, norms=prepared.norms + margin * words(np.arange(len(centres))))
+
+    def assign(engine: Engine, block: Block) -> Assignment:
+        scores = prepared.scores(engine, block)
+        marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
+        return Assignment(np.packbits(marks, axis=1), least + block.norms)
+
+    return engine.map_blocks(assign, points.blocks)
+
+
+class _Search:
+    """For each target, the first of the nearest rows, if it beats a given squared distance.
+
+    With `assignments`, target j is offered only the members of cluster j.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        points: Points,
+        targets: Shares,
+        to_beat: Shares,
+        assignments: list[Assignment] | None = None,
+    ) -> None:
+        self._points = points
+        prepared = Centres.prepare(engine, targets)
+
+        def search(engine: Engine, number: int) -> tuple[Bits, Shares]:
+            block = points.blocks[number]
+            distances = prepared.scores(engine, block) + block.norms
+            if assignments is not None:
+                outside = engine.negate(assignments[number].marks)
+                distances += engine.to_ring(outside, 64 - _OUTSIDER_BIT) << np.uint64(_OUTSIDER_BIT)
+            return selection.argmin_and_minimum(engine, in_runs(distances, points.rows), 63)
+
+        self._in_run, least = zip(
+            *engine.map_blocks(search, range(len(points.blocks))), strict=True
+        )
+        best = selection.argmin(engine, np.column_stack([to_beat, *least]).T, 63)
+        self.unbeaten = best[0]
+        self._run = np.split(best[1:].T, np.cumsum([runs.shape[1] for runs in least]), axis=1)
+
+    def winners(self, engine: Engine, numbers: Ints) -> Shares:
+        """Return the rows found as medoids, and zeros for the targets that are unbeaten."""
+
+        def fetch(engine: Engine, number: int) -> Shares:
+            block = self._points.blocks[number]
+            marks = engine.both(self._in_run[number], self._run[number]).transpose(1, 2, 0)
+            chosen = engine.to_ring(
+                marks.reshape(len(marks), -1)[:, : block.rows], _COORDINATE_BITS
+            )
+            [factor] = engine.factors(chosen, bits=_COORDINATE_BITS, settled=True)
+            rows = chosen @ words(numbers[block.span])
+            return np.column_stack([block.combine(engine, factor), rows])
+
+        found = np.sum(engine.map_blocks(fetch, range(len(self._in_run))), axis=0)
+        return engine.widen(found, _COORDINATE_BITS)

@@ -1,0 +1,67 @@
+"""Sums over the secret clusters of an assignment."""
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import Assignment
+from colonnade_core.algorithms.points import Points
+from colonnade_core.linalg.products import inner
+from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing.division import divide_by_counts
+
+
+def cluster_means(
+    engine: Engine, points: Points, assignments: list[Assignment]
+) -> tuple[Shares, Shares]:
+    """Return each cluster's mean, zero if it is empty, and its count of rows."""
+    bits = max(points.bounds.column_total, points.rows).bit_length() + 1
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        members = engine.to_ring(assignments[number].marks, bits)
+        [factor] = engine.factors(members, bits=bits, settled=True)
+        return np.column_stack([points.blocks[number].combine(engine, factor), members.sum(axis=1)])
+
+    totals = engine.widen(np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0), bits)
+    means, _ = divide_by_counts(
+        engine,
+        totals[:, :-1],
+        totals[:, -1:],
+        max_total=points.bounds.column_total,
+        max_count=points.rows,
+        max_mean=points.bounds.coordinate,
+    )
+    return means, totals[:, -1]
+
+
+def squared_lengths(engine: Engine, vectors: Shares) -> Shares:
+    [factor] = engine.factors(vectors)
+    lengths: Shares = engine.product(factor, factor).sum(axis=1)
+    return lengths
+
+
+def squared_gaps(engine: Engine, vectors: Shares) -> Shares:
+    """Return the squared distance of each pair, in the order of `np.triu_indices`."""
+    [factor] = engine.factors(vectors)
+    gram = engine.product(factor, factor, inner)
+    first, second = np.triu_indices(len(vectors), 1)
+    gaps: Shares = gram[first, first] + gram[second, second] - 2 * gram[first, second]
+    return gaps
+
+
+def long_sum_shift(points: Points) -> int:
+    """Return how many low bits a sum of any distances, one a row, must lose to stay under 2^62."""
+    return max((points.rows * points.bounds.distance).bit_length() - 62, 0)
+
+
+def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
+    """Return the sum of all values, rounded down by `shift` bits. With none it costs nothing."""
+    if not shift:
+        total: Shares = np.sum([values.sum(keepdims=True) for values in blocks], axis=0)
+        return total
+
+    def add_up(engine: Engine, values: Shares) -> Shares:
+        high = engine.truncate(values, shift, exact=False)
+        return np.stack([high, values - (high << np.uint64(shift))]).sum(axis=1, keepdims=True)
+
+    high, low = np.sum(engine.map_blocks(add_up, blocks), axis=0)
+    total = high + engine.truncate(low, shift)
+    return total

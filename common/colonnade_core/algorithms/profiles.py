@@ -1,0 +1,95 @@
+"""Opens to the leader the means of consenting participants' columns in each cluster.
+
+A column may be of any size, and its size is no more the leader's to know than its values. So sums
+are written in digits at fixed places that span all floats, and only the owner knows which few
+places its column uses.
+
+1. The owner cuts each value into digits, and the digits are summed by cluster on shares.
+2. Carries are passed on, which leaves the one way to write each sum.
+3. Clusters that are too small are zeroed, and the digits are moved to their places and opened.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import Assignment
+from colonnade_core.algorithms.points import OwnedBlock, Points
+from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, words
+from colonnade_core.sharing import Engine, Shares
+
+SMALLEST_PROFILED = 10  # Rows.
+_DIGITS = 4  # They hold at least 105 bits below a column's largest value.
+_LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
+
+
+def reveal_profiles(
+    engine: Engine,
+    points: Points,
+    assignments: list[Assignment],
+    widths: Sequence[int],
+    originals: Floats | None,
+) -> dict[int, Floats]:
+    """Return the leader each holder's means, clusters by columns, NaN for a small cluster.
+
+    `widths` is zero for the holders that are not profiled, and their `originals` are None.
+    """
+    bits = 61 - points.rows.bit_length()
+    own = np.empty((points.rows, 0)) if originals is None else originals
+    _, exponents = np.frexp(np.maximum(own.max(axis=0), -own.min(axis=0)))
+    tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        span = points.blocks[number].span
+        members = engine.to_ring(assignments[number].marks)
+        [factor] = engine.factors(members, settled=True)
+        sums = [
+            OwnedBlock(engine, span, digit, widths).combine(engine, factor)
+            for digit in _digits(own[span], tops, bits)
+        ]
+        counts = np.broadcast_to(members.sum(axis=1, keepdims=True), sums[0].shape)
+        return np.stack([counts, *reversed(sums)])
+
+    totals = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    counts, sums = totals[0, :, :1], totals[1:]
+    large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))
+    sums = engine.multiply(large, sums)
+    negative = engine.to_ring(engine.is_negative(_carry(engine, sums, bits)[-1]))
+    digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
+
+    places = np.zeros((_DIGITS + 1, sum(widths), (_HIGHEST - _LOWEST) // bits + 2), np.uint64)
+    columns = sum(widths[: engine.party]) + np.arange(len(tops))
+    for digit, marks in enumerate(places):
+        marks[columns, tops + digit + 1 - _DIGITS] = 1
+    placed = engine.multiply(digits, places, lambda x, y: np.einsum("dkc,dcp->kcp", x, y))
+    opened = engine.reveal(np.dstack([np.broadcast_to(counts, negative.shape), negative, placed]))
+    if opened is None:
+        return {}
+    means = np.split(_means(signed(opened), bits), np.cumsum(widths), axis=1)
+    return dict(enumerate(means[:-1]))
+
+
+def _digits(values: Floats, tops: Ints, bits: int) -> Iterator[Words]:
+    """Yield signed digits as columns by rows, from each column's top place down."""
+    rest = np.ldexp(values, (-_LOWEST - bits * tops).astype(np.intc)).T
+    for _ in range(_DIGITS):
+        digit = np.rint(rest)
+        yield np.ascontiguousarray(words(digit))
+        rest = np.ldexp(rest - digit, bits)
+
+
+def _carry(engine: Engine, sums: Shares, bits: int) -> Shares:
+    """Return digits in [0, 2^bits), lowest first, and one more that has the sign."""
+    digits, carried = [], words(0)
+    for total in sums:
+        value = total + carried
+        carried = engine.truncate(value, bits)
+        digits.append(value - (carried << np.uint64(bits)))
+    return np.stack([*digits, carried])
+
+
+def _means(opened: Ints, bits: int) -> Floats:
+    counts, negative, digits = opened[..., 0], opened[..., 1], opened[..., 2:]
+    worths = np.array([1 << bits * place for place in range(digits.shape[-1])], object)
+    means = digits.astype(object) @ worths / (np.maximum(counts, 1).astype(object) << -_LOWEST)
+    return np.where(counts < SMALLEST_PROFILED, np.nan, means.astype(float) * (1 - 2 * negative))

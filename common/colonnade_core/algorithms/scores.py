@@ -1,0 +1,154 @@
+"""How well a clustering fits, and which k fits best, computed on shares.
+
+Scores are fractions with SCORE_BITS bits after the point, and are opened only by `reveal_rounded`.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from colonnade_core.algorithms.assignment import Assignment, Centres
+from colonnade_core.algorithms.partition import cluster_means, squared_gaps
+from colonnade_core.algorithms.points import Points
+from colonnade_core.linalg.arrays import Ints, signed, spans, words
+from colonnade_core.linalg.products import matmul
+from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing.functions import POINT, divide, log2, square_root
+
+SCORE_BITS = 20
+SILHOUETTE_ROWS = 500  # The size of its sample. The cost grows with the square.
+
+_GUARD_BITS = 8  # Fraction bits of mean distances.
+_FAR = 1 << 48  # Beyond any mean distance.
+_PIECE = 1 << 14  # Values to take roots or quotients of at a time.
+_LEAST_DROP = 0.07  # In bits of inertia. Smaller drops, 5%, count as a flat curve.
+
+
+def variance_explained(engine: Engine, within: Shares, total: Shares) -> Shares:
+    """Return 1 - within / total, and 0 if that is negative or there is no variance.
+
+    The score of every clustering, so it is rounded at once by comparisons, in few rounds.
+    """
+    within, total = engine.truncate(np.stack([within, total]), 8)
+    passed = engine.is_negative(200 * within - words(np.arange(199, 0, -2)) * total)
+    hundredths: Shares = engine.to_ring(passed).sum(keepdims=True)
+    return hundredths * np.uint64(round(2**SCORE_BITS / 100))
+
+
+def reveal_rounded(engine: Engine, scores: Shares) -> list[float] | None:
+    """Open scores to the leader, rounded to 0.01."""
+    halves = 100 * scores + engine.constant(1 << SCORE_BITS - 1)
+    hundredths = engine.reveal(engine.truncate(halves, SCORE_BITS))
+    return None if hundredths is None else [count / 100 for count in signed(hundredths).tolist()]
+
+
+class Silhouette:
+    """The mean silhouette (Rousseeuw, 1987) of sampled rows among themselves, for any clusters."""
+
+    def __init__(self, engine: Engine, points: Points, rows: Ints) -> None:
+        self._points, self._rows = points, rows
+        roots = _in_pieces(engine, square_root, squared_gaps(engine, points.at(rows.tolist())))
+        [self._distances] = engine.factors(_symmetric(roots, len(rows)))
+
+    def score(self, engine: Engine, assignments: list[Assignment]) -> Shares:
+        """A row scores 0 if it is alone in its cluster, or if there is no other cluster."""
+        members = self._members(engine, assignments)
+        counts = members.sum(axis=1, keepdims=True)
+        [factor] = engine.factors(members, settled=True)
+        sums = engine.product(factor, self._distances, matmul)
+        own_sums, own_counts = (
+            engine.product(factor, other).sum(axis=0) for other in engine.factors(sums, counts)
+        )
+        mates = own_counts - engine.constant(1)
+        inside = divide(engine, own_sums, mates, _GUARD_BITS)
+
+        barred = (members + _is_zero(engine, counts)) * np.uint64(_FAR)
+        outside = selection.minimum(engine, divide(engine, sums, counts, _GUARD_BITS) + barred)
+        larger = outside - engine.negative_part(outside - inside)[1]
+        defined = engine.both(
+            *engine.is_negative(np.stack([-mates, outside - engine.constant(_FAR)]))
+        )
+        gains = engine.multiply(engine.to_ring(defined), outside - inside)
+        total = divide(engine, gains, larger, SCORE_BITS).sum(keepdims=True)
+        return engine.truncate(total * np.uint64((1 << 32) // len(self._rows)), 32)
+
+    def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
+        def pick(engine: Engine, number: int) -> Shares:
+            span = self._points.blocks[number].span
+            here = (span.start <= self._rows) & (self._rows < span.stop)
+            marks = engine.settle(assignments[number].marks)  # The arbiter does not know the rows.
+            picked: Shares = marks[:, (self._rows - span.start) * here] & here
+            return picked
+
+        picked = engine.map_blocks(pick, range(len(assignments)))
+        return engine.to_ring(np.bitwise_xor.reduce(picked))
+
+
+def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
+    """Return the Davies-Bouldin score of all rows, about the means of the clusters that have any."""
+    means, counts = cluster_means(engine, points, assignments)
+    prepared = Centres.prepare(engine, means)
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        block = points.blocks[number]
+        [members] = engine.factors(engine.to_ring(assignments[number].marks), settled=True)
+        own = engine.product(members, *engine.factors(prepared.scores(engine, block))).sum(axis=0)
+        squares = own + block.norms
+        roots = [square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
+        return engine.product(members, *engine.factors(np.hstack(roots)), np.matmul)
+
+    sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    spreads = divide(engine, sums, counts, _GUARD_BITS)
+    empty = _is_zero(engine, counts)
+
+    def similarity(engine: Engine, pairs: Shares) -> Shares:
+        spread, squared_gap, empties = pairs
+        defined = engine.both(*engine.is_negative(np.stack([-squared_gap, empties])))
+        spread = engine.multiply(engine.to_ring(defined), spread)
+        return divide(engine, spread, square_root(engine, squared_gap, _GUARD_BITS), SCORE_BITS)
+
+    first, second = np.triu_indices(len(means), 1)
+    empties = empty[first] + empty[second] - engine.constant(1)
+    pairs = np.stack([spreads[first] + spreads[second], squared_gaps(engine, means), empties])
+    similarities = _symmetric(_in_pieces(engine, similarity, pairs), len(means))
+    total = -selection.minimum(engine, -similarities).sum(keepdims=True)
+    return divide(engine, total, engine.constant(len(means)) - empty.sum(), 0)
+
+
+def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Shares) -> Shares:
+    """Return the drop in log inertia that reaches each k, from 2 up, over the drop after it.
+
+    The curve starts at the total, for k = 1. After its end, the least of its drops is assumed.
+    """
+    logs = log2(engine, np.concatenate([total, within]))
+    steps = np.diff(ks, prepend=1)
+    drops = engine.truncate((logs[:-1] - logs[1:]) * words((1 << 16) // steps), 16)
+    drops -= engine.negative_part(drops)[1]
+    least = selection.minimum(engine, drops[:, None])
+    after = np.concatenate([drops[1:], least]) + engine.constant(round(_LEAST_DROP * 2**POINT))
+    return divide(engine, drops, after, SCORE_BITS)
+
+
+def announce_best(engine: Engine, merits: Shares) -> int:
+    """Open to every party where the first of the greatest merits is."""
+    bits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
+    return min(
+        sum(engine.announce(bit) << place for place, bit in enumerate(bits)), len(merits) - 1
+    )
+
+
+def _in_pieces(
+    engine: Engine, function: Callable[[Engine, Shares], Shares], values: Shares
+) -> Shares:
+    pieces = [values[..., piece] for piece in spans(values.shape[-1], _PIECE)]
+    return np.concatenate(engine.map_blocks(function, pieces))
+
+
+def _symmetric(pairs: Shares, size: int) -> Shares:
+    matrix = np.zeros((size, size), np.uint64)
+    matrix[np.triu_indices(size, 1)] = pairs
+    return matrix + matrix.T
+
+
+def _is_zero(engine: Engine, counts: Shares) -> Shares:
+    return engine.to_ring(engine.is_negative(counts - engine.constant(1)))

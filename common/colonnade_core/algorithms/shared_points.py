@@ -1,0 +1,68 @@
+"""Points that no holder knows, and searches along their rows."""
+
+from functools import cached_property
+
+import numpy as np
+
+from colonnade_core.algorithms.points import Block
+from colonnade_core.linalg.arrays import Words, spans
+from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing.engine import Bilinear
+
+_BLOCK_VALUES = 1 << 19
+_RUN_COUNT_BITS = 13
+
+
+class SharedBlock(Block):
+    """Points of which every coordinate is shared."""
+
+    def __init__(self, engine: Engine, span: slice, coordinates: Shares) -> None:
+        self.span, self._engine = span, engine
+        [self._factor] = engine.factors(coordinates)
+        if engine.is_arbiter:  # It needs only the sum of the masks, whatever the number of holders.
+            zeros = np.broadcast_to(np.uint64(0), coordinates.shape)
+            self._factor = Factor(zeros, {0: np.sum(list(self._factor.masks.values()), axis=0)})
+
+    @cached_property
+    def norms(self) -> Shares:
+        return self._engine.product(
+            self._factor, self._factor, lambda x, y: np.einsum("cr,cr->r", x, y)
+        )
+
+    @property
+    def total(self) -> Shares:
+        return self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
+
+    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+        add_to += engine.product(vectors, self._factor, matmul)
+        return add_to
+
+    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+        return engine.product(weights, self._factor, operation)
+
+    def point(self, row: int) -> Shares:
+        return self._shares(self._factor.map(lambda columns: columns[:, row]))
+
+    def _shares(self, factor: Factor) -> Shares:
+        """Return the settled shares that a factor stands for."""
+        engine, zeros = self._engine, np.zeros_like(factor.opened)
+        return factor.masks.get(engine.party, zeros) + (
+            factor.opened if engine.is_leader else zeros
+        )
+
+
+def block_spans(rows: int, values_per_row: int) -> list[slice]:
+    return spans(rows, max(_BLOCK_VALUES // max(values_per_row, 4), 1))
+
+
+def in_runs(values: Words, all_rows: int) -> Words:
+    """Cut a block's rows, the last axis, into runs: rows of a run by the other axis by runs.
+
+    A search takes each run's best within its block, and then the best of all blocks' runs, so that
+    the many small rounds at the end of a tournament are played once. The last row fills its run.
+    """
+    rows = values.shape[1]
+    length = min(1 << max(all_rows.bit_length() - _RUN_COUNT_BITS, 0), rows)
+    padded = np.pad(values, ((0, 0), (0, -rows % length)), mode="edge")
+    return np.ascontiguousarray(padded.reshape(len(values), -1, length).transpose(2, 0, 1))

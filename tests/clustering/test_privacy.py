@@ -1,0 +1,100 @@
+"""What each role receives during PCA, k-medoids, scoring and profiling."""
+
+import numpy as np
+import pytest
+
+from colonnade_core.algorithms import pca, scores
+from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing import start_engine
+from colonnade_core.sharing.shared import SharedEngine
+from support.engines import standardised
+from support.medoids import fit, play
+from support.transcripts import check_private, record
+
+ROWS, WIDTH = 180, 6
+
+
+def tables():
+    """Return two tables that differ in everything but size, their rank included."""
+    rng = np.random.default_rng(0)
+    lumpy = rng.poisson(0.7, (ROWS, WIDTH)) ** 2.0
+    lumpy[:, 4:] = lumpy[:, :1]
+    return standardised(rng.normal(size=(ROWS, WIDTH))), standardised(lumpy)
+
+
+@pytest.mark.parametrize(("holders", "choose"), [(2, "silhouette"), (3, "elbow")])
+def test_parties_receive_only_masked_values_and_the_result(holders, choose, monkeypatch):
+    monkeypatch.setattr(scores, "SILHOUETTE_ROWS", 20)
+    settings = ClusterSettings(
+        (3, 4), "kmedoids", "random", max_iter=1, components=0.95, choose=choose, profiled=(1,)
+    )
+
+    def run(data):
+        def program(link):
+            return play(start_engine(link), data, settings, originals=data)
+
+        return record(program, holders)
+
+    first, second = map(run, tables()[:: 1 if holders == 2 else -1])
+    if first.results[LEADER].k != second.results[LEADER].k:
+        pytest.fail("The tables must lead to one k, which is disclosed.")
+    check_private(first, second, masked={ARBITER: {"for arbiter"}})
+    assert first.results[LEADER].components != second.results[LEADER].components
+
+    for party in [ARBITER, *range(1, holders)]:
+        # For each k whether to stop and whether to refuse, and then which k is chosen.
+        assert len(first.payloads(party, "announced")) == 5
+        result = first.results[party]
+        assert result.labels is result.medoid_rows is result.components is None
+        assert (result.scores, result.profiles) == ((), {})
+    assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
+    k = first.results[LEADER].k
+    *bits, profiles, labels, rounded, medoids_and_components = first.revealed
+    assert bits == [(1,)] * 5
+    assert profiles[:2] == (k, WIDTH // holders)
+    assert (labels, rounded, medoids_and_components) == ((2, ROWS), (6,), (k + 1,))
+
+
+def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatch):
+    seen, decompose = [], pca._decompose
+
+    def watch(rotated, **options):
+        seen.append(rotated.view(np.int64).astype(float))
+        return decompose(rotated, **options)
+
+    monkeypatch.setattr(pca, "_decompose", watch)
+    data = tables()[1]
+    for _ in range(2):
+        fit(data, 1, method="kmedoids", init="random", max_iter=1)
+    covariance = data.T @ data / ROWS
+    first, second = (matrix * WIDTH / matrix.trace() for matrix in seen)
+    np.testing.assert_allclose(np.linalg.eigvalsh(first), np.linalg.eigvalsh(covariance), atol=1e-6)
+    assert np.abs(first - covariance).max() > 0.1
+    assert np.abs(first - second).max() > 0.1
+
+    leader = type("Leader", (), {"is_leader": True, "holders": 2, "constant": np.asarray})
+    rotations = np.array([pca._rotation(leader, 3) for _ in range(2000)]) / 2**60
+    # In three dimensions each entry of a uniformly random rotation is uniform from -1 to 1.
+    quartiles = np.quantile(rotations, [0.25, 0.5, 0.75], axis=0).T
+    assert np.abs(quartiles - [-0.5, 0, 0.5]).max() < 0.15
+
+
+def test_an_opened_profile_shows_nothing_but_the_means(monkeypatch):
+    opened, reveal = [], SharedEngine.reveal
+
+    def watch(engine, x):
+        if (values := reveal(engine, x)) is not None and values.ndim == 3:
+            opened.append(values)
+        return values
+
+    monkeypatch.setattr(SharedEngine, "reveal", watch)
+    groups = np.repeat([0, 1, 2], [20, 10, 9])
+    calm = np.array([[3.5, -7.0], [0, 1e6], [1, 1]])[groups].repeat(2, axis=1)
+    wild = calm + np.resize([2.0**45, -(2.0**45)], (39, 1))
+    wild[30:] = 1e30
+    for originals in (calm, wild):
+        options = {"start_rows": (0, 20, 30), "profiled": (1,), "originals": originals}
+        assert np.array_equal(fit(np.eye(3, 4)[groups], 3, **options).labels, groups)
+    assert np.array_equal(*opened)
+    assert not opened[0][2, :, 1:].any()
