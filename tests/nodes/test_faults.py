@@ -15,7 +15,7 @@ from colonnade.v1.jobs_pb2_grpc import JobsStub
 from support.cables import Cables
 from support.nodes import Nodes, assert_planted_groups, eventually
 
-ROWS = 5000
+ROWS = 2000
 SHORT = Timeouts(join=5, silence=3)
 NODES = ("bank", "telco", "arbiter")
 FAULTS = ("kill", "freeze", "cut")
@@ -23,18 +23,30 @@ FAULTS = ("kill", "freeze", "cut")
 
 class Rig(Nodes):
     def __init__(self, timeouts):
-        self.cables, self.job_seconds = Cables(), 60
+        self.cables = Cables()
         super().__init__(route=self.cables.route, timeouts=timeouts)
         self.enter_context(closing(self.cables))
         self.jobs = JobsStub(self.channel(self.local.client, timeouts=timeouts))
         self.add("large", ROWS)
-        for _ in range(2):  # The first job loads the code.
-            self.assert_clusters()
+        self.assert_clusters()
 
     def assert_clusters(self):
-        started = time.monotonic()
+        start = self.cables.pieces
         assert_planted_groups(self.rows(self.submit("large", save_as="whole")), ROWS)
-        self.job_seconds = min(time.monotonic() - started, self.job_seconds)
+        self.job_pieces = self.cables.pieces - start
+
+    def submit_until(self, model, draw):
+        """Submit a job and return at a random moment, often while its model is saved."""
+        folder = self.homes["telco"].path / "models"
+        files, moment = set(folder.iterdir()), self.cables.pieces + draw.random() * self.job_pieces
+        while_saving = draw.random() < 1 / 3
+        job_id = self.submit("large", save_as=model)
+        deadline = time.monotonic() + 60
+        while set(folder.iterdir()) <= files and (while_saving or self.cables.pieces < moment):
+            assert time.monotonic() < deadline, self.wait(job_id)
+            time.sleep(0.001)
+        time.sleep(draw.random() * 0.005)
+        return job_id
 
     def strike(self, fault, node):
         if fault == "cut":
@@ -79,8 +91,7 @@ def rig():
 def survive(rig, fault, node, seed):
     """Strike a node at a seeded moment of a job that saves a model, and check all that follows."""
     model = f"{fault}-{node}-{seed}"
-    job_id = rig.submit("large", save_as=model)
-    time.sleep(random.Random(model).random() * rig.job_seconds)
+    job_id = rig.submit_until(model, random.Random(model))
     rig.strike(fault, node)
     struck = time.monotonic()
     try:
@@ -101,13 +112,12 @@ def survive(rig, fault, node, seed):
         assert node in complaint
     rig.assert_clusters()
     rig.assert_idle()
-    saved = {each.name for each in rig.jobs.ListModels(pb.ListModelsRequest()).models}
-    if succeeded or model in saved:
+    bank, telco = rig.homes["bank"].models, rig.homes["telco"].models
+    assert {each.id for each in bank.list()} == {each.id for each in telco.list()}
+    assert not bank.staged("bank") and not telco.staged("bank")
+    if succeeded or model in {each.name for each in bank.list()}:
         predicted = rig.rows(rig.submit("large", predict=pb.PredictTask(model=model)))
         assert_planted_groups(predicted, ROWS)
-    else:
-        telco = rig.homes["telco"].models
-        assert {each.name for each in telco.list()} <= saved and not telco.staged("bank")
 
 
 @pytest.mark.parametrize(

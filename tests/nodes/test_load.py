@@ -6,9 +6,13 @@ from colonnade.v1 import jobs_pb2 as pb
 from support.nodes import Nodes, eventually, status_of
 
 
+def brief(k):
+    return pb.ClusterTask(k=[k], init=pb.ClusterTask.INIT_RANDOM, max_iter=1)
+
+
 def test_eight_jobs_at_once_give_the_answers_that_they_give_alone(nodes):
     def submit(seed):
-        return nodes.submit(seed=seed, cluster=pb.ClusterTask(k=[4 + seed % 2], max_iter=2))
+        return nodes.submit(seed=seed, cluster=brief(4 + seed % 2))
 
     alone = [nodes.rows(submit(seed)) for seed in range(8)]
     with nodes.holding_up("telco"):
@@ -44,7 +48,7 @@ def run_in_a_row(nodes, count):
         elif number % 10 == 7:
             nodes.jobs.CancelJob(pb.CancelJobRequest(id=nodes.submit_long()))
         else:
-            nodes.rows(nodes.submit(cluster=pb.ClusterTask(k=[3], max_iter=1)))
+            nodes.rows(nodes.submit(cluster=brief(3)))
 
 
 def assert_flat(nodes, count):

@@ -9,6 +9,7 @@ class Cables:
     """Pass `route` to a LocalFederation."""
 
     def __init__(self):
+        self.pieces = 0  # Passed on so far: a clock that a busy machine does not disturb.
         self._cut = None
         self._sockets = []
         self._changed = threading.Condition()
@@ -51,6 +52,7 @@ class Cables:
     def _copy(self, source, target, ends):
         with suppress(OSError):
             while (data := source.recv(1 << 20)) and self._cut not in ends:
+                self.pieces += 1
                 target.sendall(data)
         with self._changed:  # Not even a hang-up crosses a cut cable.
             self._changed.wait_for(lambda: self._cut not in ends)

@@ -96,11 +96,11 @@ class Session:
         return write()
 
     def await_joined(self, peer: int) -> None:
-        stream = self.streams[peer]
-        self._wait(lambda: stream.joined, self._timeouts.join)
+        stream, seconds = self.streams[peer], self._timeouts.join
+        self._wait(lambda: stream.joined, seconds)
         self.raise_if_failed()
         if not stream.joined:
-            message = f"{stream.name} did not answer within {self._timeouts.join:g} s."
+            message = f"{self._home.config.name} had no answer from {stream.name} in {seconds:g} s."
             raise open_error(NodeError, f"{message}\n{failures.TLS_HINT}")
 
     def await_ready(self, peer: int) -> None:
