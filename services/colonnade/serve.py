@@ -9,15 +9,13 @@ from queue import Empty, SimpleQueue
 from colonnade.home import Home
 from colonnade.node import logs, tuning
 from colonnade.node.base import Node
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from colonnade_core.errors import ColonnadeError, InputError
-
-_DEFAULT_TIMEOUTS = Timeouts()
 
 
 def serve(
     home: Home,
-    timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+    timeouts: Timeouts = DEFAULT_TIMEOUTS,
     *,
     on_start: Callable[[Node], None] | None = None,
 ) -> None:

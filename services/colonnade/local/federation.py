@@ -10,14 +10,20 @@ from dataclasses import asdict, replace
 from colonnade.home import Config, Home, Limits, Role, check_name
 from colonnade.home.folder import CONFIG
 from colonnade.local.processes import NodeProcess, Workspace
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from colonnade_core.errors import InputError, NodeError
 
 # Given the names of a dialler and a listener, and the listener's address, says what to dial.
 Route = Callable[[str, str, str], str]
 
 _LOOPBACK = "127.0.0.1"
-_DEFAULT_TIMEOUTS = Timeouts()
+# Which role dials which.
+_CALLS = {
+    ("client", "business"),
+    ("participant", "business"),
+    ("participant", "arbiter"),
+    ("business", "arbiter"),
+}
 
 
 class LocalFederation:
@@ -30,7 +36,7 @@ class LocalFederation:
         arbiter: bool = True,
         open_policy: bool = True,
         route: Route | None = None,
-        timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+        timeouts: Timeouts = DEFAULT_TIMEOUTS,
         limits: Limits | None = None,
     ) -> None:
         for name in holders:
@@ -142,7 +148,8 @@ class LocalFederation:
         )
 
     def _spawn(self, name: str) -> None:
-        self._processes[name] = NodeProcess(self._workspace, self.folder / f"{name}.log")
+        log = self.folder / f"{name}.log"
+        self._processes[name] = NodeProcess(self._workspace, log, len(self._roles))
 
     def _begin(self, name: str) -> None:
         self._processes[name].begin(
@@ -155,15 +162,6 @@ class LocalFederation:
             self.check()
             raise NodeError(f"{name} did not start.")
         return port
-
-
-# Which role dials which.
-_CALLS = {
-    ("client", "business"),
-    ("participant", "business"),
-    ("participant", "arbiter"),
-    ("business", "arbiter"),
-}
 
 
 def _unused_name(name: str, taken: Sequence[str]) -> str:

@@ -13,6 +13,8 @@ from typing import Any
 
 # Its input is a pipe that the parent and every node hold, so it ends when all of them have.
 _JANITOR = "import sys; sys.stdin.read(); import shutil; shutil.rmtree(sys.argv[1], True)"
+# With the parent's import path, so that a notebook's node runs the code that the notebook does.
+_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from colonnade.local.child import main; main()"
 
 
 class Workspace:
@@ -38,10 +40,10 @@ class Workspace:
 class NodeProcess:
     """A node that waits for `begin`, and dies when the parent's end of its input closes."""
 
-    def __init__(self, workspace: Workspace, log: Path) -> None:
+    def __init__(self, workspace: Workspace, log: Path, nodes: int) -> None:
+        """`nodes` is how many share the machine's cores."""
         environment = {
-            "OPENBLAS_NUM_THREADS": "1",  # The nodes already share the cores among them.
-            "GRPC_VERBOSITY": "ERROR",
+            "OPENBLAS_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // nodes)),
             **os.environ,
             "TMPDIR": str(workspace.folder),
         }
@@ -84,7 +86,3 @@ class NodeProcess:
         self.kill()
         with suppress(BrokenPipeError), self._process:
             pass
-
-
-# The parent's import path, so that a notebook's node runs the code that the notebook does.
-_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from colonnade.local.child import main; main()"

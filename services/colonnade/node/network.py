@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
 from colonnade.home import TLS_NAME, Card, Home, Key
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from colonnade_core.errors import NodeError
 
 PEER_SERVICE = "colonnade.v1.Peer"
@@ -17,7 +18,6 @@ MESSAGE_BYTES = 4 << 20
 _SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
 _SERVER_THREADS = 2048  # Made on demand. An open call holds one, so they must never run out.
 _LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")  # gRPC would send even these to a proxy.
-_DEFAULT_TIMEOUTS = Timeouts()
 
 _Options = list[tuple[str, int | str]]
 
@@ -28,9 +28,10 @@ def open_channel(
     address: str | None = None,
     *,
     key: Key | None = None,
-    timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+    timeouts: Timeouts = DEFAULT_TIMEOUTS,
 ) -> grpc.Channel:
     """Return a channel that only the owner of `card` can answer, with a connection of its own."""
+    _quieten_grpc()
     key = key or home.identity.key()
     credentials = grpc.ssl_channel_credentials(card.roots(), key.private_pem, key.certificate_pem)
     largest = _SUMMARY_BYTES if home.config.role == "client" else MESSAGE_BYTES
@@ -55,6 +56,7 @@ def open_server(
     home: Home, timeouts: Timeouts, guard: grpc.ServerInterceptor
 ) -> tuple[grpc.Server, int]:
     """Return a server that is bound but not started, and its port."""
+    _quieten_grpc()
     options: _Options = [
         *_connection_options(timeouts),
         ("grpc.max_receive_message_length", MESSAGE_BYTES),
@@ -81,6 +83,11 @@ def open_server(
             f"Cannot listen at {home.config.bind}: the port is taken, or the address is not this "
             "machine's. Stop what holds the port, or change `listen` in config.toml."
         ) from None
+
+
+def _quieten_grpc() -> None:
+    """Or it notes each failed handshake and closed connection on standard error."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
 def _connection_options(timeouts: Timeouts) -> _Options:

@@ -10,3 +10,6 @@ class Timeouts:
     join: float = 20  # For a partner to turn up for a job.
     silence: float = 20  # For any sign of life on an open connection.
     drain: float = 60  # For running jobs to end after SIGTERM.
+
+
+DEFAULT_TIMEOUTS = Timeouts()
