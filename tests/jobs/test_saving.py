@@ -175,3 +175,10 @@ def test_unusable_new_rows_are_explained_to_their_owner_alone(homes, change, opt
     with pytest.raises(InputError, match=cause) as caught:
         homes.run(predict=PREDICT, data=homes.refs("new"))
     assert caught.value.public is None and list(homes.errors) == ["telco"]
+
+
+@pytest.mark.parametrize("extra", ["probabilities", "neighbours"])
+def test_a_clustering_has_no_probabilities_or_neighbours(open_homes, extra):
+    save(open_homes)
+    with pytest.raises(InputError, match="are for kNN models"):
+        open_homes.run(predict=PREDICT | {extra: True})

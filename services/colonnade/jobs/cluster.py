@@ -136,8 +136,8 @@ def _disclose(session: Session, settings: ClusterSettings) -> None:
         session.disclose(chosen, chosen, chosen)
     if settings.init == "given" and session.protocol == "shares":
         session.disclose(participant=["which matched rows the clusters start at"])
-    elif settings.init == "given" and settings.fit_rows:
-        session.disclose(participant=["the start rows that lie outside the sample"])
+    if settings.fit_rows:
+        session.disclose(participant=["which matched rows the clusters are fitted on"])
     if settings.method == "kmedoids":
         kept = ["how many principal components were kept"]
         eigenvalues = "the eigenvalues of the covariance of all the columns"

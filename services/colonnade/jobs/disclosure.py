@@ -37,8 +37,10 @@ class Disclosures:
         widths = ["each holder's count of encoded columns"]
         self._add("", business=widths, participant=widths, arbiter=widths)
         if scaling_of(self._spec) == "none":
-            bound = ["a power-of-two bound on each holder's unscaled values"]
-            self.add(bound, bound, bound)
+            self.add(
+                business=["a power-of-two bound on each holder's unscaled values"],
+                participant=["the largest of the holders' power-of-two bounds on unscaled values"],
+            )
 
     def add_alignment(self, *, queries: bool) -> None:
         ids = "query IDs" if queries else "IDs"

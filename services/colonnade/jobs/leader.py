@@ -145,6 +145,8 @@ def _check_against_home(spec: JobSpec, home: Home) -> Model | None:
             f"The model '{info.name}' needs data from {', '.join(info.holders)}, in that order; "
             f"this job has {', '.join(holders)}."
         )
+    if info.algorithm != "knn" and (spec.predict.probabilities or spec.predict.neighbours):
+        raise InputError(f"--proba and --neighbours are for kNN models, and '{info.name}' is not.")
     return home.models.load(info.id, own)
 
 

@@ -22,7 +22,7 @@ MAX_K_VALUES = 100
 MAX_STARTS = 100
 MAX_ITERATIONS = 10_000
 MAX_RULES = 1_000
-MAX_P = 16
+MAX_P = 100
 
 ProtocolName = Literal["shares", "paillier", "permuted"]
 ScalingName = Literal["standard", "minmax", "none"]

@@ -347,7 +347,7 @@ class ClassifyTask(google.protobuf.message.Message):
     RULES_FIELD_NUMBER: builtins.int
     LABELS_FROM_JOB_FIELD_NUMBER: builtins.int
     p: builtins.float
-    """The Lp distance, at least 1; 2 if absent."""
+    """The Lp distance, from 1 to 100; 2 if absent."""
     distance_weights: builtins.bool
     """Weigh each vote by the inverse of its distance."""
     balanced: builtins.bool
