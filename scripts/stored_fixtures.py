@@ -1,0 +1,84 @@
+"""Write homes that hold every stored format, from made-up data, for later releases to open.
+
+    PYTHONPATH=tests .venv/bin/python scripts/stored_fixtures.py tests/stored/0.1
+
+Add a folder at each release that changes a format. Never write a released one again.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from shutil import copytree, rmtree
+
+import polars as pl
+
+from colonnade.home import Consent, new_id
+from colonnade.home.identity import DAY
+from colonnade.v1 import jobs_pb2 as api
+from support.homes import Homes, customers
+
+PUBLISHED = frozenset({Consent.PAILLIER, Consent.PERMUTED})
+TRAINING, NEW = range(120), range(200, 212)
+
+KMEANS = api.ClusterTask(k=[3])
+KMEDOIDS = api.ClusterTask(k=[3], method="METHOD_KMEDOIDS", init="INIT_KMEANS_PLUS_PLUS")
+KNN = {"classify": api.ClassifyTask(k=[3]), "label": "group"}
+MODELS = {
+    "kmeans": {"cluster": KMEANS},
+    "kmedoids": {"cluster": KMEDOIDS},
+    "paillier": {"cluster": KMEANS, "protocol": api.PROTOCOL_PAILLIER},
+    "knn": KNN,
+    "permuted": KNN | {"protocol": api.PROTOCOL_PERMUTED},
+}
+
+
+def table(holder: str, numbers: range) -> pl.DataFrame:
+    number = pl.col("id").str.slice(1).cast(int)
+    frame = customers(holder, numbers)
+    if holder == "bank":
+        return frame.with_columns(group=pl.format("g{}", number % 3))
+    return frame.with_columns(
+        plan=pl.format("p{}", number % 2), since=pl.date(2020, 1, 1 + number % 3)
+    )
+
+
+def fill(homes: Homes) -> dict[str, object]:
+    """Use the homes as an operator would, and return what they must give back."""
+    bank, telco = homes["bank"], homes["telco"]
+    telco.identity.rotate(30 * DAY)
+    bank.trust.add(telco.write_card())
+    telco.trust.add(bank.card, address="gateway.example:443")
+    for holder in homes.holders:
+        homes.add(holder, table(holder, TRAINING), consents=PUBLISHED)
+        homes.add(holder, table(holder, NEW), "new", consents=PUBLISHED)
+
+    predictions = {}
+    for name, fields in MODELS.items():
+        homes.run(**{"label": "group", **fields}, save_as=name)
+        outcome = homes.run(data=homes.refs("new"), predict=api.PredictTask(model=name))
+        predictions[name] = outcome.rows.to_dict(as_series=False)
+    job = api.Job(id=new_id(), client="analyst", state=api.Job.STATE_SUCCEEDED)
+    job.spec.predict.model = name
+    bank.jobs.put_result(job, outcome.summary, outcome.rows)
+    return {"made": int(time.time()), "predictions": predictions}
+
+
+def main(target: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        homes = Homes(folder := Path(scratch))
+        (folder / "expected.json").write_text(json.dumps(fill(homes)) + "\n")
+        for holder in homes.holders:
+            for dataset in homes[holder].datasets.list():
+                moved = replace(dataset, path=Path("/srv/files", dataset.path.name))
+                homes[holder].datasets.update(dataset.name, lambda _, moved=moved: moved)
+        homes.close()
+        if (target / "expected.json").exists():
+            rmtree(target)
+        copytree(folder, target)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
