@@ -15,18 +15,21 @@ from colonnade.node.base import pin_of
 from colonnade.node.guard import CALLS_PER_CALLER
 from colonnade.node.network import EXCHANGE, MESSAGE_BYTES
 from colonnade.node.probes import probe
+from colonnade.node.session import Session
 from colonnade.node.stream import LANE_LIMIT
+from colonnade.node.timeouts import Timeouts
 from colonnade.node.version import own_version
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsStub
 from colonnade.v1.peer_pb2 import AttendRequest, Envelope, Finished, GreetRequest, Join, Open, Ready
 from colonnade.v1.peer_pb2_grpc import PeerStub
-from colonnade_core.errors import NodeError
-from colonnade_core.link import Frame
+from colonnade_core.errors import NodeError, ProtocolError
+from colonnade_core.link import ARBITER, Frame, Link
 from support.nodes import status_of
 
 Status = grpc.StatusCode
 READY = Envelope(ready=Ready()).SerializeToString()
+FINISHED = Envelope(finished=Finished()).SerializeToString()
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +186,21 @@ def test_the_arbiter_refuses_a_participant_that_it_has_not_pinned(nodes):
     assert "arbiter has not pinned the card of participant 1 (puppet)" in message
 
 
+def test_the_arbiter_drops_a_job_whose_leader_leaves_before_the_others_join(nodes):
+    leader, job_id = nodes.stranger("quitter", "business", ["arbiter"]), new_id()
+    pins = [pin_of(nodes.homes["telco"].card)]
+    request = Open(version=own_version(), job_id=job_id, participants=pins)
+    Call(nodes, leader, "arbiter", open=request).say(FINISHED, None)
+    ended = nodes.await_event("arbiter", "job.ended", job=job_id)
+    assert ended["reason"] == "quitter sent 'finished' out of order."
+
+
+def test_a_participant_summoned_without_the_arbiter_sends_it_nothing(nodes):
+    session = Session(nodes.homes["telco"], Timeouts(), "bank", new_id(), 1)
+    with pytest.raises(ProtocolError, match="started without the arbiter"):
+        Link(session, 1, 2).send(ARBITER, "tags", b"")
+
+
 def test_a_participant_refuses_an_arbiter_that_it_has_not_pinned(nodes):
     trust = nodes.homes["telco"].trust
     trust.add(nodes.stranger("arbiter", "arbiter").card, replace=True)
@@ -221,9 +239,9 @@ def many_lanes():
         ([READY, frame(size=1 << 60)], "wrong size"),
         ([READY, frame("Report")], "out of order"),
         ([READY, READY], "out of order"),
-        ([Envelope(finished=Finished()).SerializeToString()], "out of order"),
+        ([FINISHED], "out of order"),
         ([Envelope(join=Join()).SerializeToString()], "out of order"),
-        ([READY, Envelope(finished=Finished()).SerializeToString()], "while a message was due"),
+        ([READY, FINISHED], "while a message was due"),
         (many_lanes(), "too many lanes"),
         ([bytes(MESSAGE_BYTES + 1)], "lost its connection"),
     ],

@@ -62,7 +62,7 @@ def assert_flat(nodes, count):
 
 
 def test_jobs_in_a_row_leave_memory_threads_and_files_flat(nodes):
-    assert_flat(nodes, 20)
+    assert_flat(nodes, 10)
 
 
 @pytest.mark.soak

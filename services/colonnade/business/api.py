@@ -108,7 +108,10 @@ class JobsApi(JobsServicer):
         return job
 
     def _model_holders(self, name: str) -> list[str]:
+        self._node.await_warm()
+        from colonnade.jobs.leader import model_holders
+
         try:
-            return list(self._home.models.find(name, self._node.name).holders)
+            return model_holders(self._home, name)
         except InputError as error:
             raise RefusedCallError(_Status.NOT_FOUND, str(error)) from None

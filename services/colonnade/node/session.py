@@ -16,8 +16,8 @@ from colonnade.node.stream import Stream
 from colonnade.node.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Envelope, Finished, Ready, Welcome
-from colonnade_core.errors import CancelledError, ColonnadeError, NodeError
-from colonnade_core.link import LEADER, Frame
+from colonnade_core.errors import CancelledError, ColonnadeError, NodeError, ProtocolError
+from colonnade_core.link import LEADER, Frame, party_name
 
 _LAST_WORDS_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
 _ECHO_SECONDS = 1  # For the business node to explain why another partner has left.
@@ -42,10 +42,10 @@ class Session:
     # The Transport.
 
     def send(self, peer: int, frame: Frame) -> None:
-        self.streams[peer].send(wire.encode(frame))
+        self._stream(peer).send(wire.encode(frame))
 
     def receive(self, peer: int, lane: str) -> Frame:
-        return self.streams[peer].receive(lane)
+        return self._stream(peer).receive(lane)
 
     def abort(self, error: BaseException) -> None:
         """Wake this node's own threads. The peers are told what the job then raises."""
@@ -158,6 +158,15 @@ class Session:
             channel.close()
         return error
 
+    def _stream(self, peer: int) -> Stream:
+        if (stream := self.streams.get(peer)) is None:
+            raise open_error(ProtocolError, f"The job started without {party_name(peer)}.")
+        return stream
+
+    def _may_finish(self, stream: Stream) -> bool:
+        started = stream.ready or self.party != LEADER
+        return started and all(each.joined for each in self.streams.values())
+
     def _failure_for(self, peer: int, error: BaseException) -> Failure:
         text = None
         if self._home.config.open_policy:
@@ -202,7 +211,7 @@ class Session:
                 stream.joined = True
             elif signal == "ready" and self.party == LEADER and not stream.ready:
                 stream.ready = True
-            elif signal == "finished" and (stream.ready or self.party != LEADER):
+            elif signal == "finished" and self._may_finish(stream):
                 stream.note_finished()
             else:
                 raise stream.fault(f"sent '{signal}' out of order")
