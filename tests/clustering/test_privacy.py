@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 
 from colonnade_core.algorithms import pca, scores
 from colonnade_core.algorithms.clustering_types import ClusterSettings
@@ -12,23 +13,20 @@ from support.engines import standardised
 from support.medoids import fit, play
 from support.transcripts import check_private, record
 
-ROWS, WIDTH = 180, 6
+ROWS, WIDTH, K = 80, 6, 4
 
 
 def tables():
-    """Return two tables that differ in everything but size, their rank included."""
-    rng = np.random.default_rng(0)
-    lumpy = rng.poisson(0.7, (ROWS, WIDTH)) ** 2.0
-    lumpy[:, 4:] = lumpy[:, :1]
-    return standardised(rng.normal(size=(ROWS, WIDTH))), standardised(lumpy)
+    """Return two tables of K groups that differ in all else but size, their rank included."""
+    smooth = make_blobs(ROWS, WIDTH, centers=K, cluster_std=0.5, random_state=0)[0]
+    lumpy = np.eye(K, WIDTH)[np.random.default_rng(0).choice(K, ROWS, p=[0.1, 0.2, 0.3, 0.4])]
+    return standardised(smooth), standardised(lumpy)
 
 
 @pytest.mark.parametrize(("holders", "choose"), [(2, "silhouette"), (3, "elbow")])
 def test_parties_receive_only_masked_values_and_the_result(holders, choose, monkeypatch):
     monkeypatch.setattr(scores, "SILHOUETTE_ROWS", 20)
-    settings = ClusterSettings(
-        (3, 4), "kmedoids", "random", max_iter=1, components=0.95, choose=choose, profiled=(1,)
-    )
+    settings = ClusterSettings((2, K), "kmedoids", max_iter=1, choose=choose, profiled=(1,))
 
     def run(data):
         def program(link):
@@ -36,24 +34,21 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
 
         return record(program, holders)
 
-    first, second = map(run, tables()[:: 1 if holders == 2 else -1])
-    if first.results[LEADER].k != second.results[LEADER].k:
-        pytest.fail("The tables must lead to one k, which is disclosed.")
+    first, second = map(run, tables())
     check_private(first, second, masked={ARBITER: {"for arbiter"}})
     assert first.results[LEADER].components != second.results[LEADER].components
 
     for party in [ARBITER, *range(1, holders)]:
-        # For each k whether to stop and whether to refuse, and then which k is chosen.
-        assert len(first.payloads(party, "announced")) == 5
+        # Whether to refuse each k's result, and then which k is chosen.
+        assert len(first.payloads(party, "announced")) == 3
         result = first.results[party]
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
-    k = first.results[LEADER].k
     *bits, profiles, labels, rounded, medoids_and_components = first.revealed
-    assert bits == [(1,)] * 5
-    assert profiles[:2] == (k, WIDTH // holders)
-    assert (labels, rounded, medoids_and_components) == ((2, ROWS), (6,), (k + 1,))
+    assert bits == [(1,)] * 3
+    assert profiles[:2] == (K, WIDTH // holders)
+    assert (labels, rounded, medoids_and_components) == ((2, ROWS), (6,), (K + 1,))
 
 
 def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatch):
@@ -68,7 +63,7 @@ def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatc
     for _ in range(2):
         fit(data, 1, method="kmedoids", init="random", max_iter=1)
     covariance = data.T @ data / ROWS
-    first, second = (matrix * WIDTH / matrix.trace() for matrix in seen)
+    first, second = (matrix * covariance.trace() / matrix.trace() for matrix in seen)
     np.testing.assert_allclose(np.linalg.eigvalsh(first), np.linalg.eigvalsh(covariance), atol=1e-6)
     assert np.abs(first - covariance).max() > 0.1
     assert np.abs(first - second).max() > 0.1

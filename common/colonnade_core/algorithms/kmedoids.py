@@ -45,8 +45,7 @@ def alternate(
         to_beat = squared_lengths(engine, offsets) - 8 * spans
         search = _Search(engine, points, means, to_beat, assignments)
         on_iteration(iteration)
-        moved = selection.any_of(engine, engine.negate(search.unbeaten))
-        if engine.announce(engine.negate(moved)):
+        if iteration < max_iter and _announce_all(engine, search.unbeaten):
             break
         stay = engine.to_ring(search.unbeaten)[:, None]
         medoids = engine.multiply(stay, medoids) + search.winners(engine, numbers)
@@ -86,6 +85,10 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     reached = engine.negate(engine.is_negative(-narrower.sum(axis=0), bits))
     margin: Shares = engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
     return margin
+
+
+def _announce_all(engine: Engine, flags: Bits) -> bool:
+    return engine.announce(engine.negate(selection.any_of(engine, engine.negate(flags))))
 
 
 def _nearest(engine: Engine, points: Points, centres: Shares, margin: Shares) -> list[Assignment]:

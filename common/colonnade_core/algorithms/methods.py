@@ -96,7 +96,7 @@ class KMeans(Method):
         return inertia
 
     def model(self, solution: Shares) -> ModelPart:
-        return {"centres": self._engine.settle(solution), **_stored(self._grid)}
+        return {"centres": self._engine.settle(solution), **self._grid.to_arrays()}
 
 
 class KMedoids(Method):
@@ -155,7 +155,7 @@ class KMedoids(Method):
         slopes = wide_product(engine, -(centres + centres), projection.axes, lost, matmul)
         intercepts = engine.truncate(squared_lengths(engine, centres) + margins, shift)
         planes = engine.settle(np.column_stack([slopes, intercepts]))
-        return {"planes": planes, **_stored(projection.grid)}
+        return {"planes": planes, **projection.grid.to_arrays()}
 
     def reveal_medoids(self, solution: Shares) -> tuple[Ints | None, int | None]:
         opened = self._engine.reveal(np.concatenate([solution[:, -1], self._projection.kept]))
@@ -170,9 +170,7 @@ def assign_by_model(engine: Engine, columns: Columns, model: ModelPart, k: int) 
         grid = Grid(np.empty(0), np.empty(0), 1, 0)
         shares = np.zeros((k, columns.width + by_planes), np.uint64)
     else:
-        grid = Grid(
-            model["origins"], model["offsets"], model["scale"].item(), model["reach"].item()
-        )
+        grid = Grid.from_arrays(model)
         shares = model["planes" if by_planes else "centres"]
     grid.check(columns.own)
     if not by_planes:
@@ -188,12 +186,3 @@ def assign_by_model(engine: Engine, columns: Columns, model: ModelPart, k: int) 
         return Assignment(np.packbits(marks, axis=1), least)
 
     return engine.map_blocks(assign, block_spans(columns.rows, 4 * max(k, columns.width)))
-
-
-def _stored(grid: Grid) -> ModelPart:
-    return {
-        "origins": grid.origins,
-        "offsets": grid.offsets,
-        "scale": np.array(grid.scale),
-        "reach": np.array(grid.reach, np.float64),
-    }

@@ -55,13 +55,11 @@ def long_sum_shift(points: Points) -> int:
 def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
     """Return the sum of all values, rounded down by `shift` bits. With none it costs nothing."""
     if not shift:
-        total: Shares = np.sum([values.sum(keepdims=True) for values in blocks], axis=0)
-        return total
+        return np.array([values.sum() for values in blocks], np.uint64).sum(keepdims=True)
 
     def add_up(engine: Engine, values: Shares) -> Shares:
         high = engine.truncate(values, shift, exact=False)
-        return np.stack([high, values - (high << np.uint64(shift))]).sum(axis=1, keepdims=True)
+        return np.array([high.sum(), (values - (high << np.uint64(shift))).sum()])
 
-    high, low = np.sum(engine.map_blocks(add_up, blocks), axis=0)
-    total = high + engine.truncate(low, shift)
-    return total
+    sums: Shares = np.sum(engine.map_blocks(add_up, blocks), axis=0)
+    return sums[:1] + engine.truncate(sums[1:], shift)

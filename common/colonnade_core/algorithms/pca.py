@@ -58,13 +58,18 @@ class Projection:
     def points(self, engine: Engine, own: Floats, k: int) -> Points:
         """Project fitted rows, in blocks sized for up to k centres."""
         [axes] = engine.factors(self.axes)
+        width = sum(self.widths)
 
-        def project(engine: Engine, span: slice) -> Block:
-            products = _times_rows(engine, axes, self.grid.encode(own[span]), span, self.widths)
-            products += engine.constant(1 << AXIS_BITS - 1)
-            return SharedBlock(engine, span, engine.truncate(products, AXIS_BITS))
+        def project(engine: Engine, rows: Floats) -> Shares:
+            products = _times_rows(engine, axes, self.grid.encode(rows), self.widths)
+            return engine.truncate(products + engine.constant(1 << AXIS_BITS - 1), AXIS_BITS)
 
-        blocks = engine.map_blocks(project, block_spans(len(own), max(k, sum(self.widths))))
+        def make_block(engine: Engine, span: slice) -> Block:
+            rows = own[span]  # A piece at a time, as truncating takes several times the memory.
+            parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
+            return SharedBlock(engine, span, np.hstack(list(parts)))
+
+        blocks = engine.map_blocks(make_block, block_spans(len(own), max(k, width // 3)))
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.
         return Points(blocks, len(own), len(self.axes), Bounds(reach, len(own) * reach, reach**2))
 
@@ -173,6 +178,7 @@ def _decompose(rotated: Words, count: int, share: float | None, extra: int) -> W
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     total, values, vectors = matrix.trace(), values[::-1][:count], vectors.T[::-1][:count]
     kept = values > max(NULL_SHARE * total, 4 * len(matrix))  # The latter is rounding's doing.
+    kept &= values[0] * 4**extra > 2.0**38  # Or the data are all but zero, and weights overflow.
     if share is not None:
         kept &= values.cumsum() - values <= share * total
     answer = np.zeros((count, len(matrix) + 3))
@@ -197,7 +203,7 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
     [factor] = engine.factors(axes)
 
     def extremes(engine: Engine, span: slice) -> Shares:
-        values = _times_rows(engine, factor, grid.encode(columns.own[span]), span, columns.widths)
+        values = _times_rows(engine, factor, grid.encode(columns.own[span]), columns.widths)
         half = -(-values.shape[1] // 2)
         first, second = values[:, :half], values[:, -half:]
         _, drop = engine.negative_part(second - first, 63)  # One comparison serves both ends.
@@ -209,8 +215,6 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
     return -negated_greatest - least
 
 
-def _times_rows(
-    engine: Engine, axes: Factor, own: Words, span: slice, widths: Sequence[int]
-) -> Shares:
-    block = OwnedBlock(engine, span, own, widths)
+def _times_rows(engine: Engine, axes: Factor, own: Words, widths: Sequence[int]) -> Shares:
+    block = OwnedBlock(engine, slice(0, own.shape[1]), own, widths)
     return block.project(engine, axes, np.zeros((len(axes.opened), block.rows), np.uint64))

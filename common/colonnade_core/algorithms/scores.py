@@ -85,17 +85,17 @@ class Silhouette:
 
 
 def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
-    """Return the Davies-Bouldin score of all rows, about the means of the clusters that have any."""
+    """Return the Davies-Bouldin score of all rows. Empty clusters are left out."""
     means, counts = cluster_means(engine, points, assignments)
     prepared = Centres.prepare(engine, means)
 
     def add_up(engine: Engine, number: int) -> Shares:
         block = points.blocks[number]
         [members] = engine.factors(engine.to_ring(assignments[number].marks), settled=True)
-        own = engine.product(members, *engine.factors(prepared.scores(engine, block))).sum(axis=0)
-        squares = own + block.norms
+        [scores] = engine.factors(prepared.scores(engine, block))
+        squares = engine.product(members, scores).sum(axis=0) + block.norms
         roots = [square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
-        return engine.product(members, *engine.factors(np.hstack(roots)), np.matmul)
+        return engine.product(members, engine.factors(np.hstack(roots))[0], np.matmul)
 
     sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
     spreads = divide(engine, sums, counts, _GUARD_BITS)

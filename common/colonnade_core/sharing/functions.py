@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from colonnade_core.linalg.arrays import Floats, Words, words
 from colonnade_core.sharing.engine import Bilinear, Engine, Shares
@@ -70,7 +71,7 @@ def log2(engine: Engine, x: Shares) -> Shares:
     """Return logarithms with POINT fraction bits, for x in [0, 2^62). Zero counts as one."""
     number = _normalise(engine, x)
     steps = np.arange(8)
-    whole = _choose(number.coarse, _TOP - 8 * steps) - _choose(number.fine, steps)
+    whole = _choose(number.coarse, _TOP - 8 * steps) + _choose(number.fine, -steps)
     return (whole << np.uint64(POINT)) + _evaluate(engine, _logarithm, number.fraction)
 
 
@@ -128,7 +129,7 @@ def _evaluate(engine: Engine, function: Callable[[Floats], Floats], x: Shares) -
     )
     [rest] = engine.factors(x - (index << np.uint64(_REST_BITS)))
     for coefficient in others:
-        product = engine.product(*engine.factors(value), rest)
+        product = engine.product(engine.factors(value)[0], rest)
         value = coefficient + engine.truncate(
             product + engine.constant(1 << _REST_BITS - 1), _REST_BITS
         )
@@ -175,7 +176,7 @@ def _pick(index: int) -> Callable[[Words], Words]:
     return lambda limbs: limbs[index]
 
 
-def _choose(marks: Shares, values: Words | Floats) -> Shares:
+def _choose(marks: Shares, values: ArrayLike) -> Shares:
     chosen: Shares = marks @ words(values)
     return chosen
 
