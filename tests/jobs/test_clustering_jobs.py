@@ -88,10 +88,12 @@ def test_packing_keeps_every_ids_bytes(monkeypatch):
     assert [name.decode() for name in packed(pl.Series(ids))] == ids
 
 
-@pytest.mark.parametrize("method", ["KMEANS", "KMEDOIDS"])
-def test_a_range_of_k_picks_the_planted_one(homes, method):
-    task = {"k": [4, 2, 3], "method": f"METHOD_{method}", "init": "INIT_KMEANS_PLUS_PLUS"}
-    outcome = homes.run(cluster=task)
+@pytest.mark.parametrize(
+    ("holders", "method", "choose"), [(1, "KMEANS", "SILHOUETTE"), (2, "KMEDOIDS", "ELBOW")]
+)
+def test_a_range_of_k_picks_the_planted_one(make_homes, holders, method, choose):
+    task = {"k": [4, 2, 3], "method": f"METHOD_{method}", "choose": f"CHOOSE_{choose}"}
+    outcome = make_homes(holders).run(cluster=task)
     found = outcome.summary.cluster
     assert (found.k, [scores.k for scores in found.scores]) == (3, [2, 3, 4])
     assert metrics.adjusted_rand_score(np.arange(200) % 3, outcome.rows["clusters"]) == 1

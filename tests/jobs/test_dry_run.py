@@ -32,9 +32,9 @@ def check_estimate(homes, **fields):
     [
         (2, 20_000, {"k": [4]}, "SHARES"),
         (3, 400, {"k": [5], "n_init": 2, "fit_rows": 200, "partner_profiles": True}, "SHARES"),
-        (2, 400, {"k": [4, 5], "init": "INIT_RANDOM"}, "SHARES"),
+        (2, 150, {"k": [4, 5], "init": "INIT_RANDOM"}, "SHARES"),
         (2, 400, {"k": [8], "method": "METHOD_KMEDOIDS", "component_count": 5}, "SHARES"),
-        (2, 150, {"k": [4]}, "PAILLIER"),
+        (2, 100, {"k": [4]}, "PAILLIER"),
     ],
 )
 def test_a_clusterings_bytes_are_predicted_within_a_tenth(

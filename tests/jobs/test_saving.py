@@ -13,7 +13,9 @@ PREDICT = {"model": "segments"}
 
 
 def save(homes, k=3, **fields):
-    return homes.run(cluster={"k": [k], "max_iter": 2}, save_as="segments", **fields)
+    return homes.run(
+        cluster={"k": [k], "max_iter": 1, "init": "INIT_RANDOM"}, save_as="segments", **fields
+    )
 
 
 def saved(homes):

@@ -85,7 +85,7 @@ def predict(session: Session) -> Result:
     published = session.protocol == "paillier"
     session.disclose(
         business=["the cluster of each matched row", *([_SEEN_BY_PAILLIER] if published else [])],
-        arbiter=["the number of clusters"],
+        arbiter=["the model's method and number of clusters"],
     )
     if session.spec.dry_run:
         return Result(_estimate_prediction(session, matched.count)) if session.leads else Result()
@@ -106,7 +106,7 @@ def _settings(session: Session) -> ClusterSettings:
     init: Literal["k-means++", "random", "given"] = "k-means++"
     if session.given_starts:
         init = "given"
-    elif task.init == ClusterTask.INIT_RANDOM or (medoids and not task.init):
+    elif task.init == ClusterTask.INIT_RANDOM or (medoids and not task.init and len(task.k) == 1):
         init = "random"
     given = {field.name: value for field, value in task.ListFields()}
     return ClusterSettings(
@@ -139,9 +139,10 @@ def _disclose(session: Session, settings: ClusterSettings) -> None:
     if settings.fit_rows:
         session.disclose(participant=["which matched rows the clusters are fitted on"])
     if settings.method == "kmedoids":
-        kept = ["how many principal components were kept"]
-        eigenvalues = "the eigenvalues of the covariance of all the columns"
-        session.disclose(["which rows are the medoids", *kept], kept, [eigenvalues])
+        session.disclose(
+            business=["which rows are the medoids, and how many principal components were kept"],
+            arbiter=["the eigenvalues of the covariance of all the columns"],
+        )
     if settings.exact_inertia:
         session.disclose(business=["the exact inertia, by every holder's consent"])
     if settings.profiled:

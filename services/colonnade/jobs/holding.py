@@ -108,7 +108,7 @@ class Holding:
 
     def spend_job(self) -> None:
         # A dry run learns the overlap's size, so it has an allowance of its own.
-        self._spend(**{"dry_runs" if self._spec.dry_run else "jobs": 1})
+        self._spend(jobs=int(not self._spec.dry_run), dry_runs=int(self._spec.dry_run))
 
     def spend_queries(self, count: int, ids: pl.Series | None = None) -> None:
         """Spend the budget of queries and, on a saved model, that of predictions for each ID."""

@@ -128,10 +128,12 @@ class JobSpec(google.protobuf.message.Message):
     save_as: builtins.str
     """Keep the model under this name."""
     dry_run: builtins.bool
-    """Check the data and the policies and estimate the cost, and run nothing."""
+    """Check the data and the policies, count the matched rows and estimate the cost. Nobody learns
+    which IDs match. It spends no job or query, but a partner allows as many a day as it does jobs.
+    """
     @property
     def data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
-        """One data set a holder, the business node's first."""
+        """One data set a holder, the business node's first; at most 16."""
 
     @property
     def align(self) -> global___AlignTask: ...
@@ -207,13 +209,17 @@ class ClusterTask(google.protobuf.message.Message):
     class _InitEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[ClusterTask._Init.ValueType], builtins.type):
         DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
         INIT_UNSPECIFIED: ClusterTask._Init.ValueType  # 0
-        """The method's own: k-means++ for k-means, random rows for k-medoids."""
+        """k-means++, but for k-medoids with a single k, which starts at random rows. With several k,
+        one poor random start would decide which is chosen.
+        """
         INIT_KMEANS_PLUS_PLUS: ClusterTask._Init.ValueType  # 1
         INIT_RANDOM: ClusterTask._Init.ValueType  # 2
 
     class Init(_Init, metaclass=_InitEnumTypeWrapper): ...
     INIT_UNSPECIFIED: ClusterTask.Init.ValueType  # 0
-    """The method's own: k-means++ for k-means, random rows for k-medoids."""
+    """k-means++, but for k-medoids with a single k, which starts at random rows. With several k,
+    one poor random start would decide which is chosen.
+    """
     INIT_KMEANS_PLUS_PLUS: ClusterTask.Init.ValueType  # 1
     INIT_RANDOM: ClusterTask.Init.ValueType  # 2
 
@@ -251,9 +257,9 @@ class ClusterTask(google.protobuf.message.Message):
     method: global___ClusterTask.Method.ValueType
     init: global___ClusterTask.Init.ValueType
     n_init: builtins.int
-    """Starts to try; 1 if absent."""
+    """Starts to try, at most 100; 1 if absent."""
     max_iter: builtins.int
-    """300 if absent."""
+    """At most 10,000; 300 if absent."""
     tol: builtins.float
     """As scikit-learn's; 1e-4 if absent."""
     fit_rows: builtins.int
@@ -270,7 +276,7 @@ class ClusterTask(google.protobuf.message.Message):
     """The Paillier modulus: 2048 (if 0) or 3072."""
     @property
     def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The number of clusters. Several are each tried, and one is chosen."""
+        """The number of clusters, at most 1,000. Several, up to 100, are each tried, and one is chosen."""
 
     @property
     def init_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -362,7 +368,7 @@ class ClassifyTask(google.protobuf.message.Message):
     """In place of `JobSpec.label`: the ID of a clustering job whose clusters are the classes."""
     @property
     def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The number of neighbours. With several, the holdout picks one."""
+        """The number of neighbours, at most 1,000. With several, the holdout picks one."""
 
     @property
     def query(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
@@ -394,7 +400,7 @@ global___ClassifyTask = ClassifyTask
 
 @typing.final
 class PredictTask(google.protobuf.message.Message):
-    """Applies a saved model to `JobSpec.data`."""
+    """Applies a saved model to `JobSpec.data`, with the model's own protocol and scaling."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
