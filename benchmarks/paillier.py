@@ -8,7 +8,7 @@ import phe
 import psutil
 from sklearn.cluster import KMeans as PooledKMeans
 
-from benchmarks.harness import Figure, blobs, federation, row_ids
+from benchmarks.harness import Bench, Figure, blobs, federation, row_ids
 from colonnade import KMeans
 
 ROWS, COLUMNS, K, ITERATIONS = 5_000, 10, 4, 5
@@ -26,6 +26,10 @@ def phe_seconds() -> tuple[float, float]:
     return (encrypted - start) / TIMED_VALUES, (time.thread_time() - encrypted) / TIMED_VALUES
 
 
+def cpu_seconds(bench: Bench) -> float:
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in bench.nodes.pids.values())
+
+
 def run() -> Iterator[Figure]:
     points, _ = blobs(ROWS, 2 * COLUMNS, K)
     starts = row_ids(K).to_list()
@@ -33,23 +37,26 @@ def run() -> Iterator[Figure]:
     with federation(arbiter=False) as bench:
         data = bench.add(points)
         predicted = bench.run(model, data, dry_run=True).summary.estimate  # Also loads the code.
-        nodes = [psutil.Process(pid) for pid in bench.nodes.pids.values()]
-        before = sum(sum(node.cpu_times()[:2]) for node in nodes)
+        start = cpu_seconds(bench)
+        bench.run(model, data, dry_run=True)  # Reads and aligns, which phe's figure leaves out.
+        aligned = cpu_seconds(bench)
         result = bench.run(model, data)
-        cpu = sum(sum(node.cpu_times()[:2]) for node in nodes) - before
+        whole = cpu_seconds(bench) - aligned
+        cpu = whole - (aligned - start)
     encrypt, decrypt = phe_seconds()
     theirs = ROWS * K * ITERATIONS * encrypt + ROWS * COLUMNS * decrypt
     ours = result.summary
     assert ours.cluster.iterations == ITERATIONS
     pooled = PooledKMeans(K, init=points[:K], n_init=1, max_iter=ITERATIONS, tol=0).fit(points)
-    agreement = np.mean(result.rows["cluster"].to_numpy() == pooled.labels_)
+    agreement = float(np.mean(result.rows["cluster"].to_numpy() == pooled.labels_))
 
     yield Figure("phe, to encrypt a value", 1000 * encrypt, "ms")
     yield Figure("phe, to decrypt a value", 1000 * decrypt, "ms")
     yield Figure("phe value by value", theirs, "s")
     yield Figure("Colonnade", ours.seconds, "s")
     yield Figure("Colonnade's speed over phe's", theirs / ours.seconds, "x", at_least=50)
-    yield Figure("CPU time of both nodes, alignment included", cpu, "s")
+    yield Figure("CPU time of both nodes, alignment included", whole, "s")
+    yield Figure("the same after alignment", cpu, "s")
     yield Figure("phe's CPU time over that", theirs / cpu, "x", at_least=50)
     yield Figure("Diffie-Hellman alignment", ours.align_seconds, "s")
     yield Figure("labels equal to scikit-learn's", 100 * agreement, "%", at_least=99.9)

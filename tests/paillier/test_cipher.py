@@ -45,8 +45,7 @@ def test_arithmetic_on_ciphertexts_is_that_on_plaintexts(key):
     ciphertexts = key.encryptor(40)(values)
     results = [
         public.total(ciphertexts),
-        public.dot(ciphertexts, factors),
-        public.dot(ciphertexts, factors * 0),
+        *public.weighted_sums(ciphertexts, np.stack([factors, factors * 0])),
         public.add_plain(public.multiply(public.subtract(*ciphertexts[:2]), 3), -5),
     ]
     dot = sum(value * factor for value, factor in zip(values, factors.tolist(), strict=True))

@@ -16,7 +16,7 @@ ROW_LIMIT = 1_000_000
 # The grid keeps squared distances below 2^63, and so its values, new rows' too, below 2^30.6.
 VALUE_BOUND = (1 << 31) - 1
 
-_BLOCK_ENCRYPTIONS = 2048
+_BLOCK_ENCRYPTIONS = 4096
 _BLOCK_DECRYPTIONS = 256
 _BLOCK_VALUES = 1 << 18  # A participant works on these between two chances to be cancelled.
 

@@ -1,7 +1,5 @@
 """A saved model: the key and its own centres at the business node, and ciphertexts elsewhere."""
 
-from dataclasses import asdict
-
 import numpy as np
 
 from colonnade_core.algorithms.inputs import ModelPart
@@ -21,7 +19,7 @@ def encrypt_centres(key: PublicKey, encrypt: Encrypt, centres: Ints) -> bytes:
 def of_leader(key: PrivateKey, grid: Grid, centres: Ints) -> ModelPart:
     primes = b"".join(prime.to_bytes(key.public.bits // 8, "big") for prime in key.reveal_primes())
     return {
-        **_grid_arrays(grid),
+        **grid.to_arrays(),
         "k": np.array(len(centres)),
         "primes": np.frombuffer(primes, np.uint8).reshape(2, -1),
         "centres": centres,
@@ -33,7 +31,7 @@ def of_participant(key: PublicKey, grid: Grid, k: int, data: bytes, first_row: I
     shifts = Layout.for_model(k, key.bits).pack_for_all(first_row)
     centres = map(key.add_plain, wire.read_ciphertexts(LEADER, key, data, len(shifts)), shifts)
     return {
-        **_grid_arrays(grid),
+        **grid.to_arrays(),
         "k": np.array(k),
         "modulus": np.frombuffer(key.modulus.to_bytes(key.bits // 8, "big"), np.uint8),
         "encrypted_centres": np.frombuffer(key.to_bytes(centres), np.uint8),
@@ -43,7 +41,7 @@ def of_participant(key: PublicKey, grid: Grid, k: int, data: bytes, first_row: I
 def of_default_protocol(centres: Ints) -> ModelPart:
     """Return a model of one holder, for rows that are on the grid already."""
     zeros = np.zeros(centres.shape[1])
-    return {**_grid_arrays(Grid(zeros, zeros, 1.0, np.inf)), "centres": words(centres)}
+    return {**Grid(zeros, zeros, 1.0, np.inf).to_arrays(), "centres": words(centres)}
 
 
 def private_key(part: ModelPart) -> PrivateKey:
@@ -54,11 +52,3 @@ def encrypted_centres(part: ModelPart) -> tuple[PublicKey, list[Ciphertext]]:
     key = PublicKey(int.from_bytes(part["modulus"].tobytes(), "big"))
     data = part["encrypted_centres"].tobytes()
     return key, key.from_bytes(data, len(data) // key.ciphertext_bytes)
-
-
-def grid(part: ModelPart) -> Grid:
-    return Grid(part["origins"], part["offsets"], part["scale"].item(), part["reach"].item())
-
-
-def _grid_arrays(grid: Grid) -> ModelPart:
-    return {name: np.array(value, np.float64) for name, value in asdict(grid).items()}

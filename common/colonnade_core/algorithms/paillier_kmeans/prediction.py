@@ -11,6 +11,7 @@ from colonnade_core.algorithms.paillier_kmeans.differences import (
 )
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
 from colonnade_core.linalg.arrays import Ints, signed
+from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER, Link
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import ClearEngine
@@ -20,7 +21,7 @@ def assign(
     link: Link, columns: Columns, part: ModelPart, progress: Progress = no_progress
 ) -> Ints | None:
     """Return the leader each row's cluster. It also learns every scaled value of these rows."""
-    grid, k = model.grid(part), int(part["k"])
+    grid, k = Grid.from_arrays(part), int(part["k"])
     grid.check(columns.own)
     values = signed(grid.encode(columns.own))
     if link.party != LEADER:

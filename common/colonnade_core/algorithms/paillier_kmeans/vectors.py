@@ -71,13 +71,13 @@ def receive_centres(
     groups = layout.groups
     counts = [groups * (block.stop - block.start) for block in blocks]
     messages = wire.receive_blocks(link, LEADER, EncryptedClusterVectors, key, counts)
-    products = [key.total([])] * (groups * (1 + len(values)))
+    products = [key.total([])] * (groups * (1 + len(values)))  # The sums come first.
     for block, count, message in zip(blocks, counts, messages, strict=True):
         ciphertexts = wire.read_ciphertexts(LEADER, key, message.ciphertexts, count)
-        vectors = [ciphertexts[group::groups] for group in range(groups)]
-        sums = [key.total(vector) for vector in vectors]
-        terms = [key.dot(vector, column) for column in values[:, block] for vector in vectors]
-        products = list(map(key.add, products, sums + terms))
+        weights = np.vstack([np.ones(count // groups, np.int64), values[:, block]])
+        for group in range(groups):
+            terms = key.weighted_sums(ciphertexts[group::groups], weights)
+            products[group::groups] = map(key.add, products[group::groups], terms)
     _verify(link, key, layout, products[:groups])
     return products[groups:]
 

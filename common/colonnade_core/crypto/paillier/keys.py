@@ -81,12 +81,16 @@ class PublicKey:
             total = total * ciphertext % self.square
         return total
 
-    def dot(self, ciphertexts: Sequence[Ciphertext], factors: Ints) -> Ciphertext:
-        """Return the encrypted sum of each plaintext times its factor."""
-        return self.subtract(
-            product_of_powers(ciphertexts, factors.clip(min=0), self.square),
-            product_of_powers(ciphertexts, (-factors).clip(min=0), self.square),
-        )
+    def weighted_sums(self, ciphertexts: Sequence[Ciphertext], weights: Ints) -> list[Ciphertext]:
+        """Return the encrypted sum of the plaintexts under each row of signed weights."""
+        total = self.total(ciphertexts)
+        return [
+            self.add(
+                product_of_powers(ciphertexts, row - row.min(), self.square),
+                self.multiply(total, int(row.min())),
+            )
+            for row in weights
+        ]
 
     def to_bytes(self, ciphertexts: Iterable[Ciphertext]) -> bytes:
         return b"".join(c.to_bytes(self.ciphertext_bytes, "big") for c in ciphertexts)
