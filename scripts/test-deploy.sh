@@ -11,9 +11,9 @@ if [ "$(id -u)" -ne 0 ]; then
     echo "The deployment tests make network namespaces. Run them as root." >&2
     exit 1
 fi
-if ! has ip || ! has nft; then
+if ! has ip || ! has nft || ! has jq; then
     apt-get update -qq
-    apt-get install -qq -y iproute2 nftables
+    apt-get install -qq -y iproute2 jq nftables
 fi
 if ! has grpcurl || ! { has docker-compose || docker compose version >/dev/null 2>&1; }; then
     if ! has micromamba; then

@@ -125,5 +125,5 @@ class Home:
             self.jobs.fail_unfinished()
         self.models.recover()
         for folder in ("models", "results"):
-            for unfinished in (self.path / folder).glob(".*.tmp"):
+            for unfinished in (self.path / folder).glob(".colonnade-*.tmp"):
                 unfinished.unlink()
