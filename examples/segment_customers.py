@@ -17,11 +17,12 @@ with local_federation(bank=bank, telco="telco.csv") as federation:
     customers = federation.join("bank", "telco")
     next_month = federation.add(bank="bank_new.csv", telco="telco_new.csv")
 
-    # 1. Segment. Naming `churned` as the label keeps it out of the features.
-    segments = KMeans(range(2, 7), random_state=0, partner_profiles=True)
+    # 1. Segment. KMeans(range(2, 9)) would choose the number too. Naming `churned` as the label
+    # keeps it out of the features.
+    segments = KMeans(4, random_state=0, partner_profiles=True)
     segments.fit(customers, "churned")
     print(f"{len(segments.labels_)} shared customers fall into {segments.n_clusters_} segments")
-    print(segments.scores_.select("k", "variance_explained", "silhouette"))
+    print(segments.scores_.select("k", "iterations", "variance_explained"))
 
     # 2. Explain: each segment's means, and how many of its customers left.
     print(segments.profiles_.with_columns(pl.selectors.float().round()))
@@ -29,8 +30,7 @@ with local_federation(bank=bank, telco="telco.csv") as federation:
     print(segments.labels_.join(bank, on="id").group_by("cluster").agg(left).sort("cluster"))
 
     # 3. Score next month's customers: their segments, and how likely each is to leave.
-    churn = KNeighborsClassifier(15, holdout=0.2, random_state=0).fit(customers, "churned")
-    print(f"held-out accuracy: {churn.validation_['accuracy']:.0%}")
+    churn = KNeighborsClassifier(15).fit(customers, "churned")
     scored = segments.predict(next_month).join(churn.predict_proba(next_month), on="id")
 
 scored.select("id", "cluster", "probability_yes").write_csv("scored.csv")

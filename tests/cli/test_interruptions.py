@@ -13,7 +13,7 @@ from colonnade import CancelledError
 from support.cli import command
 from support.federation import named
 
-ENDLESS = ["-k", "20..60", "--n-init", "100", "--out", "o.csv", "--summary", "o.json"]
+ENDLESS = ["-k", "30", "--n-init", "100", "--out", "o.csv", "--summary", "o.json"]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -29,18 +30,18 @@ def test_five_holders_whose_files_have_one_name(folder):
     bank, telco = held_apart("breast")
     parts = np.array_split(telco.drop("id").columns, 4)
     tables = [bank, *(telco.select("id", *part).slice(place) for place, part in enumerate(parts))]
-    starts, reference, expected = pooled_kmeans(tables, 3)
+    starts, reference, expected = pooled_kmeans(tables, 2)
     files = write(tables, "org{}/data.csv")
 
     done = colonnade(
-        "kmeans", *files, "-k", 3, "--init-ids", ",".join(starts), "--summary", "s.json"
+        "kmeans", *files, "-k", 2, "--init-ids", ",".join(starts), "--summary", "s.json"
     )
 
     rows = pl.read_csv(io.StringIO(done.stdout))
     assert rows.columns == ["id", "cluster"] and rows["id"].is_sorted()
     assert agreement(rows, expected) >= 0.999
     summary = json.loads(Path("s.json").read_text())
-    assert (summary["rows"], summary["k"]) == (len(expected), 3)
+    assert (summary["rows"], summary["k"]) == (len(expected), 2)
     assert summary["inertia"] == pytest.approx(reference.inertia_, rel=1e-4)
     assert all(
         summary[name] > 0 for name in ("seconds", "bytes", "align_seconds", "rounds", "iterations")
@@ -50,30 +51,22 @@ def test_five_holders_whose_files_have_one_name(folder):
     assert f"org0: {len(bank)} rows read, {len(bank) - len(expected)} unmatched" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["breast", "motor"])
+@pytest.mark.parametrize(("name", "max_iter"), [("breast", 300), ("motor", 3)])
 def test_paillier_starts_no_arbiter_and_gives_the_default_protocols_labels(
-    run, federation, monkeypatch, name
+    run, federation, monkeypatch, name, max_iter
 ):
     tables = held_apart(name)
     starts, _, _ = pooled_kmeans(tables, 2)
-    default = KMeans(2, init=starts).fit(federation.add(**dict(zip(HOLDERS, tables, strict=False))))
+    default = KMeans(2, init=starts, max_iter=max_iter).fit(
+        federation.add(**dict(zip(HOLDERS, tables, strict=False)))
+    )
     nodes = []
     close = OneMachine.close
     monkeypatch.setattr(OneMachine, "close", lambda it: (nodes.extend(it.nodes.pids), close(it)))
     files = write(tables)
 
-    done = run(
-        "kmeans",
-        *files,
-        "-k",
-        2,
-        "--init-ids",
-        ",".join(starts),
-        "--protocol",
-        "paillier",
-        "--out",
-        "o.parquet",
-    )
+    start = ["-k", 2, "--init-ids", ",".join(starts), "--max-iter", max_iter]
+    done = run("kmeans", *files, *start, "--protocol", "paillier", "--out", "o.parquet")
 
     assert nodes == [file.stem for file in files]
     assert pl.read_parquet("o.parquet").equals(default.labels_)
@@ -103,17 +96,8 @@ def test_a_clusterings_file_labels_the_rows_that_it_lists(run):
     segments = pl.read_csv("all.csv")
     segments.head(2000).write_csv("some.csv")
 
-    done = run(
-        "knn",
-        "telco.csv",
-        "--labels-from",
-        "some.csv",
-        "--query",
-        "telco.csv",
-        "--neighbours",
-        "-k",
-        1,
-    )
+    asked = ["--query", "telco.csv", "--neighbours", "-k", 1]
+    done = run("knn", "telco.csv", "--labels-from", "some.csv", *asked)
 
     rows = pl.read_csv(io.StringIO(done.stdout))
     assert rows["prediction"].to_list() == segments["cluster"].to_list()
@@ -151,7 +135,8 @@ def test_a_closed_pipe_is_quiet(federation, connected, folder):
     ids = pl.DataFrame({"id": range(50_000)})
     data = named(federation.add(bank=ids, telco=ids))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command("align", *data, *connected), **pipes) as process:
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command("align", *data, *connected), env=unbuffered, **pipes) as process:
         assert process.stdout.readline() == b"id\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)

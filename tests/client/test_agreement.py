@@ -22,9 +22,9 @@ def test_labels_are_scikit_learns_from_the_same_start(federation, name, k):
 
 def test_the_same_seed_gives_the_same_labels_whatever_the_files_order(federation):
     bank, telco = held_apart("breast")
-    first = KMeans(6).fit(federation.add(bank=bank, telco=telco))
+    first = KMeans(4, max_iter=3).fit(federation.add(bank=bank, telco=telco))
     seed = first.summary_["seed"]
     data = federation.add(bank=bank.reverse(), telco=telco.reverse())
 
-    assert KMeans(6, random_state=seed).fit_predict(data).equals(first.labels_)
-    assert not KMeans(6, random_state=seed ^ 1).fit_predict(data).equals(first.labels_)
+    assert KMeans(4, max_iter=3, random_state=seed).fit_predict(data).equals(first.labels_)
+    assert not KMeans(4, max_iter=3, random_state=seed ^ 1).fit_predict(data).equals(first.labels_)

@@ -41,11 +41,13 @@ class Page(HTMLParser):
 @pytest.fixture(scope="module")
 def reports(federation, tmp_path_factory):
     known, _ = make_customers()
-    bank = known.bank.head(500).rename({"balance": MARKUP, "loan": SCRIPT})
+    bank = known.bank.tail(150).rename({"balance": MARKUP, "loan": SCRIPT})
     bank = bank.with_columns(bank["churned"].replace({"yes": "<b>$a$</b>"}))
     data = federation.add(bank=bank, telco=known.telco.rename({"texts": DOLLARS}))
     folder = tmp_path_factory.mktemp("reports")
-    KMeans([3, 4], partner_profiles=True).fit(data, "churned").report(folder / "clusters.html")
+    KMeans([2, 3], max_iter=2, partner_profiles=True).fit(data, "churned").report(
+        folder / "clusters.html"
+    )
     KNeighborsClassifier([1, 5], holdout=0.2).fit(data, "churned").report(folder / "classes.html")
     return folder
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Spares a last, slow search for garbage among the libraries.
     try:
         _unwind_on_signals()
+        _buffer_output()
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -63,6 +65,13 @@ def _unwind_on_signals() -> None:
 
     for number in numbers:
         signal.signal(number, interrupt)
+
+
+def _buffer_output() -> None:
+    """Undo PYTHONUNBUFFERED, under which a write that is cut short, by a full disk say, passes."""
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.FileIO):
+        buffered = io.BufferedWriter(io.FileIO(raw.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(buffered, sys.stdout.encoding, line_buffering=True)
 
 
 def _fail(message: str, status: int) -> int:

@@ -13,7 +13,7 @@ def cluster_scores(found: ClusterSummary) -> Grid:
         "variance explained": [f"{scores.variance_explained:.0%}" for scores in found.scores],
     }
     for name, heading, write in (
-        ("silhouette", "silhouette", "{:z.2f}".format),
+        ("silhouette", "sample silhouette", "{:z.2f}".format),
         ("davies_bouldin", "Davies-Bouldin", "{:.2f}".format),
         ("inertia", "inertia", figure),
     ):

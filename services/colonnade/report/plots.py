@@ -67,7 +67,7 @@ def scores_by_k(found: ClusterSummary) -> Figure:
     canvas, axes = _by_whole_number("k", "")
     explained = {scores.k: scores.variance_explained for scores in found.scores}
     silhouettes = {at.k: at.silhouette for at in found.scores if at.HasField("silhouette")}
-    _lines(axes, {"variance explained": explained, "silhouette": silhouettes}, found.k)
+    _lines(axes, {"variance explained": explained, "sample silhouette": silhouettes}, found.k)
     return canvas
 
 
