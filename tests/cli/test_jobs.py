@@ -142,6 +142,14 @@ def test_a_closed_pipe_is_quiet(federation, connected, folder):
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_line_of_error(folder):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command("inspect", "bank.csv"), stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [b"error: [Errno 28] No space left on device"]
+
+
 def test_the_demo_shows_that_only_the_joined_columns_do_well(run):
     printed = run("demo").stdout
 

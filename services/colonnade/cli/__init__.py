@@ -22,9 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has what it wants. Python flushes again at exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        _abandon_output()
+        return 0  # The reader has what it wants.
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 1
@@ -33,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ColonnadeError as error:
         return _fail(str(error), 1)
     except OSError as error:
+        _abandon_output()
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except Exception as error:
         if os.environ.get("COLONNADE_DEBUG"):
@@ -72,6 +72,14 @@ def _buffer_output() -> None:
     if isinstance(raw := getattr(sys.stdout, "buffer", None), io.FileIO):
         buffered = io.BufferedWriter(io.FileIO(raw.fileno(), "w", closefd=False))
         sys.stdout = io.TextIOWrapper(buffered, sys.stdout.encoding, line_buffering=True)
+
+
+def _abandon_output() -> None:
+    """Drop what cannot be written, or Python's flush at exit would fail on it again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, status: int) -> int:

@@ -63,7 +63,7 @@ def _kmeans(commands: Commands) -> None:
 def _kmedoids(commands: Commands) -> None:
     summary = "cluster by weighted k-medoids on principal components"
     parser = add_command(commands, "kmedoids", summary, "colonnade.cli.tasks:kmedoids")
-    group = _add_clustering(parser, init="random")
+    group = _add_clustering(parser, init="random, or k-means++ for a range of k")
     group.add_argument(
         "--components",
         metavar="N",
@@ -198,8 +198,7 @@ def _add_clustering(parser: argparse.ArgumentParser, init: str) -> "argparse._Ar
     start.add_argument(
         "--init",
         choices=("k-means++", "random"),
-        default=init,
-        help="how to start (default: %(default)s)",
+        help=f"how to start (default: {init})",
     )
     start.add_argument(
         "--init-ids", metavar="A,B,C", type=values.ids, help="cluster j starts at the j-th ID"

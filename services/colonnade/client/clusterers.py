@@ -9,7 +9,11 @@ from colonnade.client.federation import Frame, Joined
 from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, JobSpec
 from colonnade_core.errors import InputError
 
-_INITS = {"k-means++": ClusterTask.INIT_KMEANS_PLUS_PLUS, "random": ClusterTask.INIT_RANDOM}
+_INITS = {
+    "k-means++": ClusterTask.INIT_KMEANS_PLUS_PLUS,
+    "random": ClusterTask.INIT_RANDOM,
+    None: ClusterTask.INIT_UNSPECIFIED,
+}
 _CHOICES = {"silhouette": ClusterTask.CHOOSE_SILHOUETTE, "elbow": ClusterTask.CHOOSE_ELBOW}
 
 
@@ -17,7 +21,7 @@ class Clusterer(Estimator):
     """What both clusterers take and give. Centres stay shared, so there are none to read."""
 
     n_clusters: int | Iterable[int]
-    init: str | Sequence[str | int]
+    init: str | Sequence[str | int] | None
     n_init: int
     max_iter: int
     choose: str
@@ -125,7 +129,8 @@ class KMeans(Clusterer):
 class KMedoids(Clusterer):
     """Weighted k-medoids on the principal components of every holder's columns together.
 
-    `n_components` is a count, a share of the variance between 0 and 1, or None for all. The other
+    `n_components` is a count, a share of the variance between 0 and 1, or None for all. Left
+    as None, `init` is "random" for one `n_clusters` and "k-means++" for several. The other
     settings are as in `KMeans`.
     """
 
@@ -137,7 +142,7 @@ class KMedoids(Clusterer):
         n_clusters: int | Iterable[int] = 8,
         *,
         n_components: int | float | None = None,
-        init: str | Sequence[str | int] = "random",
+        init: str | Sequence[str | int] | None = None,
         n_init: int = 1,
         max_iter: int = 300,
         random_state: int | None = None,
