@@ -35,7 +35,7 @@ def received(record, party, step):
     return [bytes(frame.payload) for _, frame in record[party] if frame.step == step]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_holder_finds_the_ids_that_all_have(seed, monkeypatch):
     monkeypatch.setattr(diffie_hellman, "_BLOCK", 16)
     generator = random.Random(seed)

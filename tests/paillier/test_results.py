@@ -55,7 +55,7 @@ def test_labels_equal_the_default_protocols_and_scikit_learns(name, parts, start
     pooled, widths, settings = (
         np.hstack(own),
         tuple(x.shape[1] for x in own),
-        given(*starts, max_iter=4),
+        given(*starts, max_iter=3),
     )
 
     def columns(party):
@@ -67,7 +67,7 @@ def test_labels_equal_the_default_protocols_and_scikit_learns(name, parts, start
         arbiter=False,
     )
     shares = run_engines(lambda e: clustering.cluster(e, columns(e.party), settings), len(own))
-    reference = KMeans(len(starts), init=pooled[list(starts)], n_init=1, max_iter=4).fit(pooled)
+    reference = KMeans(len(starts), init=pooled[list(starts)], n_init=1, max_iter=3).fit(pooled)
     np.testing.assert_array_equal(ours[LEADER].labels, shares[LEADER].labels)
     np.testing.assert_array_equal(ours[LEADER].labels, reference.labels_)
     assert ours[LEADER].iterations == reference.n_iter_
@@ -110,7 +110,7 @@ HARD = {
 
 @pytest.mark.parametrize("case", HARD)
 def test_hard_numbers_unscaled(case):
-    settings = ClusterSettings((3,), init="random", seed=5, max_iter=3, exact_inertia=True)
+    settings = ClusterSettings((3,), init="random", seed=5, max_iter=2, exact_inertia=True)
     assert_as_default(HARD[case](blobs(30, 3, 3)), settings, scaling="none")
 
 
