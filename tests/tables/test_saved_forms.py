@@ -113,6 +113,7 @@ def test_the_header_is_found_without_an_id_column(read, content):
         ("id,x\n1,2\nid,x\n2,3\n", "line 3.*not a number"),
         (b"id,x\n1,a\n2,\xe9\n", r"not UTF-8 text \(line 3\)"),
         (gzip.compress(CLEAN.encode())[:-9], "cut off or damaged"),
+        ("id,x\n1,a\0\n", "line 2 holds a NUL byte"),
         (b"PAR1 and no more", "not a Parquet file"),
         (b"PK\3\4 and no more", "not an xlsx workbook"),
         (b"\xd0\xcf\x11\xe0", "Save it as plain xlsx"),

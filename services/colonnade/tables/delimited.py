@@ -194,7 +194,8 @@ class DelimitedFile:
             wrong = error.start
         if wrong >= 0:
             line += text.count("\n", 0, wrong) + 1
-            raise self._encoding_error(f" (line {line})")
+            nul = " holds a NUL byte" if text[wrong] == "\0" else ""
+            raise self._encoding_error(f" (line {line}{nul})")
         return text, data
 
     def _encoding_error(self, place: str) -> InputError:
