@@ -53,7 +53,7 @@ def test_public_data(name, components, holders):
 def awkward_tables():
     data = blobs()
     pairs = np.repeat(50 * data[:8], 2, axis=0) + data[8:24]
-    outlier = np.vstack([data, 1e4 * data[:1]])
+    outlier = np.vstack([data, 1e3 * data[:1]])
     return {
         "two-member clusters": (pairs, (0, 3, 4, 7, 8, 11, 13, 15)),
         "duplicates": (np.tile(data[:30], (5, 1)), (140, 61, 32, 3)),
@@ -63,6 +63,7 @@ def awkward_tables():
         "collinear columns": (np.hstack([data, data[:, :3] - 2 * data[:, 3:], data]), (0, 1, 2)),
         "more columns than rows": (blobs(12, 40), (0, 1, 2)),
         "points midway": (np.arange(41.0)[:, None] * [1, 2, 3], (30, 0, 10)),
+        "points midway and equal starts": (np.arange(60.0)[:, None] % 30, (0, 30, 8, 14, 26)),
         "an outlier": (outlier, (0, 1, 2, 200)),
         "one cluster": (data, (9,)),
         "a cluster for each row": (data[:5], (4, 3, 2, 1, 0)),
@@ -190,9 +191,10 @@ def test_a_model_settles_ties_as_the_fit_did():
     assert labels[LEADER].tolist() == [0, 1, 0]
 
 
-def test_clusters_that_an_outlier_squeezes_together_are_refused():
+@pytest.mark.parametrize("size", [1e6, 1e7, 1e12])
+def test_clusters_that_an_outlier_squeezes_together_are_refused(size):
     data = blobs()
-    data[77] = 1e12
+    data[77] = size
     with pytest.raises(InputError, match="extreme outlier"):
         fit(standardised(data), 4, start_rows=(0, 1, 2, 77))
 

@@ -12,7 +12,7 @@ from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.algorithms.methods import KMeans, KMedoids, Lloyd, Method, assign_by_model
 from colonnade_core.algorithms.partition import sum_rows
 from colonnade_core.algorithms.profiles import reveal_profiles
-from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.arrays import Floats, Ints, signed, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, selection
@@ -28,7 +28,8 @@ class _Trial:
     solution: Shares
     inertia: Shares
     within: Shares
-    scores: dict[str, Shares]  # By the field of `Scores`.
+    hundredths: dict[str, Shares]  # By the field of `Scores`.
+    silhouette: Shares  # Not rounded. Empty if it was not asked for.
 
 
 def cluster(
@@ -65,12 +66,15 @@ def cluster(
         assignments = method.assign(points, solution)
         inertia = _inertia(engine, method, assignments)
         within = method.within(solution, assignments, inertia)
-        found = {"variance_explained": scores.variance_explained(engine, within, total)}
+        rounded = {"variance_explained": scores.percent_explained(engine, within, total)}
+        exact = words([])
         if silhouette is not None and k > 1:
             progress(f"scoring k = {k}", 0, 1)
-            found["silhouette"] = silhouette.score(engine, assignments)
-            found["davies_bouldin"] = scores.davies_bouldin(engine, points, assignments)
-        trials.append(_Trial(k, iterations, solution, inertia, within, found))
+            exact = silhouette.score(engine, assignments)
+            overlap = scores.davies_bouldin(engine, points, assignments)
+            both = scores.hundredths(engine, np.stack([exact, overlap]))
+            rounded["silhouette"], rounded["davies_bouldin"] = both
+        trials.append(_Trial(k, iterations, solution, inertia, within, rounded, exact))
     chosen = _choose(engine, trials, total, settings)
     if chosen is not trials[-1]:  # One more pass, so that memory does not grow with the range.
         assignments = method.assign(points, chosen.solution)
@@ -144,7 +148,7 @@ def _fit(
         solutions.append(solution)
         iterations += count
     best = _best(engine, method, solutions)
-    kmeans.check_resolution(engine, best[:, : method.points.width], method.blurred)
+    method.check_resolution(best)
     return best, iterations
 
 
@@ -173,16 +177,14 @@ def _choose(
         within = np.concatenate([trial.within for trial in rivals])
         merits = scores.elbow_sharpness(engine, [trial.k for trial in rivals], within, total)
     else:
-        merits = np.concatenate([trial.scores["silhouette"] for trial in rivals])
+        merits = np.concatenate([trial.silhouette for trial in rivals])
     return rivals[scores.announce_best(engine, merits)]
 
 
 def _reveal_scores(
     engine: Engine, method: Method, trials: list[_Trial], settings: ClusterSettings
 ) -> tuple[Scores, ...]:
-    rounded = scores.reveal_rounded(
-        engine, np.concatenate([score for trial in trials for score in trial.scores.values()])
-    )
+    rounded = engine.reveal(np.concatenate([s for t in trials for s in t.hundredths.values()]))
     inertias: list[float | None] = [None] * len(trials)
     if settings.exact_inertia:
         exact = engine.reveal(np.concatenate([trial.inertia for trial in trials]))
@@ -190,10 +192,8 @@ def _reveal_scores(
             inertias = (exact * 2.0**method.sum_shift / method.scale / method.scale).tolist()
     if rounded is None:
         return ()
-    values = iter(rounded)
+    values = iter((signed(rounded) / 100).tolist())
     return tuple(
-        Scores(
-            trial.k, trial.iterations, inertia=inertia, **{s: next(values) for s in trial.scores}
-        )
-        for trial, inertia in zip(trials, inertias, strict=True)
+        Scores(t.k, t.iterations, inertia=inertia, **{name: next(values) for name in t.hundredths})
+        for t, inertia in zip(trials, inertias, strict=True)
     )

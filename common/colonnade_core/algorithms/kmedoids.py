@@ -82,7 +82,8 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     gaps = squared_gaps(engine, centres)
     bits = len(gaps).bit_length() + 2
     narrower = engine.to_ring(engine.is_negative(gaps[:, None] - engine.constant(powers**2)), bits)
-    reached = engine.negate(engine.is_negative(-narrower.sum(axis=0), bits))
+    counts = narrower.sum(axis=0)  # The first is of equal centres, which have no boundary.
+    reached = engine.negate(engine.is_negative(counts[:1] - counts, bits))
     margin: Shares = engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
     return margin
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,7 @@ OnIteration = Callable[[int], None]
 Lloyd = Callable[[Engine, Points, Shares, int, Shares, OnIteration], tuple[Shares, int]]
 
 _SLOPE_BITS = 30
+_CHOICE_BITS = 7  # Choosing among a cluster's rows takes this much more resolution than a mean.
 
 
 class Method(ABC):
@@ -35,7 +37,6 @@ class Method(ABC):
     points: Points
     sample: Points  # The points to fit on, which may be all.
     scale: float  # Of the points' coordinates.
-    blurred: bool  # Whether the encoding blurs some of this holder's rows.
     sum_shift: int  # Low bits that sums of distances lose.
 
     @abstractmethod
@@ -43,6 +44,10 @@ class Method(ABC):
         self, centres: Shares, rows: list[int], on_iteration: OnIteration
     ) -> tuple[Shares, int]:
         """Return a solution and its iterations, from first centres and their rows, if known."""
+
+    @abstractmethod
+    def check_resolution(self, solution: Shares) -> None:
+        """Refuse a solution that rounding may have decided."""
 
     @abstractmethod
     def assign(self, points: Points, solution: Shares) -> list[Assignment]: ...
@@ -77,7 +82,7 @@ class KMeans(Method):
         if sample is not None:
             self.sample = mask_points(engine, columns.own[sample], *layout)
             self.sum_shift = long_sum_shift(self.points)
-        self._grid, self.scale, self.blurred = grid, grid.scale, grid.blurs(columns.own)
+        self._grid, self.scale, self._blurred = grid, grid.scale, grid.blurs(columns.own)
         self._tolerance = kmeans.scaled_tolerance(
             settings.tol, moments, grid.scale, columns.width, bounds
         )
@@ -88,6 +93,9 @@ class KMeans(Method):
         return self._lloyd(
             self._engine, self.sample, centres, self._max_iter, self._tolerance, on_iteration
         )
+
+    def check_resolution(self, solution: Shares) -> None:
+        kmeans.check_resolution(self._engine, solution, self._blurred)
 
     def assign(self, points: Points, solution: Shares) -> list[Assignment]:
         return assign_points(self._engine, points, solution)
@@ -117,8 +125,8 @@ class KMedoids(Method):
         if sample is not None:
             self.sample = self._projection.points(engine, columns.own[sample], k)
         # Where an outlier fills the range, the points are about as coarse as this grid.
-        self.scale, self.blurred = 2.0**pca.POINT_BITS, grid.blurs(columns.own)
-        self.sum_shift = long_sum_shift(self.points)
+        self._blurred = replace(grid, scale=grid.scale / 2**_CHOICE_BITS).blurs(columns.own)
+        self.scale, self.sum_shift = 2.0**pca.POINT_BITS, long_sum_shift(self.points)
 
     def refine(
         self, centres: Shares, rows: list[int], on_iteration: OnIteration
@@ -129,6 +137,10 @@ class KMedoids(Method):
         else:
             medoids = np.column_stack([centres, engine.constant(rows)])
         return kmedoids.alternate(engine, sample, numbers, medoids, self._max_iter, on_iteration)
+
+    def check_resolution(self, solution: Shares) -> None:
+        coarser = self._engine.truncate(solution[:, :-1], _CHOICE_BITS)
+        kmeans.check_resolution(self._engine, coarser, self._blurred)
 
     def assign(self, points: Points, solution: Shares) -> list[Assignment]:
         return kmedoids.assign_to_medoids(self._engine, points, solution)

@@ -55,7 +55,8 @@ def long_sum_shift(points: Points) -> int:
 def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
     """Return the sum of all values, rounded down by `shift` bits. With none it costs nothing."""
     if not shift:
-        return np.array([values.sum() for values in blocks], np.uint64).sum(keepdims=True)
+        total: Shares = np.sum([values.sum(keepdims=True) for values in blocks], axis=0)
+        return total
 
     def add_up(engine: Engine, values: Shares) -> Shares:
         high = engine.truncate(values, shift, exact=False)

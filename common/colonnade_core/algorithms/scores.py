@@ -1,6 +1,6 @@
 """How well a clustering fits, and which k fits best, computed on shares.
 
-Scores are fractions with SCORE_BITS bits after the point, and are opened only by `reveal_rounded`.
+Scores have SCORE_BITS bits after the point, and must be rounded to hundredths before being opened.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,36 +10,30 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps
 from colonnade_core.algorithms.points import Points
-from colonnade_core.linalg.arrays import Ints, signed, spans, words
+from colonnade_core.linalg.arrays import Ints, spans, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.functions import POINT, divide, log2, square_root
 
 SCORE_BITS = 20
 SILHOUETTE_ROWS = 500  # The size of its sample. The cost grows with the square.
 
-_GUARD_BITS = 8  # Fraction bits of mean distances.
-_FAR = 1 << 48  # Beyond any mean distance.
+_FAR = (1 << 31) + 1024  # Beyond any distance.
 _PIECE = 1 << 14  # Values to take roots or quotients of at a time.
 _LEAST_DROP = 0.07  # In bits of inertia. Smaller drops, 5%, count as a flat curve.
 
 
-def variance_explained(engine: Engine, within: Shares, total: Shares) -> Shares:
-    """Return 1 - within / total, and 0 if that is negative or there is no variance.
-
-    The score of every clustering, so it is rounded at once by comparisons, in few rounds.
-    """
+def percent_explained(engine: Engine, within: Shares, total: Shares) -> Shares:
+    """Return 1 - within / total in hundredths, and 0 if that is negative or nothing varies."""
     within, total = engine.truncate(np.stack([within, total]), 8)
-    passed = engine.is_negative(200 * within - words(np.arange(199, 0, -2)) * total)
-    hundredths: Shares = engine.to_ring(passed).sum(keepdims=True)
-    return hundredths * np.uint64(round(2**SCORE_BITS / 100))
+    passed = engine.is_negative(200 * within - words(np.arange(1, 200, 2)) * total)
+    percent: Shares = engine.to_ring(passed).sum(keepdims=True)
+    return percent
 
 
-def reveal_rounded(engine: Engine, scores: Shares) -> list[float] | None:
-    """Open scores to the leader, rounded to 0.01."""
-    halves = 100 * scores + engine.constant(1 << SCORE_BITS - 1)
-    hundredths = engine.reveal(engine.truncate(halves, SCORE_BITS))
-    return None if hundredths is None else [count / 100 for count in signed(hundredths).tolist()]
+def hundredths(engine: Engine, score: Shares) -> Shares:
+    return engine.truncate(100 * score + engine.constant(1 << SCORE_BITS - 1), SCORE_BITS)
 
 
 class Silhouette:
@@ -59,15 +53,14 @@ class Silhouette:
         own_sums, own_counts = (
             engine.product(factor, other).sum(axis=0) for other in engine.factors(sums, counts)
         )
-        mates = own_counts - engine.constant(1)
-        inside = divide(engine, own_sums, mates, _GUARD_BITS)
+        sizes = np.vstack([own_counts - engine.constant(1), np.broadcast_to(counts, sums.shape)])
+        totals = np.vstack([own_sums, sums])
+        means, empty = _mean_distances(engine, totals, sizes, len(self._rows))
 
-        barred = (members + _is_zero(engine, counts)) * np.uint64(_FAR)
-        outside = selection.minimum(engine, divide(engine, sums, counts, _GUARD_BITS) + barred)
+        inside = means[0]
+        outside = selection.minimum(engine, means[1:] + (members + empty[1:]) * np.uint64(_FAR))
         larger = outside - engine.negative_part(outside - inside)[1]
-        defined = engine.both(
-            *engine.is_negative(np.stack([-mates, outside - engine.constant(_FAR)]))
-        )
+        defined = engine.is_negative(outside + empty[0] * np.uint64(_FAR) - engine.constant(_FAR))
         gains = engine.multiply(engine.to_ring(defined), outside - inside)
         total = divide(engine, gains, larger, SCORE_BITS).sum(keepdims=True)
         return engine.truncate(total * np.uint64((1 << 32) // len(self._rows)), 32)
@@ -98,14 +91,13 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
         return engine.product(members, engine.factors(np.hstack(roots))[0], np.matmul)
 
     sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
-    spreads = divide(engine, sums, counts, _GUARD_BITS)
-    empty = _is_zero(engine, counts)
+    spreads, empty = _mean_distances(engine, sums, counts, points.rows)
 
     def similarity(engine: Engine, pairs: Shares) -> Shares:
         spread, squared_gap, empties = pairs
         defined = engine.both(*engine.is_negative(np.stack([-squared_gap, empties])))
         spread = engine.multiply(engine.to_ring(defined), spread)
-        return divide(engine, spread, square_root(engine, squared_gap, _GUARD_BITS), SCORE_BITS)
+        return divide(engine, spread, square_root(engine, squared_gap), SCORE_BITS)
 
     first, second = np.triu_indices(len(means), 1)
     empties = empty[first] + empty[second] - engine.constant(1)
@@ -137,6 +129,15 @@ def announce_best(engine: Engine, merits: Shares) -> int:
     )
 
 
+def _mean_distances(
+    engine: Engine, sums: Shares, counts: Shares, rows: int
+) -> tuple[Shares, Shares]:
+    """Return the means, and 1 where the count is zero."""
+    return divide_by_counts(
+        engine, sums, counts, max_total=rows * _FAR, max_count=rows, max_mean=_FAR
+    )
+
+
 def _in_pieces(
     engine: Engine, function: Callable[[Engine, Shares], Shares], values: Shares
 ) -> Shares:
@@ -148,7 +149,3 @@ def _symmetric(pairs: Shares, size: int) -> Shares:
     matrix = np.zeros((size, size), np.uint64)
     matrix[np.triu_indices(size, 1)] = pairs
     return matrix + matrix.T
-
-
-def _is_zero(engine: Engine, counts: Shares) -> Shares:
-    return engine.to_ring(engine.is_negative(counts - engine.constant(1)))

@@ -35,14 +35,18 @@ class SharedBlock(Block):
         return self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
 
     def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
-        add_to += engine.product(vectors, self._factor, matmul)
+        add_to += self._times(engine, vectors, matmul)
         return add_to
 
     def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
-        return engine.product(weights, self._factor, operation)
+        return self._times(engine, weights, operation)
 
     def point(self, row: int) -> Shares:
         return self._shares(self._factor.map(lambda columns: columns[:, row]))
+
+    def _times(self, engine: Engine, left: Factor, operation: Bilinear) -> Shares:
+        # A product makes one more pass over its second factor, so the points go first.
+        return engine.product(self._factor, left, lambda points, other: operation(other, points))
 
     def _shares(self, factor: Factor) -> Shares:
         """Return the settled shares that a factor stands for."""
