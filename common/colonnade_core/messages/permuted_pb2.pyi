@@ -158,7 +158,7 @@ class RangeReport(google.protobuf.message.Message):
 
     OUT_OF_RANGE_FIELD_NUMBER: builtins.int
     out_of_range: builtins.bytes
-    """A bit a query, packed as signs are: 1 if the query is too far out in this holder's columns."""
+    """A bit a query, packed as signs are: 1 if this holder's components are out of range."""
     def __init__(
         self,
         *,

@@ -45,7 +45,8 @@ def classify(
     tags = np.zeros(training.rows, np.uint64)
     if labels is not None:
         tags = np.arange(training.rows, dtype=np.uint64) << label_bits | words(labels)
-    search = Search.over(engine, tags, largest + 1)
+    batches = _batches(len(queries), training.rows, settings)
+    search = Search.over(engine, tags, largest + 1, alone=len(batches) == 1)
     sizes = None if labels is None else np.bincount(labels, minlength=settings.classes)
     done = itertools.count(1)
 
@@ -70,7 +71,6 @@ def classify(
         neighbours = None if found is None else signed(found >> label_bits)
         return Predictions(classes, doubtful, probabilities, neighbours)
 
-    batches = _batches(len(queries), training.rows, settings)
     progress("classifying", 0, len(batches))
     answers = list(filter(None, engine.map_blocks(answer, batches)))
     return Predictions.joined(answers) if answers else None

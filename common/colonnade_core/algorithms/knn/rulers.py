@@ -117,8 +117,8 @@ class FloatingPoint(Ruler):
         steps = engine.constant(np.arange(1, len(own_sums) + 1)[:, None, None])
         picked = engine.is_negative((window - windows)[:, None] - steps, bits=10)
         picked[:, 1:] ^= picked[:, :-1].copy()
-        factors = engine.factors(engine.to_ring(picked), sums, settled=True)
-        total: Shares = engine.product(*factors).sum(axis=(0, 1))
+        marks, offered = engine.factors(engine.to_ring(picked), sums, settled=True)
+        total: Shares = engine.product(marks, offered).sum(axis=(0, 1))
 
         keys, full = window << np.uint64(self._bits), engine.constant(1 << self._bits)
         for _ in range(0, self._spare_bits, self._STEP):

@@ -25,14 +25,16 @@ class Search:
     rows: int
     count: int
     tags: Factor  # A secret word for each training row, to be fetched with its key.
+    alone: bool  # Whether no other search is in flight, so that memory allows several tiles to be.
 
     @classmethod
-    def over(cls, engine: Engine, tags: Shares, count: int) -> Search:
+    def over(cls, engine: Engine, tags: Shares, count: int, *, alone: bool) -> Search:
         """Prepare to find `count` rows, which may be one more than there are. Tags are settled."""
         length = run_length(len(tags), count)
         padded = np.zeros((max(-(-len(tags) // length), count), length), np.uint64)
         padded.reshape(-1)[: len(tags)] = tags
-        return cls(len(tags), count, *engine.factors(np.ascontiguousarray(padded.T), settled=True))
+        [hidden] = engine.factors(np.ascontiguousarray(padded.T), settled=True)
+        return cls(len(tags), count, hidden, alone)
 
     def nearest(self, engine: Engine, ruler: Ruler, queries: Floats) -> tuple[Shares, Shares]:
         """Return the keys and the tags of each query's nearest rows, nearest first.
@@ -53,7 +55,9 @@ class Search:
             [hidden] = engine.factors(keys, settled=ruler.settled)
             return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
 
-        hidden, halved = zip(*engine.map_blocks(measure, tiles), strict=True)
+        groups = [tiles] if self.alone else [[tile] for tile in tiles]
+        measured = (result for group in groups for result in engine.map_blocks(measure, group))
+        hidden, halved = zip(*measured, strict=True)
         minima = run_minima(engine, np.concatenate(halved, axis=2), bits)[:, 0]
         [best] = engine.factors(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
 

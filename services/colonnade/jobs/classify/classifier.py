@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from colonnade.jobs.session import Session
 from colonnade.jobs.spec import MAX_K, MAX_P
 from colonnade.tables.wording import counted, listed
 from colonnade.v1.classify_pb2 import KnnModel
-from colonnade.v1.jobs_pb2 import Estimate
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.knn import on_shares
 from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions
@@ -22,6 +20,7 @@ from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
+from colonnade_core.sharing.rehearsal import Cost
 
 if TYPE_CHECKING:
     import polars as pl
@@ -83,7 +82,9 @@ class Classifier:
             return
         arrays: ModelPart = {"training": self.training.own}
         stored = _stored(self.training.rows, self.settings)
-        details = {"knn": {field.name: getattr(stored, field.name) for field in _FIELDS}}
+        details: dict[str, Any] = {
+            "knn": {field.name: getattr(stored, field.name) for field in _FIELDS}
+        }
         if self.answers:
             ids = self.answers.ids.to_frame("ids").write_ipc_stream(None, compression="zstd")
             arrays |= {
@@ -140,13 +141,11 @@ def _stored(rows: int, settings: KnnSettings) -> KnnModel:
     )
 
 
-def estimate(
-    session: Session, rows: int, searches: Sequence[tuple[int, KnnSettings]], assumptions: str
-) -> Estimate:
-    """Return the cost of searches among `rows`, each given as its count of queries and settings."""
-    from colonnade_core.algorithms.knn import permuted
+def search_cost(session: Session, rows: int, queries: int, settings: KnnSettings) -> Cost:
+    if not queries:
+        return Cost()
+    if session.protocol == "permuted":
+        from colonnade_core.algorithms.knn import permuted
 
-    predict = permuted.estimate if session.protocol == "permuted" else on_shares.estimate
-    costs = [asdict(predict(rows, session.widths, *search)) for search in searches if search[0]]
-    totals = {name: sum(cost[name] for cost in costs) for name in ("bytes", "rounds", "seconds")}
-    return Estimate(**totals, assumptions=assumptions)
+        return permuted.estimate(rows, session.link.holders, queries)
+    return on_shares.estimate(rows, session.widths, queries, settings)

@@ -85,7 +85,7 @@ def _quotas(counts: Ints, sizes: Sizes) -> Ints:
             "Hold out a smaller share."
         )
     due = counts * (sizes.held_out / counts.sum())
-    quotas = np.minimum(due.astype(np.int64), counts - 1)
+    quotas: Ints = np.minimum(due.astype(np.int64), counts - 1)
     for _ in range(sizes.held_out - quotas.sum()):
         quotas[np.argmax(np.where(quotas < counts - 1, due - quotas, -np.inf))] += 1
     return quotas

@@ -22,7 +22,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.tables import Table
-from colonnade.tables.wording import quoted
+from colonnade.tables.wording import match_name, quoted
 from colonnade_core.errors import InputError
 
 MAX_CHARACTERS = 10_000
@@ -68,7 +68,7 @@ def _token(match: re.Match[str]) -> _Token:
 
 class _Parser:
     def __init__(self, condition: str, table: Table) -> None:
-        self._table = table
+        self._table, self._names = table, table.frame.columns
         self._tokens = [_token(match) for match in _TOKEN.finditer(condition)][::-1]
 
     def condition(self) -> pl.Expr:
@@ -123,6 +123,8 @@ class _Parser:
         kind = self._kind(column)
         if kind == "text" and compare not in (operator.eq, operator.ne):
             raise InputError(f"{quoted(column.text)} holds text, which has no order for {symbol}.")
+        if kind == "text" and right.kind == "name" and not match_name(right.text, self._names):
+            raise InputError(f"{quoted(right.text)} is no column: put quotes around text.")
 
         def side(operand: _Token) -> pl.Expr:
             if operand.kind != "name":
@@ -154,7 +156,7 @@ class _Parser:
 
     def _column(self, operand: _Token) -> pl.Expr:
         # By place, as polars would read some names as patterns.
-        column = pl.nth(self._table.frame.get_column_index(self._name(operand)))
+        column = pl.nth(self._names.index(self._name(operand)))
         return column.cast(pl.String) if self._kind(operand) == "text" else column
 
     def _kind(self, operand: _Token) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from colonnade.jobs.classify import validation
-from colonnade.jobs.classify.classifier import Answers, Classifier, estimate
+from colonnade.jobs.classify.classifier import Answers, Classifier, search_cost
 from colonnade.jobs.classify.holdout import Sizes, Split
 from colonnade.jobs.invitations import expect
 from colonnade.jobs.session import Matched, Result, Session
@@ -20,6 +20,7 @@ from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predic
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.sharing import start_engine
+from colonnade_core.sharing.rehearsal import Cost
 
 if TYPE_CHECKING:
     import polars as pl
@@ -87,7 +88,7 @@ def predict(session: Session) -> Result:
     if not session.spec.dry_run:
         return _answer(classifier, queries, ClassifySummary(training_rows=rows), None)
     if session.leads:
-        return Result(estimate(session, rows, [(queries.count, settings)], _ASSUMED))
+        return Result(_total([search_cost(session, rows, queries.count, settings)], _ASSUMED))
     return Result()
 
 
@@ -208,11 +209,26 @@ def _check_class_sizes(
 
 
 def _estimate(session: Session, sizes: Sizes, queries: Matched, settings: KnnSettings) -> Estimate:
-    at_largest = replace(settings, ks=settings.ks[-1:])
-    searches = [(sizes.validated, settings), (queries.count, at_largest)]
-    chosen = " The largest k is chosen." if len(settings.ks) > 1 and queries.count else ""
-    unchecked = " Class sizes are checked only in the real job."
-    return estimate(session, sizes.training, searches, _ASSUMED + chosen + unchecked)
+    costs = [
+        search_cost(session, sizes.training, sizes.validated, settings),
+        search_cost(session, sizes.training, queries.count, replace(settings, ks=settings.ks[-1:])),
+    ]
+    assumptions = _ASSUMED
+    if len(settings.ks) > 1 and queries.count:
+        assumptions += " The largest k is chosen."
+    if not session.home.config.open_policy:
+        costs.append(class_sizes.estimate(sizes.training, settings.classes, session.link.holders))
+        assumptions += " Class sizes, which only the real job checks, meet every policy."
+    return _total(costs, assumptions)
+
+
+def _total(costs: list[Cost], assumptions: str) -> Estimate:
+    return Estimate(
+        bytes=sum(cost.bytes for cost in costs),
+        rounds=sum(cost.rounds for cost in costs),
+        seconds=sum(cost.seconds for cost in costs),
+        assumptions=assumptions,
+    )
 
 
 def _disclose_training(session: Session, sizes: Sizes) -> None:

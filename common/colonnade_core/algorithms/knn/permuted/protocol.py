@@ -13,7 +13,7 @@ shift, mirror and order. Sequences travel in blocks, and a holder is at most a f
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -90,8 +90,8 @@ def classify(
     return _vote(neighbours, far, labels, settings)
 
 
-def estimate(rows: int, widths: Sequence[int], queries: int, settings: KnnSettings) -> Cost:
-    holders, entries = len(widths), rows * rows
+def estimate(rows: int, holders: int, queries: int) -> Cost:
+    entries = rows * rows
     seeds = (holders - 1) * _SEED_MESSAGE_BYTES[0] + holders * _SEED_MESSAGE_BYTES[1]
     return Cost(
         bytes=queries * (8 * holders * entries + entries // 8 + seeds),
@@ -105,11 +105,9 @@ def _send_sequences(
 ) -> Iterator[Pairs]:
     """Send a block at each step and yield its pairs. Mark in `far` the queries to refuse."""
     rows = len(components.training)
-    reach = 2.0 ** min(FAR_BITS * components.p, EXPONENT_LIMIT)
     for query in range(len(queries)):
         [component] = components.floats(queries[query : query + 1])
-        saturated = component.max() >= 2.0**EXPONENT_LIMIT
-        far[query] = saturated or np.count_nonzero(component < reach) < k
+        far[query] = _out_of_range(component, components.p, k)
         permutation = Permutation(seeds.agree_permutation(query), rows)
         mask = seeds.send_mask()
         for block in _blocks(rows):
@@ -118,6 +116,13 @@ def _send_sequences(
             add_differences(component, pairs, entries)
             link.send_message(ARBITER, MaskedPermutedSequence(entries=entries.tobytes()))
             yield pairs
+
+
+def _out_of_range(component: Floats, p: float, k: int) -> bool:
+    """Return whether floats may fail to rank the rows, as far as one holder can tell."""
+    near = component < 2.0 ** min(FAR_BITS * p, EXPONENT_LIMIT)
+    faint = (component > 0) & (component < 2.0 ** (50 - EXPONENT_LIMIT))
+    return bool(near.sum() < k or faint.sum() > 1 or component.max() >= 2.0**EXPONENT_LIMIT)
 
 
 def _judge(link: Link, seeds: Seeds, rows: int, queries: int) -> None:

@@ -1,0 +1,296 @@
+"""The classify task from files to results: public data, labels, validation, policy and models."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+
+from colonnade.home import Consent, new_id
+from colonnade.jobs.classify.holdout import Sizes, Split
+from colonnade.jobs.spec import PROTOCOLS
+from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
+from colonnade_core.algorithms.knn import permuted
+from colonnade_core.errors import InputError, PolicyError
+from colonnade_core.link import ARBITER
+from support.cli import colonnade
+from support.data import public_file
+from support.federation import share
+from support.homes import HOLDERS, Homes
+from support.parties import recording
+
+EXTRAS = frozenset({Consent.PROBABILITIES, Consent.NEIGHBOURS})
+
+
+def made_up(rows=330, classes=("no", "yes", "Maybe")):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(len(classes), rows, p=[0.5, 0.3, 0.2] if len(classes) == 3 else None)
+    points = (rng.normal(size=(rows, 4)) + labels[:, None]) * [1, 100, 0.01, 5]
+    frame = pl.DataFrame(points, schema=list("abcd"), orient="row")
+    return frame.with_columns(id=np.arange(rows), y=pl.Series(np.array(classes)[labels]))
+
+
+def dealt(frame, holders):
+    """Return each holder's shuffled file. The first has the label."""
+    names = np.array_split(frame.drop("id", "y").columns, holders)
+    return {
+        holder: frame.select("id", *own, *["y"] * (holder == "bank")).sample(
+            fraction=1, shuffle=True, seed=len(holder)
+        )
+        for holder, own in zip(HOLDERS, names, strict=False)
+    }
+
+
+def pooled(training, queries, k, **options):
+    """Return scikit-learn's model and the queries, both scaled on the training rows."""
+    scaler = StandardScaler().fit(points := training.drop("id", "y").to_numpy())
+    model = KNeighborsClassifier(k, algorithm="brute", **options)
+    model.fit(scaler.transform(points), training["y"].to_numpy())
+    return model, scaler.transform(queries.drop("id", "y").to_numpy())
+
+
+@pytest.fixture
+def setting(tmp_path):
+    """Register `data` and `new` at each holder, for a partner with this grant."""
+    opened = []
+
+    def make(training, queries=None, holders=2, open_policy=False, **grant):
+        opened.append(homes := Homes(tmp_path / new_id(), holders, open_policy=open_policy))
+        for name, frame in (("data", training), ("new", queries)):
+            for holder, own in dealt(frame, holders).items() if frame is not None else ():
+                homes.add(holder, own, name, **grant)
+        return homes
+
+    yield make
+    for homes in opened:
+        homes.close()
+
+
+def knn(homes, k=5, *, query=True, label="y", job=None, **task):
+    asked = homes.refs("new") if query else []
+    task = ClassifyTask(k=np.atleast_1d(k).tolist(), query=asked, **task)
+    return homes.run(label=label, classify=task, **job or {})
+
+
+@pytest.mark.parametrize("holders", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "ending", "protocols", "queries"),
+    [
+        ("breast", "csv", ("shares", "permuted"), 20),
+        ("vehicle_scale", "csv", ("shares", "permuted"), 12),
+        ("default_credit", "csv.gz", ("shares",), 10),
+    ],
+)
+def test_public_data_gives_scikit_learns_predictions(
+    setting, name, ending, protocols, queries, holders
+):
+    guest, host = (
+        pl.read_csv(public_file(f"{name}_hetero_{side}.{ending}"), infer_schema_length=None)
+        for side in ("guest", "host")
+    )
+    frame = guest.join(host, on="id").sort("id")
+    training, asked = frame[queries:], frame[:queries]
+    homes = setting(training, asked, holders, open_policy=True)
+    for protocol in protocols:
+        for p in (1, 2, 3) if protocol == "shares" else (2, 3):
+            rows = knn(homes, p=p, neighbours=True, job={"protocol": PROTOCOLS[protocol]}).rows
+            model, scaled = pooled(training, asked, 5, p=p)
+            distances, nearest = model.kneighbors(scaled, 6)
+            untied = ~np.isclose(distances[:, 4], distances[:, 5], rtol=1e-9)
+            assert untied.mean() > 0.7
+            assert (rows["predictions"].cast(int).to_numpy() == model.predict(scaled))[untied].all()
+            ours = np.sort(rows["neighbours"].to_numpy().astype(int))
+            assert (ours == np.sort(training["id"].to_numpy()[nearest[:, :5]]))[untied].all()
+
+
+@pytest.mark.parametrize(
+    ("classes", "weights"), [(("no", "yes", "Maybe"), "uniform"), ((10, 9), "distance")]
+)
+def test_validation_equals_scikit_learns(setting, classes, weights):
+    frame, ks = made_up(160, classes), [1, 2, 4, 7]
+    homes = setting(frame, open_policy=True)
+    asked = {"holdout": 0.25, "probabilities": True, "distance_weights": weights == "distance"}
+    outcome = knn(homes, ks, query=False, **asked)
+    summary, found = outcome.summary.classify, outcome.summary.classify.validation
+    held = frame["id"].is_in(outcome.rows["ids"].cast(int).to_list())
+    training, held_out = frame.filter(~held), frame.filter(held)
+    truth = held_out["y"].to_numpy()
+    assert (summary.training_rows, found.rows, found.training_error_rows) == (120, 40, 120)
+    for label in classes:
+        assert abs((truth == label).sum() - (frame["y"] == label).sum() / 4) < 1
+
+    for k, errors in zip(ks, found.errors, strict=True):
+        model, scaled = pooled(training, pl.concat([held_out, training]), k, weights=weights)
+        assert errors.holdout_error == pytest.approx(1 - model.score(scaled[:40], truth))
+        assert errors.training_error == pytest.approx(1 - model.score(scaled[40:], training["y"]))
+    assert summary.k == min(found.errors, key=lambda errors: errors.holdout_error).k
+
+    model, scaled = pooled(training, held_out, summary.k, weights=weights)
+    predicted, scores = model.predict(scaled), model.predict_proba(scaled)
+    assert list(summary.classes) == [str(label) for label in model.classes_]
+    assert outcome.rows["probabilities"].to_numpy() == pytest.approx(scores, abs=1e-6)
+    assert found.accuracy == pytest.approx(metrics.accuracy_score(truth, predicted))
+    assert found.majority_baseline == pytest.approx(np.mean(truth == training["y"].mode()[0]))
+    assert found.confusion.counts == metrics.confusion_matrix(truth, predicted).ravel().tolist()
+    expected = metrics.precision_recall_fscore_support(truth, predicted, zero_division=0)
+    ours = [[each.precision, each.recall, each.support] for each in found.classes]
+    assert ours == pytest.approx(np.array(expected)[[0, 1, 3]].T)
+    scores = scores[:, 1] if len(classes) == 2 else scores
+    assert found.auc == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
+
+
+def test_the_holdout_follows_the_seed_and_keeps_a_row_of_every_class():
+    labels, sizes = np.repeat([0, 1, 2], [1, 2, 4997]), Sizes.of(5000, 0.7)
+    first, again, other = (Split.draw(labels, sizes, seed) for seed in (1, 1, 2))
+    assert (first.held_out == again.held_out).all() and (first.held_out != other.held_out).any()
+    assert np.bincount(labels[~first.held_out]).tolist() == [1, 1, 1498]
+    assert len(set(first.sample)) == 1000 and (first.sample == again.sample).all()
+
+
+def test_rules_label_rows_and_no_partner_learns_which_they_missed(setting):
+    frame = made_up()
+    homes = setting(frame[30:], frame[:30])
+    homes.add("bank", dealt(frame[30:], 2)["bank"].drop("y"))
+    conditions = {"high": "a > 1", "low": "a > 1.5 or b < 50", "none": "a > 99"}
+    rules = [LabelRule(label=label, condition=text) for label, text in conditions.items()]
+    outcome = knn(homes, label="", rules=rules)
+    label = pl.when(pl.col("a") > 1).then(pl.lit("high")).when(pl.col("b") < 50).then(pl.lit("low"))
+    training = frame[30:].with_columns(y=label).drop_nulls()
+    model, scaled = pooled(training, frame[:30], 5)
+    assert outcome.rows["predictions"].to_list() == model.predict(scaled).tolist()
+    assert outcome.summary.rows == len(training) < 300
+    assert outcome.summary.classify.unlabelled_rows == 300 - len(training)
+    assert "Rule 3, for 'none', labels no row." in outcome.summary.holders[0].notes
+
+
+def test_a_clustering_gives_labels(setting):
+    frame = made_up()
+    homes = setting(frame[30:], frame[:30], holders=1)
+    homes.add("bank", frame[30:].drop("y"))
+    clustering, job = homes.run(cluster=ClusterTask(k=[3])), Job(id=new_id())
+    homes["bank"].jobs.put_result(job, clustering.summary, clustering.rows[10:])
+    outcome = knn(homes, label="", labels_from_job=job.id)
+    model, scaled = pooled(
+        frame[40:].with_columns(y=clustering.rows["clusters"][10:]), frame[:30], 5
+    )
+    assert outcome.rows["predictions"].cast(int).to_list() == model.predict(scaled).tolist()
+    assert outcome.summary.classify.unlabelled_rows == 10
+    with pytest.raises(InputError, match="not a finished clustering job"):
+        knn(homes, label="", labels_from_job=new_id())
+
+
+@pytest.mark.parametrize("protocol", ["shares", "permuted"])
+def test_a_far_query_is_refused_by_id_to_the_business_node_alone(setting, protocol):
+    frame = made_up(130)
+    queries = frame[120:].with_columns(pl.col("d").replace(frame["d"][123], 1e200))
+    homes = setting(frame[:120], queries, consents=frozenset({Consent.PERMUTED}))
+    with pytest.raises(InputError, match=r"1 row cannot be classified .* ID '123'") as refusal:
+        knn(homes, job={"protocol": PROTOCOLS[protocol]})
+    assert refusal.value.public is None
+
+
+def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
+    frame = made_up(30)
+    homes = setting(frame, frame[:3], open_policy=True)
+    with pytest.raises(InputError, match=r"-k 25 .* training rows: 24 after 6 are held out"):
+        knn(homes, 25, holdout=0.2)
+    with pytest.raises(InputError, match="leaves 1 training rows for 3 classes"):
+        knn(homes, 1, holdout=0.95)
+    monkeypatch.setattr(permuted, "MAX_ROWS", 29)
+    with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
+        knn(homes, job={"protocol": PROTOCOLS["permuted"]})
+    homes.add("bank", frame.select("id", "a", "b", y=pl.when(pl.col("id") != 7).then("y")))
+    with pytest.raises(InputError, match="label is missing in 1 training row, such as ID '7'"):
+        knn(homes)
+
+
+@pytest.mark.parametrize(
+    ("task", "refused", "allowed", "option"),
+    [
+        ({"probabilities": True}, {}, {"consents": EXTRAS}, "--consent probabilities"),
+        ({"neighbours": True}, {}, {"consents": EXTRAS}, "--consent neighbours"),
+        ({"k": 7}, {}, {"rows_per_k": 17}, "rows-per-k"),
+        ({}, {"max_k": 4}, {"max_k": 5}, "max-k"),
+        ({"holdout": 0.2, "k": 1}, {}, {"min_rows": 96}, "min-rows"),
+        ({}, {"max_classes": 2}, {"max_classes": 3}, "max-classes"),
+        ({}, {"min_class_rows": 41}, {"min_class_rows": 40}, "min-class-rows"),
+        ({"holdout": 0.1}, {"min_class_rows": 37}, {"min_class_rows": 36}, "min-class-rows"),
+        ({}, {"queries_per_day": 3}, {"queries_per_day": 4}, "queries-per-day"),
+        ({"holdout": 0.1}, {"queries_per_day": 120}, {}, "queries-per-day"),
+    ],
+)
+def test_each_policy_row_is_enforced_by_the_owner(setting, task, refused, allowed, option):
+    frame = made_up(124).with_columns(y=pl.col("id") % 3)
+    homes = setting(frame[:120], frame[120:], holders=3, **allowed)
+    homes.allow("insurer", **refused)
+    with pytest.raises(PolicyError, match=f"(?s)insurer refuses.*{option}"):
+        knn(homes, **task)
+    assert list(homes.errors) == ["insurer"]
+    homes = setting(frame[:120], frame[120:], **allowed)
+    assert len(knn(homes, **task).rows) == 4
+
+
+def test_permuted_needs_every_holders_consent_and_says_what_it_disclosed(setting):
+    frame, job = made_up(124), {"protocol": PROTOCOLS["permuted"]}
+    for holder in ("bank", "telco"):
+        homes = setting(frame[:120], frame[120:], consents=frozenset({Consent.PERMUTED}))
+        disclosed = str(knn(homes, job=job).summary.disclosed)
+        assert "full ranking" in disclosed and "up to shift, mirror and order" in disclosed
+        homes.allow(holder)
+        with pytest.raises(PolicyError, match=f"(?s){holder} refuses.*--consent permuted"):
+            knn(homes, job=job)
+
+
+def test_no_class_name_or_label_column_leaves_the_business_node(setting):
+    frame = made_up(140, ("first-secret", "second-secret"))
+    homes, log = setting(frame, frame[:3]), recording()
+    knn(homes, [1, 3], holdout=0.1, balanced=True, job={"record": log, "save_as": "risk"})
+    for party in (1, ARBITER):
+        assert not any(b"-secret" in frame.payload for _, frame in log[party])
+    assert "HoldoutRows" not in {frame.step for _, frame in log[ARBITER]}
+    assert b"-secret" not in b"".join(p.read_bytes() for p in homes["telco"].path.rglob("*.*"))
+
+
+@pytest.mark.parametrize(("protocol", "holders"), [("shares", 1), ("shares", 3), ("permuted", 2)])
+def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, protocol, holders):
+    frame, extras = made_up(), {"probabilities": True, "neighbours": True}
+    consents = EXTRAS | {Consent.PERMUTED}
+    homes = setting(frame[10:], frame[:10], holders, consents=consents, predictions_per_id=1)
+    task = {"p": 3, "balanced": True, "distance_weights": protocol == "shares", **extras}
+    job = {"protocol": PROTOCOLS[protocol], "save_as": "risk"}
+    trained, planned = (knn(homes, **task, job={**job, "dry_run": dry}) for dry in (False, True))
+    homes.restart()
+    asked = {"data": homes.refs("new"), "predict": PredictTask(model="risk", **extras)}
+    expected, predicted = (homes.run(**asked, dry_run=dry) for dry in (True, False))
+    assert predicted.rows.equals(trained.rows) and len(predicted.rows) == 10
+    for dry, real in ((planned, trained), (expected, predicted)):
+        assert dry.summary.estimate.bytes == pytest.approx(real.summary.bytes, rel=0.05)
+    if holders > 1:
+        with pytest.raises(PolicyError, match="predictions-per-id"):
+            homes.run(**asked)
+
+
+@pytest.mark.parametrize("protocol", ["shares", "permuted"])
+def test_real_nodes_classify_and_count_the_queries_that_a_holder_lacks(federation, protocol):
+    frame = made_up()
+    new = dealt(frame[:30], 3)
+    new["insurer"] = new["insurer"].filter(pl.col("id") >= 4)
+    task = ClassifyTask(k=[5], query=share(federation, **new).refs)
+    data = share(federation, **dealt(frame[30:], 3)).refs
+    result = federation.run(
+        JobSpec(data=data, label="y", classify=task, protocol=PROTOCOLS[protocol])
+    )
+    model, scaled = pooled(frame[30:], frame[4:30], 5)
+    assert result.rows["prediction"].to_list() == model.predict(scaled).tolist()
+    assert (result.summary.classify.queries, result.summary.classify.unmatched_queries) == (26, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(("--label", "y", "-k", 31), "training rows: 30"), (("--label", "z"), "no column 'z'")],
+)
+def test_too_large_a_k_and_a_missing_label_exit_2(tmp_path, options, cause):
+    made_up(30).write_csv(path := tmp_path / "bank.csv")
+    done = colonnade("knn", path, "--query", path, *options, home=tmp_path / "home", expect=2)
+    assert cause in done.stderr
