@@ -86,7 +86,7 @@ def test_no_name_or_id_leaves_its_folder(bank, text):
 
 def test_a_flipped_bit_in_a_model_is_an_error_and_not_a_wrong_answer(bank):
     save(bank, saved := model(centres=np.full(10_000, 0x41, dtype="u1")))
-    path = bank.models.path("risk", "bank")
+    (path,) = (bank.path / "models").iterdir()
     path.write_bytes(path.read_bytes().replace(b"AAAA", b"AAAC", 1))
     with pytest.raises(InputError, match="damaged"):
         bank.models.load(saved.info.id, "bank")

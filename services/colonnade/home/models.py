@@ -116,10 +116,6 @@ class Models:
                     return info
         raise open_input_error(f"There is no model named {name[:80]!r}. See: colonnade models list")
 
-    def path(self, name: str, leader: str) -> Path:
-        """Return the file of a model's part. It works in any home of a node of the same name."""
-        return self._folder / (self.find(name, leader).id + _COMMITTED)
-
     def delete(self, model_id: str, leader: str) -> None:
         with locked(self._folder):
             self._unlink(model_id, leader)
