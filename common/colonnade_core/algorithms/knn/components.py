@@ -47,10 +47,12 @@ class Components:
             return cls(own, p, agree(Moments.of(own).exponent))
         return cls(own, p, -2 if training.scaling == "minmax" else 0)
 
-    def floats(self, queries: Floats) -> Floats:
-        out = np.zeros((len(queries), len(self.training)))
-        _sum_floats(*self._arguments(queries, np.arange(len(self.training))), out)
-        return out
+    def floats(self, query: Floats) -> Floats:
+        """Return one query's sums."""
+        sums = np.zeros(len(self.training))
+        for column, origin in zip(self.training.T, query, strict=True):
+            _add_terms(np.ascontiguousarray(column), origin, 2.0**-self.exponent, self.p, sums)
+        return sums
 
     def integers(self, queries: Floats, rows: Ints, fraction_bits: int, cap: int) -> Words:
         """Return fixed-point sums of at most `cap`.
@@ -114,20 +116,11 @@ def _fill_terms(column: Floats, origin: float, scale: float, p: float, terms: Fl
             terms[i] = _bounded(x**p, x)
 
 
-@kernel(*_INPUTS, writes(2, "float64"))
-def _sum_floats(
-    training: Floats, rows: Ints, queries: Floats, scale: float, p: float, out: Floats
-) -> None:
-    columns, scratch = np.empty((training.shape[1], _CHUNK)), np.empty(_CHUNK)
-    for start in range(0, len(rows), _CHUNK):
-        _gather(training, rows[start : start + _CHUNK], columns)
-        for q in range(len(queries)):
-            sums = out[q, start : start + _CHUNK]
-            terms = scratch[: len(sums)]
-            for j in range(len(columns)):
-                _fill_terms(columns[j], queries[q, j], scale, p, terms)
-                for i in range(len(sums)):
-                    sums[i] += terms[i]
+@kernel(reads(1, "float64"), FLOAT, FLOAT, FLOAT, writes(1, "float64"))
+def _add_terms(column: Floats, origin: float, scale: float, p: float, sums: Floats) -> None:
+    terms = np.empty(len(sums))
+    _fill_terms(column, origin, scale, p, terms)
+    sums += terms
 
 
 @kernel(*_INPUTS, FLOAT, INT, writes(2, "int64"))

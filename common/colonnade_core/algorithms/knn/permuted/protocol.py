@@ -106,7 +106,7 @@ def _send_sequences(
     """Send a block at each step and yield its pairs. Mark in `far` the queries to refuse."""
     rows = len(components.training)
     for query in range(len(queries)):
-        [component] = components.floats(queries[query : query + 1])
+        component = components.floats(queries[query])
         far[query] = _out_of_range(component, components.p, k)
         permutation = Permutation(seeds.agree_permutation(query), rows)
         mask = seeds.send_mask()
