@@ -39,7 +39,7 @@ def _beside_the_peer() -> Iterator[Figure]:
     points, labels = blobs(ROWS + QUERIES, COLUMNS, CLASSES)
     points /= points[:ROWS].std(axis=0)
     expected = KNeighborsClassifier(K).fit(points[:ROWS], labels[:ROWS]).predict(points[ROWS:])
-    agreement = np.mean(runs[0].rows["prediction"].cast(int).to_numpy() == expected)
+    agreement = float(np.mean(runs[0].rows["prediction"].cast(int).to_numpy() == expected))
 
     yield Figure("SPU", peer_seconds, "s")
     yield Figure("Colonnade", ours.seconds, "s")
