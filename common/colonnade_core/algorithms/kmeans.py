@@ -5,12 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Centres
+from colonnade_core.algorithms.partition import (
+    add_blocks,
+    means_of,
+    member_totals,
+    squared_gaps,
+    squared_lengths,
+)
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
-from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Engine, Shares, selection
-from colonnade_core.sharing.division import divide_by_counts
 
 
 def lloyd(
@@ -29,14 +34,7 @@ def lloyd(
     all_totals = _column_totals(engine, points)
     for iteration in range(1, max_iter + 1):
         totals = _cluster_totals(engine, points, centres, all_totals)
-        means, empty = divide_by_counts(
-            engine,
-            totals[:, :-1],
-            totals[:, -1:],
-            max_total=points.bounds.column_total,
-            max_count=points.rows,
-            max_mean=points.bounds.coordinate,
-        )
+        means, empty = means_of(engine, points, totals)
         previous, centres = centres, means + engine.multiply(empty, centres)
         on_iteration(iteration)
         if iteration == max_iter or _has_settled(engine, centres - previous, tolerance):
@@ -58,10 +56,7 @@ def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
     That takes both a holder whose distinct rows the encoding blurs, and two centres so close that
     the blur matters. Only the refusal is opened.
     """
-    [factor] = engine.factors(centres)
-    gram = engine.product(factor, factor, inner)
-    first, second = np.triu_indices(len(centres), 1)
-    gaps = gram[first, first] + gram[second, second] - 2 * gram[first, second]
+    gaps = squared_gaps(engine, centres)
     close = engine.is_negative(gaps - np.uint64(blurred << 2 * RESOLUTION_BITS))
     if engine.announce(selection.any_of(engine, close)):
         raise open_input_error(
@@ -80,20 +75,16 @@ def _column_totals(engine: Engine, points: Points) -> Shares:
 def _cluster_totals(engine: Engine, points: Points, centres: Shares, all_totals: Shares) -> Shares:
     """Return the sum of each centre's nearest points, and their count as a last column."""
     prepared = Centres.prepare(engine, centres)
-    bits = max(points.bounds.column_total, points.rows).bit_length() + 1
 
     def add_up(engine: Engine, block: Block) -> Shares:
         marks = prepared.nearest(engine, block, points.bounds.distance_bits)
         # The first cluster has whatever the others lack, which saves its row of traffic.
-        members = engine.to_ring(marks[1:], bits)
-        [factor] = engine.factors(members, bits=bits, settled=True)
-        return np.hstack([block.combine(engine, factor), members.sum(axis=1, keepdims=True)])
+        return member_totals(engine, points, block, marks[1:])
 
-    others = engine.widen(np.sum(engine.map_blocks(add_up, points.blocks), axis=0), bits)
+    others = add_blocks(engine, points, engine.map_blocks(add_up, points.blocks))
     return np.vstack([all_totals - others.sum(axis=0), others])
 
 
 def _has_settled(engine: Engine, shifts: Shares, tolerance: Shares) -> bool:
-    [factor] = engine.factors(shifts.reshape(1, -1))
-    moved = engine.is_negative(tolerance - engine.product(factor, factor, inner))
+    moved = engine.is_negative(tolerance - squared_lengths(engine, shifts.reshape(1, -1)))
     return engine.announce(engine.negate(moved))

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from colonnade_core.algorithms.assignment import Assignment, Centres
+from colonnade_core.algorithms.assignment import Assignment, Centres, assign_points
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps, squared_lengths
-from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.algorithms.points import Points
 from colonnade_core.algorithms.shared_points import in_runs
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.sharing import Bits, Engine, Shares, selection
@@ -93,15 +93,7 @@ def _announce_all(engine: Engine, flags: Bits) -> bool:
 
 
 def _nearest(engine: Engine, points: Points, centres: Shares, margin: Shares) -> list[Assignment]:
-    prepared = Centres.prepare(engine, centres)
-    prepared = replace(prepared, norms=prepared.norms + margin * words(np.arange(len(centres))))
-
-    def assign(engine: Engine, block: Block) -> Assignment:
-        scores = prepared.scores(engine, block)
-        marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
-        return Assignment(np.packbits(marks, axis=1), least + block.norms)
-
-    return engine.map_blocks(assign, points.blocks)
+    return assign_points(engine, points, centres, margin * words(np.arange(len(centres))))
 
 
 class _Search:

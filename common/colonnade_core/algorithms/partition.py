@@ -3,25 +3,30 @@
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares
 from colonnade_core.sharing.division import divide_by_counts
 
 
-def cluster_means(
-    engine: Engine, points: Points, assignments: list[Assignment]
-) -> tuple[Shares, Shares]:
-    """Return each cluster's mean, zero if it is empty, and its count of rows."""
-    bits = max(points.bounds.column_total, points.rows).bit_length() + 1
+def member_totals(engine: Engine, points: Points, block: Block, marks: Bits) -> Shares:
+    """Return the sum of each cluster's points in one block, and their count as a last column.
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        members = engine.to_ring(assignments[number].marks, bits)
-        [factor] = engine.factors(members, bits=bits, settled=True)
-        return np.column_stack([points.blocks[number].combine(engine, factor), members.sum(axis=1)])
+    They are right in their low bits only, which is all that `add_blocks` needs.
+    """
+    bits = _total_bits(points)
+    members = engine.to_ring(marks, bits)
+    [factor] = engine.factors(members, bits=bits, settled=True)
+    return np.column_stack([block.combine(engine, factor), members.sum(axis=1)])
 
-    totals = engine.widen(np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0), bits)
-    means, _ = divide_by_counts(
+
+def add_blocks(engine: Engine, points: Points, totals: list[Shares]) -> Shares:
+    return engine.widen(np.sum(totals, axis=0), _total_bits(points))
+
+
+def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
+    """Return each cluster's mean, zero if it is empty, and 1 where it is."""
+    return divide_by_counts(
         engine,
         totals[:, :-1],
         totals[:, -1:],
@@ -29,7 +34,18 @@ def cluster_means(
         max_count=points.rows,
         max_mean=points.bounds.coordinate,
     )
-    return means, totals[:, -1]
+
+
+def cluster_means(
+    engine: Engine, points: Points, assignments: list[Assignment]
+) -> tuple[Shares, Shares]:
+    """Return each cluster's mean, zero if it is empty, and its count of rows."""
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        return member_totals(engine, points, points.blocks[number], assignments[number].marks)
+
+    totals = add_blocks(engine, points, engine.map_blocks(add_up, range(len(assignments))))
+    return means_of(engine, points, totals)[0], totals[:, -1]
 
 
 def squared_lengths(engine: Engine, vectors: Shares) -> Shares:
@@ -64,3 +80,7 @@ def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
 
     sums: Shares = np.sum(engine.map_blocks(add_up, blocks), axis=0)
     return sums[:1] + engine.truncate(sums[1:], shift)
+
+
+def _total_bits(points: Points) -> int:
+    return max(points.bounds.column_total, points.rows).bit_length() + 1

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Centres
+from colonnade_core.algorithms.partition import long_sum_shift
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.arrays import Floats, Words, words
 from colonnade_core.linalg.products import matmul
@@ -27,8 +28,7 @@ def kmeans_plus_plus(
     2. Draw a few candidates, each row by its squared distance from the centres so far.
     3. Keep the candidate that lowers the sum of those distances most, and repeat from 2.
     """
-    # Distances lose their low bits, or their sum over all rows would overflow.
-    shift = max((points.rows * points.bounds.distance).bit_length() - 62, 0)
+    shift = long_sum_shift(points)
     bits = points.bounds.distance_bits - shift
     trials = 2 + int(math.log(k))
 
