@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -156,11 +157,12 @@ def test_predictions_are_counted_as_a_plain_counter_would(telco, wait_days):
     assert 0 < refused < 55
 
 
-def test_one_of_a_million_ids_is_remembered_by_another_process(telco):
+def test_one_of_a_million_ids_is_remembered_by_another_process(telco, wait_days):
     ids = pl.int_range(1_000_000, eager=True).cast(pl.String)
     allow(telco, predictions_per_id=1).spend(model_id="m", ids=ids)
-    script = """
-import sys, polars
+    script = f"""
+import sys, time, polars
+time.time = lambda: {time.time()}
 from colonnade.home import Home
 access = Home(sys.argv[1]).access("usage", "bank")
 access.spend(model_id="m", ids=polars.Series(["1000000"]))
