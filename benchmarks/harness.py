@@ -41,9 +41,9 @@ class Figure:
     def __str__(self) -> str:
         target = ""
         if self.at_least is not None:
-            target = f"at least {self.at_least:g}" + " MISSED" * (self.value < self.at_least)
+            target = f"at least {self.at_least:g}" + " MISSED" * bool(self.value < self.at_least)
         if self.at_most is not None:
-            target = f"at most {self.at_most:g}" + " MISSED" * (self.value > self.at_most)
+            target = f"at most {self.at_most:g}" + " MISSED" * bool(self.value > self.at_most)
         value = f"{self.value:,.0f}" if self.value >= 1000 else f"{self.value:.3g}"
         return f"| {self.name} | {value} {self.unit} | {target} |"
 
