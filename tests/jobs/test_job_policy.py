@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from colonnade.home import Consent
+from colonnade.tables import ReadOptions
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.errors import InputError, PolicyError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
@@ -248,6 +249,54 @@ def test_new_rows_need_a_grant_of_their_own(homes):
     homes.allow("telco", "new", partner="insurer")
     predict = {"cluster": None, "predict": {"model": "segments"}, "data": homes.refs("new")}
     assert refused(homes, "no data set named new", **predict) == set()
+
+
+@pytest.fixture(params=["query", "predict"])
+def classify_new(request, homes):
+    """Return a function that classifies the data sets `new`, with k = 3 and two classes."""
+    homes.add("bank", customers("bank", range(200)).with_columns(y=pl.Series(["a", "b"] * 100)))
+    homes.add_customers(range(5), "new")
+
+    def classify(**training):
+        if request.param == "query":
+            task = {"k": [3], "query": homes.refs("new")}
+            return homes.run(label="y", classify=task, **training)
+        homes.run(label="y", classify={"k": [3]}, save_as="risk", **training)
+        return homes.run(data=homes.refs("new"), predict={"model": "risk"})
+
+    return classify
+
+
+@pytest.mark.parametrize("withheld", ["label", "drop", "added later"])
+def test_new_rows_give_only_their_registered_columns(homes, classify_new, withheld):
+    frame = customers("telco", range(5))
+    if withheld == "added later":
+        homes.add("telco", frame.drop("telco_1"), "new")
+        frame.write_csv(homes["telco"].datasets.get("new").path)
+    else:
+        homes.add("telco", frame, "new", ReadOptions(**{withheld: "telco_1"}))
+    with pytest.raises(InputError, match="new does not offer .* 'telco_1'") as caught:
+        classify_new()
+    assert "telco_1" not in caught.value.public
+
+
+@pytest.mark.parametrize(("limit", "needed"), [("max_k", 3), ("max_classes", 2)])
+def test_new_rows_have_limits_of_their_own(homes, classify_new, limit, needed):
+    homes.allow("telco", "new", **{limit: needed - 1})
+    with pytest.raises(PolicyError, match=f"update new .*{limit.replace('_', '-')}"):
+        classify_new()
+    homes.allow("telco", "new", **{limit: needed})
+    assert len(classify_new().rows) == 5
+
+
+def test_leaving_out_a_column_of_new_rows_needs_their_consent(homes, classify_new):
+    homes.allow("telco", consents=frozenset({Consent.DROP}))
+    with pytest.raises(PolicyError, match="update new --allow bank --consent drop"):
+        classify_new(data=DROPPING)
+    homes.allow("telco", "new", consents=frozenset({Consent.DROP}))
+    assert len(classify_new(data=DROPPING).rows) == 5
+    homes.add("telco", customers("telco", range(5)).drop("telco_0"), "new")
+    assert len(classify_new(data=DROPPING).rows) == 5
 
 
 def test_a_model_serves_only_the_partner_that_trained_it(homes):

@@ -159,8 +159,8 @@ def test_a_prediction_needs_the_models_holders_in_order(make_homes):
 @pytest.mark.parametrize(
     ("change", "options", "cause"),
     [
-        (lambda frame: frame.drop("telco_1"), None, "lacks 1 column.*'telco_1'"),
-        (lambda frame: frame, ReadOptions(drop=("telco_1",)), "drops a column"),
+        (lambda frame: frame.drop("telco_1"), None, "does not offer.*'telco_1'"),
+        (lambda frame: frame, ReadOptions(drop=("telco_1",)), "does not offer.*'telco_1'"),
         (
             lambda frame: frame.with_columns(
                 telco_0=pl.when(pl.col("id") == "c00003").then(1e15).otherwise(0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -124,6 +124,10 @@ class Facts:
     rows: int | None = None  # Matched training rows.
     classes: int = 0
     smallest_class: int | None = None
+
+    def of_queries(self) -> "Facts":
+        """Return the facts without those that are about the training data alone."""
+        return replace(self, drops_columns=False, init_ids=False, rows=None, smallest_class=None)
 
 
 @dataclass(frozen=True)

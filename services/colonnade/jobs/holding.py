@@ -12,7 +12,7 @@ import numpy as np
 from colonnade import tables
 from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
 from colonnade.jobs.spec import protocol_of, scaling_of
-from colonnade.tables.wording import match_name, quoted
+from colonnade.tables.wording import listed, match_name, quoted
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import OverlapLimits
@@ -46,8 +46,6 @@ class Holding:
             "probabilities": asked.probabilities,
             "neighbours": asked.neighbours,
         }
-        scaling = None if spec.HasField("align") else scaling_of(spec)
-        plain = Facts(protocol=protocol_of(spec), scaling=scaling, **extras)
         if model:
             # A model lasts only as long as every consent that its training needed.
             self.facts = replace(Facts(**model.details["facts"]), **extras)
@@ -55,19 +53,19 @@ class Holding:
                 self.training = home.access(model.info.dataset, leader)
             self.queried = home.access(spec.data[0].dataset, leader)
         else:
-            self.facts = replace(
-                plain,
+            self.facts = Facts(
+                protocol=protocol_of(spec),
+                scaling=None if spec.HasField("align") else scaling_of(spec),
                 drops_columns=bool(spec.data[0].drop),
                 bare_align=spec.HasField("align"),
                 init_ids=given_starts,
                 k=max(spec.cluster.k, default=0),
+                **extras,
             )
             self.training = home.access(spec.data[0].dataset, leader)
             if spec.classify.query:
                 self.queried = home.access(spec.classify.query[0].dataset, leader)
         self.permit()
-        if self.queried:
-            self.queried.check(plain)
         self._spend(jobs=1, rehearse=True)
 
         self.table: Table | None = None
@@ -93,6 +91,8 @@ class Holding:
         self.facts = replace(self.facts, **facts)
         if self.training:
             self.training.check(self.facts)
+        if self.queried:
+            self.queried.check(self.facts.of_queries())
 
     def allows(self, consent: Consent) -> bool:
         return self.training is not None and self.training.allows(consent)
@@ -143,16 +143,39 @@ class Holding:
         return table
 
     def _read_new_rows(self, files: Files, schema: Schema, joined: bool) -> Table:
-        dataset = self.access(queries=True).dataset
+        """Read the training columns, as far as the new rows' own registration offers them."""
+        access = self.access(queries=True)
+        dataset, options = access.dataset, access.dataset.options
+        if dataset.schema is None:
+            drops = self.facts.drops_columns
+        else:
+            _check_offered(dataset, schema, dataset.schema)
+            drops = bool(_lacking(dataset.schema, schema))
+        access.check(Facts(drops_columns=drops))
         path = files.get(dataset.name, dataset.path)
-        options = replace(dataset.options, label=None)
+        drop = (*options.drop, *filter(None, [options.label]))
+        options = replace(options, label=None, drop=drop)
         table = tables.read_table(path, options, schema=schema, joined=joined)
-        if table.schema.width != schema.width:
-            raise InputError(
-                f"The data set '{dataset.name}' drops a column that the model was trained on."
-            )
+        _check_offered(dataset, schema, table.schema)
         self.fingerprints[dataset.name] = tables.fingerprint(path)
         return table
+
+
+def _lacking(wanted: Schema, present: Schema) -> list[str]:
+    """Return the columns that `wanted` uses and `present` does not have."""
+    names = [column.name for column in present.columns]
+    used = (column.name for column in wanted.columns if column.kind != "unused")
+    return [name for name in used if match_name(name, names) is None]
+
+
+def _check_offered(dataset: DataSet, trained: Schema, offered: Schema) -> None:
+    if lacking := _lacking(trained, offered):
+        cause = f"The data set {dataset.name} does not offer every column that training used"
+        raise InputError(
+            f"{cause}: {listed(lacking)}. Such a column is missing, dropped, the ID or the label, "
+            "or came into the file after it was registered.",
+            public=f"{cause}.",
+        )
 
 
 def _check_drops(dataset: DataSet, names: Sequence[str]) -> None:
