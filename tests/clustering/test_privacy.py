@@ -1,10 +1,12 @@
 """What each role receives during PCA, k-medoids, scoring and profiling."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
 
-from colonnade_core.algorithms import pca, scores
+from colonnade_core.algorithms import pca, profiles, scores
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
@@ -45,9 +47,9 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
-    *bits, profiles, labels, rounded, medoids_and_components = first.revealed
+    *bits, means, labels, rounded, medoids_and_components = first.revealed
     assert bits == [(1,)] * 3
-    assert profiles[:2] == (K, WIDTH // holders)
+    assert means[:2] == (K, WIDTH // holders)
     assert (labels, rounded, medoids_and_components) == ((2, ROWS), (6,), (K + 1,))
 
 
@@ -93,3 +95,21 @@ def test_an_opened_profile_shows_nothing_but_the_means(monkeypatch):
         assert np.array_equal(fit(np.eye(3, 4)[groups], 3, **options).labels, groups)
     assert np.array_equal(*opened)
     assert not opened[0][2, :, 1:].any()
+
+
+def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
+    seen = []
+    monkeypatch.setattr(profiles, "_BLOCK_BITS", 1500)
+    monkeypatch.setattr(profiles, "_means", lambda *given: seen.append(given) or given[0][..., 0])
+    groups, rng = np.repeat([0, 1], 20), np.random.default_rng(0)
+    originals = rng.uniform(2e4, 9e4, (40, 16)).round(2) * 10.0 ** rng.integers(-30, 30, 16)
+    originals[7] *= 1e-5  # The low bits of the exact sum are this row's alone.
+    originals[:, ::3] *= -1
+    fit(np.eye(2, 16)[groups], 2, start_rows=(0, 20), profiled=(1,), originals=originals)
+    [(opened, bits)] = seen
+    for cluster, column in np.ndindex(2, 8):
+        exact = sum(map(Fraction, originals[groups == cluster, 8 + column])) * 2**1074
+        _, negative, *digits = opened[cluster, column].tolist()
+        hidden = int(exact).bit_length() - 36
+        shown = sum(digit << bits * place for place, digit in enumerate(digits))
+        assert (negative, shown) == (exact < 0, abs(int(exact)) >> hidden << hidden)

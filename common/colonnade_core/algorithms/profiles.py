@@ -6,7 +6,9 @@ places its column uses.
 
 1. The owner cuts each value into digits, and the digits are summed by cluster on shares.
 2. Carries are passed on, which leaves the one way to write each sum.
-3. Clusters that are too small are zeroed, and the digits are moved to their places and opened.
+3. All but each sum's leading bits are cleared: the low bits of an exact sum of floats are those of
+   its smallest terms, and would give them away.
+4. The digits are moved to their places and opened, as zeros for a cluster that is too small.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,10 +17,12 @@ import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.points import OwnedBlock, Points
-from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, words
+from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, spans, words
 from colonnade_core.sharing import Engine, Shares
 
 SMALLEST_PROFILED = 10  # Rows.
+SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
+_BLOCK_BITS = 1 << 18
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
@@ -56,6 +60,7 @@ def reveal_profiles(
     sums = engine.multiply(large, sums)
     negative = engine.to_ring(engine.is_negative(_carry(engine, sums, bits)[-1]))
     digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
+    digits = _keep_leading_bits(engine, digits, bits)
 
     places = np.zeros((_DIGITS + 1, sum(widths), (_HIGHEST - _LOWEST) // bits + 2), np.uint64)
     columns = sum(widths[: engine.party]) + np.arange(len(tops))
@@ -86,6 +91,26 @@ def _carry(engine: Engine, sums: Shares, bits: int) -> Shares:
         carried = engine.truncate(value, bits)
         digits.append(value - (carried << np.uint64(bits)))
     return np.stack([*digits, carried])
+
+
+def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
+    """Clear each bit that lies SHOWN_BITS or more below its number's highest set bit."""
+    numbers = digits.reshape(len(digits), -1).T
+    length, shifts = len(digits) * bits, np.arange(bits, dtype=np.uint64)
+    count_bits = length.bit_length() + 1
+
+    def cut(engine: Engine, block: slice) -> Shares:
+        marks = engine.is_negative(numbers[block, :, None] << shifts[::-1], bits)
+        marks = marks.reshape(-1, length)  # Each number's bits, lowest first.
+        from_top = engine.to_ring(marks[:, : SHOWN_BITS - 1 : -1], count_bits).cumsum(axis=1)
+        too_low = engine.is_negative(-from_top[:, ::-1], count_bits)
+        cleared = engine.both(marks[:, :-SHOWN_BITS], too_low)
+        kept = engine.to_ring(marks ^ np.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
+        joined: Shares = (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
+        return joined
+
+    blocks = engine.map_blocks(cut, spans(len(numbers), _BLOCK_BITS // length))
+    return np.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
 
 
 def _means(opened: Ints, bits: int) -> Floats:
