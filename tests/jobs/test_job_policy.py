@@ -170,6 +170,17 @@ def test_a_partners_profile_hides_clusters_under_10_rows(homes, size, hidden):
         assert not math.isnan(profile.means[1 - small])
 
 
+def test_two_profiles_one_id_apart_give_that_row_as_the_docs_warn(homes):
+    homes.allow("telco", consents=frozenset({Consent.PROFILES}))
+    totals = []
+    for rows in (200, 199):
+        homes.add("bank", customers("bank", range(rows)))
+        found = homes.run(cluster={"k": [1], "partner_profiles": True}).summary.cluster
+        totals.append(rows * found.profiles[-1].means[0])
+    last = customers("telco", range(200)).sort("id")["telco_1"][-1]
+    assert totals[0] - totals[1] == pytest.approx(last, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     "overreach",
     [lambda plan: setattr(plan, "exact_inertia", True), lambda plan: plan.profiled.append(1)],
