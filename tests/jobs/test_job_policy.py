@@ -1,12 +1,15 @@
 """Each row of the policy table, as the data set's owner enforces it in a job."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 import pytest
 
 from colonnade.home import Consent
+from colonnade.home.config import Config, Limits
 from colonnade.tables import ReadOptions
+from colonnade.v1.classify_pb2 import KnnModel
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.errors import InputError, PolicyError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
@@ -319,13 +322,48 @@ def test_a_model_serves_only_the_partner_that_trained_it(homes):
     assert len(homes["telco"].models.list("bank")) == 1
 
 
-@pytest.mark.parametrize("node", ["bank", "telco", "judge"])
-@pytest.mark.parametrize("limit", ["rows = 199", "columns = 3", "k = 2"])
-def test_each_node_keeps_to_its_own_size_limits(homes, node, limit):
-    config = homes[node].path / "config.toml"
-    name = limit.split()[0]
-    lines = config.read_text().splitlines()
-    config.write_text("\n".join(limit if line.startswith(f"{name} =") else line for line in lines))
+def set_limit(homes, node, **limits):
+    home = homes[node]
+    replace(home.config, limits=Limits(**limits)).save(home.path / "config.toml")
     homes.restart()
-    with pytest.raises(InputError, match=node):
+
+
+@pytest.mark.parametrize("node", ["bank", "telco", "judge"])
+@pytest.mark.parametrize(
+    ("name", "size"), [("rows", 200), ("columns", 4), ("cells", 800), ("k", 3)]
+)
+def test_each_node_keeps_to_its_own_size_limits(homes, node, name, size):
+    set_limit(homes, node, **{name: size - 1})
+    with pytest.raises(InputError, match=f"{node}.*limits.{name}"):
         homes.run(cluster=QUICK)
+    set_limit(homes, node, **{name: size})
+    assert homes.run(cluster=QUICK).summary.rows == 200
+
+
+def test_the_default_limit_on_cells_is_above_what_users_bring():
+    config = Config("judge", "arbiter")
+    config.check_size(rows=10_000_000, columns=20)
+    config.check_size(rows=1_000_000, columns=500)
+    with pytest.raises(InputError, match=r"limits\.cells"):
+        config.check_size(rows=1_000_000, columns=10_000)
+
+
+def test_the_arbiter_refuses_a_long_list_however_few_match(homes):
+    homes.add("telco", customers("telco", range(201)))
+    set_limit(homes, "judge", rows=200)
+    with pytest.raises(InputError, match=r"judge.*limits\.rows"):
+        homes.run(cluster=QUICK)
+
+
+@pytest.mark.parametrize("node", ["bank", "telco", "judge"])
+def test_a_saved_models_rows_are_vouched_for_and_count_towards_the_cells(homes, node):
+    homes.add("bank", customers("bank", range(200)).with_columns(y=pl.Series(["a", "b"] * 100)))
+    homes.add_customers(range(5), "new")
+    homes.run(label="y", classify={"k": [3]}, save_as="risk")
+    predict = {"data": homes.refs("new"), "predict": {"model": "risk"}}
+    inflate = rewriting(KnnModel, lambda model: setattr(model, "rows", 5000), sender=LEADER)
+    with pytest.raises(ProtocolError, match="KnnModel"):
+        homes.run(**predict, tamper=inflate)
+    set_limit(homes, node, cells=799)
+    with pytest.raises(InputError, match=f"{node}.*limits.cells"):
+        homes.run(**predict)

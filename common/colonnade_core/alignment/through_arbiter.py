@@ -11,6 +11,7 @@ The arbiter learns the lists' sizes and the sizes of their overlaps.
 """
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn, get_args
 
@@ -61,10 +62,10 @@ def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
     return _verdict(link, len(ids), limits)
 
 
-def judge(link: Link) -> Overlap:
-    """Play the arbiter's part in `match` or `count`."""
+def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overlap:
+    """Play the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
     holders = range(link.holders)
-    terms, lists = zip(*(_receive_offer(link, holder) for holder in holders), strict=True)
+    terms, lists = zip(*(_receive_offer(link, holder, admit) for holder in holders), strict=True)
     found = _in_every_list(lists)
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
@@ -111,11 +112,14 @@ def _verdict(link: Link, size: int, limits: OverlapLimits) -> int:
     return verdict
 
 
-def _receive_offer(link: Link, holder: int) -> tuple[np.void, tuple[Words, Words]]:
+def _receive_offer(
+    link: Link, holder: int, admit: Callable[[int], None]
+) -> tuple[np.void, tuple[Words, Words]]:
     raw = link.receive_array(holder, "alignment terms", (_TERMS.itemsize,), np.uint8)
     terms = raw.view(_TERMS)[0]
     if terms["size"] > MAX_IDS or not terms["max_ratio"] >= 0:
         _broken(holder, "impossible terms")
+    admit(int(terms["size"]))
     shape = (int(terms["size"]),)
     first = link.receive_array(holder, "alignment tags", shape, np.uint64)
     second = link.receive_array(holder, "alignment tags", shape, np.uint64)

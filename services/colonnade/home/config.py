@@ -25,6 +25,7 @@ class Limits:
 
     rows: int = 100_000_000
     columns: int = 10_000  # Encoded, of all holders together.
+    cells: int = 1_000_000_000  # Rows times columns.
     k: int = 1_000
     concurrent_jobs: int = 8
     queued_jobs: int = 100
@@ -59,7 +60,8 @@ class Config:
         return f"[::]:{split_address(self.address)[1]}"
 
     def check_size(self, *, rows: int = 0, columns: int = 0, k: int = 0) -> None:
-        for name, value in (("rows", rows), ("columns", columns), ("k", k)):
+        sizes = {"rows": rows, "columns": columns, "cells": rows * columns, "k": k}
+        for name, value in sizes.items():
             if value > (most := getattr(self.limits, name)):
                 raise open_input_error(
                     f"The job is too large for {self.name}, whose limit on {name} is {most:,} "

@@ -138,6 +138,10 @@ class Session:
         if self.holding:
             self.holding.spend_job()
 
+    def check_rows(self, rows: int) -> None:
+        """Refuse this many rows of the agreed columns, if they are past this node's limits."""
+        self.home.config.check_size(rows=rows, columns=sum(self.widths))
+
     def align(self) -> Matched:
         """Match the job's rows: the training rows or, for a prediction, the new ones."""
         matched = self._align(self.table, queries=self.spec.HasField("predict"))
@@ -203,7 +207,7 @@ class Session:
                 f"The {'rows to predict' if queries else 'data sets'} have no ID in common. Check "
                 "that --id names the same kind of ID everywhere; IDs are text, so 007 is not 7."
             )
-        self.home.config.check_size(rows=matched.count)
+        self.check_rows(matched.count)
         if self.holding and queries:
             ids = None if matched.table is None else matched.table.ids
             self.holding.spend_queries(matched.count, ids)
@@ -213,7 +217,9 @@ class Session:
 
     def _match(self, table: Table | None, queries: bool) -> Matched:
         if self.holding is None or table is None:
-            return Matched(through_arbiter.judge(self.link).matched)
+            config = self.home.config
+            judged = through_arbiter.judge(self.link, lambda size: config.check_size(rows=size))
+            return Matched(judged.matched)
         if self.link.holders == 1:
             return Matched(table.rows, None if self.spec.dry_run else table)
         match, count = through_arbiter.match, through_arbiter.count

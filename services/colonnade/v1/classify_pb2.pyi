@@ -72,7 +72,9 @@ global___ChosenK = ChosenK
 
 @typing.final
 class KnnModel(google.protobuf.message.Message):
-    """To the arbiter, which stores nothing, in a prediction: the saved model's sizes and settings."""
+    """In a prediction, from every holder to the arbiter, which stores nothing: the saved model's sizes
+    and settings. All must agree.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

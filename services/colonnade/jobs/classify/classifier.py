@@ -96,21 +96,24 @@ class Classifier:
 
     @classmethod
     def load(cls, session: Session) -> Classifier:
-        """Take up the session's model. The leader tells the arbiter its sizes and settings."""
+        """Take up the session's model. Every holder tells the arbiter its sizes and settings."""
         link, model, answers = session.link, session.model, None
         if model is None:
             stored = link.receive_message(LEADER, KnnModel)
             fits = 1 <= session.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
             expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
-            session.home.config.check_size(rows=stored.rows)
+            session.check_rows(stored.rows)
+            for participant in link.participants:  # No alignment vouches for the rows.
+                expect(link.receive_message(participant, KnnModel) == stored, LEADER, stored)
             own = np.empty((stored.rows, 0))
         else:
             stored, own = KnnModel(**model.details["knn"]), model.arrays["training"]
+            session.check_rows(stored.rows)
+            if link.holders > 1:
+                link.send_message(ARBITER, stored)
         if model and session.leads:
             import polars as pl
 
-            if link.holders > 1:
-                link.send_message(ARBITER, stored)
             ids = pl.read_ipc_stream(io.BytesIO(model.arrays["ids"].tobytes())).to_series()
             answers = Answers(
                 model.details["classes"], model.arrays["labels"].astype(np.int64), ids
