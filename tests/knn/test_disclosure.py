@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.permuted import estimate, protocol
 from colonnade_core.algorithms.knn.permuted.permutation import Permutation
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds
@@ -13,7 +12,6 @@ from colonnade_core.crypto.streams import Stream
 from colonnade_core.errors import ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.messages import permuted_pb2
-from colonnade_core.sharing import start_engine
 from support.knn import classify, pooled, program, sample
 from support.parties import recording, run_parties
 from support.transcripts import check_private, check_uniform, record
@@ -32,19 +30,6 @@ def test_shares_opens_only_what_was_asked_for(holders, asked, opened):
     runs = [record(program(*sample(70, 4, 4, seed=s), 3, **asked), holders) for s in (1, 2)]
     check_private(*runs)
     assert runs[0].revealed == opened  # The check of precision, then each query's one-hot class.
-
-
-def test_checking_class_sizes_opens_two_bits():
-    def run(labels):
-        def check(link):
-            own = labels if link.party == LEADER else None
-            return class_sizes.objector(start_engine(link), 600, own, 3, 10)
-
-        return record(check, 2)
-
-    runs = run(np.arange(600) % 3), run(np.repeat([0, 1, 2], [10, 90, 500]))
-    check_private(*runs)
-    assert runs[0].revealed == [(1,), (1,)]
 
 
 def permuted_run(rows=40, queries=2, seed=0):

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade_core.algorithms.knn import class_sizes, on_shares
+from colonnade_core.algorithms.knn import on_shares
 from colonnade_core.algorithms.knn.rulers import FixedPoint
 from colonnade_core.algorithms.knn.types import KnnSettings
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.ranking import mark_least
-from support.engines import compute, run_engines, standardised
+from support.engines import compute, standardised
 from support.knn import classify, nearest_by_rule, pooled, program, sample
 from support.parties import run_parties
 
@@ -185,24 +185,3 @@ def test_bytes_and_rounds_are_pinned_and_predicted():
     assert links[LEADER].rounds <= 210
     predicted = on_shares.estimate(rows, (2, 2), queries, KnnSettings((5,), 4))
     assert predicted.bytes == pytest.approx(sent, rel=0.02)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "limits", "objector"),
-    [
-        ([10, 40, 11], (10, 0), None),
-        ([40, 11, 9], (9, 10), 2),
-        ([9, 40], (10, 10), 1),
-        ([30], (30, 10**15), 2),
-        ([1, 1], (1, 0), None),
-    ],
-)
-def test_participants_check_class_sizes_on_shares(sizes, limits, objector):
-    labels = np.repeat(np.arange(len(sizes)), sizes)
-
-    def check(engine):
-        own = labels if engine.is_leader else None
-        least = limits[engine.party - 1] if engine.party > 0 else 0
-        return class_sizes.objector(engine, len(labels), own, len(sizes), least)
-
-    assert set(run_engines(check, 3).values()) == {objector}

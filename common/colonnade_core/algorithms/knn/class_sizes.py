@@ -2,34 +2,54 @@
 
 import numpy as np
 
+from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Ints, spans, words
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.link import ARBITER, LEADER, Link, party_name
+from colonnade_core.sharing import Engine, Shares, start_engine
 from colonnade_core.sharing.rehearsal import Cost, rehearse
-from colonnade_core.sharing.selection import any_of
 
 _BLOCK_COMPARISONS = 1 << 18
+_VERDICT = "class verdict"
 
 
-def objector(
-    engine: Engine, rows: int, labels: Ints | None, classes: int, least: int
-) -> int | None:
-    """Return the first participant whose `least` some class falls short of, if there is one.
+def must_refuse(link: Link, rows: int, labels: Ints | None, classes: int, least: int) -> bool:
+    """Return True at the first participant whose `least` some class falls short of, if any.
 
-    The classes are counted on shares of the labels. Every party learns the answer, as it would a
-    refusal, and whether any participant has a limit at all.
+    The classes are counted on shares of the labels. Only that participant and the leader learn who
+    it is: the others wait until it ends the job. All learn whether any participant has a limit.
     """
-    limits = np.zeros((engine.holders - 1, 1), np.uint64)
-    if engine.party > 0 and least > 1:
-        limits[engine.party - 1] = min(least, rows + 1)
-    bits = _count_bits(rows, engine.holders)
-    if engine.holders == 1 or not engine.announce(engine.is_negative(-limits.sum(axis=0), bits)):
-        return None
+    if link.holders == 1:
+        return False
+    engine = start_engine(link)
+    limits = np.zeros((link.holders - 1, 1), np.uint64)
+    if link.party in link.participants and least > 1:
+        limits[link.party - 1] = min(least, rows + 1)
+    bits = _count_bits(rows, link.holders)
+    if not engine.announce(engine.is_negative(-limits.sum(axis=0), bits)):
+        if limits.any():
+            message = "The business node skipped the check of class sizes."
+            raise ProtocolError(message, public=message)
+        return False
+
     short = engine.is_negative(_count(engine, rows, labels, classes, bits) - limits, bits)
-    return next((p for p, own in enumerate(short, 1) if engine.announce(any_of(engine, own))), None)
+    bits = short.size.bit_length() + 1
+    # Running totals hide whether anyone after the first would object too.
+    so_far = engine.to_ring(short, bits).sum(axis=1).cumsum()
+    objected = engine.reveal(engine.is_negative(-so_far, bits))
+    if objected is None:
+        return bool(link.receive_array(LEADER, _VERDICT, (), np.uint8))
+    if objected.any():
+        objector = link.participants[int(objected.argmax())]
+        link.send(objector, _VERDICT, b"\1")
+        link.receive(objector, "refusal", 0)  # The owner ends the job, in its own words.
+        raise ProtocolError(f"In place of its refusal, {party_name(objector)} sent a message.")
+    for peer in (*link.participants, ARBITER):
+        link.send(peer, _VERDICT, b"\0")
+    return False
 
 
 def estimate(rows: int, classes: int, holders: int) -> Cost:
-    """Return the cost of `objector` if some participant has a limit."""
+    """Return the cost of `must_refuse` if some participant has a limit."""
     bits = _count_bits(rows, holders)
     return rehearse(lambda engine: _count(engine, rows, None, classes, bits), holders)
 

@@ -19,7 +19,6 @@ from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
-from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.rehearsal import Cost
 
 if TYPE_CHECKING:
@@ -197,15 +196,9 @@ def _check_class_sizes(
     session: Session, rows: int, labels: Ints | None, settings: KnnSettings
 ) -> None:
     least = session.grant.min_class_rows if session.grant else 0
-    objector = class_sizes.objector(
-        start_engine(session.link), rows, labels, settings.classes, least
-    )
-    if objector == session.link.party:
-        session.permit(smallest_class=least - 1)
-    elif objector is None:  # All that a participant knows. A saved model is held to it later.
-        session.permit(smallest_class=max(least, 1))
-    else:  # Wait for the refusal, which only its owner can word.
-        session.link.receive(objector if session.leads else LEADER, "failure", 0)
+    short = class_sizes.must_refuse(session.link, rows, labels, settings.classes, least)
+    # This bound is all that a participant knows. A saved model is held to it later.
+    session.permit(smallest_class=least - 1 if short else max(least, 1))
 
 
 def _estimate(session: Session, sizes: Sizes, queries: Matched, settings: KnnSettings) -> Estimate:
