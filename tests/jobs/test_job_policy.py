@@ -289,9 +289,9 @@ def test_new_rows_give_only_their_registered_columns(homes, classify_new, withhe
         frame.write_csv(homes["telco"].datasets.get("new").path)
     else:
         homes.add("telco", frame, "new", ReadOptions(**{withheld: "telco_1"}))
-    with pytest.raises(InputError, match="new does not offer .* 'telco_1'") as caught:
+    with pytest.raises(InputError, match=r"new does not offer .* 'telco_1'") as caught:
         classify_new()
-    assert "telco_1" not in caught.value.public
+    assert caught.value.public is None
 
 
 @pytest.mark.parametrize(("limit", "needed"), [("max_k", 3), ("max_classes", 2)])

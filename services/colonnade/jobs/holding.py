@@ -170,11 +170,10 @@ def _lacking(wanted: Schema, present: Schema) -> list[str]:
 
 def _check_offered(dataset: DataSet, trained: Schema, offered: Schema) -> None:
     if lacking := _lacking(trained, offered):
-        cause = f"The data set {dataset.name} does not offer every column that training used"
         raise InputError(
-            f"{cause}: {listed(lacking)}. Such a column is missing, dropped, the ID or the label, "
-            "or came into the file after it was registered.",
-            public=f"{cause}.",
+            f"The data set {dataset.name} does not offer every column that training used: "
+            f"{listed(lacking)}. Such a column is missing, dropped, the ID or the label, or came "
+            "into the file after it was registered."
         )
 
 
