@@ -131,6 +131,25 @@ def test_a_detached_job_is_followed_and_fetched_later(run, federation, connected
     run("jobs", "show", "0" * 32, *connected, expect=2)
 
 
+def test_a_table_whose_only_feature_is_constant_says_so(run):
+    pl.DataFrame({"id": range(9), "flat": 1}).write_csv("flat.csv")
+    error = run("kmeans", "flat.csv", "-k", 2, expect=2).stderr
+    assert re.search("Constant or empty in .*: 'flat'", error)
+
+
+def test_a_start_named_twice_is_refused_by_its_id(run):
+    error = run("kmeans", "bank.csv", "-k", 2, "--init-ids", "7,7", expect=2).stderr
+    assert "ID '7' more than once" in error
+
+
+def test_a_clustering_refuses_knns_extras(run):
+    pl.DataFrame({"id": range(9), "x": range(9)}).write_csv("line.csv")
+    run("kmeans", "line.csv", "-k", 2, "--save", "halves")
+    for extra in ("--proba", "--neighbours"):
+        error = run("predict", "halves", "line.csv", extra, expect=2).stderr
+        assert "are for kNN models, and 'halves' is not" in error
+
+
 def test_a_closed_pipe_is_quiet(federation, connected, folder):
     ids = pl.DataFrame({"id": range(50_000)})
     data = named(federation.add(bank=ids, telco=ids))

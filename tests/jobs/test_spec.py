@@ -71,7 +71,7 @@ def test_a_spec_within_the_limits_passes(fields):
         (cluster(method="METHOD_KMEDOIDS") | {"protocol": PAILLIER}, "not k-medoids"),
         (cluster(key_bits=1024), "not 1024"),
         (cluster(init_ids=["a"]), "-k must be 1"),
-        (cluster(init_ids=["a", "a"]), "one ID twice"),
+        (cluster(init_ids=["a", "a"]), "ID 'a' more than once"),
         (cluster(init_ids=["a", "b"], n_init=2), "--n-init"),
         (classify() | {"protocol": PAILLIER}, "not kNN"),
         (classify(distance_weights=True) | {"protocol": PERMUTED}, "--weights distance"),

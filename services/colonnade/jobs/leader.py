@@ -17,10 +17,11 @@ from colonnade.jobs.spec import check_spec, describe_model, has_arbiter, protoco
 from colonnade.jobs.summary import summarise
 from colonnade.jobs.tasks import task_for
 from colonnade.tables import MAX_COLUMNS
+from colonnade.tables.wording import listed
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 from colonnade.v1.session_pb2 import Acceptance, Done, Invitation, Plan, Report, Store
-from colonnade_core.errors import ColonnadeError, InputError, PolicyError, open_input_error
+from colonnade_core.errors import ColonnadeError, InputError, PolicyError
 from colonnade_core.link import ARBITER, LEADER, Frame, Link
 from colonnade_core.mailbox import Mailbox
 from colonnade_core.progress import Progress, no_progress
@@ -180,8 +181,11 @@ def _plan(session: Session) -> Plan:
         if spec.cluster.partner_profiles and acceptance.profiles:
             plan.profiled.append(participant)
     if not any(plan.widths) and not spec.HasField("align"):
-        raise open_input_error(
-            "No holder has a column to work on, besides IDs, labels and dropped columns."
+        unused = [column.name for column in session.table.schema.columns]
+        own = f" Constant or empty in {session.home.config.name}'s data: {listed(unused)}."
+        raise InputError(
+            "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
+            f"that are constant or empty.{own if unused else ''}"
         )
     return plan
 

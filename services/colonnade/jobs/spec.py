@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
@@ -134,12 +135,17 @@ def _check_cluster(task: ClusterTask, protocol: ProtocolName) -> None:
 
 
 def _check_start_ids(task: ClusterTask) -> None:
+    [(commonest, times)] = Counter(task.init_ids).most_common(1)
+    if times > 1:
+        raise InputError(
+            f"The starting rows name the ID {commonest[:80]!r} more than once. Give --init-ids, or "
+            "init= in Python, a different ID for each cluster."
+        )
     given = len(task.init_ids)
     _require(
         list(task.k) == [given],
         f"--init-ids names {given} rows, one for each cluster, so -k must be {given}.",
     )
-    _require(len(set(task.init_ids)) == given, "--init-ids names one ID twice.")
     _require(task.n_init <= 1, "--init-ids gives one start, so --n-init cannot be more than 1.")
 
 
