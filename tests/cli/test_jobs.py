@@ -129,6 +129,8 @@ def test_a_detached_job_is_followed_and_fetched_later(run, federation, connected
     assert run("jobs", "result", job, *connected).stdout.split() == ["id", *sorted(shared)]
     run("jobs", "result", job, "--report", "o.html", *connected, expect=2)
     run("jobs", "show", "0" * 32, *connected, expect=2)
+    run("jobs", "delete", job, *connected)
+    assert "no job" in run("jobs", "result", job, *connected, expect=2).stderr
 
 
 def test_a_table_whose_only_feature_is_constant_says_so(run):

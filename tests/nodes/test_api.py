@@ -71,6 +71,7 @@ def test_a_client_sees_only_its_own_jobs(nodes):
         (other.WatchJob, pb.WatchJobRequest(id=job_id)),
         (other.GetResult, pb.GetResultRequest(id=job_id)),
         (other.CancelJob, pb.CancelJobRequest(id=job_id)),
+        (other.DeleteJob, pb.DeleteJobRequest(id=job_id)),
         (other.SubmitJob, pb.SubmitJobRequest(spec=borrowed)),
     ]:
         assert status_of(call, request).code() == Status.NOT_FOUND
@@ -86,6 +87,27 @@ def test_a_model_is_deleted_at_every_holder(nodes):
     assert not nodes.homes["telco"].models.list() and not nodes.homes["bank"].models.list()
     again = status_of(nodes.jobs.DeleteModel, pb.DeleteModelRequest(name="brief"))
     assert again.code() == Status.NOT_FOUND
+
+
+def test_a_deleted_job_leaves_only_its_audit_entries(nodes):
+    bank, kept, job_id = nodes.homes["bank"], nodes.submit(), nodes.submit()
+    nodes.rows(job_id)
+    assert list(bank.path.rglob(f"{job_id}*"))
+    nodes.jobs.DeleteJob(request := pb.DeleteJobRequest(id=job_id))
+    assert not list(bank.path.rglob(f"{job_id}*")) and bank.jobs.get(job_id) is None
+    assert status_of(nodes.jobs.DeleteJob, request).code() == Status.NOT_FOUND
+    assert len(nodes.rows(kept)) == 300
+    last = [entry for entry in bank.audit.entries() if entry["details"].get("job") == job_id][-1]
+    assert (last["event"], last["details"]["asked_by"]) == ("job.deleted", nodes.wait(kept).client)
+
+
+def test_a_job_must_end_before_it_is_deleted(nodes):
+    request = pb.DeleteJobRequest(id=nodes.submit_long())
+    assert status_of(nodes.jobs.DeleteJob, request).code() == Status.FAILED_PRECONDITION
+    nodes.jobs.CancelJob(pb.CancelJobRequest(id=request.id))
+    nodes.wait(request.id)
+    nodes.jobs.DeleteJob(request)
+    assert nodes.homes["bank"].jobs.get(request.id) is None
 
 
 def test_cancel_frees_every_node(nodes):

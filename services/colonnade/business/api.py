@@ -62,8 +62,7 @@ class JobsApi(JobsServicer):
     ) -> Iterator[pb.GetResultResponse]:
         job = self._own_job(request.id, context)
         if job.state != pb.Job.STATE_SUCCEEDED:
-            state = pb.Job.State.Name(job.state).removeprefix("STATE_").lower()
-            message = f"Job {job.id} has no result: its state is {state}."
+            message = f"Job {job.id} has no result: its state is {_state(job)}."
             raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
         self._node.await_warm()
         from colonnade.business.pages import pages
@@ -75,6 +74,15 @@ class JobsApi(JobsServicer):
         job = self._own_job(request.id, context)
         self._queue.cancel(job.id, job.client)
         return pb.CancelJobResponse(job=self._queue.get(job.id))
+
+    def DeleteJob(self, request: pb.DeleteJobRequest, context: _Context) -> pb.DeleteJobResponse:
+        job = self._own_job(request.id, context)
+        if job.state in (pb.Job.STATE_QUEUED, pb.Job.STATE_RUNNING):
+            message = f"Job {job.id} is {_state(job)}. Cancel it or let it end, then delete it."
+            raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
+        self._home.jobs.delete(job.id)
+        self._home.audit.record("job.deleted", job=job.id, asked_by=job.client)
+        return pb.DeleteJobResponse()
 
     def ListModels(self, request: pb.ListModelsRequest, context: _Context) -> pb.ListModelsResponse:
         self._node.await_warm()
@@ -115,3 +123,7 @@ class JobsApi(JobsServicer):
             return model_holders(self._home, name)
         except InputError as error:
             raise RefusedCallError(_Status.NOT_FOUND, str(error)) from None
+
+
+def _state(job: pb.Job) -> str:
+    return pb.Job.State.Name(job.state).removeprefix("STATE_").lower()

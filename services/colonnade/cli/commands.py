@@ -156,6 +156,7 @@ def _jobs(commands: Commands) -> None:
         ("watch", "watch_job", "follow a job until it ends; Ctrl-C leaves it running"),
         ("result", "fetch_result", "wait for a job and write its result"),
         ("cancel", "cancel_job", "stop a job on every node"),
+        ("delete", "delete_job", "delete a job that has ended, with its result"),
     ):
         action = add_command(actions, name, summary, f"colonnade.cli.jobs:{function}")
         if name == "list":

@@ -61,6 +61,12 @@ def cancel_job(args: argparse.Namespace) -> None:
         print(f"Cancelled job {job.id}.", file=sys.stderr)
 
 
+def delete_job(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        federation.delete_job(args.job)
+    print(f"Deleted job {args.job}.", file=sys.stderr)
+
+
 def local_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 

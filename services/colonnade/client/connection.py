@@ -116,6 +116,11 @@ class Connection(Federation):
             request = api.CancelJobRequest(id=job_id)
             return self._stub.CancelJob(request, timeout=_CANCEL_SECONDS).job
 
+    def delete_job(self, job_id: str) -> None:
+        """Delete a job that has ended, with its result. A model that it saved stays."""
+        with self._calling():
+            self._stub.DeleteJob(api.DeleteJobRequest(id=job_id), timeout=_CALL_SECONDS)
+
     def job(self, job_id: str) -> api.Job:
         """Return a job as it stands."""
         with self._calling():

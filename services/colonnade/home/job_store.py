@@ -53,6 +53,13 @@ class JobStore:
             raise open_input_error(f"No rows are stored for job {job_id}.")
         return pl.read_parquet(path, glob=False)
 
+    def delete(self, job_id: str) -> None:
+        """Delete the rows first, so that a crash leaves none that no job leads to."""
+        self._rows_file(job_id).unlink(missing_ok=True)
+        with self._database.transaction() as connection:
+            connection.execute("PRAGMA secure_delete = ON")  # A summary holds means and IDs.
+            connection.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+
     def fail_unfinished(self) -> None:
         """Close the jobs that a crash left queued or running."""
         unfinished = (Job.STATE_QUEUED, Job.STATE_RUNNING)

@@ -47,6 +47,11 @@ class JobsStub(object):
                 request_serializer=colonnade_dot_v1_dot_jobs__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=colonnade_dot_v1_dot_jobs__pb2.CancelJobResponse.FromString,
                 )
+        self.DeleteJob = channel.unary_unary(
+                '/colonnade.v1.Jobs/DeleteJob',
+                request_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
+                response_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.FromString,
+                )
         self.ListModels = channel.unary_unary(
                 '/colonnade.v1.Jobs/ListModels',
                 request_serializer=colonnade_dot_v1_dot_jobs__pb2.ListModelsRequest.SerializeToString,
@@ -107,6 +112,14 @@ class JobsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteJob(self, request, context):
+        """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
+        stays, and so do the audit logs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Lists the saved models.
         """
@@ -153,6 +166,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=colonnade_dot_v1_dot_jobs__pb2.CancelJobRequest.FromString,
                     response_serializer=colonnade_dot_v1_dot_jobs__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.FromString,
+                    response_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -276,6 +294,23 @@ class Jobs(object):
         return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/CancelJob',
             colonnade_dot_v1_dot_jobs__pb2.CancelJobRequest.SerializeToString,
             colonnade_dot_v1_dot_jobs__pb2.CancelJobResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/DeleteJob',
+            colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
+            colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

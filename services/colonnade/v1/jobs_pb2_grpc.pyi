@@ -60,6 +60,14 @@ class JobsStub:
     ]
     """Stops a job on every node. A job that has ended stays as it is."""
 
+    DeleteJob: grpc.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.DeleteJobRequest,
+        colonnade.v1.jobs_pb2.DeleteJobResponse,
+    ]
+    """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
+    stays, and so do the audit logs.
+    """
+
     ListModels: grpc.UnaryUnaryMultiCallable[
         colonnade.v1.jobs_pb2.ListModelsRequest,
         colonnade.v1.jobs_pb2.ListModelsResponse,
@@ -113,6 +121,14 @@ class JobsAsyncStub:
         colonnade.v1.jobs_pb2.CancelJobResponse,
     ]
     """Stops a job on every node. A job that has ended stays as it is."""
+
+    DeleteJob: grpc.aio.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.DeleteJobRequest,
+        colonnade.v1.jobs_pb2.DeleteJobResponse,
+    ]
+    """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
+    stays, and so do the audit logs.
+    """
 
     ListModels: grpc.aio.UnaryUnaryMultiCallable[
         colonnade.v1.jobs_pb2.ListModelsRequest,
@@ -179,6 +195,16 @@ class JobsServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[colonnade.v1.jobs_pb2.CancelJobResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.CancelJobResponse]]:
         """Stops a job on every node. A job that has ended stays as it is."""
+
+    @abc.abstractmethod
+    def DeleteJob(
+        self,
+        request: colonnade.v1.jobs_pb2.DeleteJobRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[colonnade.v1.jobs_pb2.DeleteJobResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.DeleteJobResponse]]:
+        """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
+        stays, and so do the audit logs.
+        """
 
     @abc.abstractmethod
     def ListModels(
