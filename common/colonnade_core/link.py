@@ -16,7 +16,7 @@ from colonnade_core.errors import ProtocolError
 
 LEADER = 0  # The business node. Participants are 1, 2 and so on.
 ARBITER = -1
-FRAME_BYTES = 1 << 20
+FRAME_BYTES = 7 << 19  # With its envelope, just under the 4 MiB that gRPC allows by default.
 MESSAGE_LIMIT = 16 << 20  # For typed messages whose receiver states no limit of its own.
 
 Payload = bytes | memoryview

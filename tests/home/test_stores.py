@@ -156,7 +156,8 @@ def test_a_mistake_in_the_config_is_named(bank, old, new, told):
 
 
 def test_a_job_over_a_stated_limit_is_refused_by_name(bank):
-    bank.config.check_size(rows=10_000_000, columns=500, k=1000)
+    bank.config.check_size(rows=10_000_000, columns=20, k=1000)
+    bank.config.check_size(rows=1_000_000, columns=500)
     with pytest.raises(InputError, match="bank, whose limit on k is 1,000"):
         bank.config.check_size(k=1001)
 

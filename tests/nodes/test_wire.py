@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from colonnade.node import wire
 from colonnade.node.network import MESSAGE_BYTES
+from colonnade.node.stream import BATCH_BYTES
 from colonnade.v1.peer_pb2 import Envelope, FrameHeader, Ready
 from colonnade_core.link import FRAME_BYTES, Frame
 
@@ -83,4 +84,4 @@ def test_an_envelope_past_a_limit_is_refused(envelope):
 
 
 def test_the_largest_batch_fits_a_message():
-    assert 2 * FRAME_BYTES + wire.FRAMES_LIMIT * wire.FRAME_OVERHEAD <= MESSAGE_BYTES
+    assert BATCH_BYTES + FRAME_BYTES + wire.FRAMES_LIMIT * wire.FRAME_OVERHEAD <= MESSAGE_BYTES

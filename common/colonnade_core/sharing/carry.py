@@ -3,7 +3,7 @@
 Comparison, truncation and widening all come down to this. The addends are cut into three-bit
 digits. For each digit the arbiter deals whether its own is at least 1, 2, ... 7, from which the
 holders pick, with no traffic, shares of whether the digit generates a carry and whether it passes
-one on. A tree of ANDs then joins the digits. A 63-bit carry takes about 35 bytes and 5 to 8 rounds.
+one on. A tree of ANDs then joins the digits. 63 bits take about 35 bytes and 5 to 10 rounds.
 """
 
 import numpy as np
@@ -19,8 +19,8 @@ from colonnade_core.sharing.masking import Masking, total
 # start with one or two zeros for padding, and then has no use for the first four or six.
 _UNUSED_ROWS = (0, 4, 6)
 # Joining the lowest group is cheapest, so a deeper tree sends less. That pays for many values.
-_MANY = 1 << 15
-_DEPTH_FOR_MANY = 8
+_MANY = 1 << 18
+_DEPTH_FOR_MANY = 10
 
 
 def carry(masking: Masking, addend: Words, bits: int) -> Bits:

@@ -7,6 +7,7 @@ arbiter knows, and then works out the carries between the two. No party learns a
 import numpy as np
 
 from colonnade_core.linalg.arrays import Flags, Words, signed
+from colonnade_core.linalg.flags import add_flagged, negate_where
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.carry import carry
 from colonnade_core.sharing.domains import BOOLEANS, RING, Ring
@@ -30,7 +31,7 @@ def negative_part(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]
     addend = masking.split(RING, x)
     negative = _sign(masking, addend, bits)
     bit = masking.split(BOOLEANS, negative)
-    part = _times_arbiter_addend(masking, bit, addend)
+    part = bit * _deal_for_product(masking, bit, addend)
     return negative, part + _addends_to_ring(masking, bit, 64) * addend
 
 
@@ -76,14 +77,16 @@ def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Shares:
     dealt = masking.deal(Ring(bits), bit.shape, lambda: bit.astype(np.uint64))
     if masking.is_arbiter:
         return np.zeros(bit.shape, np.uint64)
-    share = _negate_where(bit, dealt)
-    return share + bit if masking.is_leader else share
+    return negate_where(bit, dealt, masking.is_leader)
 
 
-def _times_arbiter_addend(masking: Masking, bit: Flags, addend: Words) -> Shares:
-    """With the holders' e and the arbiter's b and m, (e XOR b) m = b m + e (1 - 2b) m."""
-    dealt: Words = masking.deal(RING, bit.shape, lambda: _negate_where(bit, addend))
-    return bit * (addend if masking.is_arbiter else dealt)
+def _deal_for_product(masking: Masking, bit: Flags, addend: Words) -> Words:
+    """Return what each party multiplies its `bit` by, for shares of the secret bit times m.
+
+    With the holders' e and the arbiter's b and addend m, (e XOR b) m = b m + e (1 - 2b) m.
+    """
+    dealt: Words = masking.deal(RING, bit.shape, lambda: negate_where(bit, addend))
+    return addend if masking.is_arbiter else dealt
 
 
 def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]:
@@ -97,17 +100,18 @@ def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits,
     """
     shape, streams = x.shape, masking.streams
     if masking.party == _PARTNER:
-        masking.send(RING, [LEADER], "masked", x - streams[_PARTNER].words(shape))
+        mask = streams[_PARTNER].words(shape)
+        masking.send(RING, [LEADER], "masked", np.subtract(x, mask, out=mask))
         turned = masking.receive(RING, LEADER, "masked", shape)
     else:
         coin, mask = streams[LEADER].flags(shape), streams[LEADER].words(shape)
         if masking.is_leader:
             addend = x + masking.receive(RING, _PARTNER, "masked", shape)
-            turned = _negate_where(coin, addend) - mask
+            turned = np.subtract(negate_where(coin, addend), mask, out=mask)
             masking.send(RING, [_PARTNER], "masked", turned)
         else:
             addend = x + streams[_PARTNER].words(shape)
-            turned = _negate_where(coin, addend) + mask
+            turned = np.add(negate_where(coin, addend), mask, out=mask)
 
     sign = _sign(masking, turned - coin if masking.is_arbiter else turned, bits)
     bit = masking.split(BOOLEANS, sign)
@@ -116,11 +120,7 @@ def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits,
     elif masking.party == _PARTNER:
         sign = bit ^ masking.receive(BOOLEANS, ARBITER, "dealt", shape)
 
-    part = _times_arbiter_addend(masking, bit, turned)
+    dealt = _deal_for_product(masking, bit, turned)
     if masking.party == _PARTNER:
-        return sign, part + sign * turned
-    return coin & masking.is_leader, part + coin * addend
-
-
-def _negate_where(flags: Flags, values: Words) -> Words:
-    return (signed(values) * (1 - 2 * flags.view(np.int8))).view(np.uint64)
+        return sign, add_flagged(bit, dealt, sign, turned)
+    return coin if masking.is_leader else np.zeros_like(coin), add_flagged(bit, dealt, coin, addend)

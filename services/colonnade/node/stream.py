@@ -12,11 +12,12 @@ from colonnade.node import wire
 from colonnade.node.failures import open_error
 from colonnade.v1.peer_pb2 import Envelope
 from colonnade_core.errors import ColonnadeError, ProtocolError
-from colonnade_core.link import FRAME_BYTES, Frame
+from colonnade_core.link import Frame
 from colonnade_core.mailbox import Mailbox
 
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
 LANE_LIMIT = 1 << 14  # Lanes in which frames may wait.
+BATCH_BYTES = 1 << 18  # Beyond this, joining frames costs more than writing them apart.
 _POLL_SECONDS = 0.01  # Only a full buffer is polled.
 
 
@@ -62,7 +63,7 @@ class Stream:
                 continue  # The failure need not wait behind frames that nobody will read.
             batch.append(data)
             size += len(data)
-            if self._outbox.empty() or size >= FRAME_BYTES or len(batch) == wire.FRAMES_LIMIT:
+            if self._outbox.empty() or size >= BATCH_BYTES or len(batch) == wire.FRAMES_LIMIT:
                 self.sent_bytes += size
                 yield b"".join(batch)
                 batch, size = [], 0

@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 from colonnade.v1.peer_pb2 import Envelope, FrameHeader
 from colonnade_core.link import FRAME_BYTES, Frame
 
-FRAMES_LIMIT = 256  # In one envelope.
+FRAMES_LIMIT = 64  # In one envelope.
 NAME_LIMIT = 256  # Of a lane or a step.
 FRAME_OVERHEAD = 4096  # What a frame may take up besides its payload.
 

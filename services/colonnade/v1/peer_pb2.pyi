@@ -265,11 +265,11 @@ class Envelope(google.protobuf.message.Message):
     """Ignored. It lets payloads start at multiples of 8 bytes, so that they are used in place."""
     @property
     def headers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FrameHeader]:
-        """At most 256."""
+        """At most 64."""
 
     @property
     def payloads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """One for each header, of at most 1 MiB."""
+        """One for each header, of at most 3.5 MiB."""
 
     @property
     def open(self) -> global___Open: ...
