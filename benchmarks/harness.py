@@ -117,7 +117,8 @@ def peer(script: str, *arguments: object) -> dict[str, Any]:
     """Run a script of `peers/` in the environment that its header asks for."""
     command = [_PROGRAMS / "uv", "run", "--quiet", Path(__file__).parent / "peers" / script]
     done = subprocess.run([*command, *map(str, arguments)], check=True, stdout=subprocess.PIPE)
-    return json.loads(done.stdout.splitlines()[-1])
+    [report] = (line for line in done.stdout.splitlines() if line.startswith(b"{"))
+    return json.loads(report)
 
 
 def command_seconds(*arguments: object) -> float:

@@ -24,7 +24,7 @@ from colonnade.v1.jobs_pb2_grpc import JobsStub
 from colonnade.v1.peer_pb2 import AttendRequest, Envelope, Finished, GreetRequest, Join, Open, Ready
 from colonnade.v1.peer_pb2_grpc import PeerStub
 from colonnade_core.errors import NodeError, ProtocolError
-from colonnade_core.link import ARBITER, Frame, Link
+from colonnade_core.link import ARBITER, FRAME_BYTES, Frame, Link
 from support.nodes import status_of
 
 Status = grpc.StatusCode
@@ -226,8 +226,8 @@ def frame(step="Acceptance", size=0, payload=b"", lane=""):
 
 
 def many_lanes():
-    for batch in range(LANE_LIMIT // 256 + 1):
-        yield b"".join(frame(lane=f"{batch}.{number}") for number in range(256))
+    for batch in range(LANE_LIMIT // wire.FRAMES_LIMIT + 1):
+        yield b"".join(frame(lane=f"{batch}.{number}") for number in range(wire.FRAMES_LIMIT))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def many_lanes():
     [
         ([b"\xff\xff\xff"], "malformed"),
         ([READY, frame(size=3, payload=b"\xff\xff\xff")], "malformed"),
-        ([frame(payload=bytes(2 << 20))], "oversized"),
+        ([frame(payload=bytes(FRAME_BYTES + 1))], "oversized"),
         ([READY, frame(size=1 << 60)], "wrong size"),
         ([READY, frame("Report")], "out of order"),
         ([READY, READY], "out of order"),

@@ -39,7 +39,7 @@ def test_queued_frames_go_in_order_in_few_envelopes_and_before_the_last_word(str
     stream.close(Envelope(finished=Finished()))
     greeting, *batches, last = map(wire.decode, stream.outgoing(Envelope(welcome=Welcome())))
     assert greeting[0].HasField("welcome") and last[0].HasField("finished")
-    assert len(batches) == 3
+    assert len(batches) == 10
     assert [each.lane for _, batch in batches for each in batch] == list(map(str, range(600)))
 
 

@@ -47,7 +47,8 @@ def scaled_tolerance(
 ) -> Shares:
     """Return shares of `tol` times the mean variance of all holders' columns."""
     terms = np.minimum(moments.variances * scale * scale * tol, bounds.distance) / max(width, 1)
-    return terms.astype(np.uint64).sum(keepdims=True)
+    tolerance: Shares = terms.astype(np.uint64).sum(keepdims=True)
+    return tolerance
 
 
 def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:

@@ -44,7 +44,7 @@ def kmeans_plus_plus(
             return engine.negative_part(change, bits)[1]
 
         def lower(engine: Engine, number: int) -> Shares:
-            gained = engine.product(best, *engine.factors(gains[number]), matmul)
+            gained = engine.product(best, engine.factors(gains[number])[0], matmul)
             return closest[number] + gained[0]
 
         gains = engine.map_blocks(gain, range(len(closest)))
@@ -93,11 +93,12 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
     def fetch(engine: Engine, number: int) -> Shares:
         start = number * len(running[0])
         marks = in_run.map(lambda all_runs: all_runs[:, start : start + len(running[number])])
-        totals = engine.product(marks, *engine.factors(running[number]), matmul)
+        totals = engine.product(marks, engine.factors(running[number])[0], matmul)
         return np.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
 
     run = np.sum(engine.map_blocks(fetch, range(len(running))), axis=0)
-    return engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
+    drawn: Shares = engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
+    return drawn
 
 
 def _runs(values: Words, length: int) -> Words:
@@ -112,4 +113,5 @@ def _fraction_of(engine: Engine, total: Shares, fractions: Floats) -> Shares:
     high = engine.truncate(total, _DRAW_BITS)
     halves = engine.settle(np.stack([high, total - (high << np.uint64(_DRAW_BITS))]))
     high, low = halves * np.ldexp(fractions, _DRAW_BITS).astype(np.uint64)
-    return high + engine.truncate(low, _DRAW_BITS)
+    fraction: Shares = high + engine.truncate(low, _DRAW_BITS)
+    return fraction

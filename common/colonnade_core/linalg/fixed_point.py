@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from colonnade_core.errors import FarRowError, InputError
-from colonnade_core.linalg.arrays import Floats, Words
+from colonnade_core.linalg.arrays import Floats, Ints, Words
 from colonnade_core.linalg.compiled import FLOAT, inlined, kernel, reads, strided, writes
 
 LARGEST_VALUE = 1e150  # Its square is still a float.
@@ -154,7 +154,7 @@ def _fill_moments(values: Floats, moments: Floats) -> None:
 
 
 @kernel(strided(2), reads(1, "float64"), reads(1, "float64"), FLOAT, writes(2, "int64"))
-def _encode(values: Floats, origins: Floats, offsets: Floats, scale: float, out: Words) -> None:
+def _encode(values: Floats, origins: Floats, offsets: Floats, scale: float, out: Ints) -> None:
     for start in range(0, len(values), 256):
         for j in range(len(out)):
             column, target = values[start : start + 256, j], out[j, start : start + 256]

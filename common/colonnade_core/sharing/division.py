@@ -34,7 +34,7 @@ def divide_by_counts(
     while True:
         step = engine.truncate(engine.product(remainder, reciprocal), precision, exact=False)
         quotients = quotients + step
-        totals = totals - engine.product(*engine.factors(step), count)
+        totals = totals - engine.product(engine.factors(step)[0], count)
         error = max_total / 2 ** (precision + 1)
         if error < 0.5:
             break

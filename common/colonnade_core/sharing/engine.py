@@ -71,7 +71,8 @@ class Engine(ABC):
 
     def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two secrets; by default their broadcast product."""
-        return self.product(*self.factors(x, y), operation)
+        left, right = self.factors(x, y)
+        return self.product(left, right, operation)
 
     @abstractmethod
     def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
