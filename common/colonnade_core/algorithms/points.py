@@ -17,7 +17,7 @@ from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.sharing import Engine, Factor, Shares
 from colonnade_core.sharing.engine import Bilinear
 
-_BLOCK_VALUES = 1 << 20  # Rows x clusters in one block.
+_BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
 _PUBLIC_EXPONENTS = {"standard": 0, "minmax": -1}
 
 

@@ -19,7 +19,7 @@ from colonnade_core.sharing.masking import Masking, total
 # start with one or two zeros for padding, and then has no use for the first four or six.
 _UNUSED_ROWS = (0, 4, 6)
 # Joining the lowest group is cheapest, so a deeper tree sends less. That pays for many values.
-_MANY = 1 << 18
+_MANY = 1 << 15
 _DEPTH_FOR_MANY = 10
 
 
