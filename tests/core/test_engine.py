@@ -10,6 +10,7 @@ from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import selection
 from colonnade_core.sharing.division import divide_by_counts
+from colonnade_core.sharing.engine import bits_to_widen
 from support.engines import compute, run_engines
 
 pytestmark = pytest.mark.parametrize("holders", [1, 2, 3, 4])
@@ -60,9 +61,11 @@ def test_truncation_is_the_floor(holders, shift, seed):
 
 
 @quick
-@given(bits=st.integers(2, 64), seed=seeds)
-def test_widening_ignores_the_high_bits(holders, bits, seed):
-    x = sample(bits, seed)
+@given(magnitude=st.integers(0, 7 * 2**60 - 1) | st.sampled_from([6, 7, 7 * 2**30 - 1]), seed=seeds)
+def test_widening_ignores_the_high_bits(holders, magnitude, seed):
+    bits = bits_to_widen(magnitude)
+    x = np.random.default_rng(seed).integers(-magnitude, magnitude + 1, 200)
+    x[::4], x[1::4], x[2] = magnitude, -magnitude, 0
     dirty = x + (sample(64, seed + 1) << bits - 1 << 1)
     assert np.array_equal(compute(lambda engine, x: engine.widen(x, bits), holders, dirty), x)
 

@@ -173,7 +173,8 @@ def test_many_batches_and_tiles_give_the_same_answers(monkeypatch):
     points, labels, queries = sample(1001, queries=11)
     queries[4] *= 1000  # One batch takes the second search.
     check_against_pooled(2, points, labels, queries, 3)
-    check_against_pooled(3, points, labels, queries[:2], 3)
+    monkeypatch.setattr(on_shares, "_COMPARISONS_IN_FLIGHT", 4000)  # Batches now go one by one.
+    check_against_pooled(3, points, labels, queries[:3], 3)
 
 
 def test_bytes_and_rounds_are_pinned_and_predicted():

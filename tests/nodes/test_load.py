@@ -2,6 +2,7 @@ import grpc
 import psutil
 import pytest
 
+from colonnade.node.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
 from support.nodes import Nodes, eventually, status_of
 
@@ -67,5 +68,5 @@ def test_jobs_in_a_row_leave_memory_threads_and_files_flat(nodes):
 
 @pytest.mark.soak
 def test_two_hundred_jobs_in_a_row():
-    with Nodes() as nodes:
+    with Nodes(timeouts=Timeouts(idle=0)) as nodes:
         assert_flat(nodes, 200)

@@ -21,7 +21,10 @@ class Centres:
 
     @classmethod
     def prepare(cls, engine: Engine, centres: Shares) -> Centres:
-        [factor] = engine.factors(centres)
+        return cls.of(engine, *engine.factors(centres))
+
+    @classmethod
+    def of(cls, engine: Engine, factor: Factor) -> Centres:
         return cls(factor.map(lambda c: -(c + c)), engine.product(factor, factor).sum(axis=1))
 
     def scores(self, engine: Engine, block: Block) -> Shares:

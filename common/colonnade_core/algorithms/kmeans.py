@@ -10,12 +10,11 @@ from colonnade_core.algorithms.partition import (
     means_of,
     member_totals,
     squared_gaps,
-    squared_lengths,
 )
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
-from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing import Engine, Factor, Shares, selection
 
 
 def lloyd(
@@ -32,12 +31,14 @@ def lloyd(
     squared shift is at most the tolerance; unchanged labels give a shift of exactly zero.
     """
     all_totals = _column_totals(engine, points)
+    [present] = engine.factors(centres)
     for iteration in range(1, max_iter + 1):
-        totals = _cluster_totals(engine, points, centres, all_totals)
+        totals = _cluster_totals(engine, points, Centres.of(engine, present), all_totals)
         means, empty = means_of(engine, points, totals)
-        previous, centres = centres, means + engine.multiply(empty, centres)
+        centres = means + engine.product(engine.factors(empty)[0], present)
+        previous, [present] = present, engine.factors(centres)
         on_iteration(iteration)
-        if iteration == max_iter or _has_settled(engine, centres - previous, tolerance):
+        if iteration == max_iter or _has_settled(engine, present - previous, tolerance):
             break
     return centres, iteration
 
@@ -73,12 +74,11 @@ def _column_totals(engine: Engine, points: Points) -> Shares:
     return np.concatenate([sums, engine.constant(points.rows)])
 
 
-def _cluster_totals(engine: Engine, points: Points, centres: Shares, all_totals: Shares) -> Shares:
+def _cluster_totals(engine: Engine, points: Points, centres: Centres, all_totals: Shares) -> Shares:
     """Return the sum of each centre's nearest points, and their count as a last column."""
-    prepared = Centres.prepare(engine, centres)
 
     def add_up(engine: Engine, block: Block) -> Shares:
-        marks = prepared.nearest(engine, block, points.bounds.distance_bits)
+        marks = centres.nearest(engine, block, points.bounds.distance_bits)
         # The first cluster has whatever the others lack, which saves its row of traffic.
         return member_totals(engine, points, block, marks[1:])
 
@@ -86,6 +86,6 @@ def _cluster_totals(engine: Engine, points: Points, centres: Shares, all_totals:
     return np.vstack([all_totals - others.sum(axis=0), others])
 
 
-def _has_settled(engine: Engine, shifts: Shares, tolerance: Shares) -> bool:
-    moved = engine.is_negative(tolerance - squared_lengths(engine, shifts.reshape(1, -1)))
+def _has_settled(engine: Engine, shifts: Factor, tolerance: Shares) -> bool:
+    moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum(keepdims=True))
     return engine.announce(engine.negate(moved))

@@ -7,6 +7,7 @@ from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Bits, Engine, Shares
 from colonnade_core.sharing.division import divide_by_counts
+from colonnade_core.sharing.engine import bits_to_widen
 
 
 def member_totals(engine: Engine, points: Points, block: Block, marks: Bits) -> Shares:
@@ -83,4 +84,4 @@ def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
 
 
 def _total_bits(points: Points) -> int:
-    return max(points.bounds.column_total, points.rows).bit_length() + 1
+    return bits_to_widen(max(points.bounds.column_total, points.rows))

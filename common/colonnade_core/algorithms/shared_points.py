@@ -19,10 +19,7 @@ class SharedBlock(Block):
 
     def __init__(self, engine: Engine, span: slice, coordinates: Shares) -> None:
         self.span, self._engine = span, engine
-        [self._factor] = engine.factors(coordinates)
-        if engine.is_arbiter:  # It needs only the sum of the masks, whatever the number of holders.
-            zeros = np.broadcast_to(np.uint64(0), coordinates.shape)
-            self._factor = Factor(zeros, {0: np.sum(list(self._factor.masks.values()), axis=0)})
+        self._factor = engine.lasting_factor(coordinates)
 
     @cached_property
     def norms(self) -> Shares:

@@ -17,7 +17,9 @@ class Stream:
 
     def __init__(self, seed: bytes, purpose: str) -> None:
         key = hmac.digest(seed, purpose.encode(), "sha256")[:16]
-        self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        # GCM's keystream is CTR's from block 2 on, and OpenSSL makes it twice as fast where the
+        # processor has vector AES. The tag is never taken. Past 64 GiB, GCM raises an error.
+        self._cipher = Cipher(algorithms.AES(key), modes.GCM(bytes(12))).encryptor()
 
     def words(self, shape: Shape) -> Words:
         count = math.prod(shape)

@@ -51,10 +51,21 @@ def _matmul(left: Words, right: Words, out: Words) -> None:
 
 @kernel(reads(2), reads(2), writes(2))
 def _inner(left: Words, right: Words, out: Words) -> None:
-    length = left.shape[1]
+    length, fives = left.shape[1], len(right) - len(right) % 5
     for start in range(0, length, _TILE):
         stop = min(start + _TILE, length)
-        for j in range(len(right)):
+        for j in range(0, fives, 5):
+            u, v, w = right[j, start:stop], right[j + 1, start:stop], right[j + 2, start:stop]
+            y, z = right[j + 3, start:stop], right[j + 4, start:stop]
+            for i in range(len(left)):
+                x = left[i, start:stop]
+                a = b = c = d = e = np.uint64(0)
+                for n in range(len(x)):
+                    a, b, c = a + x[n] * u[n], b + x[n] * v[n], c + x[n] * w[n]
+                    d, e = d + x[n] * y[n], e + x[n] * z[n]
+                for offset, total in enumerate((a, b, c, d, e)):
+                    out[i, j + offset] += total
+        for j in range(fives, len(right)):
             y = right[j, start:stop]
             for i in range(len(left)):
                 x = left[i, start:stop]

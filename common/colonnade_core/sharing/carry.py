@@ -3,14 +3,15 @@
 Comparison, truncation and widening all come down to this. The addends are cut into three-bit
 digits. For each digit the arbiter deals whether its own is at least 1, 2, ... 7, from which the
 holders pick, with no traffic, shares of whether the digit generates a carry and whether it passes
-one on. A tree of ANDs then joins the digits. 63 bits take about 35 bytes and 5 to 10 rounds.
+one on. A tree of ANDs then joins the digits. 63 bits take about 34 bytes and 5 or 6 rounds.
 """
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Words
+from colonnade_core.linalg.arrays import Ints, Words
 from colonnade_core.linalg.bits import TILE, load_planes, plane_words, spread_plane
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
+from colonnade_core.sharing.carry_tree import plan
 from colonnade_core.sharing.domains import PLANES
 from colonnade_core.sharing.engine import Bits
 from colonnade_core.sharing.masking import Masking, total
@@ -18,9 +19,7 @@ from colonnade_core.sharing.masking import Masking, total
 # A digit's seven thresholds are stored in the order 1, 3, 5, 7, 2, 6, 4. The lowest digit may
 # start with one or two zeros for padding, and then has no use for the first four or six.
 _UNUSED_ROWS = (0, 4, 6)
-# Joining the lowest group is cheapest, so a deeper tree sends less. That pays for many values.
-_MANY = 1 << 15
-_DEPTH_FOR_MANY = 10
+_MANY = 1 << 13  # From this many values on, bytes count for more than rounds.
 
 
 def carry(masking: Masking, addend: Words, bits: int) -> Bits:
@@ -35,32 +34,23 @@ def carry(masking: Masking, addend: Words, bits: int) -> Bits:
         return table[_UNUSED_ROWS[padding] :]
 
     table = masking.deal(PLANES, shape, thresholds)
-    # By group of digits: whether it generates a carry, and whether it passes one on.
-    groups = (np.zeros if masking.is_arbiter else np.empty)((2, digits, shape[1]), np.uint64)
+    signals = (np.zeros if masking.is_arbiter else np.empty)((2 * digits, shape[1]), np.uint64)
     if not masking.is_arbiter:
-        _pick_thresholds(flat, padding, table, masking.is_leader, groups[0], groups[1])
+        generates, passes = signals[:digits], signals[digits:]
+        _pick_thresholds(flat, padding, table, masking.is_leader, generates, passes)
 
-    spare_rounds = _DEPTH_FOR_MANY if len(flat) >= _MANY else 0
-    while (count := groups.shape[1]) > 1:
-        pairs = max(min(count // 2, count - spare_rounds), 1)
-        groups = _join(masking, groups, pairs, settled=count == digits)
-        spare_rounds -= 1
+    for level in plan(digits, lean=len(flat) >= _MANY):
+        inputs = signals[level.inputs]
+        if level.unsettled:
+            inputs[: level.unsettled] = masking.settle(PLANES, inputs[: level.unsettled])
+        wires = masking.open(PLANES, inputs)
+        masks = total(PLANES, wires.masks.values())
+        roles = masking.is_leader, masking.is_arbiter
+        _apply_gates(level.gates, wires.opened, masks, *roles, signals)
 
     carries = np.empty(len(flat), np.bool_)
-    spread_plane(groups[0, 0], carries)
+    spread_plane(signals[digits - 1], carries)
     return carries.reshape(addend.shape)
-
-
-def _join(masking: Masking, groups: Words, pairs: int, settled: bool) -> Words:
-    """Join the lowest pairs of neighbouring groups, in one round."""
-    generates, passes = groups[:, : 2 * pairs]
-    # No carry enters the lowest group, so whether it would pass one on is never needed.
-    inputs = np.concatenate([passes[1::2], generates[::2], passes[2::2]])
-    wires = masking.open(PLANES, inputs if settled else masking.settle(PLANES, inputs))
-    joined = np.empty((2, groups.shape[1] - pairs, groups.shape[2]), np.uint64)
-    masks = total(PLANES, wires.masks.values())
-    _join_opened(groups, wires.opened, masks, masking.is_leader, masking.is_arbiter, joined)
-    return joined
 
 
 @inlined
@@ -122,23 +112,14 @@ def _pick_thresholds(
                 passed[w] = odd ^ _mux(x, above, below)
 
 
-@kernel(reads(3), reads(2), reads(2), INT, INT, writes(3))
-def _join_opened(
-    groups: Words, opened: Words, masks: Words, leader: int, arbiter: int, joined: Words
+@kernel(reads(2, "int64"), reads(2), reads(2), INT, INT, writes(2))
+def _apply_gates(
+    gates: Ints, opened: Words, masks: Words, leader: int, arbiter: int, signals: Words
 ) -> None:
-    """A pair generates if its high group does or passes the low one's on; it passes if both do."""
-    pairs = groups.shape[1] - joined.shape[1]
     leads, deals = _fill(leader, 0), _fill(arbiter, 0)
-    for kind in range(2):
-        for group in range(joined.shape[1]):
-            target, high = joined[kind, group], groups[kind, min(2 * group + 1, group + pairs)]
-            if group >= pairs or (kind, group) == (1, 0):
-                for w in range(len(target)):
-                    target[w] = high[w]
-                continue
-            low = (kind + 1) * pairs + group - kind
-            x, x_mask, y, y_mask = opened[group], masks[group], opened[low], masks[low]
-            kept = _fill(1 - kind, 0)
-            for w in range(len(target)):  # `Masking.product`, fused.
-                both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
-                target[w] = high[w] & kept ^ both
+    for gate in gates:
+        x, x_mask, y, y_mask = opened[gate[0]], masks[gate[0]], opened[gate[1]], masks[gate[1]]
+        target, kept = signals[gate[2]], _fill(gate[3], 0)
+        for w in range(len(target)):  # `Masking.product`, fused.
+            both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
+            target[w] = target[w] & kept ^ both

@@ -81,6 +81,10 @@ class ClearEngine(Engine):
         return secrets.token_bytes(SEED_BYTES)
 
     def map_blocks(
-        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        one_by_one: bool = False,
     ) -> list[Result]:
         return [work(self, block) for block in blocks]

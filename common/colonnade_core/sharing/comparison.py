@@ -53,10 +53,13 @@ def truncate(masking: Masking, x: Shares, shift: int, exact: bool) -> Shares:
 
 
 def widen(masking: Masking, x: Shares, bits: int) -> Shares:
-    """Add up the addends' low bits, less their carry."""
-    offset = np.uint64(masking.is_leader << bits - 1)
+    """Add up the addends' low bits, less their carry.
+
+    The offset keeps x out of the lowest eighth of the ring, so the top three bits decide the carry.
+    """
+    offset = np.uint64(9 * masking.is_leader << bits - 4)
     addend = masking.split(RING, x + offset) & np.uint64((1 << bits) - 1)
-    wrapped = to_ring(masking, carry(masking, addend, bits)) << np.uint64(bits)
+    wrapped = to_ring(masking, carry(masking, addend >> np.uint64(bits - 3), 3)) << np.uint64(bits)
     return (addend - offset if _counts_addend(masking) else np.uint64(0)) - wrapped
 
 

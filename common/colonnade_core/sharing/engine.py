@@ -13,6 +13,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +29,13 @@ Secret = TypeVar("Secret", Shares, Bits)
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
+
+
+def bits_to_widen(magnitude: int) -> int:
+    """Return the fewest bits from which `Engine.widen` restores values of this size."""
+    return max((8 * magnitude // 7).bit_length() + 1, 4)
+
 
 @dataclass(frozen=True, repr=False)
 class Factor:
@@ -42,6 +50,10 @@ class Factor:
     def map(self, linear: Callable[[Words], Words]) -> Factor:
         """Apply a linear function, such as a slice or a reshape."""
         return Factor(linear(self.opened), {p: linear(mask) for p, mask in self.masks.items()})
+
+    def __sub__(self, other: Factor) -> Factor:
+        masks = {p: mask - other.masks[p] for p, mask in self.masks.items()}
+        return Factor(self.opened - other.opened, masks)
 
 
 class Engine(ABC):
@@ -73,6 +85,14 @@ class Engine(ABC):
         """Return a bilinear function of two secrets; by default their broadcast product."""
         left, right = self.factors(x, y)
         return self.product(left, right, operation)
+
+    def lasting_factor(self, x: Shares, *, settled: bool = False) -> Factor:
+        """Prepare a large secret for `product` alone, in as little memory as can be."""
+        [factor] = self.factors(x, settled=settled)
+        if not self.is_arbiter:
+            return factor
+        masks = reduce(np.add, factor.masks.values())
+        return Factor(np.broadcast_to(np.uint64(0), x.shape), {LEADER: masks})
 
     @abstractmethod
     def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
@@ -119,7 +139,10 @@ class Engine(ABC):
 
     @abstractmethod
     def widen(self, x: Shares, bits: int) -> Shares:
-        """Return full shares of signed values that are right modulo 2^bits only."""
+        """Return full shares of values that are right modulo 2^bits only, for 4 bits or more.
+
+        Their magnitude must be below 7/8 of 2^(bits-1), as `bits_to_widen` sees to.
+        """
 
     @abstractmethod
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
@@ -157,9 +180,13 @@ class Engine(ABC):
 
     @abstractmethod
     def map_blocks(
-        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        one_by_one: bool = False,
     ) -> list[Result]:
-        """Run `work` on each block with an engine of its own, several blocks at a time.
+        """Run `work` on each block with an engine of its own, several at a time or one by one.
 
         All blocks but the last must be of one size.
         """

@@ -81,7 +81,11 @@ class _RehearsedEngine(SharedEngine):
         return np.zeros_like(x)
 
     def map_blocks(
-        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        one_by_one: bool = False,
     ) -> list[Result]:
         """Run the first and the last block, and count the first for those between."""
         if len(blocks) < 2:
@@ -91,5 +95,5 @@ class _RehearsedEngine(SharedEngine):
         first = work(self, blocks[0])
         cost.bytes += (cost.bytes - sent) * (len(blocks) - 2)
         cost.seconds += (time.thread_time() + cost.seconds - start) * (len(blocks) - 2)
-        cost.rounds = rounds
+        cost.rounds = rounds + one_by_one * (cost.rounds - rounds) * (len(blocks) - 1)
         return [*[first] * (len(blocks) - 1), work(self, blocks[-1])]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -17,6 +17,7 @@ from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import comparison
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
 from colonnade_core.sharing.engine import (
+    BLOCKS_IN_FLIGHT,
     Bilinear,
     Bits,
     Block,
@@ -27,8 +28,6 @@ from colonnade_core.sharing.engine import (
     Shares,
 )
 from colonnade_core.sharing.masking import Masking, total
-
-BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
 
 
 class SharedEngine(Engine):
@@ -160,12 +159,15 @@ class SharedEngine(Engine):
         return seed
 
     def map_blocks(
-        self, work: Callable[[Engine, Block], Result], blocks: Sequence[Block]
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        one_by_one: bool = False,
     ) -> list[Result]:
         name = next(self._lanes)
-        rounds = [self._link.rounds]
 
-        def run(number: int) -> Result:
+        def run(number: int) -> tuple[Result, int]:
             engine = self._fork(f"{name}.{number}")
             try:
                 engine._keep_arbiter_in_step()
@@ -173,15 +175,16 @@ class SharedEngine(Engine):
             except BaseException as error:
                 self._link.transport.abort(error)  # The other blocks may be waiting for a peer.
                 raise
-            rounds.append(engine._link.rounds)
-            return result
+            return result, engine._link.rounds
 
-        if len(blocks) == 1:
-            results = [run(0)]
-        else:
+        results = []
+        done: Iterable[tuple[Result, int]] = map(run, range(len(blocks)))
+        if len(blocks) > 1 and not one_by_one:
             with ThreadPoolExecutor(BLOCKS_IN_FLIGHT, "block") as pool:
-                results = list(pool.map(run, range(len(blocks))))
-        self._link.rounds = max(rounds)
+                done = list(pool.map(run, range(len(blocks))))
+        for result, rounds in done:
+            results.append(result)
+            self._link.rounds = max(self._link.rounds, rounds)
         return results
 
     def _fork(self, name: str) -> Self:

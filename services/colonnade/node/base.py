@@ -1,6 +1,7 @@
 """What every node does: warm up, keep track of its jobs, and stop in good order."""
 
 import gc
+import math
 import re
 import threading
 import time
@@ -35,7 +36,7 @@ class Node(ABC):
         self._sessions_changed = threading.Condition()
         self._slots = threading.Semaphore(home.config.limits.concurrent_jobs)
         self._warm = threading.Event()
-        self._untidy = False
+        self._tidy_at = math.inf
 
     @abstractmethod
     def start(self) -> None:
@@ -61,8 +62,8 @@ class Node(ABC):
 
     def tick(self) -> None:
         """Do the chores of one second."""
-        if self._untidy and not self._sessions:
-            self._untidy = False
+        if time.monotonic() >= self._tidy_at and not self._sessions:
+            self._tidy_at = math.inf
             tuning.release_memory()
 
     def drain(self) -> None:
@@ -128,7 +129,7 @@ class Node(ABC):
             self._account(session, error_in_job, time.monotonic() - started)
             with self._sessions_changed:
                 del self._sessions[session.leader, session.job_id]
-                self._untidy = True
+                self._tidy_at = time.monotonic() + self.timeouts.idle
                 self._sessions_changed.notify_all()
 
     def fail(self, session: Session, error: Exception) -> None:

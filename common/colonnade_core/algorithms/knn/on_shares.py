@@ -14,10 +14,11 @@ from colonnade_core.algorithms.knn.types import KnnSettings, Predictions
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, signed, spans, words
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
 from colonnade_core.sharing.rehearsal import Cost, rehearse
 from colonnade_core.sharing.selection import any_of
 
-_BATCH_COMPARISONS = 1 << 21
+_COMPARISONS_IN_FLIGHT = 1 << 23
 _BATCH_QUERIES = 256  # One doubtful query has its whole batch searched again.
 
 
@@ -45,8 +46,10 @@ def classify(
     tags = np.zeros(training.rows, np.uint64)
     if labels is not None:
         tags = np.arange(training.rows, dtype=np.uint64) << label_bits | words(labels)
-    batches = _batches(len(queries), training.rows, settings)
-    search = Search.over(engine, tags, largest + 1, alone=len(batches) == 1)
+    room = _queries_in_flight(training.rows, settings)
+    batches = spans(len(queries), min(room, _BATCH_QUERIES))
+    alone = len(batches) == 1 or room < BLOCKS_IN_FLIGHT * _BATCH_QUERIES
+    search = Search.over(engine, tags, largest + 1, alone=alone)
     sizes = None if labels is None else np.bincount(labels, minlength=settings.classes)
     done = itertools.count(1)
 
@@ -72,7 +75,7 @@ def classify(
         return Predictions(classes, doubtful, probabilities, neighbours)
 
     progress("classifying", 0, len(batches))
-    answers = list(filter(None, engine.map_blocks(answer, batches)))
+    answers = list(filter(None, engine.map_blocks(answer, batches, one_by_one=alone)))
     return Predictions.joined(answers) if answers else None
 
 
@@ -83,7 +86,7 @@ def estimate(rows: int, widths: Sequence[int], queries: int, settings: KnnSettin
     return rehearse(lambda engine: classify(engine, training, labels, asked, settings), len(widths))
 
 
-def _batches(queries: int, rows: int, settings: KnnSettings) -> list[slice]:
+def _queries_in_flight(rows: int, settings: KnnSettings) -> int:
     largest = max(settings.ks)
     comparisons = rows + 8 * largest**2 + 4 * largest * settings.classes
-    return spans(queries, min(max(_BATCH_COMPARISONS // comparisons, 1), _BATCH_QUERIES))
+    return max(_COMPARISONS_IN_FLIGHT // comparisons, 1)

@@ -52,11 +52,10 @@ class Search:
             keys = ruler.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
             if rows[-1, -1] >= self.rows:
                 keys[:, rows >= self.rows] = engine.constant(ruler.ceiling)
-            [hidden] = engine.factors(keys, settled=ruler.settled)
+            hidden = engine.lasting_factor(keys, settled=ruler.settled)
             return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
 
-        groups = [tiles] if self.alone else [[tile] for tile in tiles]
-        measured = (result for group in groups for result in engine.map_blocks(measure, group))
+        measured = engine.map_blocks(measure, tiles, one_by_one=not self.alone)
         hidden, halved = zip(*measured, strict=True)
         minima = run_minima(engine, np.concatenate(halved, axis=2), bits)[:, 0]
         [best] = engine.factors(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
