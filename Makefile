@@ -41,4 +41,5 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--requirement requirements-dev.txt --editable .
+	$(BIN)/python -m compileall -q common services
 	touch $@

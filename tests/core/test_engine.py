@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from colonnade_core.linalg.arrays import signed, spans, words
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import selection
+from colonnade_core.sharing import carry, selection
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
 from support.engines import compute, run_engines
@@ -39,6 +39,13 @@ def test_sign_and_negative_part(holders, bits, seed):
     assert np.array_equal(part, np.minimum(x, 0))
 
 
+def test_the_lean_tree_gives_the_sign_at_every_width(holders, monkeypatch):
+    monkeypatch.setattr(carry, "_MANY", 0)
+    for bits in range(2, 65, 3):
+        x = sample(bits, bits)
+        assert np.array_equal(compute(lambda e, x, n=bits: e.is_negative(x, n), holders, x), x < 0)
+
+
 @pytest.mark.parametrize("bits", [20, 62, 63, 64])
 def test_sign_of_many_values(holders, bits):
     x = sample(bits, 0, 140_001)
@@ -66,7 +73,7 @@ def test_widening_ignores_the_high_bits(holders, magnitude, seed):
     bits = bits_to_widen(magnitude)
     x = np.random.default_rng(seed).integers(-magnitude, magnitude + 1, 200)
     x[::4], x[1::4], x[2] = magnitude, -magnitude, 0
-    dirty = x + (sample(64, seed + 1) << bits - 1 << 1)
+    dirty = x + (sample(64, seed + 1, 188) << bits - 1 << 1)
     assert np.array_equal(compute(lambda engine, x: engine.widen(x, bits), holders, dirty), x)
 
 

@@ -6,7 +6,7 @@ So in a *plane*, which holds one bit of every value, bit r of word w is that of 
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Flags, Words
+from colonnade_core.linalg.arrays import Words
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
 
 TILE = 64  # Words of each plane to work on at a time.
@@ -39,14 +39,6 @@ def load_planes(values: Words, shift: int, start: int, width: int, tile: Words) 
                     low[w] ^= swapped << step
         gap >>= 1
         mask ^= mask << np.uint64(gap)
-
-
-@kernel(reads(1), writes(1, "bool_"))
-def spread_plane(plane: Words, out: Flags) -> None:
-    for row in range(64):
-        target = out[row * len(plane) : (row + 1) * len(plane)]
-        for w in range(len(target)):
-            target[w] = (plane[w] >> np.uint64(row)) & _ONE
 
 
 @kernel(reads(2), INT, writes(2))

@@ -8,8 +8,8 @@ one on. A tree of ANDs then joins the digits. 63 bits take about 34 bytes and 5 
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Ints, Words
-from colonnade_core.linalg.bits import TILE, load_planes, plane_words, spread_plane
+from colonnade_core.linalg.arrays import Flags, Ints, Words
+from colonnade_core.linalg.bits import TILE, load_planes, plane_words
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
 from colonnade_core.sharing.carry_tree import plan
 from colonnade_core.sharing.domains import PLANES
@@ -22,8 +22,11 @@ _UNUSED_ROWS = (0, 4, 6)
 _MANY = 1 << 13  # From this many values on, bytes count for more than rounds.
 
 
-def carry(masking: Masking, addend: Words, bits: int) -> Bits:
-    """Return shares of whether adding the addends' low `bits` bits (1 to 63) carries."""
+def carry(masking: Masking, addend: Words, bits: int, *, plus_next: bool = False) -> Bits:
+    """Return shares of whether adding the addends' low `bits` bits (1 to 63) carries.
+
+    With `plus_next`, this party XORs its addend's next bit into its share.
+    """
     flat = np.ascontiguousarray(addend).reshape(-1)
     digits, padding = -(-bits // 3), -bits % 3
     shape = 7 * digits - _UNUSED_ROWS[padding], plane_words(len(flat))
@@ -49,7 +52,7 @@ def carry(masking: Masking, addend: Words, bits: int) -> Bits:
         _apply_gates(level.gates, wires.opened, masks, *roles, signals)
 
     carries = np.empty(len(flat), np.bool_)
-    spread_plane(signals[digits - 1], carries)
+    _spread_carries(signals[digits - 1], flat, bits, plus_next, carries)
     return carries.reshape(addend.shape)
 
 
@@ -123,3 +126,12 @@ def _apply_gates(
         for w in range(len(target)):  # `Masking.product`, fused.
             both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
             target[w] = target[w] & kept ^ both
+
+
+@kernel(reads(1), reads(1), INT, INT, writes(1, "bool_"))
+def _spread_carries(plane: Words, addend: Words, bits: int, plus_next: int, out: Flags) -> None:
+    stride, place, counted = len(plane), np.uint64(bits), np.uint64(plus_next)
+    for row in range(64):
+        own, target = addend[row * stride :], out[row * stride : (row + 1) * stride]
+        for w in range(len(target)):
+            target[w] = (plane[w] >> np.uint64(row)) & np.uint64(1) ^ (own[w] >> place) & counted

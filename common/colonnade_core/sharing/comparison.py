@@ -69,10 +69,7 @@ def _counts_addend(masking: Masking) -> bool:
 
 
 def _sign(masking: Masking, addend: Words, bits: int) -> Bits:
-    negative = carry(masking, addend, bits - 1)
-    if _counts_addend(masking):
-        negative ^= addend & np.uint64(1 << bits - 1) != 0
-    return negative
+    return carry(masking, addend, bits - 1, plus_next=_counts_addend(masking))
 
 
 def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Shares:

@@ -19,6 +19,7 @@ def tune_process() -> None:
         # A woken thread then waits its turn, rather than displace the one that holds the GIL.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    gc.set_threshold(50_000)  # Messages make many short-lived objects, and next to no cycles.
     # Keep freed buffers for reuse: faulting in fresh pages costs as much as TLS does.
     if _glibc is not None:
         _glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
