@@ -1,7 +1,8 @@
 """Kernels that move bits about.
 
-All of them see n values as 64 rows of ceil(n / 64) and work along the rows, which vectorises.
-So in a *plane*, which holds one bit of every value, bit r of word w is that of value r * words + w.
+Those that transpose or pack see n values as 64 rows of ceil(n / 64) and work along the rows, which
+vectorises. So in a *plane*, which holds one bit of every value, bit r of word w is that of value
+r * words + w.
 """
 
 import numpy as np
@@ -69,18 +70,18 @@ def unpack_low_bits(packed: Words, bits: int, rows: Words) -> None:
 
 
 @kernel(reads(2), reads(1), reads(1), writes(1))
-def xor_marked_entries(planes: Words, turns: Words, table: Words, out: Words) -> None:
-    """XOR together `table[(turns[i] + j) % len(table)]` for each bit j set in `planes[i]`."""
-    size, stride = len(table), planes.shape[1]
-    for i in range(len(planes)):
+def xor_marked_entries(marks: Words, turns: Words, table: Words, out: Words) -> None:
+    """XOR together `table[(turns[i] + 64 w + b) % len(table)]` where word w has bit b set."""
+    last = len(table) - 1
+    for i in range(len(marks)):
         total = np.uint64(0)
-        for row in range(64):
-            first = (np.int64(turns[i] & np.uint64(size - 1)) + row * stride) & (size - 1)
-            before = min(stride, size - first)
-            for entries, marks in (
-                (table[first : first + before], planes[i, :before]),
-                (table[: stride - before], planes[i, before:]),
-            ):
-                for w in range(len(marks)):
-                    total ^= entries[w] * ((marks[w] >> np.uint64(row)) & _ONE)
+        for w, word in enumerate(marks[i]):
+            first = (np.int64(turns[i]) + 64 * w) & last
+            if first + 63 <= last:
+                entries = table[first:]
+                for b in range(64):
+                    total ^= entries[b] & -(word >> np.uint64(b) & _ONE)
+            else:
+                for b in range(64):
+                    total ^= table[(first + b) & last] & -(word >> np.uint64(b) & _ONE)
         out[i] = total

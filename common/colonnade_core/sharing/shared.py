@@ -99,7 +99,7 @@ class SharedEngine(Engine):
         shape = len(addend), len(table) // 64
 
         def marks() -> Words:
-            bit, word = np.divmod(signed(addend) % len(table), shape[1])
+            word, bit = np.divmod(signed(addend) % len(table), 64)
             planes = np.zeros(shape, np.uint64)
             planes[np.arange(len(addend)), word] = np.uint64(1) << bit.view(np.uint64)
             return planes
