@@ -116,6 +116,20 @@ def test_own_rows_times_narrow_bits(holders, bits, seed):
 
 
 @quick
+@given(seed=seeds)
+def test_inner_products_of_all_holders_rows(holders, seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(7, size=holders)
+    owned = [rng.integers(-(2**63), 2**63, (size, 131)) for size in sizes]
+
+    def program(engine):
+        own = np.empty((0, 131), np.uint64) if engine.is_arbiter else words(owned[engine.party])
+        return engine.own_gram(own, sizes)
+
+    assert np.array_equal(compute(program, holders), np.vstack(owned) @ np.vstack(owned).T)
+
+
+@quick
 @given(count=st.integers(0, 70), seed=seeds)
 def test_operations_on_bits(holders, count, seed):
     x, y = np.random.default_rng(seed).random((2, count)) < [[0.5], [0.03]]
@@ -149,7 +163,9 @@ def test_look_up(holders, size, seed):
 
 
 @quick
-@given(count=st.integers(1, 19), bits=st.sampled_from([2, 63]), seed=seeds)
+@given(
+    count=st.integers(1, 19) | st.sampled_from([61, 200]), bits=st.sampled_from([2, 63]), seed=seeds
+)
 def test_the_first_minimum_wins(holders, count, bits, seed):
     x = np.random.default_rng(seed).choice(sample(bits, seed, 5), (count, 40))
     marks, least, same_marks, same_least, index = compute(

@@ -48,16 +48,11 @@ class Assignment:
         return np.unpackbits(self.packed_marks, axis=1, count=len(self.distances)).view(np.bool_)
 
 
-def assign_points(
-    engine: Engine, points: Points, centres: Shares, handicaps: Shares | None = None
-) -> list[Assignment]:
-    """Give each point its nearest centre. A handicap is added to a centre's squared distances."""
-    prepared = Centres.prepare(engine, centres)
-    if handicaps is not None:
-        prepared = Centres(prepared.doubled, prepared.norms + handicaps)
+def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assignment]:
+    """Give each point its nearest centre."""
 
     def assign(engine: Engine, block: Block) -> Assignment:
-        scores = prepared.scores(engine, block)
+        scores = centres.scores(engine, block)
         marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
         return Assignment(np.packbits(marks, axis=1), least + block.norms)
 

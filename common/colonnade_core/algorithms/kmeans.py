@@ -5,13 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Centres
-from colonnade_core.algorithms.partition import (
-    add_blocks,
-    means_of,
-    member_totals,
-    squared_gaps,
-)
-from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.algorithms.partition import means_of, nearest_totals, squared_gaps
+from colonnade_core.algorithms.points import Points
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
 from colonnade_core.sharing import Engine, Factor, Shares, selection
@@ -30,10 +25,9 @@ def lloyd(
     An empty cluster keeps its centre. As in scikit-learn, the loop ends once the centres' total
     squared shift is at most the tolerance; unchanged labels give a shift of exactly zero.
     """
-    all_totals = _column_totals(engine, points)
     [present] = engine.factors(centres)
     for iteration in range(1, max_iter + 1):
-        totals = _cluster_totals(engine, points, Centres.of(engine, present), all_totals)
+        totals = nearest_totals(engine, points, Centres.of(engine, present))
         means, empty = means_of(engine, points, totals)
         centres = means + engine.product(engine.factors(empty)[0], present)
         previous, [present] = present, engine.factors(centres)
@@ -66,24 +60,6 @@ def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
             "exactly. An extreme outlier or, with --scale none, one very large column does this: "
             "correct the outlier, scale the columns or lower k."
         )
-
-
-def _column_totals(engine: Engine, points: Points) -> Shares:
-    """Return the sum of all points, and their count as a last column."""
-    sums = np.sum([block.total for block in points.blocks], axis=0)
-    return np.concatenate([sums, engine.constant(points.rows)])
-
-
-def _cluster_totals(engine: Engine, points: Points, centres: Centres, all_totals: Shares) -> Shares:
-    """Return the sum of each centre's nearest points, and their count as a last column."""
-
-    def add_up(engine: Engine, block: Block) -> Shares:
-        marks = centres.nearest(engine, block, points.bounds.distance_bits)
-        # The first cluster has whatever the others lack, which saves its row of traffic.
-        return member_totals(engine, points, block, marks[1:])
-
-    others = add_blocks(engine, points, engine.map_blocks(add_up, points.blocks))
-    return np.vstack([all_totals - others.sum(axis=0), others])
 
 
 def _has_settled(engine: Engine, shifts: Factor, tolerance: Shares) -> bool:

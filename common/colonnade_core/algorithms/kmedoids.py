@@ -10,16 +10,25 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade_core.algorithms.assignment import Assignment, Centres, assign_points
-from colonnade_core.algorithms.partition import cluster_means, squared_gaps, squared_lengths
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.partition import (
+    means_of,
+    nearest_totals,
+    squared_gaps,
+    squared_lengths,
+)
+from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import in_runs
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.sharing import Bits, Engine, Shares, selection
 
 _OUTSIDER_BIT = 61  # Added to the distance of a row that is no member, it outweighs any other.
 _COORDINATE_BITS = 32
+
+# For each block, the low bits of shares of 1 where a row is not in a cluster, clusters by rows.
+Outsiders = dict[Block, NDArray[np.uint8]]
 
 
 def alternate(
@@ -35,15 +44,27 @@ def alternate(
     `numbers` are the points' row numbers, which the arbiter need not know. The present medoid wins
     a tie, and otherwise the first row. An empty cluster keeps its medoid.
     """
+    outside: Outsiders = {}
+
+    def note_outsiders(block: Block, members: Shares) -> None:
+        low = members.astype(np.uint8)
+        in_others = low.sum(axis=0, dtype=np.uint8)
+        outside[block] = np.vstack([in_others, np.uint8(engine.is_leader) - low])
+
     for iteration in range(1, max_iter + 1):
         centres = medoids[:, :-1]
-        assignments = _nearest(engine, points, centres, tie_margin(engine, centres))
-        means, _ = cluster_means(engine, points, assignments)
+        totals = nearest_totals(
+            engine,
+            points,
+            _handicapped(engine, centres, tie_margin(engine, centres)),
+            note_outsiders,
+        )
+        means, _ = means_of(engine, points, totals)
         offsets = centres - means
         # Rounding moves a squared distance by a few times the distance, which is still a tie.
         spans = (offsets - 2 * engine.negative_part(offsets, _COORDINATE_BITS + 1)[1]).sum(axis=1)
         to_beat = squared_lengths(engine, offsets) - 8 * spans
-        search = _Search(engine, points, means, to_beat, assignments)
+        search = _Search(engine, points, means, to_beat, outside)
         on_iteration(iteration)
         if iteration < max_iter and _announce_all(engine, search.unbeaten):
             break
@@ -66,7 +87,8 @@ def assign_to_medoids(engine: Engine, points: Points, medoids: Shares) -> list[A
         labels = words(1 << np.arange(len(bits))) @ bits
         return replace(part, distances=part.distances - engine.multiply(labels, margin))
 
-    return engine.map_blocks(without_margin, _nearest(engine, points, medoids[:, :-1], margin))
+    centres = _handicapped(engine, medoids[:, :-1], margin)
+    return engine.map_blocks(without_margin, assign_points(engine, points, centres))
 
 
 def tie_margin(engine: Engine, centres: Shares) -> Shares:
@@ -92,14 +114,16 @@ def _announce_all(engine: Engine, flags: Bits) -> bool:
     return engine.announce(engine.negate(selection.any_of(engine, engine.negate(flags))))
 
 
-def _nearest(engine: Engine, points: Points, centres: Shares, margin: Shares) -> list[Assignment]:
-    return assign_points(engine, points, centres, margin * words(np.arange(len(centres))))
+def _handicapped(engine: Engine, centres: Shares, margin: Shares) -> Centres:
+    """Make each centre seem farther, by the margin, than the one before it."""
+    prepared = Centres.prepare(engine, centres)
+    return replace(prepared, norms=prepared.norms + margin * words(np.arange(len(centres))))
 
 
 class _Search:
     """For each target, the first of the nearest rows, if it beats a given squared distance.
 
-    With `assignments`, target j is offered only the members of cluster j.
+    With `outside`, target j is offered only the members of cluster j.
     """
 
     def __init__(
@@ -108,7 +132,7 @@ class _Search:
         points: Points,
         targets: Shares,
         to_beat: Shares,
-        assignments: list[Assignment] | None = None,
+        outside: Outsiders | None = None,
     ) -> None:
         self._points = points
         prepared = Centres.prepare(engine, targets)
@@ -116,9 +140,8 @@ class _Search:
         def search(engine: Engine, number: int) -> tuple[Bits, Shares]:
             block = points.blocks[number]
             distances = prepared.scores(engine, block) + block.norms
-            if assignments is not None:
-                outside = engine.negate(assignments[number].marks)
-                distances += engine.to_ring(outside, 64 - _OUTSIDER_BIT) << np.uint64(_OUTSIDER_BIT)
+            if outside is not None:
+                distances += np.left_shift(outside[block], _OUTSIDER_BIT, dtype=np.uint64)
             return selection.argmin_and_minimum(engine, in_runs(distances, points.rows), 63)
 
         self._in_run, least = zip(

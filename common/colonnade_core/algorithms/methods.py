@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from colonnade_core.algorithms import kmeans, kmedoids, pca
-from colonnade_core.algorithms.assignment import Assignment, assign_points
+from colonnade_core.algorithms.assignment import Assignment, Centres, assign_points
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.partition import cluster_means, long_sum_shift, squared_lengths
@@ -98,7 +98,7 @@ class KMeans(Method):
         kmeans.check_resolution(self._engine, solution, self._blurred)
 
     def assign(self, points: Points, solution: Shares) -> list[Assignment]:
-        return assign_points(self._engine, points, solution)
+        return assign_points(self._engine, points, Centres.prepare(self._engine, solution))
 
     def within(self, solution: Shares, assignments: list[Assignment], inertia: Shares) -> Shares:
         return inertia
@@ -189,7 +189,7 @@ def assign_by_model(engine: Engine, columns: Columns, model: ModelPart, k: int) 
         anything = (1 << 63) - 1
         bounds = Bounds(anything, anything, anything)
         points = mask_points(engine, columns.own, columns.widths, grid, bounds, k)
-        return assign_points(engine, points, shares)
+        return assign_points(engine, points, Centres.prepare(engine, shares))
 
     def assign(engine: Engine, span: slice) -> Assignment:
         values = pca.among_all_columns(engine, grid.encode(columns.own[span]), columns.widths)

@@ -1,28 +1,40 @@
 """Sums over the secret clusters of an assignment."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from colonnade_core.algorithms.assignment import Assignment
+from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.sharing import Engine, Shares
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
 
 
-def member_totals(engine: Engine, points: Points, block: Block, marks: Bits) -> Shares:
-    """Return the sum of each cluster's points in one block, and their count as a last column.
+def nearest_totals(
+    engine: Engine,
+    points: Points,
+    centres: Centres,
+    on_members: Callable[[Block, Shares], None] | None = None,
+) -> Shares:
+    """Return the sum of each centre's nearest points, and their count as a last column.
 
-    They are right in their low bits only, which is all that `add_blocks` needs.
+    The first cluster has whatever the others lack, which saves its row of traffic. `on_members` is
+    given each block's one-hot rows of those others, right in at least their four lowest bits.
     """
-    bits = _total_bits(points)
-    members = engine.to_ring(marks, bits)
-    [factor] = engine.factors(members, bits=bits, settled=True)
-    return np.column_stack([block.combine(engine, factor), members.sum(axis=1)])
 
+    def add_up(engine: Engine, block: Block) -> Shares:
+        marks = centres.nearest(engine, block, points.bounds.distance_bits)
+        members = engine.to_ring(marks[1:], _total_bits(points))
+        if on_members:
+            on_members(block, members)
+        return _member_totals(engine, points, block, members)
 
-def add_blocks(engine: Engine, points: Points, totals: list[Shares]) -> Shares:
-    return engine.widen(np.sum(totals, axis=0), _total_bits(points))
+    others = _add_blocks(engine, points, engine.map_blocks(add_up, points.blocks))
+    sums = np.sum([block.total for block in points.blocks], axis=0)
+    everything = np.concatenate([sums, engine.constant(points.rows)])
+    return np.vstack([everything - others.sum(axis=0), others])
 
 
 def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
@@ -43,9 +55,10 @@ def cluster_means(
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
 
     def add_up(engine: Engine, number: int) -> Shares:
-        return member_totals(engine, points, points.blocks[number], assignments[number].marks)
+        members = engine.to_ring(assignments[number].marks, _total_bits(points))
+        return _member_totals(engine, points, points.blocks[number], members)
 
-    totals = add_blocks(engine, points, engine.map_blocks(add_up, range(len(assignments))))
+    totals = _add_blocks(engine, points, engine.map_blocks(add_up, range(len(assignments))))
     return means_of(engine, points, totals)[0], totals[:, -1]
 
 
@@ -81,6 +94,16 @@ def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
 
     sums: Shares = np.sum(engine.map_blocks(add_up, blocks), axis=0)
     return sums[:1] + engine.truncate(sums[1:], shift)
+
+
+def _member_totals(engine: Engine, points: Points, block: Block, members: Shares) -> Shares:
+    """Return each cluster's sum and count in one block, right in their low bits only."""
+    [factor] = engine.factors(members, bits=_total_bits(points), settled=True)
+    return np.column_stack([block.combine(engine, factor), members.sum(axis=1)])
+
+
+def _add_blocks(engine: Engine, points: Points, totals: list[Shares]) -> Shares:
+    return engine.widen(np.sum(totals, axis=0), _total_bits(points))
 
 
 def _total_bits(points: Points) -> int:

@@ -137,19 +137,19 @@ def _most_components(columns: Columns, components: int | float | None) -> int:
 
 def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Shares:
     """Return the sums of products of columns, less 2 * `extra` bits so that they fit a word."""
-    sums, lock = np.zeros((3, columns.width, columns.width), np.uint64), threading.Lock()
+    sums, lock = np.zeros((2 * columns.width,) * 2, np.uint64), threading.Lock()
 
     def add_up(engine: Engine, span: slice) -> None:
-        values = among_all_columns(engine, grid.encode(columns.own[span]), columns.widths)
-        tops = words(signed(values) + (1 << extra - 1) >> extra)
-        high, low = engine.factors(tops, values - (tops << np.uint64(extra)), settled=True)
-        for total, pair in zip(sums, [(low, low), (high, low), (high, high)], strict=True):
-            products = engine.product(*pair, inner)
-            with lock:  # Keeping a matrix for each block would outgrow the data.
-                total += products
+        values = grid.encode(columns.own[span])
+        halves = np.empty((2 * len(values), values.shape[1]), np.uint64)
+        halves[0::2] = tops = words(signed(values) + (1 << extra - 1) >> extra)
+        halves[1::2] = values - (tops << np.uint64(extra))
+        products = engine.own_gram(halves, [2 * width for width in columns.widths])
+        with lock:  # Keeping a matrix for each block would outgrow the data.
+            np.add(sums, products, out=sums)
 
     engine.map_blocks(add_up, block_spans(columns.rows, columns.width))
-    low, mixed, high = sums
+    high, mixed, low = sums[0::2, 0::2], sums[0::2, 1::2], sums[1::2, 1::2]
     covariance: Shares = high + engine.truncate(
         mixed + mixed.T + engine.truncate(low, extra), extra
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.linalg.arrays import Floats, Words, spans
+from colonnade_core.linalg.arrays import Floats, Words, slices, spans
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.sharing import Engine, Factor, Shares
@@ -60,14 +59,14 @@ class OwnedBlock(Block):
         self.span = span
         self._own, self._party = own, engine.party
         self._parts = engine.mask_own(own, widths)
-        self._columns = list(itertools.starmap(slice, itertools.pairwise(np.cumsum([0, *widths]))))
+        self._columns = slices(widths)
 
     @cached_property
     def norms(self) -> Shares:
         squares: Shares = np.einsum("cr,cr->r", self._own, self._own)
         return squares
 
-    @property
+    @cached_property
     def total(self) -> Shares:
         return self._among_all_columns(self._own.sum(axis=1))
 

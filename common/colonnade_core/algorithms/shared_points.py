@@ -27,7 +27,7 @@ class SharedBlock(Block):
             self._factor, self._factor, lambda x, y: np.einsum("cr,cr->r", x, y)
         )
 
-    @property
+    @cached_property
     def total(self) -> Shares:
         return self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
 

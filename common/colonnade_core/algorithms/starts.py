@@ -45,7 +45,8 @@ def kmeans_plus_plus(
 
         def lower(engine: Engine, number: int) -> Shares:
             gained = engine.product(best, engine.factors(gains[number])[0], matmul)
-            return closest[number] + gained[0]
+            lowered: Shares = closest[number] + gained[0]
+            return lowered
 
         gains = engine.map_blocks(gain, range(len(closest)))
         marks = selection.argmin(engine, np.sum([part.sum(axis=1) for part in gains], axis=0))

@@ -1,5 +1,8 @@
 """Names and small helpers for the arrays that the core passes around."""
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -23,3 +26,8 @@ def spans(count: int, largest: int) -> list[slice]:
     """Cut a range into as few pieces as `largest` allows, all of one size but for the last."""
     size = -(-count // -(-count // largest)) if count else 1
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def slices(sizes: Iterable[int]) -> list[slice]:
+    """Return where each piece lies when pieces of these sizes are laid end to end."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]

@@ -7,6 +7,7 @@ import numpy as np
 
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.linalg.arrays import Shape, Words, signed
+from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.engine import (
     Bilinear,
@@ -35,6 +36,9 @@ class ClearEngine(Engine):
 
     def own_terms(self, y: Factor) -> list[Words]:
         return [y.opened]
+
+    def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
+        return inner(own, own)
 
     def both(self, x: Bits, y: Bits) -> Bits:
         return x & y

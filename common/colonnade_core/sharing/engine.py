@@ -115,6 +115,10 @@ class Engine(ABC):
         """Return what to multiply each array from `mask_own` by, for shares of its product by y."""
 
     @abstractmethod
+    def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
+        """Return the inner products of all holders' own rows with one another."""
+
+    @abstractmethod
     def both(self, x: Bits, y: Bits) -> Bits:
         """Return the broadcast AND."""
 

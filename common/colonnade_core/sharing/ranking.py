@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from colonnade_core.linalg.arrays import Words
+from colonnade_core.sharing import selection
 from colonnade_core.sharing.engine import Engine, Shares
 
 _ALL_PAIRS = 48  # Up to this many values, one round of comparisons of every pair costs least.
@@ -57,16 +58,8 @@ def mark_least(engine: Engine, values: Shares, count: int, ceiling: int, *, rank
 def _mark_by_all_pairs(
     engine: Engine, values: Shares, count: int, bits: int, ranked: bool
 ) -> Shares:
-    size = values.shape[1]
-    small = size.bit_length() + 1
-    ranks = np.zeros_like(values)
-    if size > 1:
-        first, second = np.triu_indices(size, 1)
-        upsets = np.zeros((len(values), size, size), np.uint64)
-        differences = np.take(values, second, axis=1) - np.take(values, first, axis=1)
-        upsets[:, first, second] = engine.to_ring(engine.is_negative(differences, bits), small)
-        ranks = engine.constant(np.arange(size)) + upsets.sum(axis=2) - upsets.sum(axis=1)
-
+    small = selection.rank_bits(values.shape[1])
+    ranks = selection.ranks(engine, values.T, bits).T
     places = engine.constant(np.arange(1, count + 1)[:, None])
     if ranked:
         within = engine.is_negative(ranks[:, None] - places, small)

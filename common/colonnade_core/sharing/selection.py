@@ -4,6 +4,10 @@ import numpy as np
 
 from colonnade_core.sharing.engine import Bits, Engine, Shares
 
+# A long tournament ends by comparing all pairs, once they cost less than its rounds of waiting.
+_SHORT = 8
+_FEW_COMPARISONS = 1 << 14
+
 
 def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
     """Return the minimum along the first axis. `bits` must hold the values' differences."""
@@ -14,13 +18,17 @@ def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
 
 def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
     """Return one-hot marks of the minimum along the first axis; the first wins a tie."""
-    upsets = []
+    upsets: list[Bits] = []
     while len(values) > 2:
+        if len(values) > _SHORT and len(values) * values.size <= 2 * _FEW_COMPARISONS:
+            places = ranks(engine, values, bits)
+            first = engine.is_negative(places - engine.constant(1), rank_bits(len(values)))
+            return _trace_winner(engine, upsets, first)
         upset, values = _play_round(engine, values, bits)
         upsets.append(upset)
     if len(values) == 2:
         upsets.append(engine.is_negative(values[1:] - values[:1], bits))
-    return _trace_winner(engine, upsets, values.shape[1:])
+    return _trace_winner(engine, upsets, _sole_winner(engine, values))
 
 
 def argmin_and_minimum(engine: Engine, values: Shares, bits: int = 64) -> tuple[Bits, Shares]:
@@ -28,7 +36,27 @@ def argmin_and_minimum(engine: Engine, values: Shares, bits: int = 64) -> tuple[
     while len(values) > 1:
         upset, values = _play_round(engine, values, bits)
         upsets.append(upset)
-    return _trace_winner(engine, upsets, values.shape[1:]), values[0, ...]
+    return _trace_winner(engine, upsets, _sole_winner(engine, values)), values[0, ...]
+
+
+def ranks(engine: Engine, values: Shares, bits: int) -> Shares:
+    """Return each value's place along the first axis, from 0, right in `rank_bits` bits only.
+
+    It compares every pair at once, so it suits few values. The first of equal values ranks lower.
+    """
+    size = len(values)
+    upsets = np.zeros((size, *values.shape), np.uint64)
+    if size > 1:
+        first, second = np.triu_indices(size, 1)
+        less = engine.is_negative(values[second] - values[first], bits)
+        upsets[first, second] = engine.to_ring(less, rank_bits(size))
+    places = engine.constant(np.arange(size)).reshape(size, *[1] * (values.ndim - 1))
+    ranked: Shares = places + upsets.sum(axis=1) - upsets.sum(axis=0)
+    return ranked
+
+
+def rank_bits(count: int) -> int:
+    return count.bit_length() + 1
 
 
 def any_of(engine: Engine, flags: Bits) -> Bits:
@@ -53,13 +81,16 @@ def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[Bits, Shares
     return upset, gain if paired == len(values) else np.concatenate([gain, values[paired:]])
 
 
-def _trace_winner(engine: Engine, upsets: list[Bits], shape: tuple[int, ...]) -> Bits:
-    """Walk down from the final, passing the winner's mark to whoever won each match."""
-    marks = engine.negate(np.zeros((1, *shape), np.bool_))
+def _sole_winner(engine: Engine, values: Shares) -> Bits:
+    return engine.negate(np.zeros((1, *values.shape[1:]), np.bool_))
+
+
+def _trace_winner(engine: Engine, upsets: list[Bits], marks: Bits) -> Bits:
+    """Walk down from the last round's marks, passing each to whoever won the match before."""
     for upset in reversed(upsets):
         pairs = len(upset)
         second = upset if len(marks) == 1 else engine.both(marks[:pairs], upset)
-        wider = np.empty((len(marks) + pairs, *shape), np.bool_)
+        wider = np.empty((len(marks) + pairs, *marks.shape[1:]), np.bool_)
         wider[0 : 2 * pairs : 2], wider[1 : 2 * pairs : 2] = marks[:pairs] ^ second, second
         wider[2 * pairs :] = marks[pairs:]
         marks = wider

@@ -11,8 +11,9 @@ from typing import Self
 import numpy as np
 
 from colonnade_core.crypto.streams import SEED_BYTES
-from colonnade_core.linalg.arrays import Shape, Words, signed
+from colonnade_core.linalg.arrays import Shape, Words, signed, slices
 from colonnade_core.linalg.bits import xor_marked_entries
+from colonnade_core.linalg.products import inner
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import comparison
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
@@ -45,22 +46,7 @@ class SharedEngine(Engine):
 
     def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
         """The owner keeps its rows, the arbiter has their mask, and the others the difference."""
-        masking, parts = self._masking, []
-        shapes = [(size, *own.shape[1:]) for size in sizes]
-        if self.is_arbiter:
-            return [masking.streams[holder].words(shape) for holder, shape in enumerate(shapes)]
-        masked = own - masking.streams[self.party].words(own.shape)
-        masking.send(RING, self._link.participants if self.is_leader else [LEADER], "own", masked)
-        if not self.is_leader:
-            return [
-                own if owner == self.party else masking.receive(RING, LEADER, "own", shape)
-                for owner, shape in enumerate(shapes)
-            ]
-        for owner in self._link.participants:
-            parts.append(masking.receive(RING, owner, "own", shapes[owner]))
-            others = [peer for peer in self._link.participants if peer != owner]
-            masking.send(RING, others, "own", parts[-1])
-        return [own, *parts]
+        return self._exchange_own(own, sizes)[0]
 
     def own_terms(self, y: Factor) -> list[Words]:
         """An owner covers y's opened part and its own mask; the rest cover the other masks."""
@@ -71,6 +57,20 @@ class SharedEngine(Engine):
             ]
         mask = y.masks[self.party]
         return [y.opened + mask if owner == self.party else mask for owner in range(self.holders)]
+
+    def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
+        """With two holders' X and Y under masks R and S, X Y = X (Y - S) + (X - R) S + R S."""
+        parts, mask = self._exchange_own(own, sizes)
+        places = slices(sizes)
+        gram = np.zeros((sum(sizes), sum(sizes)), np.uint64)
+        for first, second in itertools.combinations(range(self.holders), 2):
+            if self.party in (first, second, ARBITER):
+                products = inner(parts[first], mask if self.party == second else parts[second])
+                gram[places[first], places[second]] = products
+                gram[places[second], places[first]] = products.T
+        if not self.is_arbiter:
+            gram[places[self.party], places[self.party]] = inner(own, own)
+        return gram
 
     def both(self, x: Bits, y: Bits) -> Bits:
         left, right = self._open_together(BOOLEANS, (x, y), settled=False)
@@ -196,6 +196,27 @@ class SharedEngine(Engine):
             self._link.send(ARBITER, "ready", b"")
         elif self.is_arbiter:
             self._link.receive(LEADER, "ready", 0)
+
+    def _exchange_own(self, own: Words, sizes: Sequence[int]) -> tuple[list[Words], Words]:
+        """Return what `mask_own` does, and the mask of this party's own rows."""
+        masking, parts = self._masking, []
+        shapes = [(size, *own.shape[1:]) for size in sizes]
+        if self.is_arbiter:
+            return [masking.streams[p].words(shape) for p, shape in enumerate(shapes)], own
+        mask = masking.streams[self.party].words(own.shape)
+        masking.send(
+            RING, self._link.participants if self.is_leader else [LEADER], "own", own - mask
+        )
+        if not self.is_leader:
+            return [
+                own if owner == self.party else masking.receive(RING, LEADER, "own", shape)
+                for owner, shape in enumerate(shapes)
+            ], mask
+        for owner in self._link.participants:
+            parts.append(masking.receive(RING, owner, "own", shapes[owner]))
+            others = [peer for peer in self._link.participants if peer != owner]
+            masking.send(RING, others, "own", parts[-1])
+        return [own, *parts], mask
 
     def _open_together(self, domain: Domain, parts: Sequence[Array], settled: bool) -> list[Factor]:
         joined = parts[0] if len(parts) == 1 else np.concatenate([x.reshape(-1) for x in parts])

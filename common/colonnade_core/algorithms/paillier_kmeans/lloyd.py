@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from colonnade_core.algorithms import clustering, kmeans, starts
-from colonnade_core.algorithms.assignment import assign_points, reveal_labels
+from colonnade_core.algorithms.assignment import Centres, assign_points, reveal_labels
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.paillier_kmeans import wire
@@ -89,7 +89,8 @@ class EncryptedLloyd:
         self._start_at(self.from_first_row(start), partial(on_iteration, 0))
         for iteration in range(1, max_iter + 1):
             before = self._centres[:k]
-            assignments = assign_points(engine, points, words(before - self._means))
+            centres = Centres.prepare(engine, words(before - self._means))
+            assignments = assign_points(engine, points, centres)
             previous, labels = labels, reveal_labels(engine, assignments)
             assert labels is not None
             if previous is None or (labels != previous).any():
