@@ -13,12 +13,10 @@ class Mailbox:
         self._lock = threading.Lock()
         self._queues: dict[tuple[int, str], SimpleQueue[Frame | None]] = {}
         self._error: BaseException | None = None
-        self.waiting_bytes = 0
 
     def put(self, peer: int, frame: Frame) -> None:
         with self._lock:
             if self._error is None:
-                self.waiting_bytes += len(frame.payload)
                 self._queues.setdefault((peer, frame.lane), SimpleQueue()).put(frame)
 
     def take(self, peer: int, lane: str) -> Frame:
@@ -29,7 +27,6 @@ class Mailbox:
         with self._lock:
             self.raise_if_failed()
             assert frame is not None
-            self.waiting_bytes -= len(frame.payload)
             if queue.empty():  # A long job opens many lanes; each has a single reader.
                 del self._queues[peer, lane]
         return frame

@@ -12,7 +12,7 @@ from colonnade_core.algorithms.assignment import Assignment, Centres, assign_poi
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.partition import cluster_means, long_sum_shift, squared_lengths
-from colonnade_core.algorithms.points import Points, fit_grid, mask_points
+from colonnade_core.algorithms.points import Points, among_all_columns, fit_grid, mask_points
 from colonnade_core.algorithms.shared_points import block_spans
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, training_bounds
@@ -192,7 +192,7 @@ def assign_by_model(engine: Engine, columns: Columns, model: ModelPart, k: int) 
         return assign_points(engine, points, Centres.prepare(engine, shares))
 
     def assign(engine: Engine, span: slice) -> Assignment:
-        values = pca.among_all_columns(engine, grid.encode(columns.own[span]), columns.widths)
+        values = among_all_columns(engine.party, grid.encode(columns.own[span]), columns.widths)
         scores = wide_product(engine, shares[:, :-1], values, _SLOPE_BITS, matmul) + shares[:, -1:]
         marks, least = selection.argmin_and_minimum(engine, scores)
         return Assignment(np.packbits(marks, axis=1), least)

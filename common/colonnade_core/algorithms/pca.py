@@ -112,13 +112,6 @@ def fit(
     return Projection(grid, columns.widths, axes, kept.sum(keepdims=True))
 
 
-def among_all_columns(engine: Engine, own: Words, widths: Sequence[int]) -> Shares:
-    """Return settled shares of all columns by rows, from each holder's own."""
-    shares = np.zeros((sum(widths), own.shape[1]), np.uint64)
-    shares[sum(widths[: engine.party]) :][: len(own)] = own
-    return shares
-
-
 def _most_components(columns: Columns, components: int | float | None) -> int:
     """Return a public bound, so that no shape shows how many components are kept."""
     if not 0 < columns.width <= COLUMN_LIMIT:

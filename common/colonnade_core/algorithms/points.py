@@ -57,9 +57,8 @@ class OwnedBlock(Block):
 
     def __init__(self, engine: Engine, span: slice, own: Words, widths: Sequence[int]) -> None:
         self.span = span
-        self._own, self._party = own, engine.party
+        self._own, self._party, self._widths = own, engine.party, widths
         self._parts = engine.mask_own(own, widths)
-        self._columns = slices(widths)
 
     @cached_property
     def norms(self) -> Shares:
@@ -68,11 +67,11 @@ class OwnedBlock(Block):
 
     @cached_property
     def total(self) -> Shares:
-        return self._among_all_columns(self._own.sum(axis=1))
+        return among_all_columns(self._party, self._own.sum(axis=1), self._widths)
 
     def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
         terms = engine.own_terms(vectors)
-        for term, columns, part in zip(terms, self._columns, self._parts, strict=True):
+        for term, columns, part in zip(terms, slices(self._widths), self._parts, strict=True):
             matmul(term[:, columns], part, add_to)
         return add_to
 
@@ -80,13 +79,7 @@ class OwnedBlock(Block):
         return np.concatenate(list(map(operation, engine.own_terms(weights), self._parts)), axis=-1)
 
     def point(self, row: int) -> Shares:
-        return self._among_all_columns(self._own[:, row])
-
-    def _among_all_columns(self, own: Words) -> Shares:
-        shares = np.zeros(self._columns[-1].stop, np.uint64)
-        if len(own):
-            shares[self._columns[self._party]] = own
-        return shares
+        return among_all_columns(self._party, self._own[:, row], self._widths)
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,6 +93,13 @@ class Points:
         """Return the points at rows that the holders know. The arbiter may give any rows."""
         size = self.blocks[0].rows
         return np.stack([self.blocks[row // size].point(row % size) for row in rows])
+
+
+def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:
+    """Return settled shares of all columns, along the first axis, from each holder's own."""
+    shares = np.zeros((sum(widths), *own.shape[1:]), np.uint64)
+    shares[sum(widths[:party]) :][: len(own)] = own
+    return shares
 
 
 def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
