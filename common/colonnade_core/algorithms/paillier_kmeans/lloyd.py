@@ -89,8 +89,8 @@ class EncryptedLloyd:
         self._start_at(self.from_first_row(start), partial(on_iteration, 0))
         for iteration in range(1, max_iter + 1):
             before = self._centres[:k]
-            centres = Centres.prepare(engine, words(before - self._means))
-            assignments = assign_points(engine, points, centres)
+            prepared = Centres.prepare(engine, words(before - self._means))
+            assignments = assign_points(engine, points, prepared)
             previous, labels = labels, reveal_labels(engine, assignments)
             assert labels is not None
             if previous is None or (labels != previous).any():
