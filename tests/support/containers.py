@@ -164,14 +164,21 @@ class Container:
     def _inside(self, command):
         environment = self._environment()
         os.chown(self.network.kernels, self.user, self.user)
-        installation = (*SYSTEM_FOLDERS, sys.base_prefix, ROOT, sys.prefix)
+        installation = (
+            *SYSTEM_FOLDERS,
+            sys.base_prefix,
+            sys.prefix,
+            ROOT / "common",
+            ROOT / "services",
+        )
         mounts = {str(path): (Path(path), True) for path in installation if Path(path).exists()}
         mounts |= {"/etc/hosts": (self.network.hosts_file, True), **self.volumes}
         # Shared, or every node of every test would compile the same kernels.
         mounts[environment["NUMBA_CACHE_DIR"]] = (self.network.kernels, False)
         # `ip netns exec` gives the process mounts of its own, which end with it.
         steps = [["mount", "-t", "tmpfs", "-o", "mode=755", "root", self.root]]
-        for target, (source, read_only) in mounts.items():
+        # Outer folders first, or the volume at /tmp would hide a checkout below it.
+        for target, (source, read_only) in sorted(mounts.items()):
             place = f"{self.root}{target}"
             if source.is_dir():
                 steps.append(["mkdir", "-p", place])
