@@ -9,7 +9,7 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     volumes:
-      - /tmp # On disk, not in memory: large jobs spill here.
+      - /tmp # For the compiled kernels, as the root is read-only.
 
   node:
     extends: container
