@@ -12,17 +12,19 @@ places its column uses.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.points import OwnedBlock, Points
 from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, spans, words
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares
 
 SMALLEST_PROFILED = 10  # Rows.
 SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
 _BLOCK_BITS = 1 << 18
+_PIECE_VALUES = 1 << 17  # Of a block at a time, as the digits take several times their memory.
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
@@ -44,12 +46,16 @@ def reveal_profiles(
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
 
     def add_up(engine: Engine, number: int) -> Shares:
-        span = points.blocks[number].span
-        members = engine.to_ring(assignments[number].marks)
+        marks, rows = assignments[number].marks, own[points.blocks[number].span]
+        pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
+        return reduce(np.add, (add_piece(engine, marks[:, p], rows[p]) for p in pieces))
+
+    def add_piece(engine: Engine, marks: Bits, rows: Floats) -> Shares:
+        span, members = slice(0, len(rows)), engine.to_ring(marks)
         [factor] = engine.factors(members, settled=True)
         sums = [
             OwnedBlock(engine, span, digit, widths).combine(engine, factor)
-            for digit in _digits(own[span], tops, bits)
+            for digit in _digits(rows, tops, bits)
         ]
         counts = np.broadcast_to(members.sum(axis=1, keepdims=True), sums[0].shape)
         return np.stack([counts, *reversed(sums)])

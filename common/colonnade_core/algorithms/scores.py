@@ -4,6 +4,7 @@ Scores have SCORE_BITS bits after the point, and must be rounded to hundredths b
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from colonnade_core.algorithms.partition import cluster_means, squared_gaps
 from colonnade_core.algorithms.points import Points
 from colonnade_core.linalg.arrays import Ints, spans, words
 from colonnade_core.linalg.products import matmul
-from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Shares, selection
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.functions import POINT, divide, log2, square_root
 
@@ -83,12 +84,15 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
     prepared = Centres.prepare(engine, means)
 
     def add_up(engine: Engine, number: int) -> Shares:
-        block = points.blocks[number]
-        [members] = engine.factors(engine.to_ring(assignments[number].marks), settled=True)
-        [scores] = engine.factors(prepared.scores(engine, block))
-        squares = engine.product(members, scores).sum(axis=0) + block.norms
-        roots = [square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
-        return engine.product(members, engine.factors(np.hstack(roots))[0], np.matmul)
+        block, marks = points.blocks[number], assignments[number].marks
+        squares = prepared.scores(engine, block) + block.norms
+        pieces = spans(block.rows, _PIECE)
+        return reduce(np.add, (add_piece(engine, marks[:, p], squares[:, p]) for p in pieces))
+
+    def add_piece(engine: Engine, marks: Bits, squares: Shares) -> Shares:
+        [members] = engine.factors(engine.to_ring(marks), settled=True)
+        roots = square_root(engine, engine.product(members, engine.factors(squares)[0]).sum(axis=0))
+        return engine.product(members, engine.factors(roots)[0], np.matmul)
 
     sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
     spreads, empty = _mean_distances(engine, sums, counts, points.rows)
