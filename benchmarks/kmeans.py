@@ -8,6 +8,7 @@ from sklearn.cluster import KMeans as PooledKMeans
 
 from benchmarks.harness import REPEATS, Figure, blobs, federation, median, peer, row_ids
 from colonnade import KMeans
+from colonnade.v1.jobs_pb2 import Summary
 
 ROWS, COLUMNS, K, ITERATIONS = 100_000, 20, 8, 10
 
@@ -35,7 +36,6 @@ def run() -> Iterator[Figure]:
     agreement = np.mean(whole[0].rows["cluster"].to_numpy() == pooled.labels_)
     peer_seconds = middle(report["seconds"] for report in theirs)
     iteration = (ours.seconds - one.seconds) / (ITERATIONS - 1)
-    passes = ITERATIONS + 1  # The last assigns the rows to the final centres.
 
     yield Figure("SPU", peer_seconds, "s")
     yield Figure("Colonnade", ours.seconds, "s")
@@ -43,10 +43,21 @@ def run() -> Iterator[Figure]:
     yield Figure("labels equal to scikit-learn's", 100 * agreement, "%", at_least=99.9)
     yield Figure("SPU's traffic", theirs[0]["bytes_sent"] / 1e6, "MB")
     yield Figure("Colonnade's traffic", ours.bytes / 1e6, "MB")
-    yield Figure("per row, cluster and pass", ours.bytes / (ROWS * K * passes), "B", at_most=64)
-    yield Figure(
-        "exchanges an iteration", (ours.rounds - one.rounds) / (ITERATIONS - 1), at_most=80
-    )
+    yield from _traffic("", one, ours, targets=True)
     yield Figure("k-means++", (seeding.seconds - one.seconds) / iteration, "iterations", at_most=10)
     error = 100 * abs(predicted.bytes / ours.bytes - 1)
     yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
+    for holders in (3, 5):
+        with federation(holders) as bench:
+            data = bench.add(points)
+            one, ours = (bench.run(from_first_rows(n), data).summary for n in (1, ITERATIONS))
+        yield from _traffic(f", {holders} holders", one, ours)
+
+
+def _traffic(name: str, one: Summary, whole: Summary, *, targets: bool = False) -> Iterator[Figure]:
+    """Take the summaries of one iteration and of all."""
+    passes = ITERATIONS + 1  # The last assigns the rows to the final centres.
+    size = whole.bytes / (ROWS * K * passes)
+    exchanges = (whole.rounds - one.rounds) / (ITERATIONS - 1)
+    yield Figure(f"per row, cluster and pass{name}", size, "B", at_most=64 if targets else None)
+    yield Figure(f"exchanges an iteration{name}", exchanges, at_most=80 if targets else None)
