@@ -1,14 +1,20 @@
 import hmac
 
+import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from colonnade_core.crypto.streams import Stream
+from colonnade_core.crypto import streams
 
 
-def test_a_stream_is_one_aes_ctr_keystream_however_it_is_drawn():
-    seed, sizes = bytes(range(32)), [1, 0, 3, 70_001, 2]
-    stream = Stream(seed, "lane")
+@pytest.mark.parametrize("per_nonce", [32, 300_000, 1 << 20])
+def test_a_stream_is_aes_ctr_under_successive_nonces_however_it_is_drawn(monkeypatch, per_nonce):
+    monkeypatch.setattr(streams, "_BYTES_PER_NONCE", per_nonce)
+    seed, sizes = bytes(range(32)), [1, 0, 3, 0, 70_001, 2]
+    stream = streams.Stream(seed, "lane")
     drawn = b"".join(stream.words((size,)).tobytes() for size in sizes)
-    key = hmac.digest(seed, b"lane", "sha256")[:16]
-    counter = Cipher(algorithms.AES(key), modes.CTR((2).to_bytes(16))).encryptor()
-    assert drawn == counter.update(bytes(8 * sum(sizes)))
+
+    cipher, expected = algorithms.AES(hmac.digest(seed, b"lane", "sha256")[:16]), []
+    for nonce in range(8 * sum(sizes) // per_nonce + 1):
+        counter = modes.CTR(nonce.to_bytes(12) + (2).to_bytes(4))
+        expected.append(Cipher(cipher, counter).encryptor().update(bytes(per_nonce)))
+    assert drawn == b"".join(expected)[: 8 * sum(sizes)]

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from colonnade_core.linalg.arrays import Flags, Shape, Words
 
 SEED_BYTES = 32
+_BYTES_PER_NONCE = 1 << 35  # GCM allows just under twice as many.
 _ZEROS = memoryview(bytes(1 << 18))  # Small enough to stay in the cache.
 
 
@@ -16,17 +17,24 @@ class Stream:
     """Uniform values that all who know the seed and the purpose draw alike, none of them twice."""
 
     def __init__(self, seed: bytes, purpose: str) -> None:
-        key = hmac.digest(seed, purpose.encode(), "sha256")[:16]
-        # GCM's keystream is CTR's from block 2 on, and OpenSSL makes it twice as fast where the
-        # processor has vector AES. The tag is never taken. Past 64 GiB, GCM raises an error.
-        self._cipher = Cipher(algorithms.AES(key), modes.GCM(bytes(12))).encryptor()
+        self._key = hmac.digest(seed, purpose.encode(), "sha256")[:16]
+        self._drawn = 0
 
     def words(self, shape: Shape) -> Words:
         count = math.prod(shape)
         words = np.empty(count + 2, np.uint64)  # The cipher wants a spare block.
-        target = words.data.cast("B")
-        for start in range(0, 8 * count, len(_ZEROS)):
-            self._cipher.update_into(_ZEROS[: 8 * count - start], target[start:])
+        target, start = words.data.cast("B"), 0
+        while start < 8 * count:
+            nonce, used = divmod(self._drawn, _BYTES_PER_NONCE)
+            if not used:
+                # GCM's keystream is CTR's from block 2 on, and OpenSSL makes it twice as fast where
+                # the processor has vector AES. The tag is never taken.
+                mode = modes.GCM(nonce.to_bytes(12))
+                self._cipher = Cipher(algorithms.AES(self._key), mode).encryptor()
+            zeros = _ZEROS[: min(8 * count - start, _BYTES_PER_NONCE - used)]
+            self._cipher.update_into(zeros, target[start:])
+            start += len(zeros)
+            self._drawn += len(zeros)
         return words[:count].reshape(shape)
 
     def flags(self, shape: Shape) -> Flags:
