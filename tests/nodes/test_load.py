@@ -1,8 +1,9 @@
+import time
+
 import grpc
 import psutil
 import pytest
 
-from colonnade.node.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
 from support.nodes import Nodes, eventually, status_of
 
@@ -66,7 +67,22 @@ def test_jobs_in_a_row_leave_memory_threads_and_files_flat(nodes):
     assert_flat(nodes, 10)
 
 
+def test_cancelled_jobs_free_their_arrays_on_a_node_that_is_never_idle():
+    def cancel_one():
+        job_id = nodes.submit_long("large")
+        while nodes.jobs.GetJob(pb.GetJobRequest(id=job_id)).job.progress.done < 2:
+            time.sleep(0.05)
+        nodes.jobs.CancelJob(pb.CancelJobRequest(id=job_id))
+        time.sleep(1.2)  # Nodes do their chores once a second.
+        return sum(footprint(nodes, node)[0] for node in nodes.homes)
+
+    with Nodes() as nodes:
+        nodes.add("large", 400_000)
+        sizes = [cancel_one() for _ in range(7)]
+    assert min(sizes[-2:]) < max(sizes[:2]) + 200, sizes
+
+
 @pytest.mark.soak
 def test_two_hundred_jobs_in_a_row():
-    with Nodes(timeouts=Timeouts(idle=0)) as nodes:
+    with Nodes() as nodes:
         assert_flat(nodes, 200)

@@ -61,9 +61,9 @@ class Nodes(ExitStack):
         request = pb.SubmitJobRequest(spec=self.spec(*arguments, **fields))
         return self.jobs.SubmitJob(request, wait_for_ready=True, timeout=60).job.id
 
-    def submit_long(self):
+    def submit_long(self, dataset="data"):
         """Return the ID of a job that is past its alignment and would run for minutes."""
-        job_id = self.submit(cluster=pb.ClusterTask(k=[12], n_init=100))
+        job_id = self.submit(dataset, cluster=pb.ClusterTask(k=[12], n_init=100))
         for update in self.watch(job_id):
             assert update.job.state <= pb.Job.STATE_RUNNING, update.job.failure
             if update.job.progress.total:

@@ -36,6 +36,7 @@ class Node(ABC):
         self._sessions_changed = threading.Condition()
         self._slots = threading.Semaphore(home.config.limits.concurrent_jobs)
         self._warm = threading.Event()
+        self._has_garbage = False
         self._tidy_at = math.inf
 
     @abstractmethod
@@ -62,6 +63,9 @@ class Node(ABC):
 
     def tick(self) -> None:
         """Do the chores of one second."""
+        if self._has_garbage:  # A failed job's traceback holds its arrays in a cycle.
+            self._has_garbage = False
+            gc.collect()
         if time.monotonic() >= self._tidy_at and not self._sessions:
             self._tidy_at = math.inf
             tuning.release_memory()
@@ -129,6 +133,7 @@ class Node(ABC):
             self._account(session, error_in_job, time.monotonic() - started)
             with self._sessions_changed:
                 del self._sessions[session.leader, session.job_id]
+                self._has_garbage = True
                 self._tidy_at = time.monotonic() + self.timeouts.idle
                 self._sessions_changed.notify_all()
 
