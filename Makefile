@@ -26,6 +26,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@# The installed libraries may be too new for 3.10, which makes some of their types Any.
+	$(BIN)/mypy --python-version 3.10 --disable-error-code no-any-return
 	$(BIN)/lint-imports
 	scripts/check-protos.sh
 

@@ -4,7 +4,8 @@ import asyncio
 import threading
 from collections import defaultdict
 from contextlib import suppress
-from typing import Self
+
+from typing_extensions import Self
 
 _CHUNK = 1 << 16
 _QUEUE_SECONDS = 0.05  # What the link buffers before it holds the sender back.

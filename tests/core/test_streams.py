@@ -15,6 +15,6 @@ def test_a_stream_is_aes_ctr_under_successive_nonces_however_it_is_drawn(monkeyp
 
     cipher, expected = algorithms.AES(hmac.digest(seed, b"lane", "sha256")[:16]), []
     for nonce in range(8 * sum(sizes) // per_nonce + 1):
-        counter = modes.CTR(nonce.to_bytes(12) + (2).to_bytes(4))
+        counter = modes.CTR(nonce.to_bytes(12, "big") + (2).to_bytes(4, "big"))
         expected.append(Cipher(cipher, counter).encryptor().update(bytes(per_nonce)))
     assert drawn == b"".join(expected)[: 8 * sum(sizes)]

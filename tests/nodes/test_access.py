@@ -1,6 +1,6 @@
 """Callers that a node must refuse, played by the tests against their own nodes."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from queue import SimpleQueue
 
 import grpc
@@ -90,7 +90,7 @@ def greeting_status(channel):
 def issued_by(home):
     """Return a key whose certificate bears the home's name and is signed by the home's key."""
     own, key = home.identity.key(), ec.generate_private_key(ec.SECP256R1())
-    now, pem = datetime.now(UTC), serialization.Encoding.PEM
+    now, pem = datetime.now(timezone.utc), serialization.Encoding.PEM
     certificate = x509.CertificateBuilder(
         issuer_name=x509.load_pem_x509_certificate(own.certificate_pem).subject,
         subject_name=x509.Name.from_rfc4514_string(f"CN={home.config.name}"),

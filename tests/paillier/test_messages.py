@@ -180,7 +180,12 @@ def test_a_key_shorter_than_the_job_asks_for_stops_the_participant(job_key):
 
 @pytest.mark.parametrize(
     "first",
-    [lambda n: bytes(512), lambda n: n.to_bytes(512), lambda n: b"\xff" * 512, lambda n: b""],
+    [
+        lambda n: bytes(512),
+        lambda n: n.to_bytes(512, "big"),
+        lambda n: b"\xff" * 512,
+        lambda n: b"",
+    ],
 )
 def test_a_malformed_ciphertext_stops_the_participant(job_key, first):
     def edit(message):

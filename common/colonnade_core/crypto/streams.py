@@ -29,7 +29,7 @@ class Stream:
             if not used:
                 # GCM's keystream is CTR's from block 2 on, and OpenSSL makes it twice as fast where
                 # the processor has vector AES. The tag is never taken.
-                mode = modes.GCM(nonce.to_bytes(12))
+                mode = modes.GCM(nonce.to_bytes(12, "big"))
                 self._cipher = Cipher(algorithms.AES(self._key), mode).encryptor()
             zeros = _ZEROS[: min(8 * count - start, _BYTES_PER_NONCE - used)]
             self._cipher.update_into(zeros, target[start:])

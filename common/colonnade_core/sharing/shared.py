@@ -6,9 +6,9 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.linalg.arrays import Shape, Words, signed, slices

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+
+from typing_extensions import Self
 
 from colonnade.client.result import Result, summary_dict
 from colonnade.report import grids, text

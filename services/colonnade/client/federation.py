@@ -3,7 +3,9 @@
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from typing_extensions import Self
 
 from colonnade.client.result import Result
 from colonnade.v1.jobs_pb2 import AlignTask, DataRef, JobSpec, Model, PredictTask

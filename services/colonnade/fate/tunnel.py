@@ -48,7 +48,7 @@ class Tunnel:
     def send(self, message: bytes) -> None:
         with self._lock:
             try:
-                self._tls.write(len(message).to_bytes(_LENGTH_BYTES) + message)
+                self._tls.write(len(message).to_bytes(_LENGTH_BYTES, "big") + message)
             except ssl.SSLError as error:
                 raise self._failed(error) from None
             records = self._outgoing.read()
@@ -58,7 +58,7 @@ class Tunnel:
         """Yield messages until the peer closes its end."""
         try:
             while True:
-                size = int.from_bytes(self._read(_LENGTH_BYTES))
+                size = int.from_bytes(self._read(_LENGTH_BYTES), "big")
                 if size > MESSAGE_LIMIT:
                     raise open_error(ProtocolError, f"{self.pipe.name} sent an oversized message.")
                 yield self._read(size)

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,7 +54,7 @@ class AuditLog:
             entry = {
                 "format": FORMAT,
                 "number": head.entries + 1,
-                "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+                "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
                 "event": event,
                 "details": details,
                 "previous": head.hash,

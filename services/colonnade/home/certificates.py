@@ -2,7 +2,7 @@
 
 import ipaddress
 import secrets
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -46,8 +46,8 @@ def generate(name: str, hosts: list[str], expires: int) -> tuple[bytes, bytes]:
         .issuer_name(subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(datetime.now(UTC) - _CLOCK_SKEW)
-        .not_valid_after(datetime.fromtimestamp(expires, UTC))
+        .not_valid_before(datetime.now(timezone.utc) - _CLOCK_SKEW)
+        .not_valid_after(datetime.fromtimestamp(expires, timezone.utc))
         .add_extension(_NO_AUTHORITY, critical=True)
         .add_extension(_SIGNING_ONLY, critical=True)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)

@@ -1,10 +1,10 @@
 """A node's settings: config.toml, which people edit and a node reads when it starts."""
 
-import tomllib
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import tomli
 import tomli_w
 
 from colonnade.home.names import check_name, split_address
@@ -78,7 +78,7 @@ class Config:
     @classmethod
     def load(cls, path: Path) -> "Config":
         try:
-            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            settings = tomli.loads(path.read_text(encoding="utf-8-sig"))
         except ValueError as error:
             raise InputError(f"{path} is not valid TOML: {error}") from error
         version, limits = settings.pop("format", None), settings.pop("limits", {})

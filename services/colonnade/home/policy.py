@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from enum import StrEnum
+from enum import Enum
 from typing import Any
 
 
-class Consent(StrEnum):
+class Consent(str, Enum):
     """What a partner gets only if the owner names it."""
 
     PAILLIER = "paillier"
@@ -20,6 +20,8 @@ class Consent(StrEnum):
     PROBABILITIES = "probabilities"
     NEIGHBOURS = "neighbours"
     PROFILES = "profiles"
+
+    __str__ = str.__str__
 
 
 SCALINGS = frozenset({"standard", "minmax"})

@@ -49,7 +49,7 @@ class NodeProcess:
         }
         with log.open("ab") as errors:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _CHILD, *map(str, sys.path)],
+                [sys.executable, "-c", _CHILD, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -26,7 +26,10 @@ def file_errors(action: str, path: Path | str) -> Iterator[None]:
 def fingerprint(path: Path | str) -> str:
     """Return a digest of the file's bytes, as `sha256sum` gives it."""
     with file_errors("read", path), open(path, "rb") as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+        return "sha256:" + digest.hexdigest()
 
 
 def check_output(path: Path | str) -> None:

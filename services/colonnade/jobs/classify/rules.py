@@ -39,8 +39,8 @@ _COMPARISONS: dict[str, Callable[[Any, Any], pl.Expr]] = {
 _KEYWORDS = {"and", "or", "not", "in", "is", "missing", "otherwise"}
 _TOKEN = re.compile(
     r"""(?P<number> [-+]? (?:[0-9]+ (?:\.[0-9]*)? | \.[0-9]+) (?:[eE][-+]?[0-9]+)? ) (?![\w.])
-      | (?P<text>   "(?:[^"]|"")*+" | '(?:[^']|'')*+' )
-      | (?P<name>   `(?:[^`]|``)*+` | \w[\w.]* )
+      | (?P<text>   "(?:[^"]|"")*"(?!") | '(?:[^']|'')*'(?!') )
+      | (?P<name>   `(?:[^`]|``)*`(?!`) | \w[\w.]* )
       | (?P<symbol> [=!<>]= | <> | \S )""",
     re.VERBOSE,
 )
