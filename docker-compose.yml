@@ -7,6 +7,8 @@ services:
     extends: &node { file: deploy/common.yml, service: node }
     entrypoint: &script [sh, /srv/demo.sh]
     command: [arbiter]
+    # Docker passes the host's proxy settings into containers.
+    environment: &direct { no_grpc_proxy: "arbiter,bank" }
     volumes:
       - arbiter:/srv/home
       - &cards cards:/srv/cards
@@ -16,18 +18,21 @@ services:
     extends: *node
     entrypoint: *script
     command: [bank]
+    environment: *direct
     volumes: ["bank:/srv/home", *cards, *demo]
 
   telco:
     extends: *node
     entrypoint: *script
     command: [telco]
+    environment: *direct
     volumes: ["telco:/srv/home", *cards, *demo]
 
   analyst:
     extends: { file: deploy/common.yml, service: container }
     entrypoint: *script
     command: [analyst]
+    environment: *direct
     volumes: ["analyst:/srv/home", *cards, *demo]
     depends_on:
       arbiter: &healthy { condition: service_healthy }

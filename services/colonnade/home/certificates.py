@@ -29,16 +29,12 @@ _SIGNING_ONLY = x509.KeyUsage(
 )
 
 
-def generate(name: str, hosts: list[str], expires: int) -> tuple[bytes, bytes]:
+def generate(hosts: list[str], expires: int) -> tuple[bytes, bytes]:
     """Return a new private key and its certificate, both in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name(
-        [
-            x509.NameAttribute(NameOID.COMMON_NAME, name),
-            # Of two roots with one subject, TLS tries only the first.
-            x509.NameAttribute(NameOID.SERIAL_NUMBER, secrets.token_hex(16)),
-        ]
-    )
+    # A server lists its pinned subjects to any caller, so a subject must not name its owner.
+    # It must be unique too: of two roots with one subject, TLS tries only the first.
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, secrets.token_hex(16))])
     purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     certificate = (
         x509.CertificateBuilder()

@@ -17,7 +17,7 @@ from colonnade.home.database import Database
 from colonnade.home.datasets import DataSets
 from colonnade.home.identity import Identity
 from colonnade.home.models import Models
-from colonnade.home.stored import PRIVATE_FILE, PRIVATE_FOLDER, locked
+from colonnade.home.stored import PRIVATE_FOLDER, locked
 from colonnade.home.trust import Trust
 from colonnade_core.errors import InputError
 
@@ -71,7 +71,7 @@ class Home:
         path = Path(path)
         config = Config(name, role, address, listen, metrics, open_policy, limits or Limits())
         path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
-        with locked(path):
+        with locked(path / "keys.lock"):
             if (path / CONFIG).exists() or (path / KEYS).exists():
                 raise InputError(
                     f"{path} already holds a key, which init never replaces. Name another folder "
@@ -107,7 +107,6 @@ class Home:
     def serving(self) -> Iterator[None]:
         """Claim the home for one node, and clear up after any crash of the last one."""
         lock = self.path / "serve.lock"
-        lock.touch(PRIVATE_FILE)
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(lock, wait=False))

@@ -83,7 +83,7 @@ class Identity:
 
     def rotate(self, overlap: float) -> None:
         """Make a key that takes over in `overlap` seconds. With 0, forget the old ones at once."""
-        with locked(self._path.parent):
+        with locked(self._path.with_suffix(".lock")):
             keys, now = self._load(), time.time()
             if overlap and keys.presented() is not keys.newest:
                 raise InputError(
@@ -96,7 +96,7 @@ class Identity:
 
     def finish_rotation(self) -> None:
         """Switch to the new key now, and forget the old one."""
-        with locked(self._path.parent):
+        with locked(self._path.with_suffix(".lock")):
             keys = self._load()
             if keys.old is None:
                 raise InputError("No rotation is under way. Start one with: colonnade key rotate")
@@ -108,7 +108,7 @@ class Identity:
         address = self._config.address
         hosts = [TLS_NAME, split_address(address)[0]] if address else [TLS_NAME]
         expires = int(time.time()) + KEY_LIFE
-        return Key(*generate(self._config.name, hosts, expires), expires)
+        return Key(*generate(hosts, expires), expires)
 
     def _save(self, keys: _Keys) -> None:
         stored = [

@@ -1,16 +1,21 @@
 """What every stored file shares: a format version, private modes and atomic writes."""
 
-import fcntl
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from colonnade.tables import atomic_file
 from colonnade_core.errors import ColonnadeError, InputError
+
+try:
+    import fcntl
+except ModuleNotFoundError:
+    raise ColonnadeError("Colonnade does not run on Windows itself. Install it in WSL.") from None
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
@@ -52,13 +57,19 @@ def write_document(path: Path, document: Mapping[str, Any], mode: int = PRIVATE_
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold a file or folder against other threads and processes."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    """Hold a lock file, or a folder inside a home, against other threads and processes."""
+    # NFS locks only what is open for writing, which a folder cannot be.
+    file = path.with_suffix(".lock") if path.is_dir() else path
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(file, os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
+        except OSError as error:
+            if error.errno != errno.EROFS:  # A backup that is mounted read-only needs no lock.
+                raise
+        else:
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
-    finally:
-        os.close(descriptor)
 
 
 def sync_folder(path: Path) -> None:

@@ -37,11 +37,13 @@ def open_channel(
     largest = _SUMMARY_BYTES if home.config.role == "client" else MESSAGE_BYTES
     address = address or card.address
     remote = card.name != home.config.name and not address.startswith(_LOOPBACK)
+    # Without these, gRPC would fall back on http_proxy, which is meant for plain HTTP.
+    has_proxy = any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy"))
     options: _Options = [
         *_connection_options(timeouts),
         ("grpc.max_receive_message_length", largest),
         ("grpc.ssl_target_name_override", TLS_NAME),
-        ("grpc.enable_http_proxy", int(remote)),
+        ("grpc.enable_http_proxy", int(remote and has_proxy)),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_retries", 0),
         ("grpc.service_config_disable_resolution", 1),
