@@ -148,6 +148,6 @@ def test_inspect_says_what_was_decided(read):
         "Left out 1 unnamed column.",
         "'x' has 1 missing cell, read as the training mean.",
         "'city' has 1 missing cell, read as a category.",
-        "'same' is constant, and adds nothing.",
-        "'none' is empty, and adds nothing.",
+        "'same' is constant, and adds nothing to training.",
+        "'none' is empty, and adds nothing to training.",
     ]

@@ -128,3 +128,8 @@ def test_a_newer_or_damaged_format_is_refused(read):
             stored.from_json(json.dumps(json.loads(stored.to_json()) | {"version": 2}))
         with pytest.raises(InputError, match="damaged"):
             stored.from_json(stored.to_json()[:-5])
+
+
+def test_a_column_registered_as_constant_is_never_trained_on(read):
+    table = read("id,x,y\n1,1,5\n2,2,6\n", schema=read("id,x,y\n1,1,5\n2,2,5\n").schema)
+    assert Encoder.fit(table, "standard").names == ("x",)

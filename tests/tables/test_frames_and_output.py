@@ -53,7 +53,7 @@ def test_an_unnamed_index_is_no_id_and_no_feature(through_parquet):
 
 def test_polars_frames_are_taken_and_other_things_are_named(through_parquet):
     assert through_parquet(pl.LazyFrame({"id": [2, 1], "x": [5, 6]})).frame.rows() == [(6,), (5,)]
-    with pytest.raises(InputError, match=r"'tags' holds List.*--drop"):
+    with pytest.raises(InputError, match=r"'tags' holds lists.*--drop"):
         through_parquet(pl.DataFrame({"id": [1], "tags": [[1, 2]]}))
     with pytest.raises(InputError, match="not ndarray"):
         through_parquet(np.zeros((2, 2)))

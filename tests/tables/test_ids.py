@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade.tables import id_order, read_ids, read_table
+from colonnade.tables import id_order, read_ids, read_table, write_table
 from colonnade_core.errors import InputError
 
 
@@ -73,3 +75,14 @@ def test_files_are_never_joined_by_position(read):
 def test_reading_ids_alone_ignores_the_other_cells(save):
     table = read_ids(save("x,id\n1,b\ninf,a\noops,c\n"))
     assert (table.ids.to_list(), table.schema.width) == (["a", "b", "c"], 0)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet"])
+def test_any_ids_that_were_read_and_written_read_back_the_same(tmp_path, name):
+    starts = map("".join, itertools.product("'-=+@_a., \t\r\n\";é", repeat=3))
+    cells = [f"{start}{number}" for number, start in enumerate(starts, 1000)]
+    pl.DataFrame({"id": [*cells, "7.0", '="07"', "NA", "-", "'"]}).write_parquet(tmp_path / "in")
+    ids = read_ids(tmp_path / "in").ids
+    for written in (ids, ids.head(1)):
+        write_table(pl.DataFrame({"id": written, "cluster": 0}), tmp_path / name)
+        assert read_ids(tmp_path / name).ids.to_list() == written.to_list()

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from colonnade.tables import ReadOptions, column_names, delimited, limits, read_table, sources
+from colonnade.tables import ReadOptions, column_names, delimited, limits, read_table
 from colonnade_core.errors import InputError
 
 CLEAN = """id,age,balance,city,joined
@@ -229,11 +229,3 @@ def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit, what)
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(InputError, match=f"limit of 2 {what}"):
         read(gzip.compress(CLEAN.encode()))
-
-
-def test_an_endless_line_and_a_swollen_workbook_are_refused(read, tmp_path, monkeypatch):
-    with pytest.raises(InputError, match="characters in a line"):
-        read(gzip.compress(b"a" * (3 << 20), 1))
-    monkeypatch.setattr(sources, "MAX_WORKBOOK_BYTES", 1000)
-    with pytest.raises(InputError, match="decompressed workbook"):
-        read_table(workbook(tmp_path / "book.xlsx", data=ROWS))

@@ -4,8 +4,10 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from sklearn.cluster import KMeans
 
+from colonnade.tables import write_table
 from support.cli import colonnade
 from support.data import public_file
 
@@ -43,3 +45,28 @@ def test_the_wholesale_export_names_its_mend_and_then_runs():
     done = colonnade(*job, "--encoding", "cp1252")
     assert len(done.stdout.splitlines()) == 441
     assert "4 unnamed columns" in done.stderr
+
+
+def test_labels_from_a_result_file_reach_the_ids_that_it_escaped(tmp_path):
+    ids = [f"{'-_='[n % 3]}k{n}" for n in range(30)]
+    pd.DataFrame({"id": ids, "x": [n % 2 * 9 + n / 99 for n in range(30)]}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    clusters = pl.DataFrame({"id": ids, "cluster": [n % 2 for n in range(30)]})
+    write_table(clusters.sort("id"), tmp_path / "groups.csv")
+    asked = ("--labels-from", "groups.csv", "-k", 1, "--query", "a.csv")
+    done = colonnade("knn", "a.csv", *asked, cwd=tmp_path)
+    groups = (tmp_path / "groups.csv").read_text().splitlines()
+    assert sum(line.startswith("'") for line in groups) == 20
+    assert done.stdout.splitlines()[1:] == groups[1:]
+    assert "30 training rows" in done.stderr
+
+
+def test_the_owner_is_shown_a_constant_column_that_predictions_may_read(tmp_path):
+    (tmp_path / "new.csv").write_text("id,age,debt\n1,30,0\n2,40,0\n")
+    home = ("--home", tmp_path / "telco")
+    colonnade("init", "--role", "participant", "--name", "telco", *home)
+    added = colonnade("dataset", "add", "new", tmp_path / "new.csv", *home)
+    for shown in (added.stderr, colonnade("dataset", "list", *home).stdout):
+        assert "columns: age (1 encoded); constant or empty" in shown
+        assert "read for predictions: debt" in shown

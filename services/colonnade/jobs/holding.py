@@ -139,7 +139,7 @@ class Holding:
             drop = (*options.drop, *asked, *filter(None, [options.label]))
             options = replace(options, label=self._spec.label or None, drop=drop)
             table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
-        self.fingerprints[dataset.name] = tables.fingerprint(path)
+        self.fingerprints[dataset.name] = table.fingerprint
         return table
 
     def _read_new_rows(self, files: Files, schema: Schema, joined: bool) -> Table:
@@ -157,7 +157,7 @@ class Holding:
         options = replace(options, label=None, drop=drop)
         table = tables.read_table(path, options, schema=schema, joined=joined)
         _check_offered(dataset, schema, table.schema)
-        self.fingerprints[dataset.name] = tables.fingerprint(path)
+        self.fingerprints[dataset.name] = table.fingerprint
         return table
 
 

@@ -1,6 +1,7 @@
 """A file's cells before they have a meaning, and what counts as an empty one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -41,6 +42,36 @@ class Source(Protocol):
         """Return the columns wanted. Those in `as_text` keep their spelling."""
 
 
+@contextmanager
+def damage_errors(file: str, kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report a decoder's errors as a damaged file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except BaseException as error:
+        # Each Rust library has a class of its own for panics.
+        panicked = type(error).__name__ == "PanicException"
+        if not (panicked or isinstance(error, (pl.exceptions.PolarsError, *errors))):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{file} is not {kind}, or it is damaged ({cause}).") from None
+
+
+def memory_size(frame: pl.DataFrame) -> int:
+    """Return the bytes that the cells take once no two of them share their text."""
+    size = 8 * frame.height * frame.width
+    for cells in frame:
+        if cells.dtype in (pl.Categorical, pl.Enum):
+            lengths = cells.cat.len_bytes()
+        elif cells.dtype in (pl.String, pl.Binary):
+            lengths = cells.cast(pl.Binary).bin.size()
+        else:
+            continue
+        size += 8 * frame.height + int(lengths.cast(pl.UInt64).sum())
+    return size
+
+
 def stripped(text: pl.Series) -> pl.Series:
     """Return the cells without surrounding space, and blank ones as nulls."""
     text = text.str.strip_chars()
@@ -71,8 +102,9 @@ def filled_rows(frame: pl.DataFrame) -> pl.Series:
 def spelled(cells: pl.Series, file: str) -> pl.Series:
     """Return typed cells as a text file would hold them."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        held = "lists or records" if cells.dtype.is_nested() else "raw bytes"
         raise InputError(
-            f"{file}: column {quoted(cells.name)} holds {cells.dtype.base_type()} values, "
+            f"{file}: column {quoted(cells.name)} holds {held}, "
             "which are neither numbers, dates nor text. Leave it out with --drop."
         )
     if cells.dtype.is_float():

@@ -35,7 +35,7 @@ class Typist:
         if kind is None and cells.dtype.is_numeric() and self._spell_dates(cells):
             kind = "date"
         if cells.dtype.is_numeric() and kind in (None, "number"):
-            return self._finite(cells.cast(pl.Float64))
+            return self._finite(cells)
         if cells.dtype in (pl.Date, pl.Datetime) and kind in (None, "date"):
             return cells.cast(INSTANT)
 
@@ -84,6 +84,9 @@ class Typist:
 
     def _finite(self, numbers: pl.Series) -> pl.Series:
         markers = pl.Series(self._options.na, dtype=pl.String).cast(pl.Float64, strict=False)
+        if numbers.dtype.is_float():  # In 32 bits, -999.9 is another number than in 64.
+            markers = markers.cast(numbers.dtype).cast(pl.Float64)
+        numbers = numbers.cast(pl.Float64)
         if len(markers := markers.drop_nulls()):
             numbers = without(numbers, numbers.is_in(markers.to_list()))
         if numbers.is_finite().all():

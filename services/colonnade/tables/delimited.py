@@ -8,18 +8,25 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 import polars as pl
 
-from colonnade.tables.cells import Places, filled_rows, present
+from colonnade.tables.cells import Places, filled_rows, memory_size, present
+from colonnade.tables.files import InputFile
 from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
-from colonnade.tables.limits import MAX_BYTES, MAX_LINE, check_limit, check_shape
+from colonnade.tables.limits import (
+    MAX_BYTES,
+    MAX_LINE,
+    check_gzip_ratio,
+    check_limit,
+    check_memory,
+    check_shape,
+)
 from colonnade.tables.numbers import decimal_mark
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.wording import counted
+from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,17 +37,22 @@ SEPARATORS = "\t;|,"  # The comma comes last and loses ties, as it is also a dec
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, options: ReadOptions, *, gzipped: bool) -> None:
-        self._path, self._options, self._gzipped = path, options, gzipped
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        self._file, self._options = file, options
+        self._path = path = file.name
+        self._gzipped = file.start.startswith(b"\x1f\x8b")
+        if self._gzipped:
+            self._check_expansion()
         with self._open() as stream:
-            head = self._next_block(stream, 0, MAX_LINE)[0].removeprefix("\ufeff")
+            self._head = self._next_block(stream, 0, MAX_LINE)[0]
+        head = self._head.removeprefix("\ufeff")
         samples = {separator: _sample(head, separator) for separator in SEPARATORS}
         self._separator = max(SEPARATORS, key=lambda mark: _evenness(samples[mark], mark))
         sample = samples[self._separator]
         if head.strip() and not sample and '"' in head:
             raise self._quote_error(1)
         rows = list(sample.values())
-        position = find_header(rows, options, str(path))
+        position = find_header(rows, options, path)
         self._header_line = list(sample)[position]
         self.names = _fit_to_rows(clean_names(rows[position]), rows[position + 1 :])
         check_shape(path, 0, len(self.names))
@@ -73,14 +85,14 @@ class DelimitedFile:
         if lost := [key for key in selected if key not in frame]:
             frame = frame.with_columns(self._read_blocks(lost, set()))
         columns = frame.select(selected).rename({keys[name]: name for name in wanted})
-        return columns, Places(str(self._path), "line", frame["line"])
+        return columns, Places(self._path, "line", frame["line"])
 
     def _read_blocks(self, selected: list[str], numeric: set[str]) -> pl.DataFrame:
         blocks = []
-        line, size = self._header_line, 0
+        line, size, memory = self._header_line, 0, 0
         with self._open() as stream:
-            for _ in range(line):
-                stream.readline()
+            header = "".join(stream.readline(len(self._head)) for _ in range(line))
+            self._file.check_unchanged(self._head.startswith(header))
             while True:
                 text, data = self._next_block(stream, line, BLOCK)
                 size += len(data)
@@ -100,6 +112,8 @@ class DelimitedFile:
                     else:
                         block = block.with_columns(numbers)
                 blocks.append(block.select("line", *selected))
+                memory += memory_size(blocks[-1])
+                check_memory(self._path, memory)
                 if not text:
                     return pl.concat([block.select("line", *selected) for block in blocks])
 
@@ -107,6 +121,9 @@ class DelimitedFile:
         """Parse a block at full speed, if each of its lines is one complete row."""
         separator = self._separator.encode()
         if b'"' in data and (_count(data, b'"') % 2 or separator + b' "' in data):
+            return None
+        lines, separators = _count(data, b"\n"), _count(data, separator)
+        if separators < lines * (len(self._keys) - 1):  # Padding short rows could take any memory.
             return None
         for floats in [numeric, set()] if numeric else [numeric]:
             schema = {key: pl.Float64 if key in floats else pl.String for key in self._keys}
@@ -119,7 +136,7 @@ class DelimitedFile:
                 )
             except pl.exceptions.PolarsError:
                 continue
-            if block.height != _count(data, b"\n"):
+            if block.height != lines:
                 return None
             # polars pads a short row with nulls, so count the cells.
             if block[self._keys[-1]].has_nulls():
@@ -127,7 +144,7 @@ class DelimitedFile:
                     int(column.str.count_matches(self._separator, literal=True).sum())
                     for column in block.select(pl.col(pl.String))
                 )
-                if _count(data, separator) - in_cells != block.height * (block.width - 1):
+                if separators - in_cells != block.height * (block.width - 1):
                     return None
             return block.with_row_index("line", line + 1)
         return None
@@ -135,8 +152,8 @@ class DelimitedFile:
     def _parse_irregular(self, text: str, stream: TextIO, line: int) -> tuple[pl.DataFrame, int]:
         """Parse a block with blank lines, line breaks in cells or faults, which it names."""
         lines = io.StringIO(text).readlines()
-        # The block's last cell may run on into the stream.
-        reader = _reader(chain(lines, stream), self._separator, strict=True)
+        rest = self._rest_of_row(stream, line + len(lines))
+        reader = _reader(chain(lines, rest), self._separator, strict=True)
         rows, numbers = [], []
         while reader.line_num < len(lines):
             number = line + reader.line_num + 1
@@ -156,6 +173,14 @@ class DelimitedFile:
         block = self._frame(rows).with_columns(line=pl.Series(numbers, dtype=pl.UInt32))
         return block, reader.line_num
 
+    def _rest_of_row(self, stream: TextIO, line: int) -> Iterator[str]:
+        """Give the further lines of a row that runs on past its block."""
+        size = 0
+        while text := self._next_block(stream, line, 0)[0]:
+            line, size = line + 1, size + len(text)
+            check_limit(self._path, size, MAX_LINE, "characters in a line")
+            yield text
+
     def _frame(self, rows: list[list[str]]) -> pl.DataFrame:
         return pl.DataFrame(rows, dict.fromkeys(self._keys, pl.String), orient="row")
 
@@ -167,14 +192,29 @@ class DelimitedFile:
         numbers = text.cast(pl.Float64, strict=False)
         return numbers if numbers.null_count() == text.null_count() else None
 
+    def _check_expansion(self) -> None:
+        """Measure gzipped text, which is many times quicker than parsing it."""
+        size = 0
+        with self._open() as stream:
+            while data := stream.buffer.read(1 << 20):
+                size += len(data)
+                check_gzip_ratio(self._path, self._file.size, size)
+                check_limit(self._path, size, MAX_BYTES, "bytes of text")
+
     @contextmanager
     def _open(self) -> Iterator[TextIO]:
-        opener = gzip.open if self._gzipped else open
+        raw = self._file.stream()
+        data = gzip.GzipFile(fileobj=raw) if self._gzipped else raw
         try:
             # Bad bytes pass as surrogates, so that `_next_block` can name their line.
-            with opener(
-                self._path, "rt", encoding=self._options.encoding, errors="surrogateescape"
-            ) as stream:
+            stream = io.TextIOWrapper(data, self._options.encoding, "surrogateescape")
+        except LookupError:
+            raise InputError(
+                f"--encoding {quoted(self._options.encoding)} is unknown. "
+                "Try cp1252, gbk or utf-16."
+            ) from None
+        try:
+            with stream:
                 yield stream
         except UnicodeError:
             raise self._encoding_error("") from None

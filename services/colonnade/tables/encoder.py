@@ -9,6 +9,7 @@ from dataclasses import asdict, astuple, dataclass
 import numpy as np
 import polars as pl
 
+from colonnade.tables.limits import check_memory
 from colonnade.tables.schema import Column, Schema, stored_fields, to_json
 from colonnade.tables.table import Table
 from colonnade.tables.wording import listed, quoted
@@ -132,6 +133,7 @@ class Encoder:
     def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Floats:
         used = [column for column in self.schema.columns if column.kind != "unused"]
         cells = [table.frame[table.find(column.name)] for column in used]
+        check_memory(f"{table.file}, once encoded,", 8 * table.rows * self.width)
         matrix = np.empty((table.rows, self.width))
         step = max(_BLOCK_CELLS // max(self.width, 1), 4096)
         for start in range(0, table.rows, step):

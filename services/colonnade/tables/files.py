@@ -1,15 +1,17 @@
-"""Files as bytes: their fingerprints, and writing them whole or not at all."""
+"""Files as bytes: reading one version of them, and writing them whole or not at all."""
 
 import hashlib
+import io
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from colonnade.tables.limits import check_memory
 from colonnade_core.errors import InputError
 
 OUTPUT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
@@ -23,13 +25,82 @@ def file_errors(action: str, path: Path | str) -> Iterator[None]:
         raise InputError(f"Cannot {action} {path}: {error.strerror or error}.") from None
 
 
+class InputFile:
+    """One version of a file: however often it is read, the bytes are the same or reading fails.
+
+    It stays open, so that renaming another file into its place changes nothing.
+    """
+
+    def __init__(self, name: str, file: io.FileIO) -> None:
+        self.name, self._file = name, file
+        self._version = self._current_version()
+        self.size = self._version[0]
+        self.start = file.read(16)
+        self.fingerprint = ""  # As `sha256sum` gives it. Known once the file was read to its end.
+
+    def stream(self) -> io.BufferedReader:
+        """Return the file from its start. Any earlier stream is then out of use."""
+        self._file.seek(0)
+        return io.BufferedReader(_HashingReader(self._file, self._reached_end), 1 << 18)
+
+    def read_all(self) -> bytes:
+        check_memory(self.name, self.size)
+        self._file.seek(0)
+        data = self._file.readall()
+        self._reached_end(hashlib.sha256(data).hexdigest())
+        return data
+
+    def check_unchanged(self, same_bytes: bool = True) -> None:
+        if not same_bytes or self._current_version() != self._version:
+            raise InputError(
+                f"{self.name} changed while it was being read. Try again, and to replace a file "
+                "safely, write a new one and rename it."
+            ) from None
+
+    def _reached_end(self, digest: str) -> None:
+        self.fingerprint = self.fingerprint or f"sha256:{digest}"
+        self.check_unchanged(self.fingerprint == f"sha256:{digest}")
+
+    def _current_version(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+
+class _HashingReader(io.RawIOBase):
+    def __init__(self, file: io.FileIO, at_end: Callable[[str], None]) -> None:
+        self._file, self._at_end, self._hash = file, at_end, hashlib.sha256()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(buffer) or 0
+        self._hash.update(memoryview(buffer)[:count])
+        if not count:
+            self._at_end(self._hash.hexdigest())
+        return count
+
+
+@contextmanager
+def open_input(path: Path) -> Iterator[InputFile]:
+    with file_errors("read", path):
+        if _is_stream(path):
+            raise InputError(f"{path} is a pipe or a device. Save the table to a file first.")
+        with io.FileIO(path) as raw:
+            file = InputFile(str(path), raw)
+            try:
+                yield file
+            except InputError:
+                file.check_unchanged()  # If it has changed, that is the real cause.
+                raise
+
+
 def fingerprint(path: Path | str) -> str:
-    """Return a digest of the file's bytes, as `sha256sum` gives it."""
-    with file_errors("read", path), open(path, "rb") as file:
-        digest = hashlib.sha256()
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-        return "sha256:" + digest.hexdigest()
+    """Return the digest of a file as it is now. That of a table is `Table.fingerprint`."""
+    with open_input(Path(path)) as file, file.stream() as stream:
+        while stream.read(1 << 20):
+            pass
+        return file.fingerprint
 
 
 def check_output(path: Path | str) -> None:

@@ -7,11 +7,12 @@ import polars as pl
 
 from colonnade.tables.cells import Places, spelled, stripped
 from colonnade.tables.wording import counted, listed, quoted
+from colonnade.tables.writing import unescaped
 from colonnade_core.errors import InputError
 
 _SCIENTIFIC = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"
 # Digits that passed through a column of floats, or that were kept from a spreadsheet as ="007".
-_WRAPPED = (r"^([0-9]{1,15})\.0$", r'^="([0-9]+)"$')
+_WRAPPED_DIGITS = r'^([0-9]{1,15})\.0$|^="([0-9]+)"$'
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _KEY_LIKE = re.compile(r"(?i:(^|[\W_])(s?id|idx|key|no|number|uuid)$)|[a-z]I[dD]$")
 _EXPORT_AGAIN = "Export the IDs again from their source, as text."
@@ -118,10 +119,13 @@ def _as_text(cells: pl.Series, places: Places) -> pl.Series:
     if (mangled := ids.str.contains(_SCIENTIFIC)).any():
         fault = "is in scientific notation, as when a spreadsheet has cut off an ID's digits"
         raise places.error(ids, mangled, fault, _EXPORT_AGAIN)
-    for wrapped in _WRAPPED:
-        if ids.head(1).str.contains(wrapped).all() and ids.str.contains(wrapped).all():
-            return ids.str.extract(wrapped)
-    return ids.str.normalize("NFC") if ids.str.contains(r"[^\x00-\x7f]").any() else ids
+    if not ids.str.contains(r"[^ -~]|^['=]|\.0+$").any():
+        return ids
+    # Each ID is tidied alone, so that any part of a list reads back as it was written.
+    if places.unit == "line":
+        ids = stripped(unescaped(ids))
+    ids = ids.str.replace(_WRAPPED_DIGITS, "${1}${2}").str.replace_all(r"\r\n?", "\n")
+    return ids.str.normalize("NFC")
 
 
 def _repeats(ids: pl.Series, places: Places) -> InputError:

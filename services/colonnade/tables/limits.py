@@ -1,5 +1,10 @@
 """The largest table that a node reads."""
 
+import os
+import resource
+from contextlib import suppress
+from pathlib import Path
+
 from colonnade_core.errors import InputError
 
 MAX_ROWS = 100_000_000
@@ -8,7 +13,8 @@ MAX_CELLS = 2_000_000_000  # Likewise.
 MAX_CATEGORIES = 1_000  # In one column.
 MAX_LINE = 1 << 20  # Characters.
 MAX_BYTES = 32 << 30  # Of text, once decompressed.
-MAX_WORKBOOK_BYTES = 2 << 30  # Once decompressed. A workbook is read whole.
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_limit(file: object, count: int, limit: int, what: str) -> None:
@@ -20,3 +26,37 @@ def check_shape(file: object, rows: int, columns: int) -> None:
     check_limit(file, rows, MAX_ROWS, "rows")
     check_limit(file, columns, MAX_COLUMNS, "columns")
     check_limit(file, rows * columns, MAX_CELLS, "cells")
+
+
+def memory_limit() -> int:
+    """Return the bytes that one table may take, leaving room to sort and encode it."""
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    sizes += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(size for size in sizes if size > 0) // 4
+
+
+def check_memory(file: object, size: int) -> None:
+    what = "bytes in memory, a quarter of what this process may use"
+    check_limit(file, size, memory_limit(), what)
+
+
+def expansion_limit(file_size: int) -> int:
+    """Return the memory that a Parquet file or a workbook of this size may take."""
+    return min(memory_limit(), (256 << 20) + 1_000 * file_size)
+
+
+def check_expansion(file: object, file_size: int, size: int) -> None:
+    check_memory(file, size)
+    what = f"bytes in memory for a file of {file_size:,} bytes"
+    check_limit(file, size, expansion_limit(file_size), what)
+
+
+def check_gzip_ratio(file: object, file_size: int, text_size: int) -> None:
+    if text_size > max(16 << 20, 200 * file_size):
+        raise InputError(
+            f"{file} expands to more than 200 times its size. If it is a real table, "
+            "decompress it first."
+        )

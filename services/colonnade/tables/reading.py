@@ -10,7 +10,7 @@ import polars as pl
 from colonnade.tables import ids as id_rules
 from colonnade.tables.cells import Places, Source
 from colonnade.tables.columns import Typist, infer_column
-from colonnade.tables.files import file_errors
+from colonnade.tables.files import open_input
 from colonnade.tables.limits import check_shape
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
 from colonnade.tables.sources import open_source
@@ -23,8 +23,8 @@ _DEFAULTS = ReadOptions()
 
 def column_names(path: Path | str, options: ReadOptions = _DEFAULTS) -> list[str]:
     """Return the names in the header."""
-    with file_errors("read", path):
-        return [name for name in open_source(Path(path), options).names if name]
+    with open_input(Path(path)) as opened:
+        return [name for name in open_source(opened, options).names if name]
 
 
 def read_ids(path: Path | str, options: ReadOptions = _DEFAULTS, *, joined: bool = False) -> Table:
@@ -45,8 +45,8 @@ def read_table(
     inferred. A table that is `joined` with another holder's must have an ID column.
     """
     file = str(path)
-    with file_errors("read", path):
-        source = open_source(Path(path), options)
+    with open_input(Path(path)) as opened:
+        source = open_source(opened, options)
         id_column = _id_column(source, options, file, joined)
         label = options.label and find_name(options.label, source.names, file, " for --label")
         if label and label == id_column:
@@ -91,7 +91,8 @@ def read_table(
         notes.extend(_notes(column, values))
     schema = Schema(tuple(columns))
     check_shape(f"{file}, with an indicator column for each category,", len(ids), schema.width)
-    return Table(file, ids, not id_column, pl.DataFrame(typed), labels, schema, tuple(notes))
+    frame = pl.DataFrame(typed)
+    return Table(file, ids, not id_column, frame, labels, schema, tuple(notes), opened.fingerprint)
 
 
 def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) -> str | None:
@@ -152,7 +153,10 @@ def _read(
 def _notes(column: Column, values: pl.Series) -> Iterator[str]:
     name, missing = quoted(column.name), values.null_count()
     if column.kind == "unused":
-        yield f"{name} is {'empty' if missing == len(values) else 'constant'}, and adds nothing."
+        state = "empty" if missing == len(values) else "constant"
+        if values.min() != values.max():
+            state = "not constant now, but was when first read"
+        yield f"{name} is {state}, and adds nothing to training."
     elif column.kind != "category":
         if missing:
             yield f"{name} has {counted(missing, 'missing cell')}, read as the training mean."

@@ -94,6 +94,15 @@ class Schema:
     def width(self) -> int:
         return sum(len(column.encoded_names) for column in self.columns)
 
+    def summary(self) -> str:
+        """Name every column that a job may read, for the owner."""
+        used = [column.name for column in self.columns if column.kind != "unused"]
+        text = f"{', '.join(used)} ({self.width} encoded)"
+        if unused := [column.name for column in self.columns if column.kind == "unused"]:
+            text += "; constant or empty, so never trained on, but read for predictions: "
+            text += ", ".join(unused)
+        return text
+
     def to_json(self) -> str:
         return to_json(asdict(self))
 

@@ -25,6 +25,7 @@ class Table:
     labels: pl.Series | None
     schema: Schema
     notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
+    fingerprint: str  # Of the very bytes that were read.
 
     @property
     def id_column(self) -> str:

@@ -12,9 +12,10 @@ import polars as pl
 from colonnade.tables.files import atomic_file, check_output
 
 _ROWS_AT_ONCE = 200_000
-_FORMULA = r"^(?:\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])"
+# Apostrophes in front count too, so that escaping can be undone.
+_FORMULA = r"^'*(?:\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])"
 # A sign before a number, as in -5 or the phone number +44 20 7946-0000, can call nothing.
-_HARMLESS = r"^[-+](?:[0-9][0-9 ().\-]*|\.[0-9]+)?(?:[0-9][eE][-+]?[0-9]+)?$"
+_HARMLESS = r"^'*[-+](?:[0-9][0-9 ().\-]*|\.[0-9]+)?(?:[0-9][eE][-+]?[0-9]+)?$"
 
 
 def write_table(frame: pl.DataFrame, path: Path | str | None) -> None:
@@ -44,16 +45,27 @@ def write_table(frame: pl.DataFrame, path: Path | str | None) -> None:
 def _csv(frame: pl.DataFrame, separator: str) -> Iterator[str]:
     header = pl.DataFrame([frame.columns], orient="row")
     for part in (header, *frame.iter_slices(_ROWS_AT_ONCE)):
-        inert = pl.DataFrame([_inert(column) for column in part])
-        yield inert.write_csv(include_header=False, separator=separator)
+        escaped = pl.DataFrame([_escaped(column) for column in part])
+        yield escaped.write_csv(include_header=False, separator=separator)
 
 
-def _inert(cells: pl.Series) -> pl.Series:
+def _escaped(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return cells
     text = cells.cast(pl.String)
-    if not (formula := text.str.contains(_FORMULA)).any():
+    if not (formula := _is_formula(text)).any():
         return text
-    formula &= ~text.str.contains(_HARMLESS)
-    return ("'" + text).zip_with(formula.fill_null(False), text).alias(cells.name)
+    return ("'" + text).zip_with(formula, text).alias(cells.name)
+
+
+def unescaped(text: pl.Series) -> pl.Series:
+    """Undo `_escaped`."""
+    if not (marked := text.str.starts_with("'")).any():
+        return text
+    return text.str.slice(1).zip_with(marked & _is_formula(text), text)
+
+
+def _is_formula(text: pl.Series) -> pl.Series:
+    formula = text.str.contains(_FORMULA).fill_null(False)
+    return formula & ~text.str.contains(_HARMLESS) if formula.any() else formula

@@ -19,11 +19,11 @@ def add(args: argparse.Namespace) -> None:
     check_name(args.name, "data set")
     change = PolicyChange.parse(args.allow, args.consent, args.scale, args.limit)
     policy, options = _apply(home, change, Policy()), reading_options(args)
-    schema = _read_schema(home, args.file, options)
+    schema, fingerprint = _read_schema(home, args.file, options)
     dataset = home.datasets.add(
         args.name, args.file, options, schema=schema, policy=policy, replace=args.replace
     )
-    _report(home, "dataset.added", dataset, change, data=tables.fingerprint(dataset.path))
+    _report(home, "dataset.added", dataset, change, data=fingerprint)
 
 
 def update(args: argparse.Namespace) -> None:
@@ -35,9 +35,8 @@ def update(args: argparse.Namespace) -> None:
     reread, details = None, {}
     if args.file or settings:
         path, options = (args.file or before.path).absolute(), replace(before.options, **settings)
-        schema = _read_schema(home, path, options)
+        schema, details["data"] = _read_schema(home, path, options)
         reread = replace(before, path=path, options=options, schema=schema)
-        details["data"] = tables.fingerprint(path)
     elif not (change.allow or change.deny or change.changes_terms):
         raise InputError("Nothing to change. See: colonnade dataset update --help")
     dataset = home.datasets.update(
@@ -78,10 +77,10 @@ def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
     return change.for_partners(policy)
 
 
-def _read_schema(home: Home, path: Path, options: ReadOptions) -> Schema:
+def _read_schema(home: Home, path: Path, options: ReadOptions) -> tuple[Schema, str]:
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
-    return table.schema
+    return table.schema, table.fingerprint
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
@@ -108,8 +107,7 @@ def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **de
 def _describe(home: Home, dataset: DataSet) -> str:
     lines = [f"{dataset.name}: {dataset.path}"]
     if dataset.schema:
-        used = [column.name for column in dataset.schema.columns if column.kind != "unused"]
-        lines.append(f"  columns: {', '.join(used)} ({dataset.schema.width} encoded)")
+        lines.append(f"  columns: {dataset.schema.summary()}")
     if home.config.role == "business":
         named = {consent for grant in dataset.policy.grants.values() for consent in grant.consents}
         protocols = ", ".join(["shares", *sorted(named & PUBLISHED_PROTOCOLS)])

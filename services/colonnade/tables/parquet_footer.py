@@ -1,0 +1,78 @@
+"""A Parquet file's footer, for the sizes and stored types that polars does not expose."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+_INT96, _FIXED_LENGTH = 3, 7  # Physical types.
+_SHARED_PREFIXES = 7  # The encoding DELTA_BYTE_ARRAY.
+
+
+@dataclass
+class StoredColumn:
+    is_int96: bool = False
+    fixed_length: int = 0  # Of each value, where they are bytes of one length.
+    decompressed_bytes: int = 0
+    shares_prefixes: bool = False  # If so, nothing in the footer bounds its size once decoded.
+
+
+def read_footer(data: bytes) -> tuple[int, dict[str, StoredColumn]]:
+    """Return the number of rows, and the columns by name. Numbers are parquet.thrift's fields."""
+    if data[-4:] != b"PAR1":
+        raise ValueError("its end is missing")
+    length = int.from_bytes(data[-8:-4], "little")
+    try:
+        footer = _struct(io.BytesIO(data[-8 - length : -8]))
+        columns = {
+            element[4].decode(): StoredColumn(
+                element.get(1) == _INT96, element[2] if element.get(1) == _FIXED_LENGTH else 0
+            )
+            for element in footer[2][1:]
+        }
+        for group in footer[4]:
+            for chunk in group[1]:
+                column = columns[chunk[3][3][0].decode()]
+                column.decompressed_bytes += chunk[3][6]
+                column.shares_prefixes |= _SHARED_PREFIXES in chunk[3][2]
+        return sum(group[3] for group in footer[4]), columns
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise ValueError("its footer cannot be read") from None
+
+
+def _struct(stream: io.BytesIO) -> dict[int, Any]:
+    """Decode a struct of Thrift's compact protocol."""
+    fields, number = {}, 0
+    while tag := stream.read(1)[0]:
+        number = number + (tag >> 4) if tag >> 4 else _value(stream, 4)
+        fields[number] = tag & 15 == 1 if tag & 15 < 3 else _value(stream, tag & 15)
+    return fields
+
+
+def _value(stream: io.BytesIO, kind: int) -> Any:
+    match kind:
+        case 1 | 2 | 3:
+            return stream.read(1)[0]
+        case 4 | 5 | 6:
+            zigzag = _varint(stream)
+            return (zigzag >> 1) ^ -(zigzag & 1)
+        case 7:
+            return stream.read(8)[7]  # A double, of which we need none.
+        case 8:
+            return stream.read(_varint(stream))
+        case 9 | 10:
+            tag = stream.read(1)[0]
+            count = tag >> 4 if tag >> 4 < 15 else _varint(stream)
+            return [_value(stream, tag & 15) for _ in range(count)]
+        case 12:
+            return _struct(stream)
+    raise LookupError(kind)
+
+
+def _varint(stream: io.BytesIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = stream.read(1)[0]
+        value |= (byte & 127) << shift
+        if byte < 128:
+            return value
+    raise OverflowError
