@@ -8,7 +8,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from colonnade.home import Consent, new_id
-from colonnade.jobs.classify.holdout import Sizes, Split
 from colonnade.jobs.spec import PROTOCOLS
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.algorithms.knn import permuted
@@ -21,6 +20,7 @@ from support.homes import HOLDERS, Homes
 from support.parties import recording
 
 EXTRAS = frozenset({Consent.PROBABILITIES, Consent.NEIGHBOURS})
+MOST = {"label": "", "rules": [{"label": f"{n}", "condition": f"a < {n}"} for n in (15, 45)]}
 
 
 def made_up(rows=330, classes=("no", "yes", "Maybe")):
@@ -43,8 +43,10 @@ def dealt(frame, holders):
 
 
 def pooled(training, queries, k, **options):
-    """Return scikit-learn's model and the queries, both scaled on the training rows."""
-    scaler = StandardScaler().fit(points := training.drop("id", "y").to_numpy())
+    """Return scikit-learn's model and the queries, both scaled on all the training rows."""
+    scaler = StandardScaler().fit(training.drop("id", "y").to_numpy())
+    training = training.drop_nulls("y")
+    points = training.drop("id", "y").to_numpy()
     model = KNeighborsClassifier(k, algorithm="brute", **options)
     model.fit(scaler.transform(points), training["y"].to_numpy())
     return model, scaler.transform(queries.drop("id", "y").to_numpy())
@@ -117,8 +119,6 @@ def test_validation_equals_scikit_learns(setting, classes, weights):
     training, held_out = frame.filter(~held), frame.filter(held)
     truth = held_out["y"].to_numpy()
     assert (summary.training_rows, found.rows, found.training_error_rows) == (120, 40, 120)
-    for label in classes:
-        assert abs((truth == label).sum() - (frame["y"] == label).sum() / 4) < 1
 
     for k, errors in zip(ks, found.errors, strict=True):
         model, scaled = pooled(training, pl.concat([held_out, training]), k, weights=weights)
@@ -140,28 +140,66 @@ def test_validation_equals_scikit_learns(setting, classes, weights):
     assert found.auc == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
 
 
-def test_the_holdout_follows_the_seed_and_keeps_a_row_of_every_class():
-    labels, sizes = np.repeat([0, 1, 2], [1, 2, 4997]), Sizes.of(5000, 0.7)
-    first, again, other = (Split.draw(labels, sizes, seed) for seed in (1, 1, 2))
-    assert (first.held_out == again.held_out).all() and (first.held_out != other.held_out).any()
-    assert np.bincount(labels[~first.held_out]).tolist() == [1, 1, 1498]
-    assert len(set(first.sample)) == 1000 and (first.sample == again.sample).all()
+def test_the_holdout_follows_the_seed_alone(setting):
+    homes = setting(made_up(), holders=1)
+
+    def held_out(condition, seed=1):
+        rules = [{"label": "a", "condition": condition}, {"label": "b", "condition": "b > 90"}]
+        job = knn(homes, query=False, label="", rules=rules, holdout=0.2, job={"seed": seed})
+        return job.rows["ids"].to_list()
+
+    assert held_out("a > 0") == held_out("a < 1") == held_out("otherwise") != held_out("a > 0", 2)
+    assert len(held_out("a > 2")) == 66
 
 
-def test_rules_label_rows_and_no_partner_learns_which_they_missed(setting):
-    frame = made_up()
-    homes = setting(frame[30:], frame[:30])
-    homes.add("bank", dealt(frame[30:], 2)["bank"].drop("y"))
-    conditions = {"high": "a > 1", "low": "a > 1.5 or b < 50", "none": "a > 99"}
-    rules = [LabelRule(label=label, condition=text) for label, text in conditions.items()]
-    outcome = knn(homes, label="", rules=rules)
+@pytest.mark.parametrize("protocol", ["shares", "permuted"])
+def test_rules_label_rows_and_no_partner_learns_which_they_missed(setting, protocol):
+    frame = made_up(200)
+    homes = setting(frame[30:], frame[:30], consents=frozenset({Consent.PERMUTED}), min_rows=50)
+    homes.add("bank", dealt(frame[30:], 2)["bank"].drop("y"), consents={Consent.PERMUTED})
+
+    def run(low):
+        conditions = {"high": "a > 1", "low": low, "none": "a > 99"}
+        rules = [LabelRule(label=label, condition=text) for label, text in conditions.items()]
+        job = {"protocol": PROTOCOLS[protocol], "record": (log := recording()), "save_as": "risk"}
+        outcome = knn(homes, 3, label="", rules=rules, job=job)
+        seen = [(party, f.lane, f.step, f.size) for party in (1, ARBITER) for _, f in log[party]]
+        return outcome, sorted(each for each in seen if each[2] not in ("Store", "Commit"))
+
+    (_, all_labelled), (outcome, seen) = run("otherwise"), run("a > 1.5 or b < 50")
+    assert seen == all_labelled
     label = pl.when(pl.col("a") > 1).then(pl.lit("high")).when(pl.col("b") < 50).then(pl.lit("low"))
-    training = frame[30:].with_columns(y=label).drop_nulls()
-    model, scaled = pooled(training, frame[:30], 5)
+    training = frame[30:].with_columns(y=label)
+    model, scaled = pooled(training, frame[:30], 3)
     assert outcome.rows["predictions"].to_list() == model.predict(scaled).tolist()
-    assert outcome.summary.rows == len(training) < 300
-    assert outcome.summary.classify.unlabelled_rows == 300 - len(training)
+    summary, missed = outcome.summary.classify, training["y"].null_count()
+    assert outcome.summary.rows == 170 and missed > 20
+    assert (summary.training_rows, summary.unlabelled_rows) == (170 - missed, missed)
     assert "Rule 3, for 'none', labels no row." in outcome.summary.holders[0].notes
+    saved = homes.run(data=homes.refs("new"), predict=PredictTask(model="risk"))
+    assert saved.rows.equals(outcome.rows)
+
+
+def test_unlabelled_rows_do_not_count_in_the_scores(setting):
+    frame = made_up(200)
+    homes = setting(frame, open_policy=True)
+    homes.add("bank", dealt(frame, 2)["bank"].drop("y"))
+    rules = [{"label": "high", "condition": "a > 1"}, {"label": "low", "condition": "b < 50"}]
+    outcome = knn(homes, query=False, label="", rules=rules, holdout=0.25)
+    label = pl.when(pl.col("a") > 1).then(pl.lit("high")).when(pl.col("b") < 50).then(pl.lit("low"))
+    frame, found = frame.with_columns(y=label), outcome.summary.classify.validation
+    held = frame["id"].is_in(outcome.rows["ids"].cast(int).to_list())
+    for rows, count, error in (
+        (frame.filter(held).drop_nulls(), found.rows, found.errors[0].holdout_error),
+        (
+            frame.filter(~held).drop_nulls(),
+            found.training_error_rows,
+            found.errors[0].training_error,
+        ),
+    ):
+        model, scaled = pooled(frame.filter(~held), rows, 5)
+        assert (count, error) == (len(rows), pytest.approx(1 - model.score(scaled, rows["y"])))
+    assert found.rows < held.sum() == 50
 
 
 def test_a_clustering_gives_labels(setting):
@@ -171,9 +209,8 @@ def test_a_clustering_gives_labels(setting):
     clustering, job = homes.run(cluster=ClusterTask(k=[3])), Job(id=new_id())
     homes["bank"].jobs.put_result(job, clustering.summary, clustering.rows[10:])
     outcome = knn(homes, label="", labels_from_job=job.id)
-    model, scaled = pooled(
-        frame[40:].with_columns(y=clustering.rows["clusters"][10:]), frame[:30], 5
-    )
+    labels = clustering.rows["clusters"].scatter(range(10), None)
+    model, scaled = pooled(frame[30:].with_columns(y=labels), frame[:30], 5)
     assert outcome.rows["predictions"].cast(int).to_list() == model.predict(scaled).tolist()
     assert outcome.summary.classify.unlabelled_rows == 10
     with pytest.raises(InputError, match="not a finished clustering job"):
@@ -195,8 +232,12 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
     homes = setting(frame, frame[:3], open_policy=True)
     with pytest.raises(InputError, match=r"-k 25 .* training rows: 24 after 6 are held out"):
         knn(homes, 25, holdout=0.2)
-    with pytest.raises(InputError, match="leaves 1 training rows for 3 classes"):
-        knn(homes, 1, holdout=0.95)
+    few = {"label": "", "rules": [LabelRule(label="one", condition=f"a == {frame['a'][0]!r}")]}
+    with pytest.raises(InputError, match=r"-k 2 .* training rows with a class: 1") as refusal:
+        knn(homes, 2, **few)
+    assert refusal.value.public is None
+    with pytest.raises(InputError, match="No held-out row has a class"):
+        knn(homes, 1, holdout=0.01, **few)
     monkeypatch.setattr(permuted, "MAX_ROWS", 29)
     with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
         knn(homes, job={"protocol": PROTOCOLS["permuted"]})
@@ -215,13 +256,16 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
         ({"holdout": 0.2, "k": 1}, {}, {"min_rows": 96}, "min-rows"),
         ({}, {"max_classes": 2}, {"max_classes": 3}, "max-classes"),
         ({}, {"min_class_rows": 41}, {"min_class_rows": 40}, "min-class-rows"),
-        ({"holdout": 0.1}, {"min_class_rows": 37}, {"min_class_rows": 36}, "min-class-rows"),
+        ({"holdout": 0.1}, {"min_class_rows": 37}, {"min_class_rows": 30}, "min-class-rows"),
+        (MOST | {"k": 1}, {}, {"min_rows": 90}, "min-rows"),
+        (MOST, {"min_rows": 0}, {"min_rows": 0, "rows_per_k": 18}, "rows-per-k"),
+        (MOST | {"k": 1}, {"min_rows": 0, "min_class_rows": 31}, {"min_rows": 0}, "min-class-rows"),
         ({}, {"queries_per_day": 3}, {"queries_per_day": 4}, "queries-per-day"),
         ({"holdout": 0.1}, {"queries_per_day": 120}, {}, "queries-per-day"),
     ],
 )
 def test_each_policy_row_is_enforced_by_the_owner(setting, task, refused, allowed, option):
-    frame = made_up(124).with_columns(y=pl.col("id") % 3)
+    frame = made_up(124).with_columns(y=pl.col("id") % 3, a=pl.col("id") * 0.5)
     homes = setting(frame[:120], frame[120:], holders=3, **allowed)
     homes.allow("insurer", **refused)
     with pytest.raises(PolicyError, match=f"(?s)insurer refuses.*{option}"):
@@ -248,7 +292,6 @@ def test_no_class_name_or_label_column_leaves_the_business_node(setting):
     knn(homes, [1, 3], holdout=0.1, balanced=True, job={"record": log, "save_as": "risk"})
     for party in (1, ARBITER):
         assert not any(b"-secret" in frame.payload for _, frame in log[party])
-    assert "HoldoutRows" not in {frame.step for _, frame in log[ARBITER]}
     assert b"-secret" not in b"".join(p.read_bytes() for p in homes["telco"].path.rglob("*.*"))
 
 

@@ -32,6 +32,14 @@ def test_shares_opens_only_what_was_asked_for(holders, asked, opened):
     assert runs[0].revealed == opened  # The check of precision, then each query's one-hot class.
 
 
+@pytest.mark.parametrize("holder", [0, 1])
+def test_shares_shows_no_sign_of_excluded_rows(holder):
+    data = sample(70, 4, 4)
+    runs = [record(program(*data, 3, excluded={holder: rows}), 2) for rows in ([], range(67))]
+    check_private(*runs)
+    assert runs[0].payloads(ARBITER, "announced") == runs[1].payloads(ARBITER, "announced")
+
+
 def permuted_run(rows=40, queries=2, seed=0):
     return program(*sample(rows, queries=queries, seed=seed), 3, protocol="permuted")
 
@@ -93,10 +101,13 @@ def test_permuted_lets_the_arbiter_recover_components_and_the_leader_the_ranking
 
     monkeypatch.setattr(Seeds, "_unseal", keep)
     log = recording()
-    play = program(points, labels, queries, 30, protocol="permuted", neighbours=True)
+    play = program(
+        points, labels, queries, 29, protocol="permuted", neighbours=True, excluded={0: [7]}
+    )
     found = run_parties(play, 2, record=log)[LEADER]
     squares = (points - queries) ** 2
-    assert (found.neighbours[0] == squares.sum(axis=1).argsort()).all()
+    ranking = squares.sum(axis=1).argsort()
+    assert (found.neighbours[0] == ranking[ranking != 7]).all()  # The arbiter sees 7 as any row.
 
     for holder, own in enumerate(np.split(squares, 2, axis=1)):
         [sequence] = messages(log, ARBITER, permuted_pb2.MaskedPermutedSequence, holder)

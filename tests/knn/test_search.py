@@ -88,6 +88,26 @@ def test_results_are_the_same_bits_however_the_columns_are_held(p):
         assert all(map(np.array_equal, astuple(first), astuple(other)))
 
 
+@pytest.mark.parametrize("p", [2, 5])
+@pytest.mark.parametrize(("protocol", "holders"), RUNS)
+def test_rows_that_any_holder_excludes_are_never_neighbours(protocol, holders, p):
+    points, labels, queries = sample(60, columns=2)  # The third holder has no column.
+    queries[:3] = points[:3]
+    excluded = {holder: [*range(holder, 40, 4), 59] for holder in range(holders)}
+    kept = np.setdiff1d(np.arange(60), list(excluded.values()))
+    asked = {"p": p, "protocol": protocol, "excluded": excluded, "neighbours": True}
+    found = classify(holders, points, labels, queries, 5, **asked)
+    model = pooled(points[kept], labels[kept], 5, p)
+    assert (found.neighbours == kept[model.kneighbors(queries)[1]]).all()
+    assert (found.classes[:, 0] == model.predict(queries)).all() and not found.out_of_range.any()
+
+
+@pytest.mark.parametrize("protocol", ["shares", "permuted"])
+def test_fewer_rows_left_than_k_give_no_answer(protocol):
+    found = classify(2, *sample(6), 4, protocol=protocol, excluded={1: [0, 2, 4]})
+    assert found.out_of_range.all()
+
+
 def test_rows_at_distance_zero_vote_alone_and_alike():
     points = np.array([[0.0, 0]] * 3 + [[1e-9, 0]] * 4 + [[5, 5]])
     labels = np.array([2, 1, 2, 0, 0, 0, 0, 1])

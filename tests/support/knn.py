@@ -4,21 +4,25 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 from colonnade_core.algorithms.knn import on_shares, permuted
-from colonnade_core.algorithms.knn.types import KnnSettings
+from colonnade_core.algorithms.knn.types import KnnSettings, TrainingSet
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
 from support.engines import own_columns
 from support.parties import run_parties
 
 
-def program(points, labels, queries, ks, *, protocol="shares", scaling="standard", **settings):
-    """Return what every party runs on its link."""
+def program(
+    points, labels, queries, ks, *, protocol="shares", scaling="standard", excluded=None, **settings
+):
+    """Return what every party runs on its link. `excluded` has rows by holder."""
     settings = KnnSettings(tuple(np.atleast_1d(ks).tolist()), int(labels.max()) + 1, **settings)
 
     def play(link):
-        training = own_columns(link.party, link.holders, points, scaling)
+        columns = own_columns(link.party, link.holders, points, scaling)
         asked = own_columns(link.party, link.holders, queries).own
-        arguments = training, labels if link.party == LEADER else None, asked, settings
+        flags = np.isin(np.arange(len(points)), (excluded or {}).get(link.party, []))
+        training = TrainingSet(columns, labels if link.party == LEADER else None, flags)
+        arguments = training, asked, settings
         if protocol == "permuted":
             return permuted.classify(link, *arguments)
         return on_shares.classify(start_engine(link), *arguments)

@@ -12,7 +12,7 @@ from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 class KNeighborsClassifier(Estimator):
     """Classification by the nearest neighbours over every holder's columns together.
 
-    `holdout` is the share of labelled rows set aside for validation; with it, `n_neighbors` may be
+    `holdout` is the share of matched rows set aside for validation; with it, `n_neighbors` may be
     several, and the one with the least held-out error is kept. In `fit`, `y` is the label column's
     name, a mapping from class to condition (the first that a row meets counts), or a fitted
     clusterer. Classes are text.

@@ -38,7 +38,7 @@ _SETTINGS: dict[str, tuple[Any, str]] = {
     "weights": (str, "The vote: uniform or distance."),
     "p": (float, "The Lp distance."),
     "class_weight": (str, "balanced, for votes that make up for rare classes."),
-    "holdout": (float, "The share of labelled rows to hold out for validation."),
+    "holdout": (float, "The share of matched rows to hold out for validation."),
     "random_state": (int, "Steers starts, samples and the holdout; never a key or a mask."),
     "scale": (str, "standard, minmax or none."),
     "protocol": (str, "shares, or a published protocol that every holder's policy names."),

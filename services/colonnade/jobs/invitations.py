@@ -41,8 +41,9 @@ def invitation_for(
         view.save_as = model_id if told else "unnamed"
     if told and spec.HasField("predict"):
         view.predict.model = model_id
-    # With shares, each holder picks the same start rows. Elsewhere a seed could only betray them.
-    if told and spec.HasField("cluster") and protocol_of(spec) == "shares":
+    # With shares, each holder picks the same start rows, which a seed would betray elsewhere.
+    starts = spec.HasField("cluster") and protocol_of(spec) == "shares"
+    if told and (starts or spec.classify.holdout):
         view.seed = spec.seed
     invitation = Invitation(spec=view, given_starts=bool(spec.cluster.init_ids))
     if applied and not told:

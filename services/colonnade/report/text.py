@@ -84,13 +84,12 @@ def _wrapped(text: str) -> str:
 
 def _holders(spec: JobSpec, summary: Summary) -> Iterator[str]:
     joined = len(summary.holders) > 1
-    for place, holder in enumerate(summary.holders):
+    for holder in summary.holders:
         facts = []
         if holder.HasField("rows_read"):
             facts.append(f"{counted(holder.rows_read, 'row')} read")
             if joined:
-                unlabelled = 0 if place else summary.classify.unlabelled_rows
-                facts.append(f"{holder.rows_read - unlabelled - summary.rows:,} unmatched")
+                facts.append(f"{holder.rows_read - summary.rows:,} unmatched")
         if not spec.HasField("align"):
             facts.append(counted(holder.columns, "encoded column"))
         if facts:

@@ -4,9 +4,7 @@ isort:skip_file
 What the business node tells the other parties of a kNN job, around the search itself."""
 
 import builtins
-import collections.abc
 import google.protobuf.descriptor
-import google.protobuf.internal.containers
 import google.protobuf.message
 import typing
 
@@ -28,30 +26,6 @@ class ClassCount(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["classes", b"classes"]) -> None: ...
 
 global___ClassCount = ClassCount
-
-@typing.final
-class HoldoutRows(google.protobuf.message.Message):
-    """To the participants, in a job with a holdout: rows by place, never by ID."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    HELD_OUT_FIELD_NUMBER: builtins.int
-    SAMPLE_FIELD_NUMBER: builtins.int
-    held_out: builtins.bytes
-    """A bit for each matched row, the first in the top bit of the first byte: 1 if it is held out."""
-    @property
-    def sample(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The training rows on which the training error is taken."""
-
-    def __init__(
-        self,
-        *,
-        held_out: builtins.bytes = ...,
-        sample: collections.abc.Iterable[builtins.int] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["held_out", b"held_out", "sample", b"sample"]) -> None: ...
-
-global___HoldoutRows = HoldoutRows
 
 @typing.final
 class ChosenK(google.protobuf.message.Message):

@@ -359,7 +359,7 @@ class ClassifyTask(google.protobuf.message.Message):
     balanced: builtins.bool
     """Weigh each vote by the inverse of its class's size."""
     holdout: builtins.float
-    """The share of labelled rows to hold out for validation, stratified; 0 for none."""
+    """The share of matched rows to hold out for validation, drawn from the seed alone; 0 for none."""
     probabilities: builtins.bool
     """Return class probabilities. Partners must consent."""
     neighbours: builtins.bool
@@ -875,7 +875,7 @@ class ClassifySummary(google.protobuf.message.Message):
     k: builtins.int
     training_rows: builtins.int
     unlabelled_rows: builtins.int
-    """The business node's rows that no rule or cluster labelled. They take no part in alignment."""
+    """Matched rows that no rule or cluster labelled. They are never neighbours, and are not scored."""
     queries: builtins.int
     unmatched_queries: builtins.int
     """The business node's queries that some holder lacks."""

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.linalg.arrays import Floats, Ints, Words
+from colonnade_core.algorithms.knn.types import TrainingSet
+from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words
 from colonnade_core.linalg.compiled import FLOAT, INT, inlined, kernel, reads, writes
 from colonnade_core.linalg.fixed_point import Moments
 
@@ -36,16 +36,17 @@ class Components:
     """Measures from queries to one holder's training rows. Results are queries by rows."""
 
     training: Floats  # C-contiguous.
+    excluded: Flags  # Rows whose fixed-point and windowed sums are always saturated.
     p: float
     exponent: int  # Differences count in units of 2^exponent, about a standard deviation.
 
     @classmethod
-    def of(cls, training: Columns, p: float, agree: Callable[[int], int]) -> Components:
+    def of(cls, training: TrainingSet, p: float, agree: Callable[[int], int]) -> Components:
         """For unscaled data, `agree` turns this holder's own exponent into the one to use."""
-        own = np.ascontiguousarray(training.own)
-        if training.scaling == "none":
-            return cls(own, p, agree(Moments.of(own).exponent))
-        return cls(own, p, -2 if training.scaling == "minmax" else 0)
+        own, scaling = np.ascontiguousarray(training.columns.own), training.columns.scaling
+        if scaling == "none":
+            return cls(own, training.excluded, p, agree(Moments.of(own).exponent))
+        return cls(own, training.excluded, p, -2 if scaling == "minmax" else 0)
 
     def floats(self, query: Floats) -> Floats:
         """Return one query's sums."""
@@ -62,6 +63,7 @@ class Components:
         """
         out = np.zeros((len(queries), len(rows)), np.int64)
         _sum_integers(*self._arguments(queries, rows), 2.0**fraction_bits, cap, out)
+        out[:, self.excluded.take(rows, mode="clip")] = cap
         return out.view(np.uint64)
 
     def windows(self, queries: Floats, rows: Ints, bits: int, step: int) -> tuple[Words, Words]:
@@ -73,6 +75,10 @@ class Components:
         finest = np.zeros((len(queries), len(rows)), np.int64)
         sums = np.zeros((-(-bits // step), *finest.shape), np.int64)
         _sum_windows(*self._arguments(queries, rows), bits, step, finest, sums)
+        excluded = self.excluded.take(rows, mode="clip")
+        finest[:, excluded] = last = -((bits - 1 - 2 * EXPONENT_LIMIT) // step)
+        greatest = 1 << 2 * EXPONENT_LIMIT - last * step
+        sums[:, :, excluded] = greatest >> step * np.arange(len(sums))[:, None, None]
         return finest.view(np.uint64), sums.view(np.uint64)
 
     def _arguments(self, queries: Floats, rows: Ints) -> tuple[Floats, Ints, Floats, float, float]:

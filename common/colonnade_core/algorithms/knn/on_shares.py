@@ -10,8 +10,8 @@ from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import Components
 from colonnade_core.algorithms.knn.rulers import FixedPoint, FloatingPoint, Ruler
 from colonnade_core.algorithms.knn.search import Search
-from colonnade_core.algorithms.knn.types import KnnSettings, Predictions
-from colonnade_core.linalg.arrays import Flags, Floats, Ints, signed, spans, words
+from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
+from colonnade_core.linalg.arrays import Flags, Floats, signed, spans, words
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares
 from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
@@ -24,8 +24,7 @@ _BATCH_QUERIES = 256  # One doubtful query has its whole batch searched again.
 
 def classify(
     engine: Engine,
-    training: Columns,
-    labels: Ints | None,
+    training: TrainingSet,
     queries: Floats,
     settings: KnnSettings,
     progress: Progress = no_progress,
@@ -37,10 +36,10 @@ def classify(
     2. If it may have, for any query, search again in floating point. All parties learn that bit.
     3. Vote. The leader learns the classes, and which queries were still in doubt.
     """
-    largest = max(settings.ks)
+    largest, labels, widths = max(settings.ks), training.labels, training.columns.widths
     components = Components.of(training, settings.p, engine.announce_largest)
-    fixed = FixedPoint(components, training.widths) if settings.p <= FixedPoint.MAX_P else None
-    floating = FloatingPoint(components, training.widths)
+    fixed = FixedPoint(components, widths) if settings.p <= FixedPoint.MAX_P else None
+    floating = FloatingPoint(components, widths)
 
     label_bits = np.uint64(voting.label_bits(settings.classes))
     tags = np.zeros(training.rows, np.uint64)
@@ -50,7 +49,7 @@ def classify(
     batches = spans(len(queries), min(room, _BATCH_QUERIES))
     alone = len(batches) == 1 or room < BLOCKS_IN_FLIGHT * _BATCH_QUERIES
     search = Search.over(engine, tags, largest + 1, alone=alone)
-    sizes = None if labels is None else np.bincount(labels, minlength=settings.classes)
+    sizes = training.class_sizes(settings.classes)
     done = itertools.count(1)
 
     def nearest(engine: Engine, batch: Floats) -> tuple[Ruler, Shares, Shares, Flags | None]:
@@ -81,9 +80,10 @@ def classify(
 
 def estimate(rows: int, widths: Sequence[int], queries: int, settings: KnnSettings) -> Cost:
     """Return the cost of `classify` if no batch is searched twice."""
-    training = Columns(np.zeros((rows, widths[0])), tuple(widths), "standard")
+    columns = Columns(np.zeros((rows, widths[0])), tuple(widths), "standard")
     labels, asked = np.arange(rows) % settings.classes, np.zeros((queries, widths[0]))
-    return rehearse(lambda engine: classify(engine, training, labels, asked, settings), len(widths))
+    training = TrainingSet(columns, labels, np.zeros(rows, np.bool_))
+    return rehearse(lambda engine: classify(engine, training, asked, settings), len(widths))
 
 
 def _queries_in_flight(rows: int, settings: KnnSettings) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Flags, Floats, Ints
 
 MAX_CLASSES = 1_000
@@ -23,6 +24,24 @@ class KnnSettings:
     balanced: bool = False
     probabilities: bool = False
     neighbours: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingSet:
+    """One party's view of the rows that may be neighbours."""
+
+    columns: Columns
+    labels: Ints | None  # The leader's alone. That of an excluded row is any class.
+    excluded: Flags  # This party's own secret choice of rows that are never neighbours.
+
+    @property
+    def rows(self) -> int:
+        return self.columns.rows
+
+    def class_sizes(self, classes: int) -> Ints | None:
+        if self.labels is None:
+            return None
+        return np.bincount(self.labels[~self.excluded], minlength=classes)
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,9 @@ from colonnade.tables.wording import counted, listed
 from colonnade.v1.classify_pb2 import KnnModel
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.knn import on_shares
-from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions
+from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.rehearsal import Cost
@@ -31,7 +31,6 @@ class Answers:
     """The leader's own part of a model."""
 
     classes: list[str]
-    labels: Ints
     ids: pl.Series
 
     def rows(self, ids: pl.Series, found: Predictions) -> pl.DataFrame:
@@ -50,14 +49,14 @@ class Answers:
 @dataclass(frozen=True, repr=False)
 class Classifier:
     session: Session
-    training: Columns
+    training: TrainingSet
     settings: KnnSettings
     answers: Answers | None  # The leader's alone.
 
     def classify(self, queries: Floats, ids: pl.Series | None) -> Predictions | None:
         """Return the predictions at the leader, which refuses by ID what was out of range."""
-        session, labels = self.session, self.answers.labels if self.answers else None
-        arguments = self.training, labels, queries, self.settings, session.progress
+        session = self.session
+        arguments = self.training, queries, self.settings, session.progress
         if session.protocol == "permuted":
             from colonnade_core.algorithms.knn import permuted
 
@@ -80,15 +79,18 @@ class Classifier:
     def save(self) -> None:
         if not self.session.spec.save_as:
             return
-        arrays: ModelPart = {"training": self.training.own}
+        labels, excluded = self.training.labels, self.training.excluded
+        arrays: ModelPart = {"training": self.training.columns.own}
+        if excluded.any():
+            arrays["excluded"] = np.flatnonzero(excluded)
         stored = _stored(self.training.rows, self.settings)
         details: dict[str, Any] = {
             "knn": {field.name: getattr(stored, field.name) for field in _FIELDS}
         }
-        if self.answers:
+        if self.answers and labels is not None:
             ids = self.answers.ids.to_frame("ids").write_ipc_stream(None, compression="zstd")
             arrays |= {
-                "labels": self.answers.labels.astype(np.uint16),
+                "labels": labels.astype(np.uint16),
                 "ids": np.frombuffer(ids.getvalue(), np.uint8),
             }
             details["classes"] = self.answers.classes
@@ -97,7 +99,7 @@ class Classifier:
     @classmethod
     def load(cls, session: Session) -> Classifier:
         """Take up the session's model. Every holder tells the arbiter its sizes and settings."""
-        link, model, answers = session.link, session.model, None
+        link, model, answers, labels = session.link, session.model, None, None
         if model is None:
             stored = link.receive_message(LEADER, KnnModel)
             fits = 1 <= session.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
@@ -115,9 +117,11 @@ class Classifier:
             import polars as pl
 
             ids = pl.read_ipc_stream(io.BytesIO(model.arrays["ids"].tobytes())).to_series()
-            answers = Answers(
-                model.details["classes"], model.arrays["labels"].astype(np.int64), ids
-            )
+            answers = Answers(model.details["classes"], ids)
+            labels = model.arrays["labels"].astype(np.int64)
+        excluded = np.zeros(stored.rows, np.bool_)
+        if model and "excluded" in model.arrays:
+            excluded[model.arrays["excluded"]] = True
         asked = session.spec.predict
         settings = KnnSettings(
             (session.model_k,),
@@ -128,7 +132,8 @@ class Classifier:
             asked.probabilities,
             asked.neighbours,
         )
-        return cls(session, Columns(own, session.widths, session.scaling), settings, answers)
+        training = TrainingSet(Columns(own, session.widths, session.scaling), labels, excluded)
+        return cls(session, training, settings, answers)
 
 
 _FIELDS = KnnModel.DESCRIPTOR.fields

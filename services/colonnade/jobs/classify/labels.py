@@ -13,26 +13,32 @@ from colonnade.tables.wording import counted, listed, quoted
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
 from colonnade_core.algorithms.knn.types import MAX_CLASSES
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Flags, Ints
 
 
 @dataclass(frozen=True, repr=False)
 class Labels:
     classes: list[str]  # In the order that breaks tied votes.
-    codes: Ints  # Each row's place in `classes`.
+    codes: Ints  # Each row's place in `classes`, or 0 if it has no label.
+    missing: Flags
 
     @classmethod
-    def of(cls, table: Table) -> "Labels":
+    def of(cls, table: Table, *, required: bool) -> "Labels":
         assert table.labels is not None
-        if blank := table.labels.null_count():
+        if required and (blank := table.labels.null_count()):
             ids = table.ids.filter(table.labels.is_null())
             raise InputError(
                 f"{table.file}: the label is missing in {counted(blank, 'training row')}, such as "
                 f"ID {listed(ids.head(3))}. Fill it in, or move such rows to a file of queries."
             )
         classes = classes_of(table.labels)
-        codes = table.labels.cast(pl.Enum(classes)).to_physical().to_numpy()
-        return cls(classes, codes.astype(np.int64))
+        if not classes:
+            raise InputError(f"{table.file}: none of the rows that every holder has gets a class.")
+        codes = table.labels.cast(pl.Enum(classes)).to_physical().fill_null(0).to_numpy()
+        return cls(classes, codes.astype(np.int64), table.labels.is_null().to_numpy())
+
+    def take(self, rows: Flags | Ints) -> "Labels":
+        return Labels(self.classes, self.codes[rows], self.missing[rows])
 
 
 def classes_of(labels: pl.Series) -> list[str]:
@@ -49,8 +55,8 @@ def classes_of(labels: pl.Series) -> list[str]:
     return [name for _, name in sorted(zip(numbers, classes, strict=True))]
 
 
-def labelled_rows(table: Table, task: ClassifyTask, home: Home, notes: list[str]) -> Table:
-    """Return the rows that the task's rules or clustering give a class, with those as labels."""
+def with_labels(table: Table, task: ClassifyTask, home: Home, notes: list[str]) -> Table:
+    """Return the table with the classes that the task's rules or clustering give, as labels."""
     if task.rules:
         labels = _from_rules(table, task.rules, notes)
     else:
@@ -58,7 +64,7 @@ def labelled_rows(table: Table, task: ClassifyTask, home: Home, notes: list[str]
     if labels.null_count() == len(labels):
         source = "No rule" if task.rules else "The clustering has none of its IDs, so nothing"
         raise InputError(f"{table.file}: {source} gives a row a class.")
-    return replace(table, labels=labels).take(labels.is_not_null().to_numpy())
+    return replace(table, labels=labels)
 
 
 def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> pl.Series:

@@ -16,7 +16,8 @@ from colonnade.jobs.session import Matched, Result, Session
 from colonnade.v1.classify_pb2 import ChosenK, ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
 from colonnade_core.algorithms.knn import class_sizes
-from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions
+from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
+from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.sharing.rehearsal import Cost
@@ -31,19 +32,18 @@ _ASSUMED = "No batch of queries is searched twice, and the network is fast."
 
 
 def prepare(session: Session) -> None:
-    """Label the leader's rows. The rest leave now, so no partner learns which a rule missed."""
+    """Label the leader's rows. Those with no class stay in the job, so no partner sees which."""
     from colonnade.jobs.classify import labels
 
     table, holding = session.table, session.holding
     assert table is not None and holding is not None
     if not session.spec.label:
         task = session.spec.classify
-        session.table = labels.labelled_rows(table, task, session.home, holding.notes)
+        session.table = labels.with_labels(table, task, session.home, holding.notes)
 
 
 def run(session: Session) -> Result:
     task = session.spec.classify
-    unlabelled = _unlabelled_rows(session)
     matched = session.align()
     queries = session.align_queries() if task.query else Matched(0)
     sizes = Sizes.of(matched.count, task.holdout)
@@ -57,22 +57,25 @@ def run(session: Session) -> Result:
     if session.spec.dry_run:
         return Result(_estimate(session, sizes, queries, settings)) if session.leads else Result()
 
-    split = Split.agree(session.link, sizes, labels.codes if labels else None, session.spec.seed)
+    split = Split.draw(sizes, session.spec.seed)
     held_out = matched.take(np.flatnonzero(split.held_out))
     if sizes.held_out:
         matched = _keep(matched, np.flatnonzero(~split.held_out))
-    answers = None
+    answers, codes, excluded = None, None, np.zeros(sizes.training, np.bool_)
     if labels and matched.table is not None:
-        answers = Answers(labels.classes, labels.codes[~split.held_out], matched.table.ids)
-    _check_class_sizes(session, sizes.training, answers.labels if answers else None, settings)
+        answers = Answers(labels.classes, matched.table.ids)
+        codes, excluded = labels.codes[~split.held_out], labels.missing[~split.held_out]
+        _check_labelled(labels, split, max(settings.ks))
     session.fit(matched)
-    classifier = Classifier(session, session.encode(matched), settings, answers)
+    training = TrainingSet(session.encode(matched), codes, excluded)
     matched.release()
+    _check_class_sizes(session, training, settings)
+    classifier = Classifier(session, training, settings, answers)
 
-    summary = ClassifySummary(training_rows=sizes.training, unlabelled_rows=unlabelled)
+    summary = ClassifySummary(unlabelled_rows=int(labels.missing.sum()) if labels else 0)
     rows = None
     if sizes.held_out:
-        truth = labels.codes[split.held_out] if labels else None
+        truth = labels.take(split.held_out) if labels else None
         classifier, rows = _validate(classifier, held_out, truth, split.sample, summary)
     classifier.save()
     return _answer(classifier, queries, summary, rows)
@@ -85,7 +88,7 @@ def predict(session: Session) -> Result:
     session.disclose(arbiter=["the model's settings, and its counts of rows and classes"])
     _disclose_answers(session, settings, "each matched row")
     if not session.spec.dry_run:
-        return _answer(classifier, queries, ClassifySummary(training_rows=rows), None)
+        return _answer(classifier, queries, ClassifySummary(), None)
     if session.leads:
         return Result(_total([search_cost(session, rows, queries.count, settings)], _ASSUMED))
     return Result()
@@ -104,6 +107,7 @@ def _answer(
         return Result()
     [summary.k] = classifier.settings.ks
     summary.classes.extend(answers.classes)
+    summary.training_rows = int(np.count_nonzero(~classifier.training.excluded))
     summary.queries, summary.unmatched_queries = queries.count, queries.unmatched
     return Result(summary, rows)
 
@@ -111,13 +115,15 @@ def _answer(
 def _validate(
     classifier: Classifier,
     held_out: Matched,
-    truth: Ints | None,
+    truth: Labels | None,
     sample: Ints,
     summary: ClassifySummary,
 ) -> tuple[Classifier, pl.DataFrame | None]:
     """Score every k from one search. Return the classifier at the best, and its predictions."""
     session, answers, ks = classifier.session, classifier.answers, classifier.settings.ks
-    queries = np.concatenate([session.encode(held_out).own, classifier.training.own[sample]])
+    queries = np.concatenate(
+        [session.encode(held_out).own, classifier.training.columns.own[sample]]
+    )
     held_ids = _ids(held_out)
     if answers is None or truth is None or held_ids is None:
         classifier.classify(queries, None)
@@ -126,25 +132,35 @@ def _validate(
         return classifier.with_k(chosen.k), None
 
     found = classifier.classify(queries, held_ids.clone().append(answers.ids.gather(sample)))
-    assert found is not None
-    wrong = found.classes != np.concatenate([truth, answers.labels[sample]])[:, None]
-    errors = validation.errors_by_k(ks, wrong, len(truth))
+    labels, excluded = classifier.training.labels, classifier.training.excluded
+    assert found is not None and labels is not None
+    wrong = found.classes != np.concatenate([truth.codes, labels[sample]])[:, None]
+    scored = ~truth.missing
+    errors = validation.errors_by_k(
+        ks, wrong[np.concatenate([scored, ~excluded[sample]])], int(scored.sum())
+    )
     best = min(range(len(ks)), key=lambda place: errors[place].holdout_error)
     _tell(session.link, ChosenK(k=ks[best]))
 
-    held, at = slice(len(truth)), slice(best, best + 1)
+    held, at = slice(held_out.count), slice(best, best + 1)
     found = Predictions(
         found.classes[held, at],
         found.out_of_range[held],
         None if found.probabilities is None else found.probabilities[held, at],
         None if found.neighbours is None else found.neighbours[held, : ks[best]],
     )
-    scores = None if found.probabilities is None else found.probabilities[:, 0]
+    scores = None if found.probabilities is None else found.probabilities[scored, 0]
     summary.validation.CopyFrom(
-        validation.validate(answers.classes, answers.labels, truth, found.classes[:, 0], scores)
+        validation.validate(
+            answers.classes,
+            labels[~excluded],
+            truth.codes[scored],
+            found.classes[scored, 0],
+            scores,
+        )
     )
     summary.validation.errors.extend(errors)
-    summary.validation.training_error_rows = len(sample)
+    summary.validation.training_error_rows = int(np.count_nonzero(~excluded[sample]))
     return classifier.with_k(ks[best]), answers.rows(held_ids, found)
 
 
@@ -173,7 +189,7 @@ def _agree_classes(session: Session, matched: Matched) -> tuple[Labels | None, K
         from colonnade.jobs.classify.labels import Labels, classes_of
 
         if matched.table is not None:
-            labels = Labels.of(matched.table)
+            labels = Labels.of(matched.table, required=bool(session.spec.label))
             count.classes = len(labels.classes)
         else:  # A dry run does not know which rows match.
             assert session.table is not None and session.table.labels is not None
@@ -192,13 +208,25 @@ def _agree_classes(session: Session, matched: Matched) -> tuple[Labels | None, K
     )
 
 
-def _check_class_sizes(
-    session: Session, rows: int, labels: Ints | None, settings: KnnSettings
-) -> None:
-    least = session.grant.min_class_rows if session.grant else 0
-    short = class_sizes.must_refuse(session.link, rows, labels, settings.classes, least)
-    # This bound is all that a participant knows. A saved model is held to it later.
-    session.permit(smallest_class=least - 1 if short else max(least, 1))
+def _check_labelled(labels: Labels, split: Split, k: int) -> None:
+    """Refuse, with counts that only the leader may see, what too few labels cannot do."""
+    labelled = ~labels.missing
+    if k > (rows := np.count_nonzero(labelled & ~split.held_out)):
+        raise InputError(
+            f"-k {k} asks for more neighbours than there are training rows with a class: {rows:,}."
+        )
+    if split.held_out.any() and not labelled[split.held_out].any():
+        raise InputError("No held-out row has a class. Give --holdout a larger share.")
+
+
+def _check_class_sizes(session: Session, training: TrainingSet, settings: KnnSettings) -> None:
+    grant, k = session.grant, max(settings.ks)
+    rows = max(grant.min_rows, k * grant.rows_per_k) if grant else 0
+    smallest = grant.min_class_rows if grant else 0
+    sizes = training.class_sizes(settings.classes)
+    short = class_sizes.shortfall(session.link, training.rows, sizes, rows, smallest)
+    # These bounds are all that a participant knows. A saved model is held to them later.
+    session.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))
 
 
 def _estimate(session: Session, sizes: Sizes, queries: Matched, settings: KnnSettings) -> Estimate:
@@ -210,8 +238,7 @@ def _estimate(session: Session, sizes: Sizes, queries: Matched, settings: KnnSet
     if len(settings.ks) > 1 and queries.count:
         assumptions += " The largest k is chosen."
     if not session.home.config.open_policy:
-        costs.append(class_sizes.estimate(sizes.training, settings.classes, session.link.holders))
-        assumptions += " Class sizes, which only the real job checks, meet every policy."
+        assumptions += " The labelled rows, which only the real job counts, meet every policy."
     return _total(costs, assumptions)
 
 
@@ -225,7 +252,7 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
 
 
 def _disclose_training(session: Session, sizes: Sizes) -> None:
-    classes = ["the number of classes, and whether each is as large as the policies require"]
+    classes = ["the number of classes, and whether the labelled rows meet the policies"]
     session.disclose(participant=classes, arbiter=classes)
     if sizes.held_out:
         session.disclose(participant=["which matched rows are held out or sampled for validation"])
@@ -256,12 +283,6 @@ def _tell(link: Link, message: _Message) -> _Message:
     for peer in (*link.participants, ARBITER) if link.holders > 1 else ():
         link.send_message(peer, message)
     return message
-
-
-def _unlabelled_rows(session: Session) -> int:
-    if session.holding is None or session.table is None:
-        return 0
-    return session.holding.rows_read - session.table.rows
 
 
 def _keep(matched: Matched, rows: Ints) -> Matched:

@@ -10,9 +10,9 @@ from colonnade_core.linalg.arrays import Flags, Floats, Ints
 
 def errors_by_k(ks: Sequence[int], wrong: Flags, held_out: int) -> list[ErrorAtK]:
     """`wrong` is rows by k: first the held-out rows, then the sample of training rows."""
+    held, trained = (part.sum(axis=0) / max(len(part), 1) for part in np.split(wrong, [held_out]))
     return [
-        ErrorAtK(k=k, holdout_error=at_k[:held_out].mean(), training_error=at_k[held_out:].mean())
-        for k, at_k in zip(ks, wrong.T, strict=True)
+        ErrorAtK(k=k, holdout_error=held[i], training_error=trained[i]) for i, k in enumerate(ks)
     ]
 
 

@@ -17,7 +17,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import EXPONENT_LIMIT, FAR_BITS, Components
 from colonnade_core.algorithms.knn.permuted.permutation import (
@@ -27,7 +26,7 @@ from colonnade_core.algorithms.knn.permuted.permutation import (
     add_signs,
 )
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds, verifying
-from colonnade_core.algorithms.knn.types import KnnSettings, Predictions
+from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans, words
 from colonnade_core.link import ARBITER, FRAME_BYTES, LEADER, Link
 from colonnade_core.messages.permuted_pb2 import (
@@ -47,12 +46,12 @@ BLOCKS_IN_FLIGHT = 8
 _SEED_MESSAGE_BYTES = 186, 86  # A permutation's and a mask's.
 _SECONDS_PER_ENTRY = 1.2e-8  # For each holder, roughly.
 _VOTES_AT_ONCE = 256
+_BEYOND_ALL = 2.0 ** (EXPONENT_LIMIT + 10)  # More than any sum of components that are in range.
 
 
 def classify(
     link: Link,
-    training: Columns,
-    labels: Ints | None,
+    training: TrainingSet,
     queries: Floats,
     settings: KnnSettings,
     progress: Progress = no_progress,
@@ -73,7 +72,7 @@ def classify(
 
     far = np.zeros(len(queries), np.bool_)
     sent = _in_flight(_send_sequences(link, seeds, components, queries, largest, far))
-    if labels is None:
+    if training.labels is None:
         for _ in sent:
             link.receive_message(ARBITER, BlockReceipt, 0)
         link.send_message(LEADER, RangeReport(out_of_range=np.packbits(far).tobytes()))
@@ -81,13 +80,14 @@ def classify(
 
     neighbours = np.empty((len(queries), largest), np.int64)
     for query, weights in enumerate(_distance_weights(link, sent, training.rows)):
+        weights[training.excluded] = training.rows  # More than any sum of signs.
         neighbours[query] = np.argsort(weights, kind="stable")[:largest]
         progress("classifying", query + 1, len(queries))
     for peer in link.participants:
         report = link.receive_message(peer, RangeReport)
         with verifying(peer, "RangeReport"):
             far |= _unpacked(report.out_of_range, len(far))
-    return _vote(neighbours, far, labels, settings)
+    return _vote(neighbours, far, training, settings)
 
 
 def estimate(rows: int, holders: int, queries: int) -> Cost:
@@ -107,7 +107,9 @@ def _send_sequences(
     rows = len(components.training)
     for query in range(len(queries)):
         component = components.floats(queries[query])
-        far[query] = _out_of_range(component, components.p, k)
+        far[query] = _out_of_range(component[~components.excluded], components.p, k)
+        if link.party != LEADER:  # The leader drops its own from the ranking, which nobody sees.
+            component[components.excluded] = _BEYOND_ALL
         permutation = Permutation(seeds.agree_permutation(query), rows)
         mask = seeds.send_mask()
         for block in _blocks(rows):
@@ -154,8 +156,11 @@ def _distance_weights(link: Link, sent: Iterator[Pairs], rows: int) -> Iterator[
             weights, entries = np.zeros(rows, np.int64), 0
 
 
-def _vote(neighbours: Ints, far: Flags, labels: Ints, settings: KnnSettings) -> Predictions:
-    sizes, parts = np.bincount(labels, minlength=settings.classes), []
+def _vote(
+    neighbours: Ints, far: Flags, training: TrainingSet, settings: KnnSettings
+) -> Predictions:
+    labels, sizes, parts = training.labels, training.class_sizes(settings.classes), []
+    assert labels is not None
     for batch in spans(len(neighbours), _VOTES_AT_ONCE):
         rows = neighbours[batch]
         classes, shares = voting.vote(ClearEngine(), words(labels[rows]), None, sizes, settings)
