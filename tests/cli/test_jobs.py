@@ -179,3 +179,9 @@ def test_the_demo_shows_that_only_the_joined_columns_do_well(run):
     for name, segments, churn in scores:
         assert (int(segments) > 95, int(churn) > 80) == (name == "together",) * 2
     assert printed.count("telco (participant):") == 2
+
+
+def test_a_run_whose_result_cannot_be_written_keeps_the_old_model(run):
+    run("kmeans", "bank.csv", "-k", 2, "--save", "kept", "--out", "out.csv")
+    run("kmeans", "bank.csv", "-k", 3, "--save", "kept", "--out", "/dev/full", expect=2)
+    assert re.search(r"kept +kmeans +2 ", run("models", "list", "--local").stdout)

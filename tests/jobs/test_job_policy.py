@@ -30,7 +30,8 @@ def refused(homes, cause, by="telco", **fields):
     assert list(homes.errors) == [by]
     assert homes.audit(by)[-1]["event"] == "job.refused"
     party = homes.holders.index(by)
-    return {frame.step for log in record.values() for sender, frame in log if sender == party}
+    sent = {frame.step for log in record.values() for sender, frame in log if sender == party}
+    return sent - {"ModelParts"}
 
 
 def spent(homes, name="data"):
@@ -120,6 +121,16 @@ def test_a_list_over_100_times_the_overlap_is_refused_unanswered(homes):
     with pytest.raises(PolicyError, match=r"telco .* 100 times the overlap"):
         homes.run(cluster=QUICK, record=(record := recording()))
     assert [frame for sender, frame in record[LEADER] if sender == ARBITER] == []
+
+
+@pytest.mark.parametrize("protocol", ["PROTOCOL_SHARES", "PROTOCOL_PAILLIER"])
+def test_the_business_node_refuses_a_partners_list_over_100_times_the_overlap(homes, protocol):
+    align, terms = {"cluster": None, "align": {}}, {"consents": frozenset(Consent), "min_rows": 0}
+    homes.add("bank", customers("bank", range(2)), **terms)
+    homes.add("telco", customers("telco", range(201)), **terms)
+    refused(homes, "update data --limit max-ratio=N", by="bank", protocol=protocol, **align)
+    homes.allow("bank", max_ratio=101, **terms)
+    assert homes.run(protocol=protocol, **align).summary.rows == 2
 
 
 def test_k_is_at_most_64(homes):
@@ -243,6 +254,14 @@ def test_one_id_is_predicted_three_times_a_day_even_from_other_data_sets(homes):
     refused(homes, "3 predictions a day", data=homes.refs("new0"), **predict)
     homes.add_customers([1, 2], "others")
     assert homes.run(data=homes.refs("others"), **predict).summary.rows == 2
+
+
+def test_the_new_rows_own_limit_on_predictions_applies(homes):
+    homes.run(cluster=QUICK, save_as="segments")
+    homes.add_customers(range(5), "new", predictions_per_id=1)
+    predict = {"cluster": None, "predict": {"model": "segments"}, "data": homes.refs("new")}
+    homes.run(**predict)
+    refused(homes, "update new --allow bank --limit predictions-per-id", **predict)
 
 
 def test_a_model_works_only_while_its_consents_hold(homes):

@@ -1,11 +1,14 @@
 """Saved models: the same answers later, on all holders or on none."""
 
+import dataclasses
+
 import polars as pl
 import pytest
 
 from colonnade.jobs.leader import list_models
 from colonnade.tables import ReadOptions
-from colonnade_core.errors import InputError, NodeError
+from colonnade.v1.jobs_pb2 import Job
+from colonnade_core.errors import InputError, NodeError, ProtocolError
 from colonnade_core.link import LEADER
 from support.homes import customers
 
@@ -102,19 +105,71 @@ def test_a_full_disk_at_one_holder_saves_nothing(homes, monkeypatch, node):
     assert (saved(homes), staged(homes)) == ([[], []], [])
 
 
-def test_a_participant_that_misses_the_commit_catches_up(homes, monkeypatch):
+def save_but_lose_the_verdict(homes, k):
+    def tamper(sender, receiver, frame):
+        if frame.step == "ModelVerdicts" and staged(homes):
+            frame = dataclasses.replace(frame, step="lost")
+        return frame
+
+    with pytest.raises(ProtocolError):
+        save(homes, k=k, tamper=tamper)
+    assert list(homes.errors) == ["telco"]
+
+
+def saves_recorded(homes, name):
+    entries = homes.audit(name)
+    return [entry["details"]["model"] for entry in entries if entry["event"] == "model.saved"]
+
+
+def test_a_participant_that_misses_the_commit_catches_up(homes):
     save(homes, k=3)
-
-    def lost(link, home, model_id):
-        raise NodeError("The link is cut.")
-
-    with monkeypatch.context() as patch, pytest.raises(NodeError):
-        patch.setattr("colonnade.jobs.saving.await_commit", lost)
-        save(homes, k=4)
-    assert homes.audit("bank")[-1]["event"] == "job.finished"
+    save_but_lose_the_verdict(homes, k=4)
     assert homes.run(predict=PREDICT).summary.cluster.k == 4
     [own, partners] = saved(homes)
     assert (own, staged(homes)) == (partners, [])
+    assert saves_recorded(homes, "telco") == saves_recorded(homes, "bank")
+    assert len(saves_recorded(homes, "bank")) == 2
+
+
+def test_deleting_after_a_missed_commit_leaves_no_earlier_part(homes):
+    save(homes, k=3)
+    save_but_lose_the_verdict(homes, k=4)
+    homes.delete_model("segments")
+    assert list((homes["telco"].path / "models").glob("[!.]*")) == []
+
+
+def test_a_result_that_cannot_be_stored_keeps_the_old_model(homes):
+    def full(outcome):
+        raise OSError("No space left on device")
+
+    first, before = save(homes), saved(homes)
+    with pytest.raises(OSError, match="No space"):
+        save(homes, k=4, keep=full)
+    assert saved(homes) == before
+    assert homes.run(predict=PREDICT).rows.equals(first.rows)
+
+
+@pytest.mark.parametrize("part", ["audit", "models"])
+def test_a_crash_after_the_result_is_stored_still_saves_the_model_once(homes, monkeypatch, part):
+    def crash(*_, **__):
+        raise SystemExit
+
+    def keep(outcome):
+        [info] = homes["bank"].models.staged("bank")
+        job = Job(id=info.id, client="analyst", state=Job.STATE_SUCCEEDED)
+        homes["bank"].jobs.put_result(job, outcome.summary, outcome.rows)
+        step = {"audit": "record", "models": "commit"}[part]
+        monkeypatch.setattr(getattr(homes["bank"], part), step, crash)
+
+    save(homes, k=3)
+    with pytest.raises(SystemExit):
+        save(homes, k=4, keep=keep)
+    homes.restart()
+    with homes["bank"].serving():
+        [model], [job] = homes["bank"].models.list(), homes["bank"].jobs.list()
+    assert (model.k, job.state) == (4, Job.STATE_SUCCEEDED)
+    assert saves_recorded(homes, "bank").count(model.id) == 1
+    assert homes.run(predict=PREDICT).summary.cluster.k == 4
 
 
 def test_a_model_that_another_job_is_saving_is_left_alone(homes):

@@ -7,7 +7,14 @@ import pytest
 
 from colonnade.home import Consent, new_id
 from colonnade.v1 import session_pb2
-from colonnade.v1.session_pb2 import Acceptance, ColumnNames, Commit, Invitation, Plan, StartRows
+from colonnade.v1.session_pb2 import (
+    Acceptance,
+    ColumnNames,
+    Invitation,
+    ModelVerdicts,
+    Plan,
+    StartRows,
+)
 from colonnade_core.errors import InputError, PolicyError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from support.homes import customers, rewriting
@@ -61,8 +68,7 @@ def test_a_garbled_or_misplaced_message_ends_the_job(consenting, step, damage, f
         (Invitation, 1, "spec", None),
         (Invitation, 1, "spec.data", []),
         (Invitation, 1, "spec.save_as", "../../config"),
-        (Invitation, 1, "delete_model", "../../config"),
-        (Invitation, ARBITER, "delete_model", "0" * 32),
+        (Invitation, ARBITER, "deleting", True),
         (Invitation, ARBITER, "spec.protocol", "PROTOCOL_PAILLIER"),
         (Invitation, ARBITER, "spec.predict", {}),
         (Acceptance, LEADER, "columns", 2**31),
@@ -74,7 +80,8 @@ def test_a_garbled_or_misplaced_message_ends_the_job(consenting, step, damage, f
         (StartRows, 1, "rows", [5, 5]),
         (StartRows, 1, "rows", [0, 200]),
         (ColumnNames, LEADER, "names", ["one"]),
-        (Commit, 1, "replaces", ["../config"]),
+        (ModelVerdicts, 1, "discard", ["../config"]),
+        (ModelVerdicts, 1, "keep", ["0" * 32]),
     ],
 )
 def test_a_message_that_cannot_be_right_is_refused(consenting, kind, receiver, path, value):
@@ -159,13 +166,12 @@ def test_a_job_that_breaks_off_is_recorded_with_all_that_it_may_have_disclosed(h
     assert "the cluster of each matched row" in entry["details"]["disclosed"]["business"]
 
 
-def test_a_leader_can_settle_only_the_models_that_are_in_doubt(homes):
+def test_a_leader_can_discard_only_parts_of_its_own_models(homes):
     homes.run(cluster={"k": [3], "max_iter": 1}, save_as="segments")
     part = homes["telco"].models.load(homes["bank"].models.list()[0].id, "bank")
-    homes["telco"].models.stage(
-        dataclasses.replace(part, info=dataclasses.replace(part.info, id=new_id()))
-    )
-    tamper = rewriting(session_pb2.Settlement, setting("discard", [part.info.id]))
-    with pytest.raises(ProtocolError, match="Settlement"):
+    foreign = dataclasses.replace(part.info, id=new_id(), leader="insurer")
+    homes["telco"].models.stage(dataclasses.replace(part, info=foreign))
+    tamper = rewriting(ModelVerdicts, setting("discard", [foreign.id]))
+    with pytest.raises(ProtocolError, match="ModelVerdicts"):
         homes.run(cluster={"k": [3]}, tamper=tamper)
-    assert len(homes["telco"].models.list()) == 1
+    assert homes["telco"].models.staged("insurer") == [foreign]

@@ -80,12 +80,12 @@ class Homes:
     def refs(self, name="data"):
         return [DataRef(holder=holder, dataset=name) for holder in self.holders]
 
-    def run(self, *, leader="bank", record=None, tamper=None, **fields):
+    def run(self, *, leader="bank", record=None, tamper=None, keep=lambda _: None, **fields):
         """Run `JobSpec(**fields)`, and return the leader's outcome."""
         spec, job_id = JobSpec(**{"data": self.refs(), "seed": 0, **fields}), new_id()
         return self._play(
             [ref.holder for ref in spec.data],
-            lambda link: lead(link, self["bank"], job_id, spec, "analyst"),
+            lambda link: lead(link, self["bank"], job_id, spec, "analyst", keep=keep),
             job_id,
             leader,
             arbiter=needs_arbiter(spec, self["bank"]),

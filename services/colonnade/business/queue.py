@@ -128,15 +128,19 @@ class JobQueue:
         progress = self._progress(entry, session)
         progress("waiting for the nodes", 0, 0)
         with self._node.turn(session):
-            from colonnade.jobs.leader import lead, needs_arbiter
+            from colonnade.jobs.leader import Outcome, lead, needs_arbiter
 
             holders = [ref.holder for ref in job.spec.data]
             link = self._summoner.gather(
                 session, holders, with_arbiter=needs_arbiter(job.spec, home)
             )
-            outcome = lead(link, home, job.id, job.spec, job.client, progress)
-            job = _ended(entry.job, Job.STATE_SUCCEEDED)
-            self._store.put_result(job, outcome.summary, outcome.rows)
+
+            def keep(outcome: Outcome) -> None:
+                nonlocal job
+                job = _ended(entry.job, Job.STATE_SUCCEEDED)
+                self._store.put_result(job, outcome.summary, outcome.rows)
+
+            lead(link, home, job.id, job.spec, job.client, progress, keep=keep)
             session.finish()  # So that a client finds the partners' models and audit logs whole.
         self._end(entry, job)
 

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,35 +44,39 @@ class Outputs:
         return cls(**paths)
 
     def deliver(self, result: Result) -> None:
-        """Write the files, and tell the user what happened."""
+        self.write(result)
+        self.describe(result)
+
+    def write(self, result: Result) -> None:
         from colonnade.tables import write_table  # Loads polars, which must not delay the nodes.
 
         has_rows = not result.spec.dry_run and not (
             result.spec.HasField("classify") and not result.spec.classify.query
         )
-        profiles = result.spec.cluster.partner_profiles and not self.report
-        written = []
         with ExitStack() as files:  # A failure in any of them leaves none.
             if self.summary:
                 figures = json.dumps(summary_dict(result), indent=2, ensure_ascii=False) + "\n"
                 files.enter_context(atomic_file(self.summary)).write(figures.encode())
-                written.append(self.summary)
             if self.report and not result.spec.dry_run:
                 from colonnade.report.page import render
 
                 page = render(result.spec, result.summary)
                 files.enter_context(atomic_file(self.report)).write(page.encode())
-                written.append(self.report)
             if self.out and not result.spec.dry_run:
                 write_table(result.rows, self.out)
-                written.insert(0, self.out)
         if has_rows and not self.out:
-            write_table(result.rows, None)
-            sys.stdout.flush()
+            with suppress(BrokenPipeError):  # The reader has what it wants.
+                write_table(result.rows, None)
+                sys.stdout.flush()
+
+    def describe(self, result: Result) -> None:
+        """Tell the user what happened."""
+        profiles = result.spec.cluster.partner_profiles and not self.report
+        files = [self.summary] if result.spec.dry_run else [self.out, self.summary, self.report]
         print(text.describe(result.spec, result.summary), file=sys.stderr)
         if profiles and result.summary.cluster.profiles:
             print(f"\n{text.table(grids.profiles(result.summary.cluster))}", file=sys.stderr)
-        if written:
+        if written := list(filter(None, files)):
             print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
 
 

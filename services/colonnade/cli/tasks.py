@@ -156,8 +156,9 @@ def _run_on_files(args: argparse.Namespace, spec: api.JobSpec, queries: Sequence
             )
         if clustering:
             spec.classify.labels_from_job = federation.add_clustering(Path(clustering).expanduser())
-        result = federation.run(spec)
-    outputs.deliver(result)
+        with federation.running(spec) as result:
+            outputs.write(result)
+    outputs.describe(result)
 
 
 def _check_before_starting(spec: api.JobSpec, names: Sequence[str], has_queries: bool) -> None:

@@ -3,8 +3,8 @@
 import os
 import re
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -159,11 +159,18 @@ class OneMachine(Federation):
         return DataRef(holder=name, dataset=self._first[self._known(name)])
 
     def _run(self, spec: JobSpec) -> Result:
+        with self.running(spec) as result:
+            return result
+
+    @contextmanager
+    def running(self, spec: JobSpec) -> Iterator[Result]:
+        """Run a job. A model that it saves replaces the earlier one only if the block succeeds."""
         check_spec(spec)
         homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
         if spec.HasField("predict"):
             self._read_like(spec.data, self._load_model(spec.predict.model, homes))
-            return self._execute(spec)
+            yield self._execute(spec)
+            return
 
         reading = {
             ref.holder: ReadOptions(**self._given.get((ref.holder, ref.dataset), {}))
@@ -175,11 +182,10 @@ class OneMachine(Federation):
         if shelved:
             self._shelf.prepare()
         result = self._execute(spec)
-        if shelved:
-            self._shelf.keep(spec.save_as, homes, reading)
-        elif unnamed:
+        if unnamed:
             self._model_reading[spec.save_as] = reading
-        return result
+        with self._shelf.keeping(spec.save_as, homes, reading) if shelved else nullcontext():
+            yield result
 
     def _load_model(self, name: str, homes: Sequence[Home]) -> dict[str, ReadOptions]:
         """See that the homes have a model, and return how its training files were read."""

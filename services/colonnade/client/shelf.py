@@ -1,7 +1,8 @@
 """The models of one-machine runs, which outlive the throw-away nodes that fitted them."""
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,8 +38,11 @@ class Shelf:
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
-    def keep(self, name: str, homes: Sequence[Home], reading: Mapping[str, ReadOptions]) -> None:
-        """Copy each holder's part from its home, with how its file was read."""
+    @contextmanager
+    def keeping(
+        self, name: str, homes: Sequence[Home], reading: Mapping[str, ReadOptions]
+    ) -> Iterator[None]:
+        """Copy each holder's part with how its file was read, and commit if the block succeeds."""
         info = homes[0].models.find(name, homes[0].config.name)
         replaced = [old for old in self.list() if old.name == name]
         try:
@@ -47,6 +51,7 @@ class Shelf:
                 part = home.models.load(info.id, info.leader)
                 details = {"part": part.details, "reading": reading[home.config.name].to_json()}
                 self._store(place).stage(replace(part, details=details))
+            yield
             self._store(0).commit(info.id)
         except BaseException:
             if info not in self.list():

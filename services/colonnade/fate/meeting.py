@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError, Message
 from colonnade.fate.pipe import Messaging, Party, open_pipes
 from colonnade.fate.tunnel import Tunnel
 from colonnade.home import Card, Home, Role, new_id
-from colonnade.jobs.saving import are_model_ids
+from colonnade.home.names import is_id
 from colonnade.node.session import Session
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.version import check_version, own_version
@@ -122,7 +122,7 @@ def _introduce(
     else:
         opening = _receive(tunnels[LEADER], Open)
         check_version(name, cards[LEADER].name, opening.version)
-        if not are_model_ids([job_id := opening.job_id]):
+        if not is_id(job_id := opening.job_id):
             raise ProtocolError(f"{cards[LEADER].name} sent a malformed job ID.")
     if own > LEADER:
         for tunnel in tunnels.values():

@@ -112,8 +112,9 @@ def open_access(
 def own_grant(dataset: DataSet, owner: str) -> Grant:
     """Return what a business node may do with its own data.
 
-    Results go to its own clients, so nothing limits them; but a published protocol runs only where
-    every holder's policy names it.
+    Results go to its own clients, so nothing limits them. But a published protocol runs only where
+    every holder's policy names it, and partners must not probe for this node's IDs.
     """
-    named = dataset.policy.grants.get(owner, Grant()).consents
-    return replace(UNLIMITED, consents=UNLIMITED.consents - (PUBLISHED_PROTOCOLS - named))
+    own = dataset.policy.grants.get(owner, Grant())
+    consents = UNLIMITED.consents - (PUBLISHED_PROTOCOLS - own.consents)
+    return replace(UNLIMITED, consents=consents, max_ratio=own.max_ratio)

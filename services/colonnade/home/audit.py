@@ -98,6 +98,12 @@ class AuditLog:
         with parsing(self._log, "an audit log"):
             yield from map(json.loads, self._lines())
 
+    def has(self, event: str, /, **details: object) -> bool:
+        return any(
+            entry["event"] == event and details.items() <= entry["details"].items()
+            for entry in self.entries()
+        )
+
     def export(self, file: BinaryIO) -> None:
         """Copy the lines as they are, so that the chain can be checked elsewhere."""
         file.writelines(self._lines())

@@ -16,7 +16,7 @@ from colonnade.home.config import Config, Limits, Role
 from colonnade.home.database import Database
 from colonnade.home.datasets import DataSets
 from colonnade.home.identity import Identity
-from colonnade.home.models import Models
+from colonnade.home.models import ModelInfo, Models
 from colonnade.home.stored import PRIVATE_FOLDER, locked
 from colonnade.home.trust import Trust
 from colonnade_core.errors import InputError
@@ -103,6 +103,26 @@ class Home:
         """Return what the leader `partner` may do with a data set, or refuse."""
         return open_access(self.config, self.datasets, self.budgets, dataset, partner)
 
+    def commit_model(self, info: ModelInfo, asked_by: str, *, late: bool) -> None:
+        """Commit a staged part, with one audit entry even if an earlier try was cut short."""
+        with locked(self.path / "results"):
+            if self.models.is_staged(info.id):
+                entry = {"job": info.id, "asked_by": asked_by, "model": info.id, "name": info.name}
+                if not (late and self.audit.has("model.saved", model=info.id)):
+                    self.audit.record("model.saved", **entry)
+                # A participant's earlier parts go when the leader says so.
+                self.models.commit(info.id, None if info.leader == self.config.name else ())
+
+    def delete_model(self, info: ModelInfo, **cause: str) -> None:
+        self.audit.record("model.deleted", **cause, model=info.id, name=info.name)
+        self.models.delete(info.id, info.leader)
+
+    def finish_saves(self) -> None:
+        """Commit the models of jobs that succeeded just before a crash or a full disk."""
+        for info in self.models.staged(self.config.name):
+            if self.jobs.summary(info.id) is not None and (job := self.jobs.get(info.id)):
+                self.commit_model(info, job.client, late=True)
+
     @contextmanager
     def serving(self) -> Iterator[None]:
         """Claim the home for one node, and clear up after any crash of the last one."""
@@ -122,6 +142,7 @@ class Home:
     def _recover(self) -> None:
         if (self.path / DATABASE).exists():
             self.jobs.fail_unfinished()
+            self.finish_saves()
         self.models.recover()
         for folder in ("models", "results"):
             for unfinished in (self.path / folder).glob(".colonnade-*.tmp"):

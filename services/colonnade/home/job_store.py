@@ -35,7 +35,11 @@ class JobStore:
         """Store the rows first, so that a job which has succeeded always has them."""
         with atomic_file(self._rows_file(job.id), mode=PRIVATE_FILE) as file:
             rows.write_parquet(file, compression="lz4", statistics=False)
-        self.put(job, summary)
+        try:
+            self.put(job, summary)
+        except BaseException:
+            self._rows_file(job.id).unlink()
+            raise
 
     def get(self, job_id: str) -> Job | None:
         found = self._select("job FROM jobs WHERE id = ?", job_id)

@@ -74,8 +74,7 @@ class Models:
     def commit(self, model_id: str, replaces: Sequence[str] | None = None) -> builtins.list[str]:
         """Make a staged part the model of its name, and return the IDs of those that it replaces.
 
-        A participant passes the IDs that the leader's commit returned. Two jobs that save one name
-        at once then leave every holder with the same model, in whatever order they commit.
+        By default those are the models that have the name so far.
         """
         with locked(self._folder):
             path = self._existing(model_id)
@@ -119,6 +118,9 @@ class Models:
     def delete(self, model_id: str, leader: str) -> None:
         with locked(self._folder):
             self._unlink(model_id, leader)
+
+    def is_staged(self, model_id: str) -> bool:
+        return (self._folder / (model_id + _STAGED)).exists()
 
     def staged(self, leader: str) -> builtins.list[ModelInfo]:
         return self._scan(_STAGED, leader)

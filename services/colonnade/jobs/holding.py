@@ -119,11 +119,12 @@ class Holding:
     ) -> None:
         """Spend on each data set used, and on neither if one would refuse."""
         used = {access.dataset.name: access for access in (self.queried, self.training) if access}
-        *others, training = used.values()
+        # Predictions are counted once, against the lower of the limits.
+        strictest, *others = sorted(used.values(), key=lambda a: a.grant.predictions_per_id)
         for access in others:
             access.spend(**amounts, rehearse=True)
         model_id = self._model.info.id if self._model else None
-        training.spend(**amounts, model_id=model_id, ids=ids, rehearse=rehearse)
+        strictest.spend(**amounts, model_id=model_id, ids=ids, rehearse=rehearse)
         for access in others:
             access.spend(**amounts, rehearse=rehearse)
 

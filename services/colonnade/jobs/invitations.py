@@ -53,7 +53,7 @@ def invitation_for(
 
 def receive_invitation(link: Link) -> Invitation:
     invitation = link.receive_message(LEADER, Invitation, 2 * MAX_SPEC_BYTES)
-    if link.party == ARBITER or not invitation.HasField("delete_model"):
+    if link.party == ARBITER or not invitation.deleting:
         spec = invitation.spec
         expect(len(spec.data) == 1 >= len(spec.classify.query), LEADER, invitation)
         check_settings(spec)

@@ -1,13 +1,13 @@
 """The business node's part in a job."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import polars as pl
 
-from colonnade.home import Home, Model, check_name, new_id
+from colonnade.home import Home, Model, ModelInfo, check_name
 from colonnade.jobs import saving
 from colonnade.jobs.audit import Trail
 from colonnade.jobs.holding import Files
@@ -62,10 +62,12 @@ def lead(
     client: str,
     progress: Progress = no_progress,
     files: Files | None = None,
+    keep: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Outcome:
-    """Run a job in which party i holds `spec.data[i]`."""
+    """Run a job in which party i holds `spec.data[i]`. Once `keep` returns, it has succeeded."""
     with _keeping_names(), Trail(home, job_id, client) as trail:
         check_spec(spec)
+        home.finish_saves()
         model = _check_against_home(spec, home)
         spec = _settled(spec, model)
         given_starts = bool(spec.cluster.init_ids)
@@ -73,13 +75,14 @@ def lead(
             link, home, job_id, spec, given_starts=given_starts, model=model, progress=progress
         )
         applied = model.info if model else None
-        model_id = applied.id if applied else new_id()
+        model_id = applied.id if applied else job_id
         for party in _partners(session):
             link.send_message(party, invitation_for(party, spec, model_id, applied))
         session.load(home.config.name, files or {})
         task = task_for(spec, applied.algorithm if applied else "")
         task.prepare(session)
 
+        saving.judge_parts(link, home)
         plan = _plan(session)
         session.agree(plan)
         for party in _partners(session):
@@ -89,30 +92,43 @@ def lead(
         result = task.run(session)
         cost = session.cost()
 
-        reports = _save(session, model_id, trail) if session.trained else _gather_reports(session)
-        trail.finished()
-    rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
-    return Outcome(summarise(session, result, cost, reports), rows)
+        with _staged(session) as staged:
+            reports = _gather_reports(session)
+            rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
+            outcome = Outcome(summarise(session, result, cost, reports), rows)
+            trail.finished()
+            keep(outcome)
+    if staged:
+        with suppress(ColonnadeError, OSError):  # Whatever is left undone, the next job does.
+            home.commit_model(staged, client, late=False)
+            _settle_parts(link, home)
+    return outcome
 
 
 def list_models(home: Home) -> list[jobs_pb2.Model]:
+    home.finish_saves()
     return [describe_model(info) for info in home.models.list(home.config.name)]
 
 
 def model_holders(home: Home, name: str) -> list[str]:
+    home.finish_saves()
     return list(home.models.find(name, home.config.name).holders)
 
 
 def delete_model(link: Link, home: Home, job_id: str, name: str, client: str) -> None:
     """Delete every part of a model. The leader's goes last, so that a failure can be retried."""
-    with Trail(home, job_id, client) as trail:
+    with Trail(home, job_id, client):
         info = home.models.find(name, home.config.name)
         for participant in link.participants:
-            link.send_message(participant, Invitation(delete_model=info.id))
-        for participant in link.participants:
-            link.receive_message(participant, Done)
-        home.models.delete(info.id, home.config.name)
-        trail.record("model.deleted", model=info.id, name=name)
+            link.send_message(participant, Invitation(deleting=True))
+        _settle_parts(link, home, deleting=info.id)
+        home.delete_model(info, job=job_id, asked_by=client)
+
+
+def _settle_parts(link: Link, home: Home, deleting: str = "") -> None:
+    saving.judge_parts(link, home, deleting)
+    for participant in link.participants:
+        link.receive_message(participant, Done)
 
 
 @contextmanager
@@ -175,7 +191,6 @@ def _plan(session: Session) -> Plan:
         if session.model:
             trained_on = session.model.details["widths"][participant]
             expect(acceptance.columns == trained_on, participant, acceptance)
-        saving.answer_doubts(link, session.home, participant, acceptance)
         plan.widths.append(acceptance.columns)
         plan.exact_inertia &= acceptance.exact_inertia
         if spec.cluster.partner_profiles and acceptance.profiles:
@@ -203,21 +218,18 @@ def _gather_reports(session: Session) -> list[Report]:
     return reports
 
 
-def _save(session: Session, model_id: str, trail: Trail) -> list[Report]:
-    """Lead the steps that `saving` describes, and return the participants' reports."""
-    link, home, spec = session.link, session.home, session.spec
+@contextmanager
+def _staged(session: Session) -> Iterator[ModelInfo | None]:
+    """Have every holder stage its part of any model, and take back this one's on a failure."""
+    if not session.trained:
+        yield None
+        return
     session.progress("saving", 0, 0)
     try:
-        saving.store_part(session, model_id, tuple(ref.holder for ref in spec.data))
-        named = [old.id for old in home.models.list(home.config.name) if old.name == spec.save_as]
-        for participant in link.participants:
-            link.send_message(participant, Store(predecessors=named))
-        reports = _gather_reports(session)
-        replaced = home.models.commit(model_id)
+        info = saving.store_part(session, (ref.holder for ref in session.spec.data))
+        for participant in session.link.participants:
+            session.link.send_message(participant, Store())
+        yield info
     except BaseException:
-        home.models.delete(model_id, home.config.name)
+        session.home.models.delete(session.job_id, session.home.config.name)
         raise
-    trail.record("model.saved", model=model_id, name=spec.save_as, replaces=replaced)
-    with suppress(ColonnadeError):  # The model exists, whoever is lost from here on.
-        saving.announce_commit(link, replaced)
-    return reports

@@ -1,6 +1,7 @@
 """A participant's part in a job. It takes the leader's word on nothing that it can check."""
 
-from colonnade.home import Consent, Home, Model
+from colonnade.home import Consent, Home, Model, ModelInfo
+from colonnade.home.names import is_id
 from colonnade.jobs import saving
 from colonnade.jobs.audit import Trail
 from colonnade.jobs.holding import Files, Holding
@@ -17,9 +18,10 @@ def take_part(
     """Do what the leader asks, as far as this node's policy for that leader allows."""
     with Trail(home, job_id, leader_name) as trail:
         invitation = receive_invitation(link)
-        if invitation.HasField("delete_model"):
-            _delete_model(link, home, leader_name, invitation, trail)
+        if invitation.deleting:
+            _settle_parts(link, home, job_id, leader_name)
             return
+        parts = saving.list_parts(link, home, leader_name)
 
         spec = invitation.spec
         model = _check_invitation(link, home, leader_name, invitation)
@@ -28,31 +30,23 @@ def take_part(
         )
         holding = session.load(leader_name, files or {})
         task = task_for(spec, model.info.algorithm if model else "")
-        session.agree(_accept(session, holding, leader_name))
+        session.agree(_accept(session, holding, parts))
         trail.accepted()
 
         task.run(session)
         report = _report(session, holding)
 
         if session.trained:
-            store = link.receive_message(LEADER, Store)
-            expect(saving.are_model_ids(store.predecessors), LEADER, store)
-            holders = (leader_name, home.config.name)
-            saving.store_part(session, spec.save_as, holders, store.predecessors)
+            link.receive_message(LEADER, Store)
+            saving.store_part(session, (leader_name, home.config.name))
         trail.finished()
         link.send_message(LEADER, report)
         if session.trained:
-            saving.await_commit(link, home, spec.save_as)
-            trail.record("model.saved", model=spec.save_as)
-            link.send_message(LEADER, Done())
+            _settle_parts(link, home, job_id, leader_name)
 
 
-def _delete_model(link: Link, home: Home, leader: str, request: Invitation, trail: Trail) -> None:
-    model_id = request.delete_model
-    expect(saving.are_model_ids([model_id]), LEADER, request)
-    if any(info.id == model_id for info in home.models.staged(leader) + home.models.list(leader)):
-        home.models.delete(model_id, leader)
-        trail.record("model.deleted", model=model_id)
+def _settle_parts(link: Link, home: Home, job_id: str, leader: str) -> None:
+    saving.apply_verdicts(link, home, job_id, saving.list_parts(link, home, leader))
     link.send_message(LEADER, Done())
 
 
@@ -63,7 +57,7 @@ def _check_invitation(link: Link, home: Home, leader: str, invitation: Invitatio
     model_ids += [spec.save_as] if spec.save_as else []
     # A label would take one of this node's columns out of the job without its consent.
     leaders_own = (spec.label, spec.cluster.init_ids, spec.classify.rules)
-    expect(saving.are_model_ids(model_ids) and not any(leaders_own), LEADER, invitation)
+    expect(all(map(is_id, model_ids)) and not any(leaders_own), LEADER, invitation)
     if not spec.HasField("predict"):
         return None
     model = home.models.load(spec.predict.model, leader)
@@ -73,7 +67,7 @@ def _check_invitation(link: Link, home: Home, leader: str, invitation: Invitatio
     return model
 
 
-def _accept(session: Session, holding: Holding, leader: str) -> Plan:
+def _accept(session: Session, holding: Holding, parts: dict[str, ModelInfo]) -> Plan:
     """Say what this node consents to, and return the plan if it keeps to that."""
     link, spec = session.link, session.spec
     assert session.table is not None
@@ -81,10 +75,9 @@ def _accept(session: Session, holding: Holding, leader: str) -> Plan:
         columns=session.table.schema.width,
         exact_inertia=spec.HasField("cluster") and holding.allows(Consent.INERTIA),
         profiles=spec.cluster.partner_profiles and holding.allows(Consent.PROFILES),
-        in_doubt=saving.models_in_doubt(session.home, leader),
     )
     link.send_message(LEADER, acceptance)
-    saving.settle_doubts(link, session.home, leader, acceptance)
+    saving.apply_verdicts(link, session.home, session.job_id, parts)
     plan = receive_plan(link)
     expect(
         plan.widths[link.party] == acceptance.columns

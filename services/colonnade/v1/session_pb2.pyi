@@ -20,12 +20,12 @@ class Invitation(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SPEC_FIELD_NUMBER: builtins.int
-    DELETE_MODEL_FIELD_NUMBER: builtins.int
+    DELETING_FIELD_NUMBER: builtins.int
     GIVEN_STARTS_FIELD_NUMBER: builtins.int
     ALGORITHM_FIELD_NUMBER: builtins.int
     K_FIELD_NUMBER: builtins.int
-    delete_model: builtins.str
-    """The ID of a model whose part the participant is to delete."""
+    deleting: builtins.bool
+    """No job: the leader is deleting a model, and goes straight to ModelParts."""
     given_starts: builtins.bool
     """Clusters start at rows that the leader chooses."""
     algorithm: builtins.str
@@ -41,14 +41,14 @@ class Invitation(google.protobuf.message.Message):
         self,
         *,
         spec: colonnade.v1.jobs_pb2.JobSpec | None = ...,
-        delete_model: builtins.str = ...,
+        deleting: builtins.bool = ...,
         given_starts: builtins.bool = ...,
         algorithm: builtins.str = ...,
         k: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["delete_model", b"delete_model", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "delete_model", b"delete_model", "given_starts", b"given_starts", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "delete_model"] | None: ...
+    def HasField(self, field_name: typing.Literal["deleting", b"deleting", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "deleting", b"deleting", "given_starts", b"given_starts", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "deleting"] | None: ...
 
 global___Invitation = Invitation
 
@@ -61,33 +61,43 @@ class Acceptance(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     EXACT_INERTIA_FIELD_NUMBER: builtins.int
     PROFILES_FIELD_NUMBER: builtins.int
-    IN_DOUBT_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
     exact_inertia: builtins.bool
     """What the job may open besides its result."""
     profiles: builtins.bool
-    @property
-    def in_doubt(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The IDs of this leader's models of which it has stored a part and heard no Commit, and of
-        their predecessors.
-        """
-
     def __init__(
         self,
         *,
         columns: builtins.int = ...,
         exact_inertia: builtins.bool = ...,
         profiles: builtins.bool = ...,
-        in_doubt: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "exact_inertia", b"exact_inertia", "in_doubt", b"in_doubt", "profiles", b"profiles"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "exact_inertia", b"exact_inertia", "profiles", b"profiles"]) -> None: ...
 
 global___Acceptance = Acceptance
 
 @typing.final
-class Settlement(google.protobuf.message.Message):
-    """From the leader, if any model was in doubt. One that is still being saved is in neither list."""
+class ModelParts(google.protobuf.message.Message):
+    """From a participant, at the start of a job and after saving: its parts of this leader's models."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: builtins.int
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+
+global___ModelParts = ModelParts
+
+@typing.final
+class ModelVerdicts(google.protobuf.message.Message):
+    """The leader's answer. A model that is still being saved is in neither list."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -105,7 +115,7 @@ class Settlement(google.protobuf.message.Message):
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["discard", b"discard", "keep", b"keep"]) -> None: ...
 
-global___Settlement = Settlement
+global___ModelVerdicts = ModelVerdicts
 
 @typing.final
 class Plan(google.protobuf.message.Message):
@@ -178,17 +188,9 @@ class Store(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PREDECESSORS_FIELD_NUMBER: builtins.int
-    @property
-    def predecessors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The IDs of the models that have its name so far."""
-
     def __init__(
         self,
-        *,
-        predecessors: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["predecessors", b"predecessors"]) -> None: ...
 
 global___Store = Store
 
@@ -224,28 +226,8 @@ class Report(google.protobuf.message.Message):
 global___Report = Report
 
 @typing.final
-class Commit(google.protobuf.message.Message):
-    """From the leader, once every part is stored: the model now exists."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    REPLACES_FIELD_NUMBER: builtins.int
-    @property
-    def replaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """The IDs of the models that had its name."""
-
-    def __init__(
-        self,
-        *,
-        replaces: collections.abc.Iterable[builtins.str] | None = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["replaces", b"replaces"]) -> None: ...
-
-global___Commit = Commit
-
-@typing.final
 class Done(google.protobuf.message.Message):
-    """From the arbiter at the end, and from a participant after a Commit or a deletion."""
+    """From the arbiter at the end, and from a participant after saving or deleting."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

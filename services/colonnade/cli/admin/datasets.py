@@ -9,6 +9,7 @@ from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.cli.admin.grants import PolicyChange
 from colonnade.cli.parsing import reading_options, reading_settings
 from colonnade.home import DataSet, Home, Policy, check_name
+from colonnade.home.access import own_grant
 from colonnade.home.policy import MEANINGS, PUBLISHED_PROTOCOLS
 from colonnade.tables import ReadOptions, Schema
 from colonnade_core.errors import InputError
@@ -111,7 +112,9 @@ def _describe(home: Home, dataset: DataSet) -> str:
     if home.config.role == "business":
         named = {consent for grant in dataset.policy.grants.values() for consent in grant.consents}
         protocols = ", ".join(["shares", *sorted(named & PUBLISHED_PROTOCOLS)])
-        return "\n".join([*lines, f"  allowed: every pinned client, with protocols {protocols}"])
+        ratio = own_grant(dataset, home.config.name).max_ratio
+        lines.append(f"  allowed: every pinned client, with protocols {protocols}")
+        return "\n".join([*lines, f"  limits: max-ratio={ratio}"])
     for partner, grant in dataset.policy.grants.items():
         spent = home.budgets.spent(dataset.name, partner)
         limits = (f"{name.replace('_', '-')}={value}" for name, value in grant.limits().items())

@@ -54,11 +54,13 @@ class PolicyChange:
         return Policy(grants)
 
     def for_own_use(self, policy: Policy, owner: str) -> Policy:
-        """Amend a business node's policy, in which only the published protocols need naming."""
-        if self.deny or self.limits or self.scalings or self.withdrawn - PUBLISHED_PROTOCOLS:
+        """Amend a business node's policy, which guards against its partners alone."""
+        other_limits = self.limits.keys() - {"max_ratio"}
+        if self.deny or other_limits or self.scalings or self.withdrawn - PUBLISHED_PROTOCOLS:
             raise InputError(
                 "A business node's data serves its own pinned clients, who may run any job. "
-                "Its policy takes only --consent or --withdraw, of paillier or permuted."
+                "Its policy takes only --limit max-ratio, and --consent or --withdraw of paillier "
+                "or permuted."
             )
         return Policy({owner: self._amend(policy.grants.get(owner, Grant()))})
 
