@@ -10,8 +10,8 @@ from queue import SimpleQueue
 import pytest
 
 from colonnade import KMeans
-from colonnade.fate.meeting import meet
-from colonnade.fate.site import play
+from colonnade.fate.job import join_job
+from colonnade.fate.site import run_party
 from colonnade.home import Home
 from colonnade.node.timeouts import Timeouts
 from colonnade_core.errors import InputError, NodeError, PolicyError
@@ -90,11 +90,11 @@ def everywhere(program, exchange=None):
 
 
 def cluster(name, messaging, read_input=None):
-    def make_spec(meeting, rows):
-        return KMeans(3, random_state=0).job_spec(meeting.data)
+    def make_spec(job, rows):
+        return KMeans(3, random_state=0).job_spec(job.data)
 
     own = Rows(customers(name, range(50, 250)))
-    return play(messaging, "data", read_input or (lambda: own), make_spec)
+    return run_party(messaging, "data", read_input or (lambda: own), make_spec)
 
 
 def test_a_job_runs_on_the_given_rows_and_equals_the_nodes_own(homes):
@@ -110,8 +110,8 @@ def test_lanes_run_at_once_and_the_exchange_reads_nothing(homes):
     secret, exchange = os.urandom(16), Exchange(PARTIES)
 
     def talk(name, messaging):
-        with meet(messaging, lambda: Home(homes[name].path), "data") as meeting:
-            link = meeting.link
+        with join_job(messaging, lambda: Home(homes[name].path), "data") as job:
+            link = job.link
             peers = [ARBITER, 1, 2] if link.party == LEADER else [LEADER]
 
             def swap(lane):
@@ -175,10 +175,10 @@ def test_a_party_that_falls_silent_is_named(homes):
     exchange, met = Exchange(PARTIES), threading.Barrier(len(PARTIES))
 
     def wait(name, messaging):
-        with meet(messaging, lambda: Home(homes[name].path), "data", Timeouts(60, 2)) as meeting:
+        with join_job(messaging, lambda: Home(homes[name].path), "data", Timeouts(60, 2)) as job:
             met.wait()
             exchange.cut_off.add(PARTIES["telco"])
-            meeting.link.receive(1 if name == "bank" else LEADER, "never", 0)
+            job.link.receive(1 if name == "bank" else LEADER, "never", 0)
 
     errors = everywhere(wait, exchange)
     assert "nothing from host 10000" in str(errors["bank"])

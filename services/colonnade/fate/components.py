@@ -11,9 +11,9 @@ from colonnade.client.classifier import KNeighborsClassifier
 from colonnade.client.clusterers import Clusterer, KMeans, KMedoids
 from colonnade.client.estimator import Estimator
 from colonnade.client.result import Result, summary_dict
-from colonnade.fate.frames import Input
-from colonnade.fate.meeting import Meeting
-from colonnade.fate.site import Rows, play
+from colonnade.fate.frames import DataFrameInput
+from colonnade.fate.job import FateJob
+from colonnade.fate.site import Rows, run_party
 from colonnade.node.version import own_version
 from colonnade.v1.jobs_pb2 import JobSpec, PredictTask
 from colonnade_core.errors import InputError
@@ -53,13 +53,13 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
     clusters = issubclass(estimator, Clusterer)
 
     def train(ctx: Any, role: Any, **given: Any) -> None:
-        def make_spec(meeting: Meeting, rows: Rows) -> JobSpec:
+        def make_spec(job: FateJob, rows: Rows) -> JobSpec:
             settings = {key: given[key] for key in estimator().get_params()}
             if (count := settings.get("n_components")) and count.is_integer():
                 settings["n_components"] = int(count)
             label = given["label"] or (None if clusters else rows.label)
-            spec = estimator(**settings).job_spec(meeting.data, label)
-            spec.save_as = f"fate-{meeting.job_id}"
+            spec = estimator(**settings).job_spec(job.data, label)
+            spec.save_as = f"fate-{job.id}"
             return spec
 
         data, output = given["train_data"], given.get("train_output_data")
@@ -67,13 +67,13 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
             given["output_model"].write({"format": MODEL_FORMAT, "model": result.spec.save_as})
 
     def predict(ctx: Any, role: Any, **given: Any) -> None:
-        def make_spec(meeting: Meeting, rows: Rows) -> JobSpec:
+        def make_spec(job: FateJob, rows: Rows) -> JobSpec:
             task = PredictTask(
                 model=_model_name(given["input_model"].read()),
                 probabilities=given.get("probabilities", False),
                 neighbours=given.get("neighbours", False),
             )
-            return JobSpec(data=meeting.data, predict=task)
+            return JobSpec(data=job.data, predict=task)
 
         _run(ctx, given["dataset"], given["test_data"], given["test_output_data"], make_spec)
 
@@ -119,10 +119,10 @@ def _run(
     dataset: str | None,
     data: Any,
     output: Any,
-    make_spec: Callable[[Meeting, Rows], JobSpec],
+    make_spec: Callable[[FateJob, Rows], JobSpec],
 ) -> Result | None:
-    read_input = cache(lambda: Input(data.read()))
-    if result := play(ctx.federation, dataset, read_input, make_spec):
+    read_input = cache(lambda: DataFrameInput(data.read()))
+    if result := run_party(ctx.federation, dataset, read_input, make_spec):
         ctx.metrics.log_metrics(summary_dict(result), name="summary", type="colonnade_summary")
         if output is not None:
             output.write(read_input().output(ctx, result.rows))
@@ -130,7 +130,7 @@ def _run(
 
 
 def _model_name(stored: Any) -> str:
-    """Return the name under which the parts of a model lie in their holders' homes."""
+    """Return the name under which each holder stores its part of the model."""
     match stored:
         case {"format": int(version)} if version > MODEL_FORMAT:
             raise InputError(f"The input model has the newer format {version}. Upgrade Colonnade.")

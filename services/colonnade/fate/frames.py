@@ -11,7 +11,7 @@ from colonnade.tables import read_table, save_frame
 from colonnade_core.errors import InputError
 
 
-class Input:
+class DataFrameInput:
     """A dataframe whose match ID is the ID."""
 
     def __init__(self, dataframe: Any) -> None:
@@ -40,7 +40,7 @@ class Input:
         return reader.to_frame(ctx, frame)
 
     def _positions(self, ids: pl.Series) -> list[int]:
-        """Find IDs in the input, which may spell them otherwise than the reader does."""
+        """Find IDs in the input, whose spelling the reader may have normalised."""
         numbered = self._frame[[self._match_id]].set_axis(["id"], axis=1)
         with TemporaryDirectory() as folder:
             path = Path(folder, "ids.parquet")

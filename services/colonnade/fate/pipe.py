@@ -1,7 +1,7 @@
 """An ordered stream of bytes to and from one party, over FATE's messaging.
 
 FATE's `put` and `get` pickle, so this uses the byte calls beneath them. Those wait for ever, so
-each end sends a pulse, and gives up on a peer whose pulse stops.
+each end sends heartbeats, and gives up on a peer whose heartbeats stop.
 """
 
 import threading
@@ -16,8 +16,8 @@ from colonnade_core.errors import NodeError
 
 Party = tuple[str, str]  # FATE's role and party ID.
 
-_DATA, _PULSE, _END = b"d", b"p", b"e"
-_PULSES_A_SILENCE = 10
+_DATA, _HEARTBEAT, _END = b"d", b"p", b"e"
+_HEARTBEATS_PER_TIMEOUT = 10
 _READ_AHEAD = 16  # Records. The others wait in FATE's own store.
 
 
@@ -41,11 +41,11 @@ class Pipe:
         self._messaging, self._peer, self._timeouts = messaging, peer, timeouts
         self._sending = threading.RLock()
         self._tags = count()
-        self._heard = threading.Event()
+        self._has_received = threading.Event()
         self._records: Queue[bytes | Exception] = Queue(_READ_AHEAD)
-        self._push(_PULSE)
+        self._push(_HEARTBEAT)
         threading.Thread(target=self._pull, args=(after,), daemon=True).start()
-        threading.Thread(target=self._pulse, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
 
     def send(self, data: bytes) -> None:
         size = self._messaging.get_default_max_message_size() - len(_DATA)
@@ -55,15 +55,15 @@ class Pipe:
     def receive(self) -> bytes:
         """Return the next bytes, or none once the peer has closed its end."""
         while True:
-            patience = self._timeouts.silence if self._heard.is_set() else self._timeouts.join
+            timeout = self._timeouts.silence if self._has_received.is_set() else self._timeouts.join
             try:
-                record = self._records.get(timeout=patience)
+                record = self._records.get(timeout=timeout)
             except Empty:
-                message = f"FATE has delivered nothing from {self.name} for {patience:g} s."
+                message = f"FATE has delivered nothing from {self.name} for {timeout:g} s."
                 raise open_error(NodeError, message) from None
             if isinstance(record, Exception):
                 raise self._broken(record) from record
-            if record != _PULSE:
+            if record != _HEARTBEAT:
                 return record[len(_DATA) :]
 
     def close(self) -> None:
@@ -71,7 +71,7 @@ class Pipe:
             try:
                 self._push(_END)
             except NodeError:
-                pass  # The peer notices the silence.
+                pass  # The peer will time out.
             finally:
                 self.closed.set()
 
@@ -86,22 +86,22 @@ class Pipe:
 
     def _pull(self, after: "Pipe | None") -> None:
         if after:  # FATE opens its store at the first message, which two threads must not do.
-            after._heard.wait()
+            after._has_received.wait()
         topic = _topic(self._peer, self._messaging.local_party)
         try:
             for tag in count():
                 (record,) = self._messaging.pull_bytes(topic, str(tag), [self._peer])
-                self._heard.set()
+                self._has_received.set()
                 self._records.put(record)
                 if record == _END:
                     return
         except Exception as error:
             self._records.put(error)
 
-    def _pulse(self) -> None:
+    def _send_heartbeats(self) -> None:
         try:
-            while not self.closed.wait(self._timeouts.silence / _PULSES_A_SILENCE):
-                self._push(_PULSE)
+            while not self.closed.wait(self._timeouts.silence / _HEARTBEATS_PER_TIMEOUT):
+                self._push(_HEARTBEAT)
         except NodeError as error:
             self._records.put(error)
 

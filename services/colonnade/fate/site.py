@@ -10,7 +10,7 @@ from typing import Protocol
 
 from colonnade.client.folders import default_home
 from colonnade.client.result import Result, name_columns
-from colonnade.fate.meeting import Meeting, meet
+from colonnade.fate.job import FateJob, join_job
 from colonnade.fate.pipe import Messaging, Party
 from colonnade.home import Home
 from colonnade.jobs.arbiter import assist
@@ -32,13 +32,13 @@ class Rows(Protocol):
     def save(self, path: Path, id_column: str) -> None: ...
 
 
-def play(
+def run_party(
     messaging: Messaging,
     dataset: str | None,
     read_input: Callable[[], Rows],
-    make_spec: Callable[[Meeting, Rows], JobSpec],
+    make_spec: Callable[[FateJob, Rows], JobSpec],
 ) -> Result | None:
-    """Do this party's part, and return the result at the guest, which alone makes the spec."""
+    """Run this party's side of the job. Only the guest makes the spec and gets a result."""
     # FATE forks its workers to read, which is unsafe once other threads run. So the input is read
     # first, and a failure is kept until the other parties can be told.
     reading: Future[Rows] = Future()
@@ -49,12 +49,12 @@ def play(
             reading.set_exception(error)
 
     with (
-        meet(messaging, lambda: _home(messaging.local_party), dataset or "") as meeting,
+        join_job(messaging, lambda: _home(messaging.local_party), dataset or "") as job,
         TemporaryDirectory() as folder,
     ):
-        link, home, job_id = meeting.link, meeting.home, meeting.job_id
+        link, home = job.link, job.home
         if link.party == ARBITER:
-            assist(link, home, job_id, meeting.leader)
+            assist(link, home, job.id, job.leader)
             return None
         rows = reading.result()
         if not dataset:
@@ -63,35 +63,35 @@ def play(
         registered = home.datasets.find(dataset)  # The job refuses, and records, an unknown one.
         rows.save(files[dataset], (registered and registered.options.id) or "id")
         if link.party != LEADER:
-            take_part(link, home, job_id, meeting.leader, files)
+            take_part(link, home, job.id, job.leader, files)
             return None
-        spec = make_spec(meeting, rows)
-        _keep_label_out(spec, home, rows.label)
-        _check_arbiter(meeting, spec)
-        outcome = lead(link, home, job_id, spec, "FATE", _report, files)
-    return Result(job_id, spec, outcome.summary, name_columns(outcome.rows, outcome.summary))
+        spec = make_spec(job, rows)
+        _drop_label(spec, home, rows.label)
+        _check_arbiter(job, spec)
+        outcome = lead(link, home, job.id, spec, "FATE", _report, files)
+    return Result(job.id, spec, outcome.summary, name_columns(outcome.rows, outcome.summary))
 
 
 def _home(party: Party) -> Home:
-    """Open the site's home. It is no parameter, as whoever submits a job sets all of those."""
+    """Open the site's home. Not from a parameter: whoever submits a job sets all of those."""
     own = os.environ.get("_".join(("COLONNADE_HOME", *party)).upper())
     return Home(Path(own) if own else default_home())
 
 
-def _keep_label_out(spec: JobSpec, home: Home, label: str | None) -> None:
-    """What FATE calls the label is no feature, even where the job has no use for it."""
+def _drop_label(spec: JobSpec, home: Home, label: str | None) -> None:
+    """Keep the dataframe's label out of the features, even if the job does not use it."""
     if label and not spec.HasField("predict") and not match_name(spec.label, [label]):
         schema = home.datasets.get(spec.data[0].dataset).schema
         if schema is None or match_name(label, [column.name for column in schema.columns]):
             spec.data[0].drop.append(label)
 
 
-def _check_arbiter(meeting: Meeting, spec: JobSpec) -> None:
-    needed = needs_arbiter(spec, meeting.home)
-    if needed and not meeting.has_arbiter:
+def _check_arbiter(job: FateJob, spec: JobSpec) -> None:
+    needed = needs_arbiter(spec, job.home)
+    if needed and not job.has_arbiter:
         raise InputError("This job needs an arbiter. Add one to its parties.")
-    if meeting.has_arbiter and not needed:
-        raise InputError("An arbiter has no part in this job. Take it out of the parties.")
+    if job.has_arbiter and not needed:
+        raise InputError("This job uses no arbiter. Remove it from the parties.")
 
 
 def _report(stage: str, done: int, total: int) -> None:

@@ -34,11 +34,11 @@ class Tunnel:
         self._lock = threading.Lock()
 
     def authenticate(self, role: Role) -> Card:
-        """Shake hands, and return the peer's pinned card."""
+        """Complete the TLS handshake, and return the peer's pinned card."""
         try:
             self._complete(self._tls.do_handshake, flush=True)
         except EOFError:
-            raise self._left() from None
+            raise self._peer_left() from None
         certificate = ssl.DER_cert_to_PEM_cert(self._tls.getpeercert(binary_form=True) or b"")
         card = self._home.trust.identify(certificate.encode())
         if card is None or card.role != role:
@@ -67,7 +67,7 @@ class Tunnel:
 
     def receive(self) -> bytes:
         if (message := next(self.messages(), None)) is None:
-            raise self._left()
+            raise self._peer_left()
         return message
 
     def _read(self, size: int) -> bytes:
@@ -96,7 +96,7 @@ class Tunnel:
             with self._lock:
                 self._incoming.write(records)
 
-    def _left(self) -> NodeError:
+    def _peer_left(self) -> NodeError:
         return NodeError(f"{self.pipe.name} gave up before the job began. Its log gives the cause.")
 
     def _failed(self, error: ssl.SSLError) -> NodeError:

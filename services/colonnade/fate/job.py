@@ -1,7 +1,7 @@
 """How the parties of a FATE task find each other, and the Link between them.
 
-The guest is the business node and each host a participant. Once the tunnels stand, frames,
-limits and failures are handled by the same session as between gRPC nodes.
+The guest is the business node and each host a participant. Once the TLS tunnels are open, frames,
+limits and failures are handled by the same code as between gRPC nodes.
 """
 
 import threading
@@ -25,29 +25,29 @@ from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
 from colonnade_core.errors import ColonnadeError, InputError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER, Link
 
-# FATE starts each party's task by itself, and a party reads its input before it turns up.
+# FATE starts each party's task by itself, and a party reads its input before it joins.
 TIMEOUTS = Timeouts(join=1800, silence=60)
 
 _Message = TypeVar("_Message", bound=Message)
 
 
 @dataclass(frozen=True)
-class Meeting:
+class FateJob:
     link: Link
     home: Home
-    job_id: str
+    id: str
     leader: str
     data: list[DataRef]  # At the guest: each holder's data set, its own first.
     has_arbiter: bool
 
 
 @contextmanager
-def meet(
+def join_job(
     messaging: Messaging,
     open_home: Callable[[], Home],
     dataset: str,
     timeouts: Timeouts = TIMEOUTS,
-) -> Iterator[Meeting]:
+) -> Iterator[FateJob]:
     """Join the other parties. Whatever this party raises from here on ends their tasks too."""
     numbers = _number_parties(messaging.parties)
     own = next(number for number, party in numbers.items() if party == messaging.local_party)
@@ -65,15 +65,15 @@ def meet(
             peer: Tunnel(pipe, home, server=own < peer)
             for peer, pipe in zip(peers, pipes, strict=True)
         }
-        # Every party takes its peers in the one order, so that none waits in a circle.
+        # Every party takes its peers in the same order, so the handshakes cannot deadlock.
         cards = {peer: tunnel.authenticate(_role(peer)) for peer, tunnel in tunnels.items()}
-        job_id, data = _introduce(own, home, tunnels, cards, dataset)
+        job_id, data = _exchange_greetings(own, home, tunnels, cards, dataset)
         leader = home.config.name if own == LEADER else cards[LEADER].name
         session = _FateSession(home, timeouts, leader, job_id, own)
         try:
             session.start(tunnels, cards)
             link = Link(session, own, holders=len(numbers.keys() - {ARBITER}))
-            yield Meeting(link, home, job_id, leader, data, ARBITER in numbers)
+            yield FateJob(link, home, job_id, leader, data, ARBITER in numbers)
             session.finish()
         except BaseException as error:
             session.stop(error)
@@ -109,10 +109,10 @@ def _role(party: int) -> Role:
     return "business" if party == LEADER else "arbiter" if party == ARBITER else "participant"
 
 
-def _introduce(
+def _exchange_greetings(
     own: int, home: Home, tunnels: dict[int, Tunnel], cards: dict[int, Card], dataset: str
 ) -> tuple[str, list[DataRef]]:
-    """Agree on the release and the job's ID. The guest also hears each host's data set."""
+    """Agree on the release and the job's ID. The guest also learns each host's data set."""
     name = home.config.name
     data = [DataRef(holder=name, dataset=dataset)]
     if own == LEADER:
@@ -147,7 +147,7 @@ def _receive(tunnel: Tunnel, kind: type[_Message]) -> _Message:
 
 
 class _Call(grpc.RpcContext):
-    """A tunnel, as the session expects a call to behave."""
+    """Presents a tunnel as the gRPC call that a stream expects."""
 
     def __init__(self, tunnel: Tunnel) -> None:
         self._pipe = tunnel.pipe
@@ -171,13 +171,13 @@ class _FateSession(Session):
         self.expect({peer: card.name for peer, card in cards.items()})
         for peer, tunnel in tunnels.items():
             self.streams[peer].call = _Call(tunnel)
-            threading.Thread(target=self._converse, args=(peer, tunnel), daemon=True).start()
+            threading.Thread(target=self._serve_peer, args=(peer, tunnel), daemon=True).start()
         for peer in tunnels:
             self.await_joined(peer)
         if self.party != LEADER:
             self.say_ready()
 
-    def _converse(self, peer: int, tunnel: Tunnel) -> None:
+    def _serve_peer(self, peer: int, tunnel: Tunnel) -> None:
         writer = threading.Thread(target=self._write, args=(peer, tunnel), daemon=True)
         writer.start()
         self._read(peer, tunnel.messages())
