@@ -2,7 +2,7 @@
 
 
 class ColonnadeError(Exception):
-    """A failure whose message names the cause, the place and the mend.
+    """A failure whose message names the cause, the place and the fix.
 
     The message is for the node that raised it and may quote cells, IDs and paths. Other nodes are
     told `public` at most; where that is None they learn only that this node stopped the job.

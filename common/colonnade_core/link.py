@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
+from colonnade_core.disclosure import Declarations
 from colonnade_core.errors import ProtocolError
 
 LEADER = 0  # The business node. Participants are 1, 2 and so on.
@@ -64,10 +65,17 @@ def party_name(party: int) -> str:
 class Link:
     """One party's end of one lane. Participants reach the leader and the arbiter only."""
 
-    def __init__(self, transport: Transport, party: int, holders: int) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        party: int,
+        holders: int,
+        declarations: Declarations | None = None,
+    ) -> None:
         self.transport = transport
         self.party = party
         self.holders = holders
+        self.declarations = declarations or Declarations()  # What the job may open.
         self.traffic = Traffic()
         self.lane = ""
         self.rounds = 0  # The longest chain of messages that this party has waited on.
@@ -78,7 +86,7 @@ class Link:
 
     def fork(self, name: str) -> Link:
         """Return the link of a new lane, which every party must open under the same name."""
-        forked = Link(self.transport, self.party, self.holders)
+        forked = Link(self.transport, self.party, self.holders, self.declarations)
         forked.traffic, forked.rounds = self.traffic, self.rounds
         forked.lane = f"{self.lane}/{name}"
         return forked

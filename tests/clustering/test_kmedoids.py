@@ -10,14 +10,13 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 from sklearn.preprocessing import minmax_scale
 
-from colonnade_core.algorithms.clustering import assign, estimate, sample_rows
+from colonnade_core.algorithms.clustering import estimate, sample_rows
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.errors import FarRowError, InputError
-from colonnade_core.link import LEADER
-from colonnade_core.sharing import start_engine
+from colonnade_core.link import ARBITER, LEADER
 from support import medoids
 from support.data import public_file
-from support.engines import own_columns, run_engines, standardised
+from support.engines import assign, own_columns, standardised
 from support.medoids import components_and_weights, literal_medoids, weighted_points
 from support.parties import run_parties
 
@@ -167,11 +166,11 @@ def test_a_model_places_new_rows_and_refuses_far_ones(holders):
     new = standardised(blobs(100, seed=1)) * np.geomspace(1, 25, 100)[:, None]
 
     def predict(rows):
-        def program(engine):
-            model = {} if engine.is_arbiter else fitted[engine.party].model
-            return assign(engine, own_columns(engine.party, holders, rows), model, 4)
+        def program(link):
+            model = {} if link.party == ARBITER else fitted[link.party].model
+            return assign(link, own_columns(link.party, holders, rows), model, 4, "kmedoids")
 
-        return run_engines(program, holders)[LEADER]
+        return run_parties(program, holders)[LEADER]
 
     points = weighted_points(data, 3)
     linear = np.linalg.lstsq(data, points - points.mean(axis=0), rcond=None)[0]
@@ -183,11 +182,13 @@ def test_a_model_places_new_rows_and_refuses_far_ones(holders):
     assert refusal.value.row == 41
 
 
-def test_a_model_settles_ties_as_the_fit_did():
+def test_a_model_decides_ties_as_the_fit_did():
     data = standardised(np.arange(41.0)[:, None])
     fitted = fit(data, 3, 1, start_rows=(30, 0, 10))
     between = (data[fitted.medoid_rows] + data[fitted.medoid_rows[[2, 2, 0]]]) / 2
-    labels = run_engines(lambda e: assign(e, own_columns(0, 1, between), fitted.model, 3), 1)
+    labels = run_parties(
+        lambda link: assign(link, own_columns(0, 1, between), fitted.model, 3, "kmedoids"), 1
+    )
     assert labels[LEADER].tolist() == [0, 1, 0]
 
 
@@ -206,12 +207,12 @@ def test_too_many_components_or_columns_are_refused():
         fit(np.zeros((5, 2001)), 2)
 
 
-def test_a_rehearsal_predicts_the_bytes(several_blocks):
+def test_the_estimate_predicts_the_bytes(several_blocks):
     data = standardised(np.random.default_rng(0).normal(size=(300, 6)))
     chosen = ClusterSettings((3,), "kmedoids", "random", max_iter=1, profiled=(1,))
 
     def program(link):
-        medoids.play(start_engine(link), data, chosen, originals=data)
+        medoids.play(link, data, chosen, originals=data)
         return link.traffic.sent.total()
 
     sent = sum(run_parties(program, 2).values())

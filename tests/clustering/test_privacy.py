@@ -9,7 +9,6 @@ from sklearn.datasets import make_blobs
 from colonnade_core.algorithms import pca, profiles, scores
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.shared import SharedEngine
 from support.engines import standardised
 from support.medoids import fit, play
@@ -32,7 +31,7 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
 
     def run(data):
         def program(link):
-            return play(start_engine(link), data, settings, originals=data)
+            return play(link, data, settings, originals=data)
 
         return record(program, holders)
 
@@ -47,10 +46,11 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
-    *bits, means, labels, rounded, medoids_and_components = first.revealed
-    assert bits == [(1,)] * 3
-    assert means[:2] == (K, WIDTH // holders)
-    assert (labels, rounded, medoids_and_components) == ((2, ROWS), (6,), (K + 1,))
+    *bits, means, labels, explained, silhouette, overlap, medoids, components = first.revealed
+    assert bits == [((1,), 1)] * 3
+    assert means[0][:2] == (K, WIDTH // holders)
+    assert (labels[0], medoids, components) == ((ROWS,), ((K,), 7), ((1,), 3))
+    assert (explained, silhouette, overlap) == (((2,), 7), ((2,), 8), ((2,), 40))
 
 
 def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatch):
@@ -80,8 +80,8 @@ def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatc
 def test_an_opened_profile_shows_nothing_but_the_means(monkeypatch):
     opened, reveal = [], SharedEngine.reveal
 
-    def watch(engine, x):
-        if (values := reveal(engine, x)) is not None and values.ndim == 3:
+    def watch(engine, x, disclosure):
+        if (values := reveal(engine, x, disclosure)) is not None and values.ndim == 3:
             opened.append(values)
         return values
 

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade_core.linalg.arrays import signed, spans, words
+from colonnade_core.linalg.arrays import spans, words
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import carry, selection
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
@@ -109,7 +108,7 @@ def test_own_rows_times_narrow_bits(holders, bits, seed):
     def program(engine, marks):
         own = np.empty((0, 131), np.uint64) if engine.is_arbiter else words(owned[engine.party])
         parts = engine.mask_own(own, sizes)
-        [factor] = engine.factors(engine.to_ring(marks, bits), bits=bits, settled=True)
+        [factor] = engine.mask(engine.to_ring(marks, bits), bits=bits, settled=True)
         return engine.widen(np.hstack(list(map(inner, engine.own_terms(factor), parts))), bits)
 
     assert np.array_equal(compute(program, holders, marks), marks @ np.vstack(owned).T)
@@ -135,7 +134,7 @@ def test_operations_on_bits(holders, count, seed):
     x, y = np.random.default_rng(seed).random((2, count)) < [[0.5], [0.03]]
     both, negated, ring, settled, some = compute(
         lambda engine, x, y: (
-            engine.both(x[:, None], y),
+            engine.and_(x[:, None], y),
             engine.negate(x),
             engine.to_ring(x),
             engine.settle(x) & (not engine.is_arbiter),
@@ -222,28 +221,3 @@ def test_a_failing_block_ends_the_others(holders):
 
     with pytest.raises(KeyError, match="this block"):
         run_engines(lambda engine: engine.map_blocks(work, range(9)), holders)
-
-
-def test_who_learns_what_is_opened(holders):
-    def program(engine):
-        seen = []
-        doubled = engine.reveal_to_arbiter(
-            engine.constant([-21]), lambda x: seen.append(signed(x).item()) or 2 * x, (1,)
-        )
-        return {
-            "seen": seen,
-            "doubled": engine.reveal(doubled),
-            "bit": engine.announce(engine.is_negative(doubled)),
-            "largest": engine.announce_largest(engine.party - 9),
-            "seed": engine.holders_seed(),
-        }
-
-    results = run_engines(program, holders)
-    judge = ARBITER if holders > 1 else LEADER
-    for party, result in results.items():
-        assert result["seen"] == ([-21] if party == judge else [])
-        assert result["bit"] is True
-        assert (result["doubled"] is None) == (party != LEADER)
-        assert (result["seed"] == results[LEADER]["seed"]) == (party != ARBITER)
-        assert party == ARBITER or result["largest"] == holders - 10
-    assert signed(results[LEADER]["doubled"]) == -42

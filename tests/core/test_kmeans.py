@@ -9,12 +9,11 @@ from sklearn.datasets import make_blobs
 from sklearn.preprocessing import minmax_scale
 
 from colonnade_core.algorithms import points
-from colonnade_core.algorithms.clustering import assign, cluster, estimate
+from colonnade_core.algorithms.clustering import estimate
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.errors import FarRowError, InputError
-from colonnade_core.link import LEADER
-from colonnade_core.sharing import start_engine
-from support.engines import own_columns, run_engines, standardised
+from colonnade_core.link import ARBITER, LEADER
+from support.engines import assign, cluster, own_columns, standardised
 from support.parties import run_parties
 
 
@@ -28,11 +27,11 @@ def fit_all(data, k, holders=2, scaling="standard", **options):
     chosen = ClusterSettings((k,), exact_inertia=True, **options)
     hidden = ClusterSettings((k,), exact_inertia=True, **options | {"seed": 99, "start_rows": ()})
 
-    def program(engine):
-        columns = own_columns(engine.party, holders, data, scaling)
-        return cluster(engine, columns, hidden if engine.is_arbiter else chosen)
+    def program(link):
+        columns = own_columns(link.party, holders, data, scaling)
+        return cluster(link, columns, hidden if link.party == ARBITER else chosen)
 
-    return run_engines(program, holders)
+    return run_parties(program, holders)
 
 
 def fit(*arguments, **options):
@@ -176,11 +175,11 @@ def test_a_model_places_new_rows_and_refuses_far_ones():
     fitted = fit_all(train, 4, holders=3, start_rows=(0, 1, 2, 3))
 
     def predict(rows):
-        def program(engine):
-            model = {} if engine.is_arbiter else fitted[engine.party].model
-            return assign(engine, own_columns(engine.party, 3, rows), model, 4)
+        def program(link):
+            model = {} if link.party == ARBITER else fitted[link.party].model
+            return assign(link, own_columns(link.party, 3, rows), model, 4)
 
-        return run_engines(program, 3)[LEADER]
+        return run_parties(program, 3)[LEADER]
 
     assert np.array_equal(predict(new), KMeans(4, init=train[:4], n_init=1).fit(train).predict(new))
     new[41, 5] = 1e200
@@ -193,7 +192,7 @@ def measure(rows, holders, chosen):
     data = standardised(np.random.default_rng(0).normal(size=(rows, 20)))
 
     def program(link):
-        cluster(start_engine(link), own_columns(link.party, holders, data), chosen)
+        cluster(link, own_columns(link.party, holders, data), chosen)
         return link
 
     links = run_parties(program, holders)
@@ -210,7 +209,7 @@ def test_bytes_and_rounds_stay_within_their_budgets():
 
 
 @pytest.mark.parametrize("holders", [2, 4])
-def test_a_rehearsal_predicts_the_cost(holders, monkeypatch):
+def test_the_estimate_predicts_the_cost(holders, monkeypatch):
     monkeypatch.setattr(points, "_BLOCK_VALUES", 4000)
     chosen = ClusterSettings((3,), max_iter=2)
     sent, rounds = measure(3000, holders, chosen)

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 from colonnade_core.algorithms import points
-from colonnade_core.algorithms.clustering import cluster
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.domains import RING
-from colonnade_core.sharing.engine import Factor
+from colonnade_core.sharing.engine import Masked
 from colonnade_core.sharing.masking import Masking
-from support.engines import own_columns, standardised
+from support.engines import cluster, own_columns, standardised
 from support.transcripts import check_private, record
 
 ROWS, K, ITERATIONS = 700, 4, 3
@@ -31,7 +29,7 @@ def two_runs(holders):
     def run(data):
         return record(
             lambda link: cluster(
-                start_engine(link), own_columns(link.party, holders, standardised(data)), settings
+                link, own_columns(link.party, holders, standardised(data)), settings
             ),
             holders,
         )
@@ -50,8 +48,7 @@ def test_parties_receive_only_masked_values_stop_bits_and_the_result(holders):
         assert first.results[party].labels is None
         assert first.results[party].scores == ()
     # Beyond those, two bits of label for each row, and one rounded score.
-    opened = sorted(int(np.prod(shape)) for shape in first.revealed)
-    assert opened == [*[1] * (ITERATIONS + 1), 2 * ROWS]
+    assert first.revealed == [*[((1,), 1)] * ITERATIONS, ((ROWS,), 2), ((1,), 7)]
     assert first.results[LEADER].scores[0].inertia is None
 
 
@@ -77,7 +74,7 @@ def no_mask_on_the_centres(patch):
         if not masking.is_arbiter:
             masking.send(RING, [1 - masking.party], "masked", x)
             x = x + masking.receive(RING, 1 - masking.party, "masked", x.shape)
-        return Factor(x, {holder: np.zeros_like(x) for holder in masking.streams})
+        return Masked(x, {holder: np.zeros_like(x) for holder in masking.streams})
 
     patch.setattr(Masking, "open", open_bare)
 

@@ -12,6 +12,7 @@ from support.transcripts import check_private, record
 
 def checking(sizes, limits, least_rows=0):
     def check(link):
+        link.declarations.declare(*class_sizes.disclosures(link.holders))
         own = np.array(sizes) if link.party == LEADER else None
         least = limits[link.party - 1] if link.party in link.participants else 0
         if short := class_sizes.shortfall(link, 1023, own, least_rows, least):
@@ -54,4 +55,4 @@ def test_too_few_labelled_rows_are_refused():
 def test_checking_opens_two_bits():
     runs = [record(checking(sizes, (10,), 100), 2) for sizes in ([200] * 3, [10, 90, 400])]
     check_private(*runs, plain={1: {"class verdict"}, ARBITER: {"class verdict"}})
-    assert runs[0].revealed == [(1, 2)]
+    assert runs[0].revealed == [((1, 2), 1)]

@@ -21,15 +21,18 @@ from support.transcripts import check_private, check_uniform, record
 @pytest.mark.parametrize(
     ("asked", "opened"),
     [
-        ({}, [(1,), (3, 4, 1)]),
-        ({"p": 5, "distance_weights": True, "balanced": True}, [(4,), (3, 4, 1)]),
-        ({"probabilities": True, "neighbours": True}, [(1,), (3, 4, 1), (3, 4, 1), (4, 3)]),
+        ({}, [((1,), 1), ((4, 1), 2)]),
+        ({"p": 5, "distance_weights": True, "balanced": True}, [((1,), 1), ((4, 1), 2)]),
+        (
+            {"probabilities": True, "neighbours": True},
+            [((1,), 1), ((4, 1), 2), ((4, 1, 3), 2), ((4, 3), 10)],
+        ),
     ],
 )
 def test_shares_opens_only_what_was_asked_for(holders, asked, opened):
     runs = [record(program(*sample(70, 4, 4, seed=s), 3, **asked), holders) for s in (1, 2)]
     check_private(*runs)
-    assert runs[0].revealed == opened  # The check of precision, then each query's one-hot class.
+    assert runs[0].revealed == opened  # The check of precision, then each query's class.
 
 
 @pytest.mark.parametrize("holder", [0, 1])

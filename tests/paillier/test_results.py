@@ -8,7 +8,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
-from colonnade_core.algorithms import clustering, paillier_kmeans
+from colonnade_core.algorithms import paillier_kmeans
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.paillier_kmeans import layout
@@ -16,7 +16,7 @@ from colonnade_core.algorithms.paillier_kmeans.vectors import cluster_vectors
 from colonnade_core.errors import CancelledError, FarRowError, InputError
 from colonnade_core.link import ARBITER, LEADER
 from support.data import public_file
-from support.engines import own_columns, run_engines, standardised
+from support.engines import cluster, own_columns, standardised
 from support.paillier import blobs, fit, given, predict
 from support.parties import recording, run_parties
 
@@ -24,12 +24,10 @@ pytestmark = pytest.mark.usefixtures("job_key")
 
 
 def default_protocol(pooled, settings, holders=2, scaling="standard"):
-    def program(engine):
-        return clustering.cluster(
-            engine, own_columns(engine.party, holders, pooled, scaling), settings
-        )
+    def program(link):
+        return cluster(link, own_columns(link.party, holders, pooled, scaling), settings)
 
-    return run_engines(program, holders)[LEADER]
+    return run_parties(program, holders)[LEADER]
 
 
 def assert_as_default(pooled, settings, holders=2, scaling="standard"):
@@ -64,9 +62,10 @@ def test_labels_equal_the_default_protocols_and_scikit_learns(name, parts, start
     ours = run_parties(
         lambda link: paillier_kmeans.cluster(link, columns(link.party), settings, 2048),
         len(own),
+        declared=paillier_kmeans.disclosures(settings, len(own), "standard"),
         arbiter=False,
     )
-    shares = run_engines(lambda e: clustering.cluster(e, columns(e.party), settings), len(own))
+    shares = run_parties(lambda link: cluster(link, columns(link.party), settings), len(own))
     reference = KMeans(len(starts), init=pooled[list(starts)], n_init=1, max_iter=3).fit(pooled)
     np.testing.assert_array_equal(ours[LEADER].labels, shares[LEADER].labels)
     np.testing.assert_array_equal(ours[LEADER].labels, reference.labels_)

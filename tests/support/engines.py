@@ -2,10 +2,14 @@
 
 import numpy as np
 
+from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
 from support.parties import run_parties
+
+OUTPUTS = Disclosure("the outputs under test", BUSINESS, values=2**64, count=10**9)
 
 
 def run_engines(program, holders, **options):
@@ -29,12 +33,29 @@ def compute(program, holders, *inputs, seed=0):
 
     def play(engine):
         outputs = program(engine, *shares[engine.party])
-        return [engine.reveal(x) for x in (outputs if isinstance(outputs, tuple) else [outputs])]
+        return [reveal(engine, x) for x in (outputs if isinstance(outputs, tuple) else [outputs])]
 
-    opened = [
-        x if x.dtype == bool else x.view(np.int64) for x in run_engines(play, holders)[LEADER]
-    ]
+    opened = run_engines(play, holders, declared=[OUTPUTS])[LEADER]
     return opened if len(opened) > 1 else opened[0]
+
+
+def reveal(engine, x):
+    if x.dtype != bool:
+        return engine.reveal(x, OUTPUTS)
+    opened = engine.reveal(x[None], OUTPUTS.sized(2))
+    return None if opened is None else opened.astype(bool)
+
+
+def cluster(link, columns, settings, **options):
+    """Run one party's clustering, having declared just what it says that it shows."""
+    shown = clustering.disclosures(settings, columns.rows, columns.widths, columns.scaling)
+    link.declarations.declare(*shown)
+    return clustering.cluster(start_engine(link), columns, settings, **options)
+
+
+def assign(link, columns, model, k, method="kmeans"):
+    link.declarations.declare(*clustering.assign_disclosures(k))
+    return clustering.assign(start_engine(link), columns, model, k, method)
 
 
 def own_columns(party, holders, pooled, scaling="standard"):

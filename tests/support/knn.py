@@ -24,7 +24,10 @@ def program(
         training = TrainingSet(columns, labels if link.party == LEADER else None, flags)
         arguments = training, asked, settings
         if protocol == "permuted":
+            link.declarations.declare(*permuted.disclosures(settings, link.holders, scaling))
             return permuted.classify(link, *arguments)
+        sizes = len(points), len(queries), link.holders
+        link.declarations.declare(*on_shares.disclosures(settings, *sizes, scaling))
         return on_shares.classify(start_engine(link), *arguments)
 
     return play

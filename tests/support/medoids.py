@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from colonnade_core.algorithms.clustering import cluster
 from colonnade_core.algorithms.clustering_types import ClusterSettings
-from colonnade_core.link import LEADER
-from support.engines import own_columns, run_engines
+from colonnade_core.link import ARBITER, LEADER
+from support.engines import cluster, own_columns
+from support.parties import run_parties
 
 NOISE = 1e-12  # Floats that differ by less than this share are a tie.
 
@@ -52,21 +52,21 @@ def literal_medoids(data, starts, components=None, max_iter=300):
     return medoids, join(medoids), iterations
 
 
-def play(engine, data, settings, scaling="standard", originals=None):
+def play(link, data, settings, scaling="standard", originals=None):
     """Play one party's part. The arbiter is told neither the seed nor the starts."""
-    if engine.is_arbiter:
+    if link.party == ARBITER:
         settings = replace(settings, seed=99, start_rows=())
-    columns = own_columns(engine.party, engine.holders, data, scaling)
+    columns = own_columns(link.party, link.holders, data, scaling)
     if originals is not None:
-        originals = own_columns(engine.party, engine.holders, originals).own
-    return cluster(engine, columns, settings, originals=originals)
+        originals = own_columns(link.party, link.holders, originals).own
+    return cluster(link, columns, settings, originals=originals)
 
 
 def fit_all(data, ks, holders=2, scaling="standard", originals=None, **options):
     if "start_rows" in options:
         options["init"] = "given"
     settings = ClusterSettings((ks,) if isinstance(ks, int) else tuple(ks), **options)
-    return run_engines(lambda engine: play(engine, data, settings, scaling, originals), holders)
+    return run_parties(lambda link: play(link, data, settings, scaling, originals), holders)
 
 
 def fit(*arguments, **options):

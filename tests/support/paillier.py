@@ -44,7 +44,8 @@ def fit(
         told = dataclasses.replace(settings, seed=0, start_rows=())
         return paillier_kmeans.cluster(link, columns, told, key_bits, originals=own)
 
-    return run_parties(program, holders, arbiter=False, **options)
+    declared = paillier_kmeans.disclosures(settings, holders, scaling)
+    return run_parties(program, holders, declared=declared, arbiter=False, **options)
 
 
 def predict(pooled, fitted, scaling="standard", **options):
@@ -52,7 +53,8 @@ def predict(pooled, fitted, scaling="standard", **options):
         columns = own_columns(link.party, link.holders, pooled, scaling)
         return paillier_kmeans.assign(link, columns, fitted[link.party].model)
 
-    return run_parties(program, len(fitted), arbiter=False, **options)
+    declared = paillier_kmeans.assign_disclosures(fitted[LEADER].k)
+    return run_parties(program, len(fitted), declared=declared, arbiter=False, **options)
 
 
 def messages(record, receiver, kind):

@@ -34,18 +34,21 @@ def recording():
     return defaultdict(list)
 
 
-def run_parties(program, holders, *, arbiter=True, record=None, tamper=None):
+def run_parties(program, holders, *, declared=(), arbiter=True, record=None, tamper=None):
     """Run `program(link)` for every party, and return the results by party.
 
-    The first error is raised. `tamper(sender, receiver, frame)` returns the frame to deliver.
+    Each has `declared` these disclosures. The first error is raised.
+    `tamper(sender, receiver, frame)` returns the frame to deliver.
     """
     parties = [*range(holders), *([ARBITER] if arbiter and holders > 1 else [])]
     mailboxes = {party: Mailbox() for party in parties}
     errors = []
 
     def play(party):
+        link = Link(MemoryTransport(party, mailboxes, record, tamper), party, holders)
+        link.declarations.declare(*declared)
         try:
-            return program(Link(MemoryTransport(party, mailboxes, record, tamper), party, holders))
+            return program(link)
         except BaseException as error:
             errors.append(error)
             for mailbox in mailboxes.values():

@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.shared import SharedEngine
 from support.parties import recording, run_parties
 
 # What the engine may send each role. All of it must look uniform, but for the announced bits.
@@ -24,7 +24,7 @@ class Transcript:
     results: dict  # By party.
     received: dict  # By party, a list of (sender, frame).
     drawn: list  # The seed and the first words of each draw from a stream.
-    revealed: list  # The shape of each secret that the engine opened to the leader.
+    revealed: list  # The shape of each array of integers opened to the leader, and their bits.
 
     def shapes(self):
         shapes = defaultdict(list)
@@ -40,7 +40,7 @@ class Transcript:
 def record(program, holders, **options):
     """Run `program(link)` for every party, and return the transcript."""
     received, drawn, revealed, lock = recording(), [], [], threading.Lock()
-    start, draw, reveal = Stream.__init__, Stream.words, Masking.reveal
+    start, draw, reveal = Stream.__init__, Stream.words, SharedEngine._open
 
     def named_start(stream, seed, purpose):
         start(stream, seed, purpose)
@@ -52,15 +52,16 @@ def record(program, holders, **options):
             drawn.append((stream.seed, words.reshape(-1)[:PREFIX].copy()))
         return words
 
-    def recorded_reveal(masking, domain, x):
-        if masking.is_leader:
-            revealed.append(x.shape)
-        return reveal(masking, domain, x)
+    def recorded_reveal(engine, x, bits, *terms):
+        opened = reveal(engine, x, bits, *terms)
+        if engine.is_leader:
+            revealed.append((opened.shape, bits))
+        return opened
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Stream, "__init__", named_start)
         patch.setattr(Stream, "words", recorded_draw)
-        patch.setattr(Masking, "reveal", recorded_reveal)
+        patch.setattr(SharedEngine, "_open", recorded_reveal)
         results = run_parties(program, holders, record=received, **options)
     return Transcript(results, received, drawn, revealed)
 

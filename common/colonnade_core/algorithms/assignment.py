@@ -8,23 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints
-from colonnade_core.sharing import Bits, Engine, Factor, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection
+
+CLUSTERS = Disclosure("the cluster of each matched row", BUSINESS, "each row")
 
 
 @dataclass(frozen=True, repr=False)
 class Centres:
     """Secret centres, opened under a mask once for all blocks."""
 
-    doubled: Factor  # -2c, centres by columns.
+    doubled: Masked  # -2c, centres by columns.
     norms: Shares
 
     @classmethod
     def prepare(cls, engine: Engine, centres: Shares) -> Centres:
-        return cls.of(engine, *engine.factors(centres))
+        return cls.of(engine, *engine.mask(centres))
 
     @classmethod
-    def of(cls, engine: Engine, factor: Factor) -> Centres:
+    def of(cls, engine: Engine, factor: Masked) -> Centres:
         return cls(factor.map(lambda c: -(c + c)), engine.product(factor, factor).sum(axis=1))
 
     def scores(self, engine: Engine, block: Block) -> Shares:
@@ -61,10 +64,5 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
 
 def reveal_labels(engine: Engine, assignments: list[Assignment]) -> Ints | None:
     """Open each point's cluster to the leader."""
-    bits = engine.reveal(np.hstack([selection.index_bits(part.marks) for part in assignments]))
-    if bits is None:
-        return None
-    labels = np.zeros(bits.shape[1], np.int64)
-    for bit in bits[::-1]:
-        labels += labels + bit
-    return labels
+    digits = np.hstack([selection.index_bits(part.marks) for part in assignments])
+    return engine.reveal(digits, CLUSTERS.sized(len(assignments[0].packed_marks)))

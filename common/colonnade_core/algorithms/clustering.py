@@ -5,18 +5,82 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms import kmeans, scores, starts
-from colonnade_core.algorithms.assignment import Assignment, reveal_labels
+from colonnade_core.algorithms import kmeans, pca, profiles, scores, starts
+from colonnade_core.algorithms.assignment import CLUSTERS, Assignment, reveal_labels
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings, Scores
-from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
-from colonnade_core.algorithms.methods import KMeans, KMedoids, Lloyd, Method, assign_by_model
+from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling, scaling_disclosures
+from colonnade_core.algorithms.methods import (
+    COMPONENTS,
+    MEDOIDS,
+    KMeans,
+    KMedoids,
+    Lloyd,
+    Method,
+    assign_by_model,
+)
 from colonnade_core.algorithms.partition import sum_rows
-from colonnade_core.algorithms.profiles import reveal_profiles
-from colonnade_core.linalg.arrays import Floats, Ints, signed, words
+from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure
+from colonnade_core.linalg.arrays import Floats, Ints, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, selection
-from colonnade_core.sharing.rehearsal import Cost, rehearse
+from colonnade_core.sharing.cost import Cost, estimate_cost
+
+START_ROWS = Disclosure("which matched rows the clusters start at", PARTICIPANTS)
+FITTED_ROWS = Disclosure("which matched rows the clusters are fitted on", PARTICIPANTS)
+MODEL_SHAPE = Disclosure("the model's method and number of clusters", THE_ARBITER)
+INERTIA = Disclosure(
+    "the exact inertia, by every holder's consent", BUSINESS, "all rows", 2**64, consent="inertia"
+)
+# By the field of `Scores`: the disclosure, and the least value in hundredths.
+SCORES = {
+    "variance_explained": (
+        Disclosure("the variance explained, rounded to 0.01", BUSINESS, "all rows", 101),
+        0,
+    ),
+    "silhouette": (Disclosure("the silhouette, rounded to 0.01", BUSINESS, "all rows", 201), -100),
+    "davies_bouldin": (
+        Disclosure("the Davies-Bouldin score, rounded to 0.01", BUSINESS, "all rows", 1 << 40),
+        0,
+    ),
+}
+
+
+def disclosures(
+    settings: ClusterSettings, rows: int, widths: Sequence[int], scaling: Scaling
+) -> list[Disclosure]:
+    """Return all that `cluster` shows."""
+    ks, k, width = settings.ks, max(settings.ks), sum(widths)
+    fits = len(ks) * (1 if settings.init == "given" else settings.n_init)
+    rivals = sum(k > 1 for k in ks)
+    shown = [
+        *scaling_disclosures(scaling, len(widths)),
+        kmeans.ITERATIONS.sized(settings.max_iter, fits),
+        kmeans.TOO_CLOSE.sized(2, len(ks)),
+        CLUSTERS.sized(k),
+    ]
+    scored = rivals if settings.all_scores or len(ks) > 1 else 0
+    for (score, _), count in zip(SCORES.values(), (len(ks), scored, scored), strict=True):
+        shown += [score.sized(score.values, count)] * (count > 0)
+    if rivals > 1:
+        shown.append(scores.CHOSEN_K.sized(rivals))
+    if settings.init == "given":
+        shown.append(START_ROWS)
+    if settings.fit_rows:
+        shown.append(FITTED_ROWS)
+    if settings.method == "kmedoids":
+        eigenvalues = pca.EIGENVALUES.sized(2**64, width**2)
+        shown += [MEDOIDS.sized(rows, k), COMPONENTS.sized(width + 1), eigenvalues]
+    if settings.exact_inertia:
+        shown.append(INERTIA.sized(2**64, len(ks)))
+    if settings.profiled:
+        shown.append(profiles.disclosure(rows, k, sum(widths[p] for p in settings.profiled)))
+    return shown
+
+
+def assign_disclosures(k: int) -> list[Disclosure]:
+    """Return all that `assign` shows."""
+    return [CLUSTERS.sized(k), MODEL_SHAPE]
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,11 +143,11 @@ def cluster(
     if chosen is not trials[-1]:  # One more pass, so that memory does not grow with the range.
         assignments = method.assign(points, chosen.solution)
 
-    profiles = {}
+    means = {}
     if settings.profiled:
         widths = [width * (p in settings.profiled) for p, width in enumerate(columns.widths)]
         own = originals if engine.party in settings.profiled else None
-        profiles = reveal_profiles(engine, points, assignments, widths, own)
+        means = profiles.reveal_profiles(engine, points, assignments, widths, own)
     return Clustering(
         chosen.k,
         chosen.iterations,
@@ -91,22 +155,27 @@ def cluster(
         reveal_labels(engine, assignments),
         _reveal_scores(engine, method, trials, settings),
         *method.reveal_medoids(chosen.solution),
-        {party: means for party, means in profiles.items() if party in settings.profiled},
+        {party: means[party] for party in means if party in settings.profiled},
     )
 
 
 def assign(
-    engine: Engine, columns: Columns, model: ModelPart, k: int, progress: Progress = no_progress
+    engine: Engine,
+    columns: Columns,
+    model: ModelPart,
+    k: int,
+    method: str,
+    progress: Progress = no_progress,
 ) -> Ints | None:
     """Return the leader the nearest saved centre of each new row. The arbiter has no model."""
     progress("assigning", 0, 1)
-    return reveal_labels(engine, assign_by_model(engine, columns, model, k))
+    return reveal_labels(engine, assign_by_model(engine, columns, model, k, method))
 
 
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
     """Return the cost of a clustering that runs all of `settings.max_iter` iterations."""
     columns = Columns(np.broadcast_to(0.0, (rows, widths[0])), tuple(widths), scaling)
-    return rehearse(lambda engine: cluster(engine, columns, settings), len(widths))
+    return estimate_cost(lambda engine: cluster(engine, columns, settings), len(widths))
 
 
 def sample_rows(rows: int, settings: ClusterSettings) -> Ints:
@@ -184,16 +253,21 @@ def _choose(
 def _reveal_scores(
     engine: Engine, method: Method, trials: list[_Trial], settings: ClusterSettings
 ) -> tuple[Scores, ...]:
-    rounded = engine.reveal(np.concatenate([s for t in trials for s in t.hundredths.values()]))
-    inertias: list[float | None] = [None] * len(trials)
+    found: list[dict[str, float]] = [{} for _ in trials]
+    for name, (disclosure, least) in SCORES.items():
+        if scored := [place for place, trial in enumerate(trials) if name in trial.hundredths]:
+            rounded = np.concatenate([trials[place].hundredths[name] for place in scored])
+            opened = engine.reveal(rounded - engine.constant(least), disclosure)
+            for place, value in zip(
+                scored, [] if opened is None else opened.tolist(), strict=False
+            ):
+                found[place][name] = (value + least) / 100
     if settings.exact_inertia:
-        exact = engine.reveal(np.concatenate([trial.inertia for trial in trials]))
-        if exact is not None:
-            inertias = (exact * 2.0**method.sum_shift / method.scale / method.scale).tolist()
-    if rounded is None:
-        return ()
-    values = iter((signed(rounded) / 100).tolist())
+        exact = engine.reveal(np.concatenate([trial.inertia for trial in trials]), INERTIA)
+        for values, value in zip(found, [] if exact is None else exact.tolist(), strict=False):
+            values["inertia"] = value * 2.0**method.sum_shift / method.scale / method.scale
     return tuple(
-        Scores(t.k, t.iterations, inertia=inertia, **{name: next(values) for name in t.hundredths})
-        for t, inertia in zip(trials, inertias, strict=True)
+        Scores(t.k, t.iterations, **values)
+        for t, values in zip(trials, found, strict=True)
+        if values
     )

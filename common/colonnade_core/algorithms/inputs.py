@@ -5,12 +5,33 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Floats
 
 Scaling = Literal["standard", "minmax", "none"]
 
 # One holder's part of a fitted model: numeric arrays alone, so that it is stored without pickle.
 ModelPart = dict[str, NDArray[Any]]
+
+EACH_BOUND = Disclosure(
+    "a power-of-two bound on each holder's unscaled values",
+    BUSINESS,
+    "all rows",
+    1 << 16,
+    consent="unscaled",
+)
+LARGEST_BOUND = Disclosure(
+    "the largest of the holders' power-of-two bounds on unscaled values",
+    PARTICIPANTS,
+    "all rows",
+    1 << 16,
+    consent="unscaled",
+)
+
+
+def scaling_disclosures(scaling: Scaling, holders: int) -> list[Disclosure]:
+    """Return what it takes to agree on a fixed-point encoding."""
+    return [EACH_BOUND.sized(EACH_BOUND.values, holders - 1), LARGEST_BOUND] * (scaling == "none")
 
 
 @dataclass(frozen=True, repr=False)

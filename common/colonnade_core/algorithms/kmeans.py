@@ -7,9 +7,15 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Centres
 from colonnade_core.algorithms.partition import means_of, nearest_totals, squared_gaps
 from colonnade_core.algorithms.points import Points
+from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
-from colonnade_core.sharing import Engine, Factor, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, selection
+
+ITERATIONS = Disclosure("the number of iterations run", EVERYONE, "all rows")
+TOO_CLOSE = Disclosure(
+    "whether the clusters lie too close together to be told apart", EVERYONE, "all rows", rare=True
+)
 
 
 def lloyd(
@@ -25,14 +31,16 @@ def lloyd(
     An empty cluster keeps its centre. As in scikit-learn, the loop ends once the centres' total
     squared shift is at most the tolerance; unchanged labels give a shift of exactly zero.
     """
-    [present] = engine.factors(centres)
+    [present] = engine.mask(centres)
+    stop = StopBits(ITERATIONS.sized(max_iter))
     for iteration in range(1, max_iter + 1):
         totals = nearest_totals(engine, points, Centres.of(engine, present))
         means, empty = means_of(engine, points, totals)
-        centres = means + engine.product(engine.factors(empty)[0], present)
-        previous, [present] = present, engine.factors(centres)
+        centres = means + engine.product(engine.mask(empty)[0], present)
+        previous, [present] = present, engine.mask(centres)
         on_iteration(iteration)
-        if iteration == max_iter or _has_settled(engine, present - previous, tolerance):
+        shifts = present - previous
+        if iteration == max_iter or stop.announce(engine, _converged(engine, shifts, tolerance)):
             break
     return centres, iteration
 
@@ -54,7 +62,7 @@ def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
     """
     gaps = squared_gaps(engine, centres)
     close = engine.is_negative(gaps - np.uint64(blurred << 2 * RESOLUTION_BITS))
-    if engine.announce(selection.any_of(engine, close)):
+    if engine.announce(selection.any_of(engine, close), TOO_CLOSE):
         raise open_input_error(
             "Some clusters lie too close together, beside the data's full range, to be told apart "
             "exactly. An extreme outlier or, with --scale none, one very large column does this: "
@@ -62,6 +70,6 @@ def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
         )
 
 
-def _has_settled(engine: Engine, shifts: Factor, tolerance: Shares) -> bool:
-    moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum(keepdims=True))
-    return engine.announce(engine.negate(moved))
+def _converged(engine: Engine, shifts: Masked, tolerance: Shares) -> Bits:
+    moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum())
+    return engine.negate(moved)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.algorithms.assignment import Assignment, Centres, assign_points
+from colonnade_core.algorithms.kmeans import ITERATIONS
 from colonnade_core.algorithms.partition import (
     means_of,
     nearest_totals,
@@ -22,7 +23,7 @@ from colonnade_core.algorithms.partition import (
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import in_runs
 from colonnade_core.linalg.arrays import Ints, words
-from colonnade_core.sharing import Bits, Engine, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Shares, StopBits, selection
 
 _OUTSIDER_BIT = 61  # Added to the distance of a row that is no member, it outweighs any other.
 _COORDINATE_BITS = 32
@@ -45,6 +46,7 @@ def alternate(
     a tie, and otherwise the first row. An empty cluster keeps its medoid.
     """
     outside: Outsiders = {}
+    stop = StopBits(ITERATIONS.sized(max_iter))
 
     def note_outsiders(block: Block, members: Shares) -> None:
         low = members.astype(np.uint8)
@@ -66,7 +68,7 @@ def alternate(
         to_beat = squared_lengths(engine, offsets) - 8 * spans
         search = _Search(engine, points, means, to_beat, outside)
         on_iteration(iteration)
-        if iteration < max_iter and _announce_all(engine, search.unbeaten):
+        if iteration < max_iter and stop.announce(engine, _all_of(engine, search.unbeaten)):
             break
         stay = engine.to_ring(search.unbeaten)[:, None]
         medoids = engine.multiply(stay, medoids) + search.winners(engine, numbers)
@@ -94,7 +96,7 @@ def assign_to_medoids(engine: Engine, points: Points, medoids: Shares) -> list[A
 def tie_margin(engine: Engine, centres: Shares) -> Shares:
     """Return by how much a centre must be nearer than the one before it, to win a point.
 
-    Projection rounds the points, which would settle true ties at random. The margin is 16 to 32
+    Projection rounds the points, which would decide true ties at random. The margin is 16 to 32
     times the least gap between centres, and less if that would move their boundary noticeably.
     """
     if len(centres) == 1:
@@ -110,8 +112,8 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     return margin
 
 
-def _announce_all(engine: Engine, flags: Bits) -> bool:
-    return engine.announce(engine.negate(selection.any_of(engine, engine.negate(flags))))
+def _all_of(engine: Engine, flags: Bits) -> Bits:
+    return engine.negate(selection.any_of(engine, engine.negate(flags)))
 
 
 def _handicapped(engine: Engine, centres: Shares, margin: Shares) -> Centres:
@@ -156,11 +158,11 @@ class _Search:
 
         def fetch(engine: Engine, number: int) -> Shares:
             block = self._points.blocks[number]
-            marks = engine.both(self._in_run[number], self._run[number]).transpose(1, 2, 0)
+            marks = engine.and_(self._in_run[number], self._run[number]).transpose(1, 2, 0)
             chosen = engine.to_ring(
                 marks.reshape(len(marks), -1)[:, : block.rows], _COORDINATE_BITS
             )
-            [factor] = engine.factors(chosen, bits=_COORDINATE_BITS, settled=True)
+            [factor] = engine.mask(chosen, bits=_COORDINATE_BITS, settled=True)
             rows = chosen @ words(numbers[block.span])
             return np.column_stack([block.combine(engine, factor), rows])
 

@@ -14,6 +14,7 @@ from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.partition import cluster_means, long_sum_shift, squared_lengths
 from colonnade_core.algorithms.points import Points, among_all_columns, fit_grid, mask_points
 from colonnade_core.algorithms.shared_points import block_spans
+from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, training_bounds
 from colonnade_core.linalg.products import matmul
@@ -23,6 +24,9 @@ from colonnade_core.sharing.functions import wide_product
 
 OnIteration = Callable[[int], None]
 Lloyd = Callable[[Engine, Points, Shares, int, Shares, OnIteration], tuple[Shares, int]]
+
+MEDOIDS = Disclosure("which rows are the medoids", BUSINESS, "all rows")
+COMPONENTS = Disclosure("how many principal components were kept", BUSINESS, "all rows")
 
 _SLOPE_BITS = 30
 _CHOICE_BITS = 7  # Choosing among a cluster's rows takes this much more resolution than a mean.
@@ -170,14 +174,17 @@ class KMedoids(Method):
         return {"planes": planes, **projection.grid.to_arrays()}
 
     def reveal_medoids(self, solution: Shares) -> tuple[Ints | None, int | None]:
-        opened = self._engine.reveal(np.concatenate([solution[:, -1], self._projection.kept]))
-        return (None, None) if opened is None else (opened[:-1].astype(np.int64), int(opened[-1]))
+        engine, projection = self._engine, self._projection
+        rows = engine.reveal(solution[:, -1], MEDOIDS.sized(self.points.rows))
+        kept = engine.reveal(projection.kept, COMPONENTS.sized(sum(projection.widths) + 1))
+        return rows, None if kept is None else kept.item()
 
 
-def assign_by_model(engine: Engine, columns: Columns, model: ModelPart, k: int) -> list[Assignment]:
+def assign_by_model(
+    engine: Engine, columns: Columns, model: ModelPart, k: int, method: str
+) -> list[Assignment]:
     """Place new rows. The arbiter has no model, and is told only which method made it."""
-    told = engine.announce(np.array([engine.is_leader and "planes" in model]))
-    by_planes = told if engine.is_arbiter else "planes" in model
+    by_planes = method == "kmedoids"
     if engine.is_arbiter:
         grid = Grid(np.empty(0), np.empty(0), 1, 0)
         shares = np.zeros((k, columns.width + by_planes), np.uint64)

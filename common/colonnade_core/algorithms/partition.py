@@ -63,14 +63,14 @@ def cluster_means(
 
 
 def squared_lengths(engine: Engine, vectors: Shares) -> Shares:
-    [factor] = engine.factors(vectors)
+    [factor] = engine.mask(vectors)
     lengths: Shares = engine.product(factor, factor).sum(axis=1)
     return lengths
 
 
 def squared_gaps(engine: Engine, vectors: Shares) -> Shares:
     """Return the squared distance of each pair, in the order of `np.triu_indices`."""
-    [factor] = engine.factors(vectors)
+    [factor] = engine.mask(vectors)
     gram = engine.product(factor, factor, inner)
     first, second = np.triu_indices(len(vectors), 1)
     gaps: Shares = gram[first, first] + gram[second, second] - 2 * gram[first, second]
@@ -98,7 +98,7 @@ def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
 
 def _member_totals(engine: Engine, points: Points, block: Block, members: Shares) -> Shares:
     """Return each cluster's sum and count in one block, right in their low bits only."""
-    [factor] = engine.factors(members, bits=_total_bits(points), settled=True)
+    [factor] = engine.mask(members, bits=_total_bits(points), settled=True)
     return np.column_stack([block.combine(engine, factor), members.sum(axis=1)])
 
 

@@ -25,18 +25,23 @@ from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.points import Block, OwnedBlock, Points
 from colonnade_core.algorithms.shared_points import SharedBlock, block_spans, in_runs
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
+from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import Floats, Words, signed, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Factor, Shares, selection
+from colonnade_core.sharing import Engine, Masked, Shares, selection
 from colonnade_core.sharing.functions import divide, wide_product
 
 COLUMN_LIMIT = 2_000  # Time grows with the cube of the columns.
 POINT_BITS = 30  # Fraction bits of the points, which lie within 1 of each other and of zero.
 AXIS_BITS = 31  # What a row times an axis has beyond those.
 NULL_SHARE = 1e-10  # A component with less of the variance is dropped.
+
+EIGENVALUES = Disclosure(
+    "the eigenvalues of the covariance of all the columns", THE_ARBITER, "all rows", 2**64
+)
 
 _INPUT_BITS = 29
 _UNIT_BITS = 60  # Of rotations and eigenvectors.
@@ -57,7 +62,7 @@ class Projection:
 
     def points(self, engine: Engine, own: Floats, k: int) -> Points:
         """Project fitted rows, in blocks sized for up to k centres."""
-        [axes] = engine.factors(self.axes)
+        [axes] = engine.mask(self.axes)
         width = sum(self.widths)
 
         def project(engine: Engine, rows: Floats) -> Shares:
@@ -96,7 +101,7 @@ def fit(
     rotated = wide_product(engine, rotated, rotation, _UNIT_BITS, inner)
     share = components if isinstance(components, float) else None
     decompose = partial(_decompose, count=count, share=share, extra=extra)
-    answer = engine.reveal_to_arbiter(rotated, decompose, (count, columns.width + 3))
+    answer = engine.reveal_to_arbiter(rotated, EIGENVALUES, decompose, (count, columns.width + 3))
     vectors = _face_one_way(
         engine, wide_product(engine, answer[:, 3:], rotation, _UNIT_BITS, matmul)
     )
@@ -193,7 +198,7 @@ def _face_one_way(engine: Engine, vectors: Shares) -> Shares:
 
 def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Shares:
     """Return the greatest less the least projection on each axis."""
-    [factor] = engine.factors(axes)
+    [factor] = engine.mask(axes)
 
     def extremes(engine: Engine, span: slice) -> Shares:
         values = _times_rows(engine, factor, grid.encode(columns.own[span]), columns.widths)
@@ -208,6 +213,6 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
     return -negated_greatest - least
 
 
-def _times_rows(engine: Engine, axes: Factor, own: Words, widths: Sequence[int]) -> Shares:
+def _times_rows(engine: Engine, axes: Masked, own: Words, widths: Sequence[int]) -> Shares:
     block = OwnedBlock(engine, slice(0, own.shape[1]), own, widths)
     return block.project(engine, axes, np.zeros((len(axes.opened), block.rows), np.uint64))

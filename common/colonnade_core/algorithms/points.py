@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
 from colonnade_core.linalg.arrays import Floats, Words, slices, spans
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing import Engine, Masked, Shares
 from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
@@ -40,11 +40,11 @@ class Block(ABC):
         """Return the sum of the points."""
 
     @abstractmethod
-    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+    def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         """Add each vector's dot product with each point to `add_to`, vectors by rows."""
 
     @abstractmethod
-    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+    def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
         """Return weighted sums of the points. `operation` must leave columns as its last axis."""
 
     @abstractmethod
@@ -69,13 +69,13 @@ class OwnedBlock(Block):
     def total(self) -> Shares:
         return among_all_columns(self._party, self._own.sum(axis=1), self._widths)
 
-    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+    def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         terms = engine.own_terms(vectors)
         for term, columns, part in zip(terms, slices(self._widths), self._parts, strict=True):
             matmul(term[:, columns], part, add_to)
         return add_to
 
-    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+    def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
         return np.concatenate(list(map(operation, engine.own_terms(weights), self._parts)), axis=-1)
 
     def point(self, row: int) -> Shares:
@@ -107,7 +107,7 @@ def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
     moments = Moments.of(columns.own)
     exponent = _PUBLIC_EXPONENTS.get(columns.scaling)
     if exponent is None:
-        exponent = engine.announce_largest(moments.exponent)
+        exponent = engine.announce_largest(moments.exponent, EACH_BOUND, LARGEST_BOUND)
     return Grid.fit(moments, exponent, columns.rows, columns.width), moments
 
 

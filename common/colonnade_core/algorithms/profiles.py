@@ -18,7 +18,8 @@ import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.points import OwnedBlock, Points
-from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, spans, words
+from colonnade_core.disclosure import BUSINESS, Disclosure
+from colonnade_core.linalg.arrays import Floats, Ints, Words, spans, words
 from colonnade_core.sharing import Bits, Engine, Shares
 
 SMALLEST_PROFILED = 10  # Rows.
@@ -27,6 +28,20 @@ _BLOCK_BITS = 1 << 18
 _PIECE_VALUES = 1 << 17  # Of a block at a time, as the digits take several times their memory.
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
+
+PROFILES = Disclosure(
+    "the column names of each consenting partner, and their means in each cluster of "
+    f"{SMALLEST_PROFILED} rows or more",
+    BUSINESS,
+    "all rows",
+    2**64,
+    consent="exact-profiles",
+)
+
+
+def disclosure(rows: int, k: int, columns: int) -> Disclosure:
+    """Return what `reveal_profiles` opens: a count, a sign and digits for each mean."""
+    return PROFILES.sized(PROFILES.values, k * columns * (2 + _places(rows)))
 
 
 def reveal_profiles(
@@ -40,7 +55,7 @@ def reveal_profiles(
 
     `widths` is zero for the holders that are not profiled, and their `originals` are None.
     """
-    bits = 61 - points.rows.bit_length()
+    bits = _digit_bits(points.rows)
     own = np.empty((points.rows, 0)) if originals is None else originals
     _, exponents = np.frexp(np.maximum(own.max(axis=0), -own.min(axis=0)))
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
@@ -52,7 +67,7 @@ def reveal_profiles(
 
     def add_piece(engine: Engine, marks: Bits, rows: Floats) -> Shares:
         span, members = slice(0, len(rows)), engine.to_ring(marks)
-        [factor] = engine.factors(members, settled=True)
+        [factor] = engine.mask(members, settled=True)
         sums = [
             OwnedBlock(engine, span, digit, widths).combine(engine, factor)
             for digit in _digits(rows, tops, bits)
@@ -68,16 +83,25 @@ def reveal_profiles(
     digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
     digits = _keep_leading_bits(engine, digits, bits)
 
-    places = np.zeros((_DIGITS + 1, sum(widths), (_HIGHEST - _LOWEST) // bits + 2), np.uint64)
+    places = np.zeros((_DIGITS + 1, sum(widths), _places(points.rows)), np.uint64)
     columns = sum(widths[: engine.party]) + np.arange(len(tops))
     for digit, marks in enumerate(places):
         marks[columns, tops + digit + 1 - _DIGITS] = 1
     placed = engine.multiply(digits, places, lambda x, y: np.einsum("dkc,dcp->kcp", x, y))
-    opened = engine.reveal(np.dstack([np.broadcast_to(counts, negative.shape), negative, placed]))
+    counts = np.broadcast_to(counts, negative.shape)
+    opened = engine.reveal(np.dstack([counts, negative, placed]), PROFILES)
     if opened is None:
         return {}
-    means = np.split(_means(signed(opened), bits), np.cumsum(widths), axis=1)
+    means = np.split(_means(opened, bits), np.cumsum(widths), axis=1)
     return dict(enumerate(means[:-1]))
+
+
+def _digit_bits(rows: int) -> int:
+    return 61 - rows.bit_length()
+
+
+def _places(rows: int) -> int:
+    return (_HIGHEST - _LOWEST) // _digit_bits(rows) + 2
 
 
 def _digits(values: Floats, tops: Ints, bits: int) -> Iterator[Words]:
@@ -110,7 +134,7 @@ def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
         marks = marks.reshape(-1, length)  # Each number's bits, lowest first.
         from_top = engine.to_ring(marks[:, : SHOWN_BITS - 1 : -1], count_bits).cumsum(axis=1)
         too_low = engine.is_negative(-from_top[:, ::-1], count_bits)
-        cleared = engine.both(marks[:, :-SHOWN_BITS], too_low)
+        cleared = engine.and_(marks[:, :-SHOWN_BITS], too_low)
         kept = engine.to_ring(marks ^ np.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
         joined: Shares = (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
         return joined

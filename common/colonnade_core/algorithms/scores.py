@@ -11,6 +11,7 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps
 from colonnade_core.algorithms.points import Points
+from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Ints, spans, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.sharing import Bits, Engine, Shares, selection
@@ -19,6 +20,8 @@ from colonnade_core.sharing.functions import POINT, divide, log2, square_root
 
 SCORE_BITS = 20
 SILHOUETTE_ROWS = 500  # The size of its sample. The cost grows with the square.
+
+CHOSEN_K = Disclosure("which k was chosen", EVERYONE, "all rows")
 
 _FAR = (1 << 31) + 1024  # Beyond any distance.
 _PIECE = 1 << 14  # Values to take roots or quotients of at a time.
@@ -43,16 +46,16 @@ class Silhouette:
     def __init__(self, engine: Engine, points: Points, rows: Ints) -> None:
         self._points, self._rows = points, rows
         roots = _in_pieces(engine, square_root, squared_gaps(engine, points.at(rows.tolist())))
-        [self._distances] = engine.factors(_symmetric(roots, len(rows)))
+        [self._distances] = engine.mask(_symmetric(roots, len(rows)))
 
     def score(self, engine: Engine, assignments: list[Assignment]) -> Shares:
         """A row scores 0 if it is alone in its cluster, or if there is no other cluster."""
         members = self._members(engine, assignments)
         counts = members.sum(axis=1, keepdims=True)
-        [factor] = engine.factors(members, settled=True)
+        [factor] = engine.mask(members, settled=True)
         sums = engine.product(factor, self._distances, matmul)
         own_sums, own_counts = (
-            engine.product(factor, other).sum(axis=0) for other in engine.factors(sums, counts)
+            engine.product(factor, other).sum(axis=0) for other in engine.mask(sums, counts)
         )
         sizes = np.vstack([own_counts - engine.constant(1), np.broadcast_to(counts, sums.shape)])
         totals = np.vstack([own_sums, sums])
@@ -90,16 +93,16 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
         return reduce(np.add, (add_piece(engine, marks[:, p], squares[:, p]) for p in pieces))
 
     def add_piece(engine: Engine, marks: Bits, squares: Shares) -> Shares:
-        [members] = engine.factors(engine.to_ring(marks), settled=True)
-        roots = square_root(engine, engine.product(members, engine.factors(squares)[0]).sum(axis=0))
-        return engine.product(members, engine.factors(roots)[0], np.matmul)
+        [members] = engine.mask(engine.to_ring(marks), settled=True)
+        roots = square_root(engine, engine.product(members, engine.mask(squares)[0]).sum(axis=0))
+        return engine.product(members, engine.mask(roots)[0], np.matmul)
 
     sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
     spreads, empty = _mean_distances(engine, sums, counts, points.rows)
 
     def similarity(engine: Engine, pairs: Shares) -> Shares:
         spread, squared_gap, empties = pairs
-        defined = engine.both(*engine.is_negative(np.stack([-squared_gap, empties])))
+        defined = engine.and_(*engine.is_negative(np.stack([-squared_gap, empties])))
         spread = engine.multiply(engine.to_ring(defined), spread)
         return divide(engine, spread, square_root(engine, squared_gap), SCORE_BITS)
 
@@ -127,10 +130,10 @@ def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Sh
 
 def announce_best(engine: Engine, merits: Shares) -> int:
     """Open to every party where the first of the greatest merits is."""
-    bits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
-    return min(
-        sum(engine.announce(bit) << place for place, bit in enumerate(bits)), len(merits) - 1
-    )
+    digits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
+    best = engine.reveal(digits, CHOSEN_K.sized(len(merits)))
+    assert best is not None
+    return int(best.item())
 
 
 def _mean_distances(

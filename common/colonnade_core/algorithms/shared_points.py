@@ -7,7 +7,7 @@ import numpy as np
 from colonnade_core.algorithms.points import Block
 from colonnade_core.linalg.arrays import Words, spans
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing import Engine, Masked, Shares
 from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19
@@ -19,7 +19,7 @@ class SharedBlock(Block):
 
     def __init__(self, engine: Engine, span: slice, coordinates: Shares) -> None:
         self.span, self._engine = span, engine
-        self._factor = engine.lasting_factor(coordinates)
+        self._factor = engine.mask_compactly(coordinates)
 
     @cached_property
     def norms(self) -> Shares:
@@ -31,21 +31,21 @@ class SharedBlock(Block):
     def total(self) -> Shares:
         return self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
 
-    def project(self, engine: Engine, vectors: Factor, add_to: Shares) -> Shares:
+    def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         add_to += self._times(engine, vectors, matmul)
         return add_to
 
-    def combine(self, engine: Engine, weights: Factor, operation: Bilinear = inner) -> Shares:
+    def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
         return self._times(engine, weights, operation)
 
     def point(self, row: int) -> Shares:
         return self._shares(self._factor.map(lambda columns: columns[:, row]))
 
-    def _times(self, engine: Engine, left: Factor, operation: Bilinear) -> Shares:
+    def _times(self, engine: Engine, left: Masked, operation: Bilinear) -> Shares:
         # A product makes one more pass over its second factor, so the points go first.
         return engine.product(self._factor, left, lambda points, other: operation(other, points))
 
-    def _shares(self, factor: Factor) -> Shares:
+    def _shares(self, factor: Masked) -> Shares:
         """Return the settled shares that a factor stands for."""
         engine, zeros = self._engine, np.zeros_like(factor.opened)
         return factor.masks.get(engine.party, zeros) + (

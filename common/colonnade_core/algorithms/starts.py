@@ -44,13 +44,13 @@ def kmeans_plus_plus(
             return engine.negative_part(change, bits)[1]
 
         def lower(engine: Engine, number: int) -> Shares:
-            gained = engine.product(best, engine.factors(gains[number])[0], matmul)
+            gained = engine.product(best, engine.mask(gains[number])[0], matmul)
             lowered: Shares = closest[number] + gained[0]
             return lowered
 
         gains = engine.map_blocks(gain, range(len(closest)))
         marks = selection.argmin(engine, np.sum([part.sum(axis=1) for part in gains], axis=0))
-        best, choices = engine.factors(engine.to_ring(marks)[None], candidates)
+        best, choices = engine.mask(engine.to_ring(marks)[None], candidates)
         return engine.product(best, choices, matmul), engine.map_blocks(lower, range(len(closest)))
 
     centres = [points.at(random_rows(random, points.rows, 1))]
@@ -82,9 +82,7 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
         never = np.zeros((len(targets), 1), np.bool_)
         return engine.to_ring(np.hstack([never, past]) ^ np.hstack([past, engine.negate(never)]))
 
-    [in_run] = engine.factors(
-        first_past(np.hstack([part[:, -1] for part in running])), settled=True
-    )
+    [in_run] = engine.mask(first_past(np.hstack([part[:, -1] for part in running])), settled=True)
 
     def rows_of_run(marks: Words, columns: Words) -> Words:
         """Return draws by rows of the run by columns."""
@@ -94,7 +92,7 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
     def fetch(engine: Engine, number: int) -> Shares:
         start = number * len(running[0])
         marks = in_run.map(lambda all_runs: all_runs[:, start : start + len(running[number])])
-        totals = engine.product(marks, engine.factors(running[number])[0], matmul)
+        totals = engine.product(marks, engine.mask(running[number])[0], matmul)
         return np.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
 
     run = np.sum(engine.map_blocks(fetch, range(len(running))), axis=0)

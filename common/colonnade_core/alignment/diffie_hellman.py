@@ -31,8 +31,9 @@ from nacl.public import Box, PrivateKey, PublicKey
 from numpy.typing import NDArray
 
 from colonnade_core.alignment.ids import IdList
-from colonnade_core.alignment.limits import OverlapLimits
+from colonnade_core.alignment.limits import OverlapLimits, overlap_disclosure
 from colonnade_core.crypto.cores import map_on_cores
+from colonnade_core.disclosure import HOLDERS, PARTICIPANTS, Disclosure
 from colonnade_core.errors import ProtocolError, open_input_error
 from colonnade_core.linalg.arrays import Flags, Ints
 from colonnade_core.link import LEADER, Link, party_name
@@ -45,6 +46,10 @@ _TAG_BYTES = 16  # Of a point blinded twice, which is only ever compared.
 _COUNT_BYTES = 8
 _SEAL_BYTES = Box.NONCE_SIZE + 16
 
+PAIRWISE_OVERLAPS = Disclosure(
+    "the sizes of the overlaps of the business node's list with the others", PARTICIPANTS
+)
+
 _Bytes = NDArray[np.uint8]
 _Tags = NDArray[np.bytes_]
 
@@ -56,6 +61,13 @@ class _Blinded:
     sizes: dict[int, int]
     order: Ints  # The position in its own list of each point that it sent.
     tags: dict[int, _Tags]  # Each peer's points, blinded twice.
+
+
+def disclosures(holders: int, ids: str = "IDs", *, count_only: bool = False) -> list[Disclosure]:
+    """Return all that `match`, or `count`, shows of the lists that `ids` names."""
+    sizes = Disclosure(f"the size of each list of {ids}", HOLDERS)
+    overlaps = [PAIRWISE_OVERLAPS] * (holders > 2)
+    return [sizes, *overlaps, overlap_disclosure(ids, count_only=count_only)]
 
 
 def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:

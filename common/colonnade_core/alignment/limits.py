@@ -5,12 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from colonnade_core.disclosure import HOLDERS, Disclosure
 from colonnade_core.errors import PolicyError
 from colonnade_core.link import LEADER
 
 MAX_IDS = 100_000_000
 
 Limit = Literal["min_rows", "max_ratio"]
+
+
+def overlap_disclosure(ids: str, *, count_only: bool) -> Disclosure:
+    """Return the outcome of `match` or of `count`. `ids` names the lists: IDs, or query IDs."""
+    return Disclosure(f"{'how many' if count_only else 'which'} {ids} every holder has", HOLDERS)
 
 
 class OverlapRefusedError(PolicyError):

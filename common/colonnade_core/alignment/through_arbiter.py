@@ -18,8 +18,15 @@ from typing import NoReturn, get_args
 import numpy as np
 
 from colonnade_core.alignment.ids import IdList
-from colonnade_core.alignment.limits import MAX_IDS, Limit, OverlapLimits, OverlapRefusedError
+from colonnade_core.alignment.limits import (
+    MAX_IDS,
+    Limit,
+    OverlapLimits,
+    OverlapRefusedError,
+    overlap_disclosure,
+)
 from colonnade_core.alignment.tags import KEY_BYTES, tag_ids
+from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link, party_name
@@ -42,6 +49,12 @@ class Overlap:
 
     sizes: tuple[int, ...]
     matched: int
+
+
+def disclosures(holders: int, ids: str = "IDs", *, count_only: bool = False) -> list[Disclosure]:
+    """Return all that `match`, or `count`, shows of the lists that `ids` names."""
+    sizes = Disclosure(f"the size of each list of {ids} and of their overlaps", THE_ARBITER)
+    return [sizes, overlap_disclosure(ids, count_only=count_only)]
 
 
 def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:

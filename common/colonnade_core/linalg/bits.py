@@ -70,13 +70,13 @@ def unpack_low_bits(packed: Words, bits: int, rows: Words) -> None:
 
 
 @kernel(reads(2), reads(1), reads(1), writes(1))
-def xor_marked_entries(marks: Words, turns: Words, table: Words, out: Words) -> None:
-    """XOR together `table[(turns[i] + 64 w + b) % len(table)]` where word w has bit b set."""
+def xor_marked_entries(marks: Words, offsets: Words, table: Words, out: Words) -> None:
+    """XOR together `table[(offsets[i] + 64 w + b) % len(table)]` where word w has bit b set."""
     last = len(table) - 1
     for i in range(len(marks)):
         total = np.uint64(0)
         for w, word in enumerate(marks[i]):
-            first = (np.int64(turns[i]) + 64 * w) & last
+            first = (np.int64(offsets[i]) + 64 * w) & last
             if first + 63 <= last:
                 entries = table[first:]
                 for b in range(64):

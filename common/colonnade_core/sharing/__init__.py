@@ -2,11 +2,11 @@
 
 from colonnade_core.link import Link
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Bits, Engine, Factor, Shares
+from colonnade_core.sharing.engine import Bits, Engine, Masked, Shares, StopBits
 from colonnade_core.sharing.masking import Masking
 from colonnade_core.sharing.shared import SharedEngine
 
-__all__ = ["Bits", "ClearEngine", "Engine", "Factor", "Shares", "start_engine"]
+__all__ = ["Bits", "ClearEngine", "Engine", "Masked", "Shares", "StopBits", "start_engine"]
 
 
 def start_engine(link: Link) -> Engine:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from colonnade_core.crypto.streams import SEED_BYTES
-from colonnade_core.linalg.arrays import Shape, Words, signed
+from colonnade_core.disclosure import Disclosure, Role
+from colonnade_core.linalg.arrays import Flags, Shape, Words, signed
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.engine import (
@@ -14,10 +15,11 @@ from colonnade_core.sharing.engine import (
     Bits,
     Block,
     Engine,
-    Factor,
+    Masked,
     Result,
     Secret,
     Shares,
+    low_bits,
 )
 
 
@@ -25,22 +27,22 @@ class ClearEngine(Engine):
     party = LEADER
     holders = 1
 
-    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
-        return [Factor(secret, {}) for secret in secrets]
+    def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
+        return [Masked(secret, {}) for secret in secrets]
 
-    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+    def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
         return operation(x.opened, y.opened)
 
     def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
         return [own]
 
-    def own_terms(self, y: Factor) -> list[Words]:
+    def own_terms(self, y: Masked) -> list[Words]:
         return [y.opened]
 
     def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
         return inner(own, own)
 
-    def both(self, x: Bits, y: Bits) -> Bits:
+    def and_(self, x: Bits, y: Bits) -> Bits:
         return x & y
 
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
@@ -67,17 +69,16 @@ class ClearEngine(Engine):
     def settle(self, x: Secret) -> Secret:
         return x
 
-    def reveal(self, x: Secret) -> Secret:
-        return x
+    def _open(
+        self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
+    ) -> Words | None:
+        return low_bits(x, bits)
 
-    def announce(self, bit: Bits) -> bool:
-        return bool(bit.item())
-
-    def announce_largest(self, own: int) -> int:
+    def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
         return own
 
     def reveal_to_arbiter(
-        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+        self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
         return function(x)
 

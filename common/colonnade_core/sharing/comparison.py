@@ -102,25 +102,25 @@ def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits,
     if masking.party == _PARTNER:
         mask = streams[_PARTNER].words(shape)
         masking.send(RING, [LEADER], "masked", np.subtract(x, mask, out=mask))
-        turned = masking.receive(RING, LEADER, "masked", shape)
+        flipped = masking.receive(RING, LEADER, "masked", shape)
     else:
         coin, mask = streams[LEADER].flags(shape), streams[LEADER].words(shape)
         if masking.is_leader:
             addend = x + masking.receive(RING, _PARTNER, "masked", shape)
-            turned = np.subtract(negate_where(coin, addend), mask, out=mask)
-            masking.send(RING, [_PARTNER], "masked", turned)
+            flipped = np.subtract(negate_where(coin, addend), mask, out=mask)
+            masking.send(RING, [_PARTNER], "masked", flipped)
         else:
             addend = x + streams[_PARTNER].words(shape)
-            turned = np.add(negate_where(coin, addend), mask, out=mask)
+            flipped = np.add(negate_where(coin, addend), mask, out=mask)
 
-    sign = _sign(masking, turned - coin if masking.is_arbiter else turned, bits)
+    sign = _sign(masking, flipped - coin if masking.is_arbiter else flipped, bits)
     bit = masking.split(BOOLEANS, sign)
     if masking.is_arbiter:
         masking.send(BOOLEANS, [_PARTNER], "dealt", bit)
     elif masking.party == _PARTNER:
         sign = bit ^ masking.receive(BOOLEANS, ARBITER, "dealt", shape)
 
-    dealt = _deal_for_product(masking, bit, turned)
+    dealt = _deal_for_product(masking, bit, flipped)
     if masking.party == _PARTNER:
-        return sign, add_flagged(bit, dealt, sign, turned)
+        return sign, add_flagged(bit, dealt, sign, flipped)
     return coin if masking.is_leader else np.zeros_like(coin), add_flagged(bit, dealt, coin, addend)

@@ -29,17 +29,17 @@ def divide_by_counts(
     reciprocals = (entry[..., 1:] << np.arange(precision + 1, dtype=np.uint64)).sum(axis=-1)
     counts = counts + empty
 
-    remainder, reciprocal, count = engine.factors(totals, reciprocals, counts)
+    remainder, reciprocal, count = engine.mask(totals, reciprocals, counts)
     quotients = words(0)
     while True:
         step = engine.truncate(engine.product(remainder, reciprocal), precision, exact=False)
         quotients = quotients + step
-        totals = totals - engine.product(engine.factors(step)[0], count)
+        totals = totals - engine.product(engine.mask(step)[0], count)
         error = max_total / 2 ** (precision + 1)
         if error < 0.5:
             break
         max_total = int(max_count * (2 + error)) + 1
-        [remainder] = engine.factors(totals)
+        [remainder] = engine.mask(totals)
 
     short = np.stack([2 * totals - counts, 2 * totals - 3 * counts])
     reached = engine.negate(engine.is_negative(short, max_count.bit_length() + 4))

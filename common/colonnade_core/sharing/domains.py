@@ -39,7 +39,7 @@ class Planes(Domain):
     def draw(self, stream: Stream, shape: Shape) -> Words:
         return stream.words(shape)
 
-    def encode(self, values: Words) -> Words:
+    def encode(self, values: Words) -> Array:
         return values
 
     def receive(self, link: Link, peer: int, step: str, shape: Shape) -> Words:
@@ -47,7 +47,7 @@ class Planes(Domain):
 
 
 class Ring(Planes):
-    """Integers modulo 2^bits, in words whose higher bits mean nothing."""
+    """Integers modulo 2^bits, in words whose higher bits mean nothing and never travel."""
 
     add = np.add
     subtract = np.subtract
@@ -55,29 +55,38 @@ class Ring(Planes):
     def __init__(self, bits: int) -> None:
         self.bits = bits
 
-    def encode(self, values: Words) -> Words:
+    def encode(self, values: Words) -> Array:
         if self.bits == 64:
             return values
         flat = np.ascontiguousarray(values).reshape(-1)
-        groups, rest = divmod(len(flat), 64)
-        packed = np.empty(self.bits * groups + rest, np.uint64)
-        whole, body = 64 * groups, self.bits * groups
-        pack_low_bits(flat[:whole].reshape(64, -1), self.bits, packed[:body].reshape(self.bits, -1))
-        packed[body:] = flat[whole:]
+        whole, body, size = self._layout(len(flat))
+        packed = np.empty(size, np.uint8)
+        rows = packed[:body].view(np.uint64).reshape(self.bits, -1)
+        pack_low_bits(flat[:whole].reshape(64, -1), self.bits, rows)
+        octets = flat[whole:].view(np.uint8).reshape(-1, 8)
+        packed[body:] = BOOLEANS.encode(
+            np.unpackbits(octets, 1, self.bits, "little").view(np.bool_)
+        )
         return packed
 
     def receive(self, link: Link, peer: int, step: str, shape: Shape) -> Words:
         if self.bits == 64:
             return super().receive(link, peer, step, shape)
         flat = np.empty(math.prod(shape), np.uint64)
-        groups, rest = divmod(len(flat), 64)
-        whole, body = 64 * groups, self.bits * groups
-        packed = super().receive(link, peer, step, (body + rest,))
-        unpack_low_bits(
-            packed[:body].reshape(self.bits, -1), self.bits, flat[:whole].reshape(64, -1)
-        )
-        flat[whole:] = packed[body:]
+        whole, body, size = self._layout(len(flat))
+        packed = link.receive_array(peer, step, (size,), np.uint8)
+        rows = np.require(packed[:body].view(np.uint64), requirements="A").reshape(self.bits, -1)
+        unpack_low_bits(rows, self.bits, flat[:whole].reshape(64, -1))
+        digits = np.unpackbits(packed[body:], count=(len(flat) - whole) * self.bits)
+        octets = np.packbits(digits.reshape(-1, self.bits), 1, "little")
+        flat[whole:] = 0
+        flat[whole:].view(np.uint8).reshape(-1, 8)[:, : octets.shape[1]] = octets
         return flat.reshape(shape)
+
+    def _layout(self, count: int) -> tuple[int, int, int]:
+        """Return the values that fill groups of 64, their bytes, and the bytes of all."""
+        whole = count - count % 64
+        return whole, whole * self.bits // 8, -(-count * self.bits // 8)
 
 
 class Booleans(Domain):

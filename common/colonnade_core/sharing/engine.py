@@ -10,6 +10,7 @@ One trap: to scale or index by something that the arbiter is not told, `settle` 
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade_core.linalg.arrays import Flags, Shape, Words, words
+from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening, Role
+from colonnade_core.errors import ProtocolError
+from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, words
 from colonnade_core.link import ARBITER, LEADER
 
 Shares = Words
@@ -38,7 +41,7 @@ def bits_to_widen(magnitude: int) -> int:
 
 
 @dataclass(frozen=True, repr=False)
-class Factor:
+class Masked:
     """A secret opened under a mask, ready for any number of products at no further cost.
 
     The secret is `opened` plus one mask for each holder.
@@ -47,13 +50,13 @@ class Factor:
     opened: Words
     masks: dict[int, Words]  # By holder. A holder knows its own, and the arbiter all.
 
-    def map(self, linear: Callable[[Words], Words]) -> Factor:
+    def map(self, linear: Callable[[Words], Words]) -> Masked:
         """Apply a linear function, such as a slice or a reshape."""
-        return Factor(linear(self.opened), {p: linear(mask) for p, mask in self.masks.items()})
+        return Masked(linear(self.opened), {p: linear(mask) for p, mask in self.masks.items()})
 
-    def __sub__(self, other: Factor) -> Factor:
+    def __sub__(self, other: Masked) -> Masked:
         masks = {p: mask - other.masks[p] for p, mask in self.masks.items()}
-        return Factor(self.opened - other.opened, masks)
+        return Masked(self.opened - other.opened, masks)
 
 
 class Engine(ABC):
@@ -83,19 +86,64 @@ class Engine(ABC):
 
     def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two secrets; by default their broadcast product."""
-        left, right = self.factors(x, y)
+        left, right = self.mask(x, y)
         return self.product(left, right, operation)
 
-    def lasting_factor(self, x: Shares, *, settled: bool = False) -> Factor:
+    def mask_compactly(self, x: Shares, *, settled: bool = False) -> Masked:
         """Prepare a large secret for `product` alone, in as little memory as can be."""
-        [factor] = self.factors(x, settled=settled)
+        [factor] = self.mask(x, settled=settled)
         if not self.is_arbiter:
             return factor
         masks = reduce(np.add, factor.masks.values())
-        return Factor(np.broadcast_to(np.uint64(0), x.shape), {LEADER: masks})
+        return Masked(np.broadcast_to(np.uint64(0), x.shape), {LEADER: masks})
+
+    def reveal(self, x: Shares | Bits, disclosure: Disclosure) -> Ints | None:
+        """Open integers in `range(disclosure.values)` to the leader and whoever else it names.
+
+        Bits are the integers' binary digits, lowest first, along an extra first axis. Of shares,
+        only as many low bits are opened as the range needs. Answers about each row have the rows
+        along their first axis, and are zero where a holder withholds them.
+        """
+        return self._reveal(x, disclosure, (*BUSINESS, *disclosure.to))
+
+    def announce(self, bits: Bits, disclosure: Disclosure) -> Flags:
+        """Open bits to every party, so that all can branch on them."""
+        return np.array(self._reveal(bits[None], disclosure, EVERYONE), np.bool_)
+
+    def _reveal(
+        self, x: Shares | Bits, disclosure: Disclosure, to: tuple[Role, ...]
+    ) -> Ints | None:
+        bits, binary = (disclosure.values - 1).bit_length(), x.dtype == np.bool_
+        if binary and len(x) != max(bits, 1):
+            raise ValueError("The digits do not fit the disclosure's range.")
+        shape = x.shape[binary:]
+        items = math.prod(shape[disclosure.about == "each row" :])
+        opening = self._permit(disclosure, to, items)
+        withheld = opening.withheld
+        if withheld is not None:
+            withheld = withheld.reshape(shape[0], *[1] * (len(shape) - 1))
+        opened = self._open(x if bits else np.zeros_like(x), max(bits, 1), to, withheld)
+        if opened is None:
+            return None
+        if bits < 64 and int(opened.max(initial=0)) >= disclosure.values:
+            message = f"A value lies outside its declared range: {disclosure.what}."
+            raise ProtocolError(message, public=message)
+        if disclosure.rare:
+            opening.on_outcome(opened != 0)
+        return signed(opened)
+
+    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+        """Refuse an opening that the job has not declared, if there is anyone to hide it from."""
+        return Opening()
 
     @abstractmethod
-    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
+    def _open(
+        self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
+    ) -> Words | None:
+        """Return the integers' low bits at the parties in these roles."""
+
+    @abstractmethod
+    def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
         """Prepare secrets for products, in one round.
 
         With `bits`, products are right modulo 2^bits only, until `widen`. `settled` promises
@@ -103,7 +151,7 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+    def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two factors, with no traffic."""
 
     @abstractmethod
@@ -111,7 +159,7 @@ class Engine(ABC):
         """Prepare each holder's own rows of one matrix for `own_terms`, at half a factor's cost."""
 
     @abstractmethod
-    def own_terms(self, y: Factor) -> list[Words]:
+    def own_terms(self, y: Masked) -> list[Words]:
         """Return what to multiply each array from `mask_own` by, for shares of its product by y."""
 
     @abstractmethod
@@ -119,7 +167,7 @@ class Engine(ABC):
         """Return the inner products of all holders' own rows with one another."""
 
     @abstractmethod
-    def both(self, x: Bits, y: Bits) -> Bits:
+    def and_(self, x: Bits, y: Bits) -> Bits:
         """Return the broadcast AND."""
 
     @abstractmethod
@@ -161,20 +209,12 @@ class Engine(ABC):
         """Return the same secret with the arbiter's part zero, so that holders can store it."""
 
     @abstractmethod
-    def reveal(self, x: Secret) -> Secret | None:
-        """Open a secret to the leader alone."""
-
-    @abstractmethod
-    def announce(self, bit: Bits) -> bool:
-        """Open one bit to every party, so that all can branch on it."""
-
-    @abstractmethod
-    def announce_largest(self, own: int) -> int:
-        """Open each holder's number to the leader, and the largest to all holders."""
+    def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
+        """Open `each` holder's number to the leader, and the `largest` to all holders."""
 
     @abstractmethod
     def reveal_to_arbiter(
-        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+        self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
         """Open x to the arbiter alone, and return shares of its `function(x)`, of this shape."""
 
@@ -194,3 +234,36 @@ class Engine(ABC):
 
         All blocks but the last must be of one size.
         """
+
+
+class StopBits:
+    """Opens to every party how many steps each of some loops takes, a stop bit at a time.
+
+    A loop is one item of the disclosure, and takes from 1 to `disclosure.values` steps. So the last
+    step has no bit, and a loop has none after its first 1.
+    """
+
+    def __init__(self, disclosure: Disclosure, loops: int = 1) -> None:
+        self._disclosure, self._running, self._steps = disclosure, loops, 0
+
+    def announce(self, engine: Engine, stop: Bits) -> Flags:
+        """Open a bit for each loop that is still running."""
+        self._steps += 1
+        if self._steps >= self._disclosure.values or stop.size != self._running:
+            message = f"The job would open more than it declared: {self._disclosure.what}."
+            raise ProtocolError(message, public=message)
+        if self._steps == 1:
+            engine._permit(self._disclosure, EVERYONE, self._running)
+        stopped = np.array(engine._open(stop[None], 1, EVERYONE, None), np.bool_)
+        self._running -= int(stopped.sum())
+        return stopped
+
+
+def low_bits(x: Words | Flags, bits: int) -> Words:
+    """Return plain integers from words, or from binary digits along the first axis."""
+    if x.dtype != np.bool_:
+        return x.view(np.uint64) & np.uint64((1 << bits) - 1)
+    integers = np.zeros(x.shape[1:], np.uint64)
+    for digit in x[::-1]:
+        integers += integers + digit
+    return integers

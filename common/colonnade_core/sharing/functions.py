@@ -28,7 +28,7 @@ def wide_product(
 
     The operands must lie within 2^62, and the operation add up at most 2^16 products.
     """
-    left, right = engine.factors(*_limbs(engine, x, y))
+    left, right = engine.mask(*_limbs(engine, x, y))
     digits = [words(0)] * 5
     for i in range(3):
         for j in range(3):
@@ -127,9 +127,9 @@ def _evaluate(engine: Engine, function: Callable[[Floats], Floats], x: Shares) -
     value, *others = (
         _join_bits(field) + engine.constant(low) for field, low in zip(fields, lowest, strict=True)
     )
-    [rest] = engine.factors(x - (index << np.uint64(_REST_BITS)))
+    [rest] = engine.mask(x - (index << np.uint64(_REST_BITS)))
     for coefficient in others:
-        product = engine.product(engine.factors(value)[0], rest)
+        product = engine.product(engine.mask(value)[0], rest)
         value = coefficient + engine.truncate(
             product + engine.constant(1 << _REST_BITS - 1), _REST_BITS
         )

@@ -17,7 +17,7 @@ from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.linalg.arrays import Shape
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.sharing.domains import Array, Domain
-from colonnade_core.sharing.engine import Factor
+from colonnade_core.sharing.engine import Masked
 
 
 class Masking:
@@ -54,14 +54,14 @@ class Masking:
     def receive(self, domain: Domain, peer: int, step: str, shape: Shape) -> Array:
         return domain.receive(self.link, peer, step, shape)
 
-    def open(self, domain: Domain, x: Array) -> Factor:
+    def open(self, domain: Domain, x: Array) -> Masked:
         """Open x less a fresh mask from each holder, to the holders.
 
         The arbiter's `opened` is its own part of x, which the holders' sum lacks.
         """
         masks = {holder: domain.draw(stream, x.shape) for holder, stream in self.streams.items()}
         if self.is_arbiter:
-            return Factor(x, masks)
+            return Masked(x, masks)
         total = domain.subtract(x, masks[self.party])
         if self.link.holders == 2:
             other = 1 - self.party
@@ -74,7 +74,7 @@ class Masking:
         else:
             self.send(domain, [LEADER], "masked", total)
             total = self.receive(domain, LEADER, "masked", x.shape)
-        return Factor(total, masks)
+        return Masked(total, masks)
 
     def split(self, domain: Domain, x: Array) -> Array:
         """Return one of two addends of x: the first at every holder, the second at the arbiter."""
@@ -106,7 +106,7 @@ class Masking:
         return np.zeros_like(x) if self.is_arbiter else domain.add(x, dealt)
 
     def product(
-        self, domain: Domain, x: Factor, y: Factor, operation: Callable[[Array, Array], Array]
+        self, domain: Domain, x: Masked, y: Masked, operation: Callable[[Array, Array], Array]
     ) -> Array:
         """Return shares of a bilinear function of two settled secrets that have been opened.
 

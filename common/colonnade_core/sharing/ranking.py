@@ -45,9 +45,9 @@ def mark_least(engine: Engine, values: Shares, count: int, ceiling: int, *, rank
     runs = np.concatenate([values, padding], axis=1).reshape(searches, -1, length)
     minima = run_minima(engine, np.ascontiguousarray(runs.swapaxes(1, 2)), bits)[:, 0]
 
-    best, hidden = engine.factors(mark_least(engine, minima, count, ceiling, ranked=False), runs)
+    best, hidden = engine.mask(mark_least(engine, minima, count, ceiling, ranked=False), runs)
     candidates = engine.product(best, hidden, np.matmul).reshape(searches, -1)
-    [inside] = engine.factors(mark_least(engine, candidates, count, ceiling, ranked=ranked))
+    [inside] = engine.mask(mark_least(engine, candidates, count, ceiling, ranked=ranked))
 
     def spread(best: Words, inside: Words) -> Words:
         return best.swapaxes(1, 2)[:, None] @ inside.reshape(searches, count, count, length)

@@ -89,7 +89,7 @@ def _trace_winner(engine: Engine, upsets: list[Bits], marks: Bits) -> Bits:
     """Walk down from the last round's marks, passing each to whoever won the match before."""
     for upset in reversed(upsets):
         pairs = len(upset)
-        second = upset if len(marks) == 1 else engine.both(marks[:pairs], upset)
+        second = upset if len(marks) == 1 else engine.and_(marks[:pairs], upset)
         wider = np.empty((len(marks) + pairs, *marks.shape[1:]), np.bool_)
         wider[0 : 2 * pairs : 2], wider[1 : 2 * pairs : 2] = marks[:pairs] ^ second, second
         wider[2 * pairs :] = marks[pairs:]

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from typing_extensions import Self
 
-from colonnade_core.crypto.streams import SEED_BYTES
-from colonnade_core.linalg.arrays import Shape, Words, signed, slices
+from colonnade_core.crypto.streams import SEED_BYTES, Stream
+from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure, Opening, Role
+from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, slices
 from colonnade_core.linalg.bits import xor_marked_entries
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import ARBITER, LEADER
@@ -23,10 +24,11 @@ from colonnade_core.sharing.engine import (
     Bits,
     Block,
     Engine,
-    Factor,
+    Masked,
     Result,
     Secret,
     Shares,
+    low_bits,
 )
 from colonnade_core.sharing.masking import Masking, total
 
@@ -38,17 +40,17 @@ class SharedEngine(Engine):
         self._lanes = itertools.count()
         self.party, self.holders = masking.party, masking.link.holders
 
-    def factors(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Factor]:
+    def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
         return self._open_together(Ring(bits), secrets, settled)
 
-    def product(self, x: Factor, y: Factor, operation: Bilinear = np.multiply) -> Shares:
+    def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
         return self._masking.product(RING, x, y, operation)
 
     def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
         """The owner keeps its rows, the arbiter has their mask, and the others the difference."""
         return self._exchange_own(own, sizes)[0]
 
-    def own_terms(self, y: Factor) -> list[Words]:
+    def own_terms(self, y: Masked) -> list[Words]:
         """An owner covers y's opened part and its own mask; the rest cover the other masks."""
         if self.is_arbiter:
             return [
@@ -72,7 +74,7 @@ class SharedEngine(Engine):
             gram[places[self.party], places[self.party]] = inner(own, own)
         return gram
 
-    def both(self, x: Bits, y: Bits) -> Bits:
+    def and_(self, x: Bits, y: Bits) -> Bits:
         left, right = self._open_together(BOOLEANS, (x, y), settled=False)
         return self._masking.product(BOOLEANS, left, right, np.bitwise_and)
 
@@ -92,7 +94,7 @@ class SharedEngine(Engine):
         return comparison.widen(self._masking, x, bits) if bits < 64 else x
 
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
-        """The arbiter deals a mark at its addend, and the holders turn the table by theirs."""
+        """The arbiter deals a mark at its addend. The holders rotate the table by theirs."""
         if len(table) < 64 or len(table).bit_count() != 1:
             raise ValueError("The table's length must be a power of two, 64 or more.")
         addend = np.ascontiguousarray(self._masking.split(RING, index)).reshape(-1)
@@ -114,34 +116,49 @@ class SharedEngine(Engine):
     def settle(self, x: Secret) -> Secret:
         return self._masking.settle(_domain_of(x), x)
 
-    def reveal(self, x: Secret) -> Secret | None:
-        return self._masking.reveal(_domain_of(x), x)
+    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+        return self._link.declarations.open(disclosure, to, items)
 
-    def announce(self, bit: Bits) -> bool:
-        opened = self.reveal(bit)
-        if opened is None:
-            return bool(self._link.receive_array(LEADER, "announced", (), np.uint8))
-        for peer in (ARBITER, *self._link.participants):
-            self._link.send(peer, "announced", opened)
-        return bool(opened.item())
+    def _open(
+        self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
+    ) -> Words | None:
+        link, domain = self._link, BOOLEANS if x.dtype == np.bool_ else Ring(bits)
+        if withheld is not None and self.party in link.participants:
+            noise = domain.draw(Stream(secrets.token_bytes(SEED_BYTES), "withheld"), x.shape)
+            x = np.where(withheld, noise, x)
+        total = self._masking.reveal(domain, x)
+        told = [*link.participants] * ("participant" in to) + [ARBITER] * ("arbiter" in to)
+        dtype = np.min_scalar_type((1 << bits) - 1).type
+        if total is not None:
+            opened = low_bits(total if withheld is None else total * ~withheld, bits)
+            for peer in told:
+                link.send(peer, "announced", opened.astype(dtype))
+            return opened
+        if self.party in told:
+            shape = x.shape[domain is BOOLEANS :]
+            return link.receive_array(LEADER, "announced", shape, dtype).astype(np.uint64)
+        return None
 
-    def announce_largest(self, own: int) -> int:
+    def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
+        self._permit(each, BUSINESS, self.holders - 1)
+        self._permit(largest, PARTICIPANTS, 1)
         link = self._link
         if self.is_arbiter:
             return own
         if not self.is_leader:
             link.send(LEADER, "bound", np.array(own, np.int16))
             return int(link.receive_array(LEADER, "bound", (), np.int16))
-        largest = max(
+        bound = max(
             own, *(int(link.receive_array(p, "bound", (), np.int16)) for p in link.participants)
         )
         for peer in link.participants:
-            link.send(peer, "bound", np.array(largest, np.int16))
-        return largest
+            link.send(peer, "bound", np.array(bound, np.int16))
+        return bound
 
     def reveal_to_arbiter(
-        self, x: Shares, function: Callable[[Words], Words], shape: Shape
+        self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
+        self._permit(disclosure, THE_ARBITER, x.size)
         addend = self._masking.split(RING, x)
         if self.is_arbiter:
             return function(addend + self._masking.receive(RING, LEADER, "for arbiter", x.shape))
@@ -218,7 +235,7 @@ class SharedEngine(Engine):
             masking.send(RING, others, "own", parts[-1])
         return [own, *parts], mask
 
-    def _open_together(self, domain: Domain, parts: Sequence[Array], settled: bool) -> list[Factor]:
+    def _open_together(self, domain: Domain, parts: Sequence[Array], settled: bool) -> list[Masked]:
         joined = parts[0] if len(parts) == 1 else np.concatenate([x.reshape(-1) for x in parts])
         if not settled:
             joined = self._masking.settle(domain, joined)

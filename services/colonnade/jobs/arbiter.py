@@ -17,7 +17,7 @@ def assist(link: Link, home: Home, job_id: str, leader_name: str) -> None:
         session = trail.session = Session(
             link, home, job_id, spec, given_starts=invitation.given_starts
         )
-        session.model_k = invitation.k
+        session.model_k, session.model_algorithm = invitation.k, invitation.algorithm
         known = invitation.algorithm in ALGORITHMS and 1 <= invitation.k <= MAX_K
         valid = known == spec.HasField("predict") and session.protocol != "paillier"
         expect(valid, LEADER, invitation)

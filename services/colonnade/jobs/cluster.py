@@ -20,7 +20,7 @@ from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
-from colonnade_core.sharing.rehearsal import rehearse
+from colonnade_core.sharing.cost import estimate_cost
 
 if TYPE_CHECKING:
     import polars as pl
@@ -194,7 +194,13 @@ def _cluster(
         from colonnade_core.algorithms import paillier_kmeans
 
         key_bits = session.spec.cluster.key_bits or DEFAULT_KEY_BITS
+        link.declarations.declare(
+            *paillier_kmeans.disclosures(settings, link.holders, columns.scaling)
+        )
         return paillier_kmeans.cluster(link, columns, settings, key_bits, progress, originals)
+    link.declarations.declare(
+        *clustering.disclosures(settings, columns.rows, columns.widths, columns.scaling)
+    )
     return clustering.cluster(start_engine(link), columns, settings, progress, originals)
 
 
@@ -204,8 +210,12 @@ def _assign(session: Session, columns: Columns) -> Ints | None:
     if session.protocol == "paillier":
         from colonnade_core.algorithms import paillier_kmeans
 
+        link.declarations.declare(*paillier_kmeans.assign_disclosures(session.model_k))
         return paillier_kmeans.assign(link, columns, model, progress)
-    return clustering.assign(start_engine(link), columns, model, session.model_k, progress)
+    link.declarations.declare(*clustering.assign_disclosures(session.model_k))
+    return clustering.assign(
+        start_engine(link), columns, model, session.model_k, session.model_algorithm, progress
+    )
 
 
 def _summarise(found: Clustering, labels: Ints, ids: pl.Series) -> ClusterSummary:
@@ -249,7 +259,10 @@ def _estimate_prediction(session: Session, rows: int) -> Estimate:
         cost = paillier_kmeans.estimate_assign(rows, widths, model)
     else:
         columns = Columns(np.zeros((rows, widths[LEADER])), widths, session.scaling)
-        cost = rehearse(
-            lambda engine: clustering.assign(engine, columns, model, session.model_k), len(widths)
+        cost = estimate_cost(
+            lambda engine: clustering.assign(
+                engine, columns, model, session.model_k, session.model_algorithm
+            ),
+            len(widths),
         )
     return Estimate(**asdict(cost), assumptions="The network is fast.")

@@ -90,6 +90,7 @@ class Session:
         self.protocol = protocol_of(spec)
         self.scaling = scaling_of(spec)
         self.model_k = model.info.k if model else 0  # The arbiter is told it.
+        self.model_algorithm = model.info.algorithm if model else ""  # And this.
         self.plan = Plan()
         self.holding: Holding | None = None
         self.encoder: Encoder | None = None

@@ -1,15 +1,28 @@
 """Lets each participant hold the labelled rows to its own limits, without seeing a count."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link, party_name
 from colonnade_core.sharing import start_engine
 
 _VERDICT = "class verdict"
+
+TOO_FEW = Disclosure(
+    "whether the labelled rows and each class are as many as the policies require",
+    EVERYONE,
+    rare=True,
+)
+
+
+def disclosures(holders: int) -> list[Disclosure]:
+    """Return all that `shortfall` shows. None of it depends on a participant's values."""
+    return [TOO_FEW.sized(2, 2 * (holders - 1))]
 
 
 def shortfall(
@@ -27,7 +40,8 @@ def shortfall(
         margins += sizes.sum(), sizes.min()
     elif link.party != ARBITER:
         margins[link.party - 1] -= min(least_rows, rows + 1), min(least_class, rows + 1)
-    short = engine.reveal(engine.is_negative(margins.view(np.uint64), (rows + 1).bit_length() + 1))
+    missed = engine.is_negative(margins.view(np.uint64), (rows + 1).bit_length() + 1)
+    short = engine.reveal(missed[None], replace(TOO_FEW, to=BUSINESS))
     if short is None:
         verdict = int(link.receive_array(LEADER, _VERDICT, (), np.uint8))
         return None if not verdict else "rows" if verdict == 1 else "class"

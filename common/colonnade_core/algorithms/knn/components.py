@@ -12,10 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND
 from colonnade_core.algorithms.knn.types import TrainingSet
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words
 from colonnade_core.linalg.compiled import FLOAT, INT, inlined, kernel, reads, writes
 from colonnade_core.linalg.fixed_point import Moments
+from colonnade_core.sharing import Engine
 
 DIFFERENCE_BITS = 33
 # A term is kept between 2^-1000 and 2^1000 unless it is zero, which leaves floats room for sums.
@@ -41,11 +43,14 @@ class Components:
     exponent: int  # Differences count in units of 2^exponent, about a standard deviation.
 
     @classmethod
-    def of(cls, training: TrainingSet, p: float, agree: Callable[[int], int]) -> Components:
-        """For unscaled data, `agree` turns this holder's own exponent into the one to use."""
+    def of(cls, training: TrainingSet, p: float, engine: Callable[[], Engine]) -> Components:
+        """Unscaled data need an `engine`, to agree on the exponent."""
         own, scaling = np.ascontiguousarray(training.columns.own), training.columns.scaling
         if scaling == "none":
-            return cls(own, training.excluded, p, agree(Moments.of(own).exponent))
+            exponent = engine().announce_largest(
+                Moments.of(own).exponent, EACH_BOUND, LARGEST_BOUND
+            )
+            return cls(own, training.excluded, p, exponent)
         return cls(own, training.excluded, p, -2 if scaling == "minmax" else 0)
 
     def floats(self, query: Floats) -> Floats:

@@ -5,21 +5,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
 from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import Components
 from colonnade_core.algorithms.knn.rulers import FixedPoint, FloatingPoint, Ruler
 from colonnade_core.algorithms.knn.search import Search
 from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
-from colonnade_core.linalg.arrays import Flags, Floats, signed, spans, words
+from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
+from colonnade_core.linalg.arrays import Flags, Floats, spans, words
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.sharing.cost import Cost, estimate_cost
 from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
-from colonnade_core.sharing.rehearsal import Cost, rehearse
 from colonnade_core.sharing.selection import any_of
 
 _COMPARISONS_IN_FLIGHT = 1 << 23
 _BATCH_QUERIES = 256  # One doubtful query has its whole batch searched again.
+
+SECOND_SEARCH = Disclosure(
+    "for each batch of queries, whether it took one search or two", EVERYONE, "all rows", rare=True
+)
+ANY_OUT_OF_RANGE = Disclosure(
+    "whether any query cannot be classified exactly", EVERYONE, "all rows", rare=True
+)
+OUT_OF_RANGE = Disclosure("if so, which queries those are", BUSINESS, "each row")
+NEIGHBOURS = Disclosure(
+    "their neighbours' IDs, by every holder's consent", BUSINESS, "each row", consent="neighbours"
+)
+
+
+def disclosures(
+    settings: KnnSettings, rows: int, queries: int, holders: int, scaling: Scaling
+) -> list[Disclosure]:
+    """Return all that one call of `classify` shows."""
+    return [
+        *scaling_disclosures(scaling, holders),
+        *voting.disclosures(settings),
+        *[_neighbours(rows, settings)] * settings.neighbours,
+        SECOND_SEARCH.sized(2, len(_batches(rows, queries, settings))),
+        ANY_OUT_OF_RANGE,
+        OUT_OF_RANGE,
+    ]
 
 
 def classify(
@@ -34,10 +60,12 @@ def classify(
     For each batch of queries:
     1. Find the k + 1 nearest rows in fixed point, and check that rounding cannot have decided.
     2. If it may have, for any query, search again in floating point. All parties learn that bit.
-    3. Vote. The leader learns the classes, and which queries were still in doubt.
+    3. Vote.
+
+    The leader then learns all the classes, and which queries were still in doubt.
     """
     largest, labels, widths = max(settings.ks), training.labels, training.columns.widths
-    components = Components.of(training, settings.p, engine.announce_largest)
+    components = Components.of(training, settings.p, lambda: engine)
     fixed = FixedPoint(components, widths) if settings.p <= FixedPoint.MAX_P else None
     floating = FloatingPoint(components, widths)
 
@@ -46,36 +74,45 @@ def classify(
     if labels is not None:
         tags = np.arange(training.rows, dtype=np.uint64) << label_bits | words(labels)
     room = _queries_in_flight(training.rows, settings)
-    batches = spans(len(queries), min(room, _BATCH_QUERIES))
+    batches = _batches(training.rows, len(queries), settings)
     alone = len(batches) == 1 or room < BLOCKS_IN_FLIGHT * _BATCH_QUERIES
     search = Search.over(engine, tags, largest + 1, alone=alone)
     sizes = training.class_sizes(settings.classes)
     done = itertools.count(1)
 
-    def nearest(engine: Engine, batch: Floats) -> tuple[Ruler, Shares, Shares, Flags | None]:
+    def nearest(engine: Engine, batch: Floats) -> tuple[Ruler, Shares, Shares, Bits]:
         if fixed:
             keys, tags = search.nearest(engine, fixed, batch)
-            if not engine.announce(any_of(engine, fixed.doubts(engine, keys, settings))):
+            doubted = any_of(engine, fixed.doubts(engine, keys, settings))
+            if not engine.announce(doubted, SECOND_SEARCH):
                 return fixed, keys, tags, np.zeros(len(batch), np.bool_)
         keys, tags = search.nearest(engine, floating, batch)
         doubts = engine.to_ring(floating.doubts(engine, keys, settings)).sum(axis=1)
-        return floating, keys, tags, engine.reveal(engine.is_negative(-doubts))
+        return floating, keys, tags, engine.is_negative(-doubts)
 
-    def answer(engine: Engine, batch: slice) -> Predictions | None:
+    def answer(engine: Engine, batch: slice) -> tuple[Ruler, voting.Votes, Shares, Bits]:
         ruler, keys, tags, doubtful = nearest(engine, queries[batch])
         keys, tags = keys[:, :largest], tags[:, :largest]
         weights = voting.weigh(engine, ruler, keys) if settings.distance_weights else None
-        classes, probabilities = voting.vote(engine, tags, weights, sizes, settings)
-        found = engine.reveal(tags) if settings.neighbours else None
+        votes = voting.vote(engine, tags, weights, sizes, settings)
         progress("classifying", next(done), len(batches))
-        if classes is None or doubtful is None:
-            return None
-        neighbours = None if found is None else signed(found >> label_bits)
-        return Predictions(classes, doubtful, probabilities, neighbours)
+        return ruler, votes, tags[:, : largest * settings.neighbours].copy(), doubtful
 
     progress("classifying", 0, len(batches))
-    answers = list(filter(None, engine.map_blocks(answer, batches, one_by_one=alone)))
-    return Predictions.joined(answers) if answers else None
+    if not batches:
+        return None
+    answers = engine.map_blocks(answer, batches, one_by_one=alone)
+    rulers, votes, found, doubtful = zip(*answers, strict=True)
+    far = _reveal_out_of_range(engine, np.concatenate(doubtful)) if floating in rulers else None
+    classes, probabilities = voting.reveal(engine, votes, sizes, settings)
+    neighbours = None
+    if settings.neighbours:
+        opened = engine.reveal(np.concatenate(found), _neighbours(training.rows, settings))
+        neighbours = None if opened is None else opened >> int(label_bits)
+    if classes is None:
+        return None
+    far = np.zeros(len(queries), np.bool_) if far is None else far
+    return Predictions(classes, far, probabilities, neighbours)
 
 
 def estimate(rows: int, widths: Sequence[int], queries: int, settings: KnnSettings) -> Cost:
@@ -83,7 +120,23 @@ def estimate(rows: int, widths: Sequence[int], queries: int, settings: KnnSettin
     columns = Columns(np.zeros((rows, widths[0])), tuple(widths), "standard")
     labels, asked = np.arange(rows) % settings.classes, np.zeros((queries, widths[0]))
     training = TrainingSet(columns, labels, np.zeros(rows, np.bool_))
-    return rehearse(lambda engine: classify(engine, training, asked, settings), len(widths))
+    return estimate_cost(lambda engine: classify(engine, training, asked, settings), len(widths))
+
+
+def _neighbours(rows: int, settings: KnnSettings) -> Disclosure:
+    return NEIGHBOURS.sized(rows << voting.label_bits(settings.classes), max(settings.ks))
+
+
+def _reveal_out_of_range(engine: Engine, doubtful: Bits) -> Flags | None:
+    """Open which queries are in doubt, which takes a single bit if none is."""
+    if not engine.announce(any_of(engine, doubtful), ANY_OUT_OF_RANGE):
+        return None
+    opened = engine.reveal(doubtful[None], OUT_OF_RANGE)
+    return None if opened is None else opened.astype(np.bool_)
+
+
+def _batches(rows: int, queries: int, settings: KnnSettings) -> list[slice]:
+    return spans(queries, min(_queries_in_flight(rows, settings), _BATCH_QUERIES))
 
 
 def _queries_in_flight(rows: int, settings: KnnSettings) -> int:

@@ -56,7 +56,7 @@ class Ruler(ABC):
         tested += [inner - engine.constant(bound) for bound in bounds]
         close, zero, light, low, not_high, unsaturated = engine.is_negative(np.stack(tested))
         imprecise = engine.negate(zero ^ low ^ not_high)
-        reasons = [engine.both(close, imprecise), engine.negate(unsaturated)]
+        reasons = [engine.and_(close, imprecise), engine.negate(unsaturated)]
         if settings.distance_weights:
             reasons.append(light ^ zero)
         return np.concatenate(reasons, axis=1)
@@ -117,7 +117,7 @@ class FloatingPoint(Ruler):
         steps = engine.constant(np.arange(1, len(own_sums) + 1)[:, None, None])
         picked = engine.is_negative((window - windows)[:, None] - steps, bits=10)
         picked[:, 1:] ^= picked[:, :-1].copy()
-        marks, offered = engine.factors(engine.to_ring(picked), sums, settled=True)
+        marks, offered = engine.mask(engine.to_ring(picked), sums, settled=True)
         total: Shares = engine.product(marks, offered).sum(axis=(0, 1))
 
         keys, full = window << np.uint64(self._bits), engine.constant(1 << self._bits)

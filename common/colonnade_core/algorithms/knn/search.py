@@ -9,7 +9,7 @@ import numpy as np
 from colonnade_core.algorithms.knn.rulers import Ruler
 from colonnade_core.linalg.arrays import Floats, Words, spans
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Factor, Shares
+from colonnade_core.sharing import Engine, Masked, Shares
 from colonnade_core.sharing.ranking import mark_least, run_length, run_minima
 
 _HALVINGS_IN_A_TILE = 3  # After these, tiles are small enough to share their rounds.
@@ -24,7 +24,7 @@ class Search:
 
     rows: int
     count: int
-    tags: Factor  # A secret word for each training row, to be fetched with its key.
+    tags: Masked  # A secret word for each training row, to be fetched with its key.
     alone: bool  # Whether no other search is in flight, so that memory allows several tiles to be.
 
     @classmethod
@@ -33,7 +33,7 @@ class Search:
         length = run_length(len(tags), count)
         padded = np.zeros((max(-(-len(tags) // length), count), length), np.uint64)
         padded.reshape(-1)[: len(tags)] = tags
-        [hidden] = engine.factors(np.ascontiguousarray(padded.T), settled=True)
+        [hidden] = engine.mask(np.ascontiguousarray(padded.T), settled=True)
         return cls(len(tags), count, hidden, alone)
 
     def nearest(self, engine: Engine, ruler: Ruler, queries: Floats) -> tuple[Shares, Shares]:
@@ -47,18 +47,18 @@ class Search:
         bits = ruler.ceiling.bit_length() + 1
         tiles = spans(runs, max(ruler.tile // (len(queries) * length), 1))
 
-        def measure(engine: Engine, tile: slice) -> tuple[Factor, Shares]:
+        def measure(engine: Engine, tile: slice) -> tuple[Masked, Shares]:
             rows = np.arange(tile.start, tile.stop) * length + np.arange(length)[:, None]
             keys = ruler.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
             if rows[-1, -1] >= self.rows:
                 keys[:, rows >= self.rows] = engine.constant(ruler.ceiling)
-            hidden = engine.lasting_factor(keys, settled=ruler.settled)
+            hidden = engine.mask_compactly(keys, settled=ruler.settled)
             return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
 
         measured = engine.map_blocks(measure, tiles, one_by_one=not self.alone)
         hidden, halved = zip(*measured, strict=True)
         minima = run_minima(engine, np.concatenate(halved, axis=2), bits)[:, 0]
-        [best] = engine.factors(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
+        [best] = engine.mask(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
 
         fetched = np.zeros((2, len(queries), self.count, length), np.uint64)
         for tile, keys in zip(tiles, hidden, strict=True):
@@ -71,7 +71,7 @@ class Search:
         return keys, tags
 
 
-def _within(marks: Factor, tile: slice) -> Factor:
+def _within(marks: Masked, tile: slice) -> Masked:
     return marks.map(lambda array: array[..., tile])
 
 

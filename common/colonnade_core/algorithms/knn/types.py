@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,14 +51,3 @@ class Predictions:
     out_of_range: Flags  # Its distances could not be told apart, so the rest of its row is void.
     probabilities: Floats | None = None  # By k and class.
     neighbours: Ints | None = None  # Training rows, nearest first, for the largest k.
-
-    @classmethod
-    def joined(cls, parts: Sequence[Predictions]) -> Predictions:
-        probabilities = [part.probabilities for part in parts if part.probabilities is not None]
-        neighbours = [part.neighbours for part in parts if part.neighbours is not None]
-        return cls(
-            np.concatenate([part.classes for part in parts]),
-            np.concatenate([part.out_of_range for part in parts]),
-            np.concatenate(probabilities) if probabilities else None,
-            np.concatenate(neighbours) if neighbours else None,
-        )

@@ -1,18 +1,43 @@
 """The neighbours' vote, on shares. Labels, weights and class sizes all stay secret."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from colonnade_core.algorithms.knn.rulers import Ruler
 from colonnade_core.algorithms.knn.types import KnnSettings
-from colonnade_core.linalg.arrays import Floats, Ints, signed
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.disclosure import BUSINESS, Disclosure
+from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.sharing import Bits, Engine, Shares
 from colonnade_core.sharing.functions import POINT, divide, exp2, log2, wide_product
-from colonnade_core.sharing.selection import argmin, minimum
+from colonnade_core.sharing.selection import argmin, index_bits, minimum
 
 _WEIGHT_POINT = 40  # The nearest neighbour weighs 2^40.
 # Of a weighted vote, the bits that the logarithms and powers leave right. Finer differences are
 # ties, and are not opened in a probability.
 _SURE_BITS = 24
+
+CLASSES = Disclosure("the class of each query and validated row", BUSINESS, "each row")
+PROBABILITIES = Disclosure(
+    "their class probabilities, by every holder's consent", BUSINESS, "each row"
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Votes:
+    """The secret outcome of some queries' votes."""
+
+    winners: Bits  # The winning class's binary digits by queries by k.
+    tallies: Shares  # Queries by k by classes. It has no classes unless probabilities are wanted.
+
+
+def disclosures(settings: KnnSettings) -> list[Disclosure]:
+    """Return what `reveal` opens."""
+    ks, classes = settings.ks, settings.classes
+    levels = (1 << _SURE_BITS) + 2 if settings.distance_weights else max(ks) + 1
+    probabilities = [PROBABILITIES.sized(levels, len(ks) * classes)] * settings.probabilities
+    return [CLASSES.sized(classes, len(ks)), *probabilities]
 
 
 def label_bits(classes: int) -> int:
@@ -36,8 +61,8 @@ def weigh(engine: Engine, ruler: Ruler, keys: Shares) -> Shares:
 
 def vote(
     engine: Engine, tags: Shares, weights: Shares | None, sizes: Ints | None, settings: KnnSettings
-) -> tuple[Ints | None, Floats | None]:
-    """Open to the leader each query's class for each k and, if asked for, its probabilities.
+) -> Votes:
+    """Find each query's class for each k and, if asked for, its probabilities.
 
     `tags` and `weights` are queries by neighbours, nearest first. The leader has the class `sizes`.
     """
@@ -45,24 +70,33 @@ def vote(
     bits = max(settings.ks).bit_length() + (0 if weights is None else _WEIGHT_POINT) + 1
     scores = _balance(engine, votes, sizes, bits) if settings.balanced else votes
     if weights is None and not settings.balanced:
-        marks = engine.reveal(argmin(engine, -scores, bits))
+        marks = argmin(engine, -scores, bits)
     else:
         leading = _near_the_top(engine, scores, 60 if weights is None else _SURE_BITS)
-        marks = engine.reveal(argmin(engine, -leading, 2))
+        marks = argmin(engine, -leading, 2)
 
-    opened = None
-    if settings.probabilities and weights is None:
-        opened = engine.reveal(votes)  # With the class sizes, these and the result give each other.
-    elif settings.probabilities:
-        opened = engine.reveal(divide(engine, scores, scores.sum(axis=0), _SURE_BITS))
-    if marks is None or sizes is None:
+    if not settings.probabilities:
+        votes = votes[:0]
+    elif weights is not None:  # Otherwise the votes and the class sizes give the probabilities.
+        votes = divide(engine, scores, scores.sum(axis=0), _SURE_BITS)
+    return Votes(index_bits(marks), votes.transpose(1, 2, 0))
+
+
+def reveal(
+    engine: Engine, batches: Sequence[Votes], sizes: Ints | None, settings: KnnSettings
+) -> tuple[Ints | None, Floats | None]:
+    """Open to the leader the classes, queries by k, and any probabilities."""
+    of_classes, *of_tallies = disclosures(settings)
+    classes = engine.reveal(np.hstack([votes.winners for votes in batches]), of_classes)
+    if not settings.probabilities:
+        return classes, None
+    tallies = engine.reveal(np.concatenate([votes.tallies for votes in batches]), *of_tallies)
+    if tallies is None or sizes is None:
         return None, None
-    if opened is None:
-        return marks.argmax(axis=0), None
-    shares = np.moveaxis(signed(opened), 0, -1).astype(np.float64)
-    if settings.balanced and weights is None:
+    shares = tallies.astype(np.float64)
+    if settings.balanced and not settings.distance_weights:
         shares /= np.maximum(sizes, 1)
-    return marks.argmax(axis=0), shares / np.maximum(shares.sum(axis=-1, keepdims=True), 1e-300)
+    return classes, shares / np.maximum(shares.sum(axis=-1, keepdims=True), 1e-300)
 
 
 def _count(engine: Engine, tags: Shares, weights: Shares | None, settings: KnnSettings) -> Shares:

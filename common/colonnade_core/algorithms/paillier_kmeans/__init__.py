@@ -4,8 +4,16 @@ The business node learns every scaled value of every participant. See docs/paill
 """
 
 from colonnade_core.algorithms.paillier_kmeans.cost import estimate, estimate_assign
-from colonnade_core.algorithms.paillier_kmeans.fitting import cluster
+from colonnade_core.algorithms.paillier_kmeans.fitting import cluster, disclosures
 from colonnade_core.algorithms.paillier_kmeans.layout import ROW_LIMIT
-from colonnade_core.algorithms.paillier_kmeans.prediction import assign
+from colonnade_core.algorithms.paillier_kmeans.prediction import assign, assign_disclosures
 
-__all__ = ["ROW_LIMIT", "assign", "cluster", "estimate", "estimate_assign"]
+__all__ = [
+    "ROW_LIMIT",
+    "assign",
+    "assign_disclosures",
+    "cluster",
+    "disclosures",
+    "estimate",
+    "estimate_assign",
+]

@@ -15,7 +15,7 @@ from colonnade_core.algorithms.paillier_kmeans.layout import (
     offset_slots,
 )
 from colonnade_core.algorithms.paillier_kmeans.profiles import profile_layout
-from colonnade_core.sharing.rehearsal import Cost
+from colonnade_core.sharing.cost import Cost
 
 # In units of one r^n modulo n^2, which is timed on the spot.
 _ENCRYPT = 0.018

@@ -18,10 +18,18 @@ from colonnade_core.algorithms.paillier_kmeans.layout import (
     offset_slots,
 )
 from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import LEADER, Link
 from colonnade_core.messages.paillier_pb2 import EncryptedDifferenceMatrix, EncryptedUpdateMatrix
 from colonnade_core.progress import Progress
+
+SCALED_VALUES = Disclosure(
+    "every scaled value of every participant's matched rows",
+    BUSINESS,
+    "all rows",
+    consent="paillier",
+)
 
 
 @dataclass(repr=False)

@@ -19,15 +19,24 @@ from dataclasses import replace
 import numpy as np
 
 from colonnade_core.algorithms import clustering
+from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
-from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
+from colonnade_core.algorithms.kmeans import ITERATIONS
 from colonnade_core.algorithms.paillier_kmeans import model, profiles, wire
-from colonnade_core.algorithms.paillier_kmeans.differences import send_differences, send_update
+from colonnade_core.algorithms.paillier_kmeans.differences import (
+    SCALED_VALUES,
+    send_differences,
+    send_update,
+)
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
 from colonnade_core.algorithms.paillier_kmeans.lloyd import EncryptedLloyd
 from colonnade_core.algorithms.paillier_kmeans.vectors import receive_centres
 from colonnade_core.algorithms.points import fit_grid
+from colonnade_core.algorithms.profiles import PROFILES
+from colonnade_core.algorithms.scores import CHOSEN_K
 from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER, Link
@@ -42,6 +51,22 @@ from colonnade_core.sharing import ClearEngine
 
 _EXPONENT_LIMIT = 512  # Beyond those of any values that the grid takes.
 
+ORIGINAL_VALUES = Disclosure(
+    "from those means, their values in original units too", BUSINESS, "all rows", consent="paillier"
+)
+
+
+def disclosures(settings: ClusterSettings, holders: int, scaling: Scaling) -> list[Disclosure]:
+    """Return all that `cluster` shows. Scores and the like follow from the scaled values."""
+    implied = [ITERATIONS, CLUSTERS.sized(max(settings.ks)), *[CHOSEN_K] * (len(settings.ks) > 1)]
+    return [
+        *scaling_disclosures(scaling, holders),
+        *(replace(shown, consent="paillier") for shown in implied),
+        SCALED_VALUES,
+        *[clustering.FITTED_ROWS] * bool(settings.fit_rows),
+        *[PROFILES, ORIGINAL_VALUES] * bool(settings.profiled),
+    ]
+
 
 def cluster(
     link: Link,
@@ -53,6 +78,8 @@ def cluster(
 ) -> Clustering:
     """Play this holder's part. `originals` are given by the participants in `settings.profiled`."""
     check_sizes(columns.rows, key_bits)
+    for shown in SCALED_VALUES, *[PROFILES, ORIGINAL_VALUES] * bool(settings.profiled):
+        link.declarations.open(shown, BUSINESS, 1)
     if link.party == LEADER:
         return _lead(link, columns, settings, key_bits, progress)
     return _take_part(link, columns, settings, key_bits, progress, originals)
@@ -165,15 +192,17 @@ class _ScaleAgreement(ClearEngine):
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def announce_largest(self, own: int) -> int:
+    def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
         link = self._link
+        link.declarations.open(each, BUSINESS, link.holders - 1)
+        link.declarations.open(largest, PARTICIPANTS, 1)
         if link.party != LEADER:
             link.send_message(LEADER, PaillierScale(exponent=own))
             return self._receive(LEADER, own)
-        largest = max(own, *(self._receive(peer, -_EXPONENT_LIMIT) for peer in link.participants))
+        bound = max([own, *(self._receive(peer, -_EXPONENT_LIMIT) for peer in link.participants)])
         for peer in link.participants:
-            link.send_message(peer, PaillierScale(exponent=largest))
-        return largest
+            link.send_message(peer, PaillierScale(exponent=bound))
+        return bound
 
     def _receive(self, peer: int, least: int) -> int:
         exponent = self._link.receive_message(peer, PaillierScale, 8).exponent

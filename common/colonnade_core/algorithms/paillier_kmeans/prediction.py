@@ -1,15 +1,20 @@
 """New rows' nearest saved centres, from their encrypted difference matrices."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from colonnade_core.algorithms import clustering
+from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.paillier_kmeans import model
 from colonnade_core.algorithms.paillier_kmeans.differences import (
+    SCALED_VALUES,
     receive_differences,
     send_differences,
 )
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
+from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER, Link
@@ -17,10 +22,16 @@ from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import ClearEngine
 
 
+def assign_disclosures(k: int) -> list[Disclosure]:
+    """Return all that `assign` shows."""
+    return [replace(CLUSTERS.sized(k), consent="paillier"), SCALED_VALUES]
+
+
 def assign(
     link: Link, columns: Columns, part: ModelPart, progress: Progress = no_progress
 ) -> Ints | None:
     """Return the leader each row's cluster. It also learns every scaled value of these rows."""
+    link.declarations.open(SCALED_VALUES, BUSINESS, 1)
     grid, k = Grid.from_arrays(part), int(part["k"])
     grid.check(columns.own)
     values = signed(grid.encode(columns.own))
@@ -40,4 +51,6 @@ def assign(
     rows = np.hstack([values.T, *(matrix.row_offsets for matrix in matrices)])
     joined = Columns(rows.astype(float), (columns.width,), columns.scaling)
     all_centres = np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)])
-    return clustering.assign(ClearEngine(), joined, model.of_default_protocol(all_centres), k)
+    return clustering.assign(
+        ClearEngine(), joined, model.of_default_protocol(all_centres), k, "kmeans"
+    )

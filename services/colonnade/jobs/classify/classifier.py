@@ -20,7 +20,7 @@ from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
-from colonnade_core.sharing.rehearsal import Cost
+from colonnade_core.sharing.cost import Cost
 
 if TYPE_CHECKING:
     import polars as pl
@@ -60,8 +60,15 @@ class Classifier:
         if session.protocol == "permuted":
             from colonnade_core.algorithms.knn import permuted
 
+            session.link.declarations.declare(
+                *permuted.disclosures(self.settings, session.link.holders, session.scaling)
+            )
             found = permuted.classify(session.link, *arguments)
         else:
+            sizes = self.training.rows, len(queries), session.link.holders
+            session.link.declarations.declare(
+                *on_shares.disclosures(self.settings, *sizes, session.scaling)
+            )
             found = on_shares.classify(start_engine(session.link), *arguments)
         if found and ids is not None and found.out_of_range.any():
             refused = ids.filter(found.out_of_range)

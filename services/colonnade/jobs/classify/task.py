@@ -20,7 +20,7 @@ from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predic
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
-from colonnade_core.sharing.rehearsal import Cost
+from colonnade_core.sharing.cost import Cost
 
 if TYPE_CHECKING:
     import polars as pl
@@ -224,6 +224,7 @@ def _check_class_sizes(session: Session, training: TrainingSet, settings: KnnSet
     rows = max(grant.min_rows, k * grant.rows_per_k) if grant else 0
     smallest = grant.min_class_rows if grant else 0
     sizes = training.class_sizes(settings.classes)
+    session.link.declarations.declare(*class_sizes.disclosures(session.link.holders))
     short = class_sizes.shortfall(session.link, training.rows, sizes, rows, smallest)
     # These bounds are all that a participant knows. A saved model is held to them later.
     session.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))

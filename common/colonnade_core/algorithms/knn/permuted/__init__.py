@@ -1,5 +1,10 @@
 """The published kNN, in which the arbiter judges masked, permuted differences of distances."""
 
-from colonnade_core.algorithms.knn.permuted.protocol import MAX_ROWS, classify, estimate
+from colonnade_core.algorithms.knn.permuted.protocol import (
+    MAX_ROWS,
+    classify,
+    disclosures,
+    estimate,
+)
 
-__all__ = ["MAX_ROWS", "classify", "estimate"]
+__all__ = ["MAX_ROWS", "classify", "disclosures", "estimate"]

@@ -14,9 +14,11 @@ shift, mirror and order. Sequences travel in blocks, and a holder is at most a f
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from colonnade_core.algorithms.inputs import Scaling, scaling_disclosures
 from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import EXPONENT_LIMIT, FAR_BITS, Components
 from colonnade_core.algorithms.knn.permuted.permutation import (
@@ -27,6 +29,7 @@ from colonnade_core.algorithms.knn.permuted.permutation import (
 )
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds, verifying
 from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
+from colonnade_core.disclosure import BUSINESS, THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans, words
 from colonnade_core.link import ARBITER, FRAME_BYTES, LEADER, Link
 from colonnade_core.messages.permuted_pb2 import (
@@ -37,7 +40,7 @@ from colonnade_core.messages.permuted_pb2 import (
 )
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import ClearEngine, start_engine
-from colonnade_core.sharing.rehearsal import Cost
+from colonnade_core.sharing.cost import Cost
 
 MAX_ROWS = 10_000  # Then each holder sends 800 MB a query.
 BLOCK_ENTRIES = FRAME_BYTES // 8 - 8  # With its header, a block fits one frame.
@@ -47,6 +50,25 @@ _SEED_MESSAGE_BYTES = 186, 86  # A permutation's and a mask's.
 _SECONDS_PER_ENTRY = 1.2e-8  # For each holder, roughly.
 _VOTES_AT_ONCE = 256
 _BEYOND_ALL = 2.0 ** (EXPONENT_LIMIT + 10)  # More than any sum of components that are in range.
+
+RANKING = Disclosure(
+    "the full ranking of the training rows by distance, for each query and validated row",
+    BUSINESS,
+    "all rows",
+    consent="permuted",
+)
+COMPONENTS = Disclosure(
+    "each holder's distance components, up to shift, mirror and order",
+    THE_ARBITER,
+    "all rows",
+    consent="permuted",
+)
+
+
+def disclosures(settings: KnnSettings, holders: int, scaling: Scaling) -> list[Disclosure]:
+    """Return all that one call of `classify` shows."""
+    classes = replace(voting.disclosures(settings)[0], consent="permuted")
+    return [*scaling_disclosures(scaling, holders), classes, RANKING, COMPONENTS]
 
 
 def classify(
@@ -62,9 +84,9 @@ def classify(
     """
     if training.rows > MAX_ROWS or settings.distance_weights:
         raise ValueError("The permuted protocol cannot do this.")
-    components = Components.of(
-        training, settings.p, lambda own: start_engine(link).announce_largest(own)
-    )
+    for shown in RANKING, COMPONENTS:
+        link.declarations.open(shown, shown.to, 1)
+    components = Components.of(training, settings.p, lambda: start_engine(link))
     seeds, largest = Seeds(link), max(settings.ks)
     if link.party == ARBITER:
         _judge(link, seeds, training.rows, len(queries))
@@ -159,16 +181,15 @@ def _distance_weights(link: Link, sent: Iterator[Pairs], rows: int) -> Iterator[
 def _vote(
     neighbours: Ints, far: Flags, training: TrainingSet, settings: KnnSettings
 ) -> Predictions:
-    labels, sizes, parts = training.labels, training.class_sizes(settings.classes), []
+    engine, labels, sizes = ClearEngine(), training.labels, training.class_sizes(settings.classes)
     assert labels is not None
-    for batch in spans(len(neighbours), _VOTES_AT_ONCE):
-        rows = neighbours[batch]
-        classes, shares = voting.vote(ClearEngine(), words(labels[rows]), None, sizes, settings)
-        assert classes is not None
-        parts.append(
-            Predictions(classes, far[batch], shares, rows if settings.neighbours else None)
-        )
-    return Predictions.joined(parts)
+    votes = [
+        voting.vote(engine, words(labels[neighbours[batch]]), None, sizes, settings)
+        for batch in spans(len(neighbours), _VOTES_AT_ONCE)
+    ]
+    classes, shares = voting.reveal(engine, votes, sizes, settings)
+    assert classes is not None
+    return Predictions(classes, far, shares, neighbours if settings.neighbours else None)
 
 
 def _in_flight(sending: Iterator[Pairs]) -> Iterator[Pairs]:

@@ -1,4 +1,4 @@
-"""Predicts an algorithm's cost by playing the leader's part against silent peers."""
+"""Predicts an algorithm's cost by running the leader's part against silent peers."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.crypto.streams import SEED_BYTES
+from colonnade_core.disclosure import Disclosure, Opening, Role
+from colonnade_core.linalg.arrays import Flags, Words
 from colonnade_core.link import LEADER, Link, Payload
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Block, Engine, Result, Secret
+from colonnade_core.sharing.engine import Bits, Block, Engine, Result, Shares
 from colonnade_core.sharing.masking import Masking
 from colonnade_core.sharing.shared import SharedEngine
 
@@ -33,14 +35,14 @@ class Cost:
     seconds: float = 0.0
 
 
-def rehearse(algorithm: Callable[[Engine], object], holders: int) -> Cost:
+def estimate_cost(algorithm: Callable[[Engine], object], holders: int) -> Cost:
     """Return what `algorithm` would cost if every announced bit were false.
 
     Its traffic depends on sizes alone, so any data will do. Every revealed value is zero.
     """
     cost = Cost()
     engine = (
-        _RehearsedEngine(_LeaderMasking(_SilentLink(holders, cost), {LEADER: bytes(SEED_BYTES)}))
+        _EstimatingEngine(_LeaderMasking(_SilentLink(holders, cost), {LEADER: bytes(SEED_BYTES)}))
         if holders > 1
         else ClearEngine()
     )
@@ -73,12 +75,16 @@ class _LeaderMasking(Masking):
         return LEADER  # Then all traffic passes the leader, and is counted.
 
 
-class _RehearsedEngine(SharedEngine):
+class _EstimatingEngine(SharedEngine):
     _link: _SilentLink
 
-    def reveal(self, x: Secret) -> Secret:
-        super().reveal(x)
-        return np.zeros_like(x)
+    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+        return Opening()
+
+    def _open(
+        self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
+    ) -> Words | None:
+        return np.zeros_like(super()._open(x, bits, to, withheld))
 
     def map_blocks(
         self,
