@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints
-from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection, snp
 
 CLUSTERS = Disclosure("the cluster of each matched row", BUSINESS, "each row")
 
@@ -32,7 +32,7 @@ class Centres:
 
     def scores(self, engine: Engine, block: Block) -> Shares:
         """Return |c|^2 - 2 x.c, centres by rows: the squared distance less the point's own norm."""
-        return block.project(engine, self.doubled, np.repeat(self.norms[:, None], block.rows, 1))
+        return block.project(engine, self.doubled, self.norms[:, None].repeat(block.rows, 1))
 
     def nearest(self, engine: Engine, block: Block, bits: int) -> Bits:
         """Return one-hot marks, centres by rows. A tie goes to the lower centre."""
@@ -48,7 +48,8 @@ class Assignment:
 
     @property
     def marks(self) -> Bits:
-        return np.unpackbits(self.packed_marks, axis=1, count=len(self.distances)).view(np.bool_)
+        marks = np.unpackbits(self.packed_marks, axis=1, count=len(self.distances))
+        return snp.as_bits(marks.view(np.bool_))
 
 
 def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assignment]:
@@ -57,12 +58,12 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
     def assign(engine: Engine, block: Block) -> Assignment:
         scores = centres.scores(engine, block)
         marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
-        return Assignment(np.packbits(marks, axis=1), least + block.norms)
+        return Assignment(np.packbits(snp.addend(marks), axis=1), least + block.norms)
 
     return engine.map_blocks(assign, points.blocks)
 
 
 def reveal_labels(engine: Engine, assignments: list[Assignment]) -> Ints | None:
     """Open each point's cluster to the leader."""
-    digits = np.hstack([selection.index_bits(part.marks) for part in assignments])
+    digits = snp.hstack([selection.index_bits(part.marks) for part in assignments])
     return engine.reveal(digits, CLUSTERS.sized(len(assignments[0].packed_marks)))

@@ -20,10 +20,10 @@ from colonnade_core.algorithms.methods import (
 )
 from colonnade_core.algorithms.partition import sum_rows
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure
-from colonnade_core.linalg.arrays import Floats, Ints, words
+from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing import Engine, Shares, selection, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
 
 START_ROWS = Disclosure("which matched rows the clusters start at", PARTICIPANTS)
@@ -131,12 +131,12 @@ def cluster(
         inertia = _inertia(engine, method, assignments)
         within = method.within(solution, assignments, inertia)
         rounded = {"variance_explained": scores.percent_explained(engine, within, total)}
-        exact = words([])
+        exact = snp.zeros(0)
         if silhouette is not None and k > 1:
             progress(f"scoring k = {k}", 0, 1)
             exact = silhouette.score(engine, assignments)
             overlap = scores.davies_bouldin(engine, points, assignments)
-            both = scores.hundredths(engine, np.stack([exact, overlap]))
+            both = scores.hundredths(engine, snp.stack([exact, overlap]))
             rounded["silhouette"], rounded["davies_bouldin"] = both
         trials.append(_Trial(k, iterations, solution, inertia, within, rounded, exact))
     chosen = _choose(engine, trials, total, settings)
@@ -226,8 +226,8 @@ def _best(engine: Engine, method: Method, solutions: list[Shares]) -> Shares:
     if len(solutions) == 1:
         return solutions[0]
     inertias = [_inertia(engine, method, method.assign(method.sample, s)) for s in solutions]
-    best = engine.to_ring(selection.argmin(engine, np.hstack(inertias)))
-    flat = np.stack(solutions).reshape(len(solutions), -1)
+    best = engine.to_ring(selection.argmin(engine, snp.hstack(inertias)))
+    flat = snp.stack(solutions).reshape(len(solutions), -1)
     return engine.multiply(best[None], flat, matmul).reshape(solutions[0].shape)
 
 
@@ -243,10 +243,10 @@ def _choose(
     if len(rivals) == 1:
         return rivals[0]
     if settings.choose == "elbow":
-        within = np.concatenate([trial.within for trial in rivals])
+        within = snp.concatenate([trial.within for trial in rivals])
         merits = scores.elbow_sharpness(engine, [trial.k for trial in rivals], within, total)
     else:
-        merits = np.concatenate([trial.silhouette for trial in rivals])
+        merits = snp.concatenate([trial.silhouette for trial in rivals])
     return rivals[scores.announce_best(engine, merits)]
 
 
@@ -256,14 +256,14 @@ def _reveal_scores(
     found: list[dict[str, float]] = [{} for _ in trials]
     for name, (disclosure, least) in SCORES.items():
         if scored := [place for place, trial in enumerate(trials) if name in trial.hundredths]:
-            rounded = np.concatenate([trials[place].hundredths[name] for place in scored])
+            rounded = snp.concatenate([trials[place].hundredths[name] for place in scored])
             opened = engine.reveal(rounded - engine.constant(least), disclosure)
             for place, value in zip(
                 scored, [] if opened is None else opened.tolist(), strict=False
             ):
                 found[place][name] = (value + least) / 100
     if settings.exact_inertia:
-        exact = engine.reveal(np.concatenate([trial.inertia for trial in trials]), INERTIA)
+        exact = engine.reveal(snp.concatenate([trial.inertia for trial in trials]), INERTIA)
         for values, value in zip(found, [] if exact is None else exact.tolist(), strict=False):
             values["inertia"] = value * 2.0**method.sum_shift / method.scale / method.scale
     return tuple(

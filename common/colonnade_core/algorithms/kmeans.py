@@ -9,8 +9,9 @@ from colonnade_core.algorithms.partition import means_of, nearest_totals, square
 from colonnade_core.algorithms.points import Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import open_input_error
+from colonnade_core.linalg.arrays import words
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
-from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, selection
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, selection, snp
 
 ITERATIONS = Disclosure("the number of iterations run", EVERYONE, "all rows")
 TOO_CLOSE = Disclosure(
@@ -50,8 +51,7 @@ def scaled_tolerance(
 ) -> Shares:
     """Return shares of `tol` times the mean variance of all holders' columns."""
     terms = np.minimum(moments.variances * scale * scale * tol, bounds.distance) / max(width, 1)
-    tolerance: Shares = terms.astype(np.uint64).sum(keepdims=True)
-    return tolerance
+    return snp.as_shares(terms.astype(np.uint64).sum(keepdims=True))
 
 
 def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
@@ -61,7 +61,8 @@ def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
     the blur matters. Only the refusal is opened.
     """
     gaps = squared_gaps(engine, centres)
-    close = engine.is_negative(gaps - np.uint64(blurred << 2 * RESOLUTION_BITS))
+    blur = snp.as_shares(words(blurred << 2 * RESOLUTION_BITS))  # Each holder adds its own.
+    close = engine.is_negative(gaps - blur)
     if engine.announce(selection.any_of(engine, close), TOO_CLOSE):
         raise open_input_error(
             "Some clusters lie too close together, beside the data's full range, to be told apart "

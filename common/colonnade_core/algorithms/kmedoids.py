@@ -23,7 +23,7 @@ from colonnade_core.algorithms.partition import (
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import in_runs
 from colonnade_core.linalg.arrays import Ints, words
-from colonnade_core.sharing import Bits, Engine, Shares, StopBits, selection
+from colonnade_core.sharing import Bits, Engine, Shares, StopBits, selection, snp
 
 _OUTSIDER_BIT = 61  # Added to the distance of a row that is no member, it outweighs any other.
 _COORDINATE_BITS = 32
@@ -49,7 +49,7 @@ def alternate(
     stop = StopBits(ITERATIONS.sized(max_iter))
 
     def note_outsiders(block: Block, members: Shares) -> None:
-        low = members.astype(np.uint8)
+        low = snp.addend(members).astype(np.uint8)
         in_others = low.sum(axis=0, dtype=np.uint8)
         outside[block] = np.vstack([in_others, np.uint8(engine.is_leader) - low])
 
@@ -100,7 +100,7 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     times the least gap between centres, and less if that would move their boundary noticeably.
     """
     if len(centres) == 1:
-        return words(0)
+        return snp.zeros(1)
     powers = 1 << np.arange(31)
     margins = np.minimum(16 * powers, powers**2 // (len(centres) << 14))
     gaps = squared_gaps(engine, centres)
@@ -108,8 +108,7 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     narrower = engine.to_ring(engine.is_negative(gaps[:, None] - engine.constant(powers**2)), bits)
     counts = narrower.sum(axis=0)  # The first is of equal centres, which have no boundary.
     reached = engine.negate(engine.is_negative(counts[:1] - counts, bits))
-    margin: Shares = engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
-    return margin
+    return engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
 
 
 def _all_of(engine: Engine, flags: Bits) -> Bits:
@@ -143,15 +142,17 @@ class _Search:
             block = points.blocks[number]
             distances = prepared.scores(engine, block) + block.norms
             if outside is not None:
-                distances += np.left_shift(outside[block], _OUTSIDER_BIT, dtype=np.uint64)
+                distances += snp.as_shares(
+                    np.left_shift(outside[block], _OUTSIDER_BIT, dtype=np.uint64)
+                )
             return selection.argmin_and_minimum(engine, in_runs(distances, points.rows), 63)
 
         self._in_run, least = zip(
             *engine.map_blocks(search, range(len(points.blocks))), strict=True
         )
-        best = selection.argmin(engine, np.column_stack([to_beat, *least]).T, 63)
+        best = selection.argmin(engine, snp.column_stack([to_beat, *least]).T, 63)
         self.unbeaten = best[0]
-        self._run = np.split(best[1:].T, np.cumsum([runs.shape[1] for runs in least]), axis=1)
+        self._run = snp.split(best[1:].T, np.cumsum([runs.shape[1] for runs in least]), axis=1)
 
     def winners(self, engine: Engine, numbers: Ints) -> Shares:
         """Return the rows found as medoids, and zeros for the targets that are unbeaten."""
@@ -164,7 +165,7 @@ class _Search:
             )
             [factor] = engine.mask(chosen, bits=_COORDINATE_BITS, settled=True)
             rows = chosen @ words(numbers[block.span])
-            return np.column_stack([block.combine(engine, factor), rows])
+            return snp.column_stack([block.combine(engine, factor), rows])
 
-        found = np.sum(engine.map_blocks(fetch, range(len(self._in_run))), axis=0)
+        found = snp.sum(engine.map_blocks(fetch, range(len(self._in_run))), axis=0)
         return engine.widen(found, _COORDINATE_BITS)

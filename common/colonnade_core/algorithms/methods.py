@@ -19,7 +19,7 @@ from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, training_bounds
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing import Engine, Shares, selection, snp
 from colonnade_core.sharing.functions import wide_product
 
 OnIteration = Callable[[int], None]
@@ -108,7 +108,7 @@ class KMeans(Method):
         return inertia
 
     def model(self, solution: Shares) -> ModelPart:
-        return {"centres": self._engine.settle(solution), **self._grid.to_arrays()}
+        return {"centres": snp.addend(self._engine.settle(solution)), **self._grid.to_arrays()}
 
 
 class KMedoids(Method):
@@ -139,7 +139,7 @@ class KMedoids(Method):
         if not rows:
             medoids = kmedoids.locate(engine, sample, numbers, centres)
         else:
-            medoids = np.column_stack([centres, engine.constant(rows)])
+            medoids = snp.column_stack([centres, engine.constant(rows)])
         return kmedoids.alternate(engine, sample, numbers, medoids, self._max_iter, on_iteration)
 
     def check_resolution(self, solution: Shares) -> None:
@@ -170,8 +170,8 @@ class KMedoids(Method):
         lost = pca.AXIS_BITS + shift - _SLOPE_BITS
         slopes = wide_product(engine, -(centres + centres), projection.axes, lost, matmul)
         intercepts = engine.truncate(squared_lengths(engine, centres) + margins, shift)
-        planes = engine.settle(np.column_stack([slopes, intercepts]))
-        return {"planes": planes, **projection.grid.to_arrays()}
+        planes = engine.settle(snp.column_stack([slopes, intercepts]))
+        return {"planes": snp.addend(planes), **projection.grid.to_arrays()}
 
     def reveal_medoids(self, solution: Shares) -> tuple[Ints | None, int | None]:
         engine, projection = self._engine, self._projection
@@ -187,10 +187,10 @@ def assign_by_model(
     by_planes = method == "kmedoids"
     if engine.is_arbiter:
         grid = Grid(np.empty(0), np.empty(0), 1, 0)
-        shares = np.zeros((k, columns.width + by_planes), np.uint64)
+        shares = snp.zeros((k, columns.width + by_planes))
     else:
         grid = Grid.from_arrays(model)
-        shares = model["planes" if by_planes else "centres"]
+        shares = snp.as_shares(model["planes" if by_planes else "centres"])
     grid.check(columns.own)
     if not by_planes:
         anything = (1 << 63) - 1
@@ -202,6 +202,6 @@ def assign_by_model(
         values = among_all_columns(engine.party, grid.encode(columns.own[span]), columns.widths)
         scores = wide_product(engine, shares[:, :-1], values, _SLOPE_BITS, matmul) + shares[:, -1:]
         marks, least = selection.argmin_and_minimum(engine, scores)
-        return Assignment(np.packbits(marks, axis=1), least)
+        return Assignment(np.packbits(snp.addend(marks), axis=1), least)
 
     return engine.map_blocks(assign, block_spans(columns.rows, 4 * max(k, columns.width)))

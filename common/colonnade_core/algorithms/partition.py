@@ -7,7 +7,7 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Shares
+from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
 
@@ -32,9 +32,9 @@ def nearest_totals(
         return _member_totals(engine, points, block, members)
 
     others = _add_blocks(engine, points, engine.map_blocks(add_up, points.blocks))
-    sums = np.sum([block.total for block in points.blocks], axis=0)
-    everything = np.concatenate([sums, engine.constant(points.rows)])
-    return np.vstack([everything - others.sum(axis=0), others])
+    sums = snp.sum([block.total for block in points.blocks], axis=0)
+    everything = snp.concatenate([sums, engine.constant(points.rows)])
+    return snp.vstack([everything - others.sum(axis=0), others])
 
 
 def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
@@ -64,8 +64,7 @@ def cluster_means(
 
 def squared_lengths(engine: Engine, vectors: Shares) -> Shares:
     [factor] = engine.mask(vectors)
-    lengths: Shares = engine.product(factor, factor).sum(axis=1)
-    return lengths
+    return engine.product(factor, factor).sum(axis=1)
 
 
 def squared_gaps(engine: Engine, vectors: Shares) -> Shares:
@@ -73,8 +72,7 @@ def squared_gaps(engine: Engine, vectors: Shares) -> Shares:
     [factor] = engine.mask(vectors)
     gram = engine.product(factor, factor, inner)
     first, second = np.triu_indices(len(vectors), 1)
-    gaps: Shares = gram[first, first] + gram[second, second] - 2 * gram[first, second]
-    return gaps
+    return gram[first, first] + gram[second, second] - 2 * gram[first, second]
 
 
 def long_sum_shift(points: Points) -> int:
@@ -85,25 +83,24 @@ def long_sum_shift(points: Points) -> int:
 def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
     """Return the sum of all values, rounded down by `shift` bits. With none it costs nothing."""
     if not shift:
-        total: Shares = np.sum([values.sum(keepdims=True) for values in blocks], axis=0)
-        return total
+        return snp.sum([values.sum(keepdims=True) for values in blocks], axis=0)
 
     def add_up(engine: Engine, values: Shares) -> Shares:
         high = engine.truncate(values, shift, exact=False)
-        return np.array([high.sum(), (values - (high << np.uint64(shift))).sum()])
+        return snp.stack([high.sum(), (values - (high << np.uint64(shift))).sum()])
 
-    sums: Shares = np.sum(engine.map_blocks(add_up, blocks), axis=0)
+    sums = snp.sum(engine.map_blocks(add_up, blocks), axis=0)
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 
 def _member_totals(engine: Engine, points: Points, block: Block, members: Shares) -> Shares:
     """Return each cluster's sum and count in one block, right in their low bits only."""
     [factor] = engine.mask(members, bits=_total_bits(points), settled=True)
-    return np.column_stack([block.combine(engine, factor), members.sum(axis=1)])
+    return snp.column_stack([block.combine(engine, factor), members.sum(axis=1)])
 
 
 def _add_blocks(engine: Engine, points: Points, totals: list[Shares]) -> Shares:
-    return engine.widen(np.sum(totals, axis=0), _total_bits(points))
+    return engine.widen(snp.sum(totals, axis=0), _total_bits(points))
 
 
 def _total_bits(points: Points) -> int:

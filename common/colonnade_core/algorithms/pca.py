@@ -31,7 +31,7 @@ from colonnade_core.linalg.arrays import Floats, Words, signed, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Masked, Shares, selection
+from colonnade_core.sharing import Engine, Masked, Shares, selection, snp
 from colonnade_core.sharing.functions import divide, wide_product
 
 COLUMN_LIMIT = 2_000  # Time grows with the cube of the columns.
@@ -72,7 +72,7 @@ class Projection:
         def make_block(engine: Engine, span: slice) -> Block:
             rows = own[span]  # A piece at a time, as truncating takes several times the memory.
             parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
-            return SharedBlock(engine, span, np.hstack(list(parts)))
+            return SharedBlock(engine, span, snp.hstack(list(parts)))
 
         blocks = engine.map_blocks(make_block, block_spans(len(own), max(k, width // 3)))
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.
@@ -135,7 +135,7 @@ def _most_components(columns: Columns, components: int | float | None) -> int:
 
 def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Shares:
     """Return the sums of products of columns, less 2 * `extra` bits so that they fit a word."""
-    sums, lock = np.zeros((2 * columns.width,) * 2, np.uint64), threading.Lock()
+    sums, lock = snp.zeros((2 * columns.width,) * 2), threading.Lock()
 
     def add_up(engine: Engine, span: slice) -> None:
         values = grid.encode(columns.own[span])
@@ -144,14 +144,11 @@ def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Sha
         halves[1::2] = values - (tops << np.uint64(extra))
         products = engine.own_gram(halves, [2 * width for width in columns.widths])
         with lock:  # Keeping a matrix for each block would outgrow the data.
-            np.add(sums, products, out=sums)
+            sums[:] += products
 
     engine.map_blocks(add_up, block_spans(columns.rows, columns.width))
     high, mixed, low = sums[0::2, 0::2], sums[0::2, 1::2], sums[1::2, 1::2]
-    covariance: Shares = high + engine.truncate(
-        mixed + mixed.T + engine.truncate(low, extra), extra
-    )
-    return covariance
+    return high + engine.truncate(mixed + mixed.T + engine.truncate(low, extra), extra)
 
 
 def _rotation(engine: Engine, width: int) -> Shares:
@@ -205,14 +202,14 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
         half = -(-values.shape[1] // 2)
         first, second = values[:, :half], values[:, -half:]
         _, drop = engine.negative_part(second - first, 63)  # One comparison serves both ends.
-        runs = in_runs(np.vstack([first + drop, drop - second]), columns.rows * len(axes) // 16)
+        runs = in_runs(snp.vstack([first + drop, drop - second]), columns.rows * len(axes) // 16)
         return selection.minimum(engine, runs, 63)
 
-    runs = np.hstack(engine.map_blocks(extremes, block_spans(columns.rows, columns.width)))
-    least, negated_greatest = np.split(selection.minimum(engine, runs.T, 63), 2)
+    runs = snp.hstack(engine.map_blocks(extremes, block_spans(columns.rows, columns.width)))
+    least, negated_greatest = snp.split(selection.minimum(engine, runs.T, 63), 2)
     return -negated_greatest - least
 
 
 def _times_rows(engine: Engine, axes: Masked, own: Words, widths: Sequence[int]) -> Shares:
     block = OwnedBlock(engine, slice(0, own.shape[1]), own, widths)
-    return block.project(engine, axes, np.zeros((len(axes.opened), block.rows), np.uint64))
+    return block.project(engine, axes, snp.zeros((len(axes.opened), block.rows)))

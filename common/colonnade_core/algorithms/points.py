@@ -13,7 +13,7 @@ from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
 from colonnade_core.linalg.arrays import Floats, Words, slices, spans
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.sharing import Engine, Masked, Shares
+from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
@@ -62,8 +62,7 @@ class OwnedBlock(Block):
 
     @cached_property
     def norms(self) -> Shares:
-        squares: Shares = np.einsum("cr,cr->r", self._own, self._own)
-        return squares
+        return snp.as_shares(np.einsum("cr,cr->r", self._own, self._own))
 
     @cached_property
     def total(self) -> Shares:
@@ -72,11 +71,12 @@ class OwnedBlock(Block):
     def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         terms = engine.own_terms(vectors)
         for term, columns, part in zip(terms, slices(self._widths), self._parts, strict=True):
-            matmul(term[:, columns], part, add_to)
+            matmul(term[:, columns], part, snp.addend(add_to))
         return add_to
 
     def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
-        return np.concatenate(list(map(operation, engine.own_terms(weights), self._parts)), axis=-1)
+        sums = list(map(operation, engine.own_terms(weights), self._parts))
+        return snp.as_shares(np.concatenate(sums, axis=-1))
 
     def point(self, row: int) -> Shares:
         return among_all_columns(self._party, self._own[:, row], self._widths)
@@ -92,14 +92,14 @@ class Points:
     def at(self, rows: Sequence[int]) -> Shares:
         """Return the points at rows that the holders know. The arbiter may give any rows."""
         size = self.blocks[0].rows
-        return np.stack([self.blocks[row // size].point(row % size) for row in rows])
+        return snp.stack([self.blocks[row // size].point(row % size) for row in rows])
 
 
 def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:
     """Return settled shares of all columns, along the first axis, from each holder's own."""
     shares = np.zeros((sum(widths), *own.shape[1:]), np.uint64)
     shares[sum(widths[:party]) :][: len(own)] = own
-    return shares
+    return snp.as_shares(shares)
 
 
 def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:

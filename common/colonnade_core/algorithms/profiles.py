@@ -13,6 +13,7 @@ places its column uses.
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.points import OwnedBlock, Points
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints, Words, spans, words
-from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 
 SMALLEST_PROFILED = 10  # Rows.
 SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
@@ -63,7 +64,7 @@ def reveal_profiles(
     def add_up(engine: Engine, number: int) -> Shares:
         marks, rows = assignments[number].marks, own[points.blocks[number].span]
         pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
-        return reduce(np.add, (add_piece(engine, marks[:, p], rows[p]) for p in pieces))
+        return reduce(add, (add_piece(engine, marks[:, p], rows[p]) for p in pieces))
 
     def add_piece(engine: Engine, marks: Bits, rows: Floats) -> Shares:
         span, members = slice(0, len(rows)), engine.to_ring(marks)
@@ -72,10 +73,10 @@ def reveal_profiles(
             OwnedBlock(engine, span, digit, widths).combine(engine, factor)
             for digit in _digits(rows, tops, bits)
         ]
-        counts = np.broadcast_to(members.sum(axis=1, keepdims=True), sums[0].shape)
-        return np.stack([counts, *reversed(sums)])
+        counts = snp.broadcast_to(members.sum(axis=1, keepdims=True), sums[0].shape)
+        return snp.stack([counts, *reversed(sums)])
 
-    totals = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    totals = snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
     counts, sums = totals[0, :, :1], totals[1:]
     large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))
     sums = engine.multiply(large, sums)
@@ -87,9 +88,11 @@ def reveal_profiles(
     columns = sum(widths[: engine.party]) + np.arange(len(tops))
     for digit, marks in enumerate(places):
         marks[columns, tops + digit + 1 - _DIGITS] = 1
-    placed = engine.multiply(digits, places, lambda x, y: np.einsum("dkc,dcp->kcp", x, y))
-    counts = np.broadcast_to(counts, negative.shape)
-    opened = engine.reveal(np.dstack([counts, negative, placed]), PROFILES)
+    placed = engine.multiply(
+        digits, snp.as_shares(places), lambda x, y: np.einsum("dkc,dcp->kcp", x, y)
+    )
+    counts = snp.broadcast_to(counts, negative.shape)
+    opened = engine.reveal(snp.dstack([counts, negative, placed]), PROFILES)
     if opened is None:
         return {}
     means = np.split(_means(opened, bits), np.cumsum(widths), axis=1)
@@ -115,12 +118,12 @@ def _digits(values: Floats, tops: Ints, bits: int) -> Iterator[Words]:
 
 def _carry(engine: Engine, sums: Shares, bits: int) -> Shares:
     """Return digits in [0, 2^bits), lowest first, and one more that has the sign."""
-    digits, carried = [], words(0)
+    digits, carried = [], snp.zeros(1)
     for total in sums:
         value = total + carried
         carried = engine.truncate(value, bits)
         digits.append(value - (carried << np.uint64(bits)))
-    return np.stack([*digits, carried])
+    return snp.stack([*digits, carried])
 
 
 def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
@@ -135,12 +138,11 @@ def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
         from_top = engine.to_ring(marks[:, : SHOWN_BITS - 1 : -1], count_bits).cumsum(axis=1)
         too_low = engine.is_negative(-from_top[:, ::-1], count_bits)
         cleared = engine.and_(marks[:, :-SHOWN_BITS], too_low)
-        kept = engine.to_ring(marks ^ np.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
-        joined: Shares = (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
-        return joined
+        kept = engine.to_ring(marks ^ snp.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
+        return (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
 
     blocks = engine.map_blocks(cut, spans(len(numbers), _BLOCK_BITS // length))
-    return np.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
+    return snp.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
 
 
 def _means(opened: Ints, bits: int) -> Floats:

@@ -5,6 +5,7 @@ Scores have SCORE_BITS bits after the point, and must be rounded to hundredths b
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps
 from colonnade_core.algorithms.points import Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.linalg.arrays import Ints, spans, words
+from colonnade_core.linalg.arrays import Flags, Ints, spans, words
 from colonnade_core.linalg.products import matmul
-from colonnade_core.sharing import Bits, Engine, Shares, selection
+from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.functions import POINT, divide, log2, square_root
 
@@ -30,10 +31,9 @@ _LEAST_DROP = 0.07  # In bits of inertia. Smaller drops, 5%, count as a flat cur
 
 def percent_explained(engine: Engine, within: Shares, total: Shares) -> Shares:
     """Return 1 - within / total in hundredths, and 0 if that is negative or nothing varies."""
-    within, total = engine.truncate(np.stack([within, total]), 8)
+    within, total = engine.truncate(snp.stack([within, total]), 8)
     passed = engine.is_negative(200 * within - words(np.arange(1, 200, 2)) * total)
-    percent: Shares = engine.to_ring(passed).sum(keepdims=True)
-    return percent
+    return engine.to_ring(passed).sum(keepdims=True)
 
 
 def hundredths(engine: Engine, score: Shares) -> Shares:
@@ -57,8 +57,8 @@ class Silhouette:
         own_sums, own_counts = (
             engine.product(factor, other).sum(axis=0) for other in engine.mask(sums, counts)
         )
-        sizes = np.vstack([own_counts - engine.constant(1), np.broadcast_to(counts, sums.shape)])
-        totals = np.vstack([own_sums, sums])
+        sizes = snp.vstack([own_counts - engine.constant(1), snp.broadcast_to(counts, sums.shape)])
+        totals = snp.vstack([own_sums, sums])
         means, empty = _mean_distances(engine, totals, sizes, len(self._rows))
 
         inside = means[0]
@@ -70,15 +70,14 @@ class Silhouette:
         return engine.truncate(total * np.uint64((1 << 32) // len(self._rows)), 32)
 
     def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        def pick(engine: Engine, number: int) -> Shares:
+        def pick(engine: Engine, number: int) -> Bits:
             span = self._points.blocks[number].span
-            here = (span.start <= self._rows) & (self._rows < span.stop)
+            here: Flags = (span.start <= self._rows) & (self._rows < span.stop)
             marks = engine.settle(assignments[number].marks)  # The arbiter does not know the rows.
-            picked: Shares = marks[:, (self._rows - span.start) * here] & here
-            return picked
+            return marks[:, (self._rows - span.start) * here] & here
 
         picked = engine.map_blocks(pick, range(len(assignments)))
-        return engine.to_ring(np.bitwise_xor.reduce(picked))
+        return engine.to_ring(snp.xor(picked))
 
 
 def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
@@ -90,25 +89,25 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
         block, marks = points.blocks[number], assignments[number].marks
         squares = prepared.scores(engine, block) + block.norms
         pieces = spans(block.rows, _PIECE)
-        return reduce(np.add, (add_piece(engine, marks[:, p], squares[:, p]) for p in pieces))
+        return reduce(add, (add_piece(engine, marks[:, p], squares[:, p]) for p in pieces))
 
     def add_piece(engine: Engine, marks: Bits, squares: Shares) -> Shares:
         [members] = engine.mask(engine.to_ring(marks), settled=True)
         roots = square_root(engine, engine.product(members, engine.mask(squares)[0]).sum(axis=0))
         return engine.product(members, engine.mask(roots)[0], np.matmul)
 
-    sums = np.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    sums = snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
     spreads, empty = _mean_distances(engine, sums, counts, points.rows)
 
     def similarity(engine: Engine, pairs: Shares) -> Shares:
         spread, squared_gap, empties = pairs
-        defined = engine.and_(*engine.is_negative(np.stack([-squared_gap, empties])))
+        defined = engine.and_(*engine.is_negative(snp.stack([-squared_gap, empties])))
         spread = engine.multiply(engine.to_ring(defined), spread)
         return divide(engine, spread, square_root(engine, squared_gap), SCORE_BITS)
 
     first, second = np.triu_indices(len(means), 1)
     empties = empty[first] + empty[second] - engine.constant(1)
-    pairs = np.stack([spreads[first] + spreads[second], squared_gaps(engine, means), empties])
+    pairs = snp.stack([spreads[first] + spreads[second], squared_gaps(engine, means), empties])
     similarities = _symmetric(_in_pieces(engine, similarity, pairs), len(means))
     total = -selection.minimum(engine, -similarities).sum(keepdims=True)
     return divide(engine, total, engine.constant(len(means)) - empty.sum(), 0)
@@ -119,12 +118,12 @@ def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Sh
 
     The curve starts at the total, for k = 1. After its end, the least of its drops is assumed.
     """
-    logs = log2(engine, np.concatenate([total, within]))
+    logs = log2(engine, snp.concatenate([total, within]))
     steps = np.diff(ks, prepend=1)
     drops = engine.truncate((logs[:-1] - logs[1:]) * words((1 << 16) // steps), 16)
     drops -= engine.negative_part(drops)[1]
     least = selection.minimum(engine, drops[:, None])
-    after = np.concatenate([drops[1:], least]) + engine.constant(round(_LEAST_DROP * 2**POINT))
+    after = snp.concatenate([drops[1:], least]) + engine.constant(round(_LEAST_DROP * 2**POINT))
     return divide(engine, drops, after, SCORE_BITS)
 
 
@@ -149,10 +148,10 @@ def _in_pieces(
     engine: Engine, function: Callable[[Engine, Shares], Shares], values: Shares
 ) -> Shares:
     pieces = [values[..., piece] for piece in spans(values.shape[-1], _PIECE)]
-    return np.concatenate(engine.map_blocks(function, pieces))
+    return snp.concatenate(engine.map_blocks(function, pieces))
 
 
 def _symmetric(pairs: Shares, size: int) -> Shares:
-    matrix = np.zeros((size, size), np.uint64)
+    matrix = snp.zeros((size, size))
     matrix[np.triu_indices(size, 1)] = pairs
     return matrix + matrix.T

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from colonnade_core.algorithms.points import Block
-from colonnade_core.linalg.arrays import Words, spans
+from colonnade_core.linalg.arrays import spans
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.sharing import Engine, Masked, Shares
+from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19
@@ -48,16 +48,15 @@ class SharedBlock(Block):
     def _shares(self, factor: Masked) -> Shares:
         """Return the settled shares that a factor stands for."""
         engine, zeros = self._engine, np.zeros_like(factor.opened)
-        return factor.masks.get(engine.party, zeros) + (
-            factor.opened if engine.is_leader else zeros
-        )
+        mask = factor.masks.get(engine.party, zeros)
+        return snp.as_shares(mask + (factor.opened if engine.is_leader else zeros))
 
 
 def block_spans(rows: int, values_per_row: int) -> list[slice]:
     return spans(rows, max(_BLOCK_VALUES // max(values_per_row, 4), 1))
 
 
-def in_runs(values: Words, all_rows: int) -> Words:
+def in_runs(values: Shares, all_rows: int) -> Shares:
     """Cut a block's rows, the last axis, into runs: rows of a run by the other axis by runs.
 
     A search takes each run's best within its block, and then the best of all blocks' runs, so that
@@ -65,5 +64,5 @@ def in_runs(values: Words, all_rows: int) -> Words:
     """
     rows = values.shape[1]
     length = min(1 << max(all_rows.bit_length() - _RUN_COUNT_BITS, 0), rows)
-    padded = np.pad(values, ((0, 0), (0, -rows % length)), mode="edge")
-    return np.ascontiguousarray(padded.reshape(len(values), -1, length).transpose(2, 0, 1))
+    padded = snp.pad(values, ((0, 0), (0, -rows % length)), mode="edge")
+    return snp.ascontiguousarray(padded.reshape(len(values), -1, length).transpose(2, 0, 1))

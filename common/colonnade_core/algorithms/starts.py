@@ -7,10 +7,10 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Centres
 from colonnade_core.algorithms.partition import long_sum_shift
 from colonnade_core.algorithms.points import Block, Points
-from colonnade_core.linalg.arrays import Floats, Words, words
+from colonnade_core.linalg.arrays import Floats, Words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Shares, selection
+from colonnade_core.sharing import Engine, Shares, selection, snp
 
 _DRAW_BITS = 31
 
@@ -45,11 +45,10 @@ def kmeans_plus_plus(
 
         def lower(engine: Engine, number: int) -> Shares:
             gained = engine.product(best, engine.mask(gains[number])[0], matmul)
-            lowered: Shares = closest[number] + gained[0]
-            return lowered
+            return closest[number] + gained[0]
 
         gains = engine.map_blocks(gain, range(len(closest)))
-        marks = selection.argmin(engine, np.sum([part.sum(axis=1) for part in gains], axis=0))
+        marks = selection.argmin(engine, snp.sum([part.sum(axis=1) for part in gains], axis=0))
         best, choices = engine.mask(engine.to_ring(marks)[None], candidates)
         return engine.product(best, choices, matmul), engine.map_blocks(lower, range(len(closest)))
 
@@ -61,7 +60,7 @@ def kmeans_plus_plus(
             progress("choosing starts", len(centres), k)
             centre, closest = add_centre(closest)
             centres.append(centre)
-    return np.concatenate(centres)
+    return snp.concatenate(centres)
 
 
 def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) -> Shares:
@@ -70,19 +69,19 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
     To spare a comparison a row, it first finds the run of rows, and then the row within it.
     """
     length = max(math.isqrt(points.rows // (points.width + 1)), 1)
-    running, total = [], words(0)
+    running, total = [], snp.zeros(1)
     for part in weights:
-        running.append(_runs(total + part.cumsum(), length))
+        running.append(snp.as_shares(_runs(snp.addend(total + part.cumsum()), length)))
         total = running[-1][-1, -1:]
     targets = _fraction_of(engine, total, draws)[:, None]
 
     def first_past(totals: Shares) -> Shares:
         """Return one-hot marks. The last is marked if none passes, as when all weights are zero."""
         past = engine.is_negative(targets - totals[..., :-1], 63)
-        never = np.zeros((len(targets), 1), np.bool_)
-        return engine.to_ring(np.hstack([never, past]) ^ np.hstack([past, engine.negate(never)]))
+        never = snp.zero_bits((len(targets), 1))
+        return engine.to_ring(snp.hstack([never, past]) ^ snp.hstack([past, engine.negate(never)]))
 
-    [in_run] = engine.mask(first_past(np.hstack([part[:, -1] for part in running])), settled=True)
+    [in_run] = engine.mask(first_past(snp.hstack([part[:, -1] for part in running])), settled=True)
 
     def rows_of_run(marks: Words, columns: Words) -> Words:
         """Return draws by rows of the run by columns."""
@@ -93,11 +92,10 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
         start = number * len(running[0])
         marks = in_run.map(lambda all_runs: all_runs[:, start : start + len(running[number])])
         totals = engine.product(marks, engine.mask(running[number])[0], matmul)
-        return np.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
+        return snp.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
 
-    run = np.sum(engine.map_blocks(fetch, range(len(running))), axis=0)
-    drawn: Shares = engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
-    return drawn
+    run = snp.sum(engine.map_blocks(fetch, range(len(running))), axis=0)
+    return engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
 
 
 def _runs(values: Words, length: int) -> Words:
@@ -110,7 +108,6 @@ def _runs(values: Words, length: int) -> Words:
 def _fraction_of(engine: Engine, total: Shares, fractions: Floats) -> Shares:
     """Return the floor of a secret total times each fraction, which only the holders know."""
     high = engine.truncate(total, _DRAW_BITS)
-    halves = engine.settle(np.stack([high, total - (high << np.uint64(_DRAW_BITS))]))
+    halves = engine.settle(snp.stack([high, total - (high << np.uint64(_DRAW_BITS))]))
     high, low = halves * np.ldexp(fractions, _DRAW_BITS).astype(np.uint64)
-    fraction: Shares = high + engine.truncate(low, _DRAW_BITS)
-    return fraction
+    return high + engine.truncate(low, _DRAW_BITS)

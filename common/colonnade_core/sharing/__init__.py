@@ -1,12 +1,14 @@
 """The `shares` engine: arithmetic on values that no single party can read."""
 
 from colonnade_core.link import Link
+from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Bits, Engine, Masked, Shares, StopBits
+from colonnade_core.sharing.engine import Engine, Masked, StopBits
 from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
 
-__all__ = ["Bits", "ClearEngine", "Engine", "Masked", "Shares", "StopBits", "start_engine"]
+__all__ = ["Bits", "ClearEngine", "Engine", "Masked", "Shares", "StopBits", "snp", "start_engine"]
 
 
 def start_engine(link: Link) -> Engine:

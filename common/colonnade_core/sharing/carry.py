@@ -13,7 +13,6 @@ from colonnade_core.linalg.bits import TILE, load_planes, plane_words
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
 from colonnade_core.sharing.carry_tree import plan
 from colonnade_core.sharing.domains import PLANES
-from colonnade_core.sharing.engine import Bits
 from colonnade_core.sharing.masking import Masking, total
 
 # A digit's seven thresholds are stored in the order 1, 3, 5, 7, 2, 6, 4. The lowest digit may
@@ -22,7 +21,7 @@ _UNUSED_ROWS = (0, 4, 6)
 _MANY = 1 << 13  # From this many values on, bytes count for more than rounds.
 
 
-def carry(masking: Masking, addend: Words, bits: int, *, plus_next: bool = False) -> Bits:
+def carry(masking: Masking, addend: Words, bits: int, *, plus_next: bool = False) -> Flags:
     """Return shares of whether adding the addends' low `bits` bits (1 to 63) carries.
 
     With `plus_next`, this party XORs its addend's next bit into its share.

@@ -7,20 +7,11 @@ import numpy as np
 
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.disclosure import Disclosure, Role
-from colonnade_core.linalg.arrays import Flags, Shape, Words, signed
+from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, words
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
-from colonnade_core.sharing.engine import (
-    Bilinear,
-    Bits,
-    Block,
-    Engine,
-    Masked,
-    Result,
-    Secret,
-    Shares,
-    low_bits,
-)
+from colonnade_core.sharing.engine import Bilinear, Block, Engine, Masked, Result, Secret, low_bits
+from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
 
 class ClearEngine(Engine):
@@ -28,10 +19,10 @@ class ClearEngine(Engine):
     holders = 1
 
     def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
-        return [Masked(secret, {}) for secret in secrets]
+        return [Masked(addend(secret), {}) for secret in secrets]
 
     def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
-        return operation(x.opened, y.opened)
+        return as_shares(operation(x.opened, y.opened))
 
     def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
         return [own]
@@ -40,31 +31,31 @@ class ClearEngine(Engine):
         return [y.opened]
 
     def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
-        return inner(own, own)
+        return as_shares(inner(own, own))
 
     def and_(self, x: Bits, y: Bits) -> Bits:
-        return x & y
+        return x & addend(y)
 
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
-        return x.astype(np.uint64)
+        return as_shares(addend(x).astype(np.uint64))
 
     def is_negative(self, x: Shares, bits: int = 64) -> Bits:
         # Reads the one bit that shares would, so that a broken promise shows here as well.
-        return signed(x << np.uint64(64 - bits)) < 0
+        return as_bits(signed(addend(x << np.uint64(64 - bits))) < 0)
 
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
         negative = self.is_negative(x, bits)
-        return negative, x * negative
+        return negative, x * addend(negative)
 
     def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
-        return (signed(x) >> shift).view(np.uint64)
+        return as_shares(words(signed(addend(x)) >> shift))
 
     def widen(self, x: Shares, bits: int) -> Shares:
         return self.truncate(x << np.uint64(64 - bits), 64 - bits)
 
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
-        entries = table[signed(index) % len(table)]
-        return (entries[..., None] >> np.arange(bits, dtype=np.uint64) & 1).astype(np.bool_)
+        entries = table[signed(addend(index)) % len(table)]
+        return as_bits(entries[..., None] >> np.arange(bits, dtype=np.uint64) & 1 != 0)
 
     def settle(self, x: Secret) -> Secret:
         return x
@@ -72,7 +63,7 @@ class ClearEngine(Engine):
     def _open(
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
-        return low_bits(x, bits)
+        return low_bits(addend(x), bits)
 
     def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
         return own
@@ -80,7 +71,7 @@ class ClearEngine(Engine):
     def reveal_to_arbiter(
         self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
-        return function(x)
+        return as_shares(function(addend(x)))
 
     def holders_seed(self) -> bytes:
         return secrets.token_bytes(SEED_BYTES)

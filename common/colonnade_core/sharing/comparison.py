@@ -11,21 +11,20 @@ from colonnade_core.linalg.flags import add_flagged, negate_where
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.carry import carry
 from colonnade_core.sharing.domains import BOOLEANS, RING, Ring
-from colonnade_core.sharing.engine import Bits, Shares
 from colonnade_core.sharing.masking import Masking
 
 _PARTNER = 1  # The participant, where there is just one.
 
 
-def to_ring(masking: Masking, x: Bits, bits: int = 64) -> Shares:
+def to_ring(masking: Masking, x: Flags, bits: int = 64) -> Words:
     return _addends_to_ring(masking, masking.split(BOOLEANS, x), bits)
 
 
-def is_negative(masking: Masking, x: Shares, bits: int) -> Bits:
+def is_negative(masking: Masking, x: Words, bits: int) -> Flags:
     return _sign(masking, masking.split(RING, x), bits)
 
 
-def negative_part(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]:
+def negative_part(masking: Masking, x: Words, bits: int) -> tuple[Flags, Words]:
     if masking.link.holders == 2:
         return _negative_part_of_two(masking, x, bits)
     addend = masking.split(RING, x)
@@ -35,7 +34,7 @@ def negative_part(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]
     return negative, part + _addends_to_ring(masking, bit, 64) * addend
 
 
-def truncate(masking: Masking, x: Shares, shift: int, exact: bool) -> Shares:
+def truncate(masking: Masking, x: Words, shift: int, exact: bool) -> Words:
     """Shift both addends, less the bit by which their sum wrapped, plus the low bits' carry."""
     offset = 1 << 62  # Makes x non-negative, so the sum wraps if either top bit is set.
     addend = masking.split(RING, x + np.uint64(offset * masking.is_leader))
@@ -52,7 +51,7 @@ def truncate(masking: Masking, x: Shares, shift: int, exact: bool) -> Shares:
     return result
 
 
-def widen(masking: Masking, x: Shares, bits: int) -> Shares:
+def widen(masking: Masking, x: Words, bits: int) -> Words:
     """Add up the addends' low bits, less their carry.
 
     The offset keeps x out of the lowest eighth of the ring, so the top three bits decide the carry.
@@ -68,11 +67,11 @@ def _counts_addend(masking: Masking) -> bool:
     return masking.is_leader or masking.is_arbiter
 
 
-def _sign(masking: Masking, addend: Words, bits: int) -> Bits:
+def _sign(masking: Masking, addend: Words, bits: int) -> Flags:
     return carry(masking, addend, bits - 1, plus_next=_counts_addend(masking))
 
 
-def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Shares:
+def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Words:
     """With the holders' bit e and the arbiter's b dealt, e XOR b = e + (1 - 2e) b."""
     dealt = masking.deal(Ring(bits), bit.shape, lambda: bit.astype(np.uint64))
     if masking.is_arbiter:
@@ -89,7 +88,7 @@ def _deal_for_product(masking: Masking, bit: Flags, addend: Words) -> Words:
     return addend if masking.is_arbiter else dealt
 
 
-def _negative_part_of_two(masking: Masking, x: Shares, bits: int) -> tuple[Bits, Shares]:
+def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Flags, Words]:
     """As for more holders, but with one dealt word fewer.
 
     1. The leader, which alone learns the holders' addend of x, negates it by a secret coin f and

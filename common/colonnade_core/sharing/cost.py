@@ -16,8 +16,9 @@ from colonnade_core.disclosure import Disclosure, Opening, Role
 from colonnade_core.linalg.arrays import Flags, Words
 from colonnade_core.link import LEADER, Link, Payload
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Bits, Block, Engine, Result, Shares
+from colonnade_core.sharing.engine import Block, Engine, Result
 from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)

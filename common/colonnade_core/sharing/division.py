@@ -4,8 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Words, words
-from colonnade_core.sharing.engine import Engine, Shares
+from colonnade_core.linalg.arrays import Words
+from colonnade_core.sharing import secret_numpy as snp
+from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.secret_numpy import Shares
 
 
 def divide_by_counts(
@@ -30,7 +32,7 @@ def divide_by_counts(
     counts = counts + empty
 
     remainder, reciprocal, count = engine.mask(totals, reciprocals, counts)
-    quotients = words(0)
+    quotients = snp.zeros(1)
     while True:
         step = engine.truncate(engine.product(remainder, reciprocal), precision, exact=False)
         quotients = quotients + step
@@ -41,7 +43,7 @@ def divide_by_counts(
         max_total = int(max_count * (2 + error)) + 1
         [remainder] = engine.mask(totals)
 
-    short = np.stack([2 * totals - counts, 2 * totals - 3 * counts])
+    short = snp.stack([2 * totals - counts, 2 * totals - 3 * counts])
     reached = engine.negate(engine.is_negative(short, max_count.bit_length() + 4))
     return quotients + engine.to_ring(reached).sum(axis=0), empty
 

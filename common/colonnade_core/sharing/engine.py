@@ -1,11 +1,12 @@
 """What an algorithm may do with secret values.
 
-Every party runs the same text. A secret integer array is an ordinary array of words at each party,
-the arbiter included, and the secret is their sum modulo 2^64; secret bits are XORed likewise. So
-adding, slicing, summing and scaling by a constant are plain numpy, and a holder's own data, with
-zeros at everyone else, already are shares. The arbiter's part is made of masks alone.
+Every party runs the same text. A secret integer array is an array of words at each party, the
+arbiter included, and the secret is the sum of these addends modulo 2^64; secret bits are XORed
+likewise. So adding, slicing, summing and scaling by a constant are plain numpy, and a holder's own
+data, with zeros at everyone else, already are shares.
 
-One trap: to scale or index by something that the arbiter is not told, `settle` the shares first.
+Shares are *settled* if the arbiter's addend is zero. To scale or index by something that the
+arbiter is not told, `settle` them first.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening, R
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, words
 from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.sharing import secret_numpy as snp
+from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
-Shares = Words
-Bits = Flags
 Bilinear = Callable[[Words, Words], Words]
 Secret = TypeVar("Secret", Shares, Bits)
 Block = TypeVar("Block")
@@ -79,10 +80,10 @@ class Engine(ABC):
     def constant(self, integers: ArrayLike) -> Shares:
         """Return shares of signed integers that the leader knows."""
         values = words(integers)
-        return values if self.is_leader else np.zeros_like(values)
+        return as_shares(values if self.is_leader else np.zeros_like(values))
 
     def negate(self, bits: Bits) -> Bits:
-        return ~bits if self.is_leader else bits
+        return as_bits(~addend(bits)) if self.is_leader else bits
 
     def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two secrets; by default their broadcast product."""
@@ -122,7 +123,7 @@ class Engine(ABC):
         withheld = opening.withheld
         if withheld is not None:
             withheld = withheld.reshape(shape[0], *[1] * (len(shape) - 1))
-        opened = self._open(x if bits else np.zeros_like(x), max(bits, 1), to, withheld)
+        opened = self._open(x if bits else snp.zeros_like(x), max(bits, 1), to, withheld)
         if opened is None:
             return None
         if bits < 64 and int(opened.max(initial=0)) >= disclosure.values:

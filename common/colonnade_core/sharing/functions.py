@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade_core.linalg.arrays import Floats, Words, words
-from colonnade_core.sharing.engine import Bilinear, Engine, Shares
+from colonnade_core.sharing import secret_numpy as snp
+from colonnade_core.sharing.engine import Bilinear, Engine
+from colonnade_core.sharing.secret_numpy import Shares
 
 POINT = 30  # Fraction bits of logarithms, and of the tables.
 _LIMB = 21
@@ -29,14 +31,14 @@ def wide_product(
     The operands must lie within 2^62, and the operation add up at most 2^16 products.
     """
     left, right = engine.mask(*_limbs(engine, x, y))
-    digits = [words(0)] * 5
+    digits = [snp.zeros(1)] * 5
     for i in range(3):
         for j in range(3):
             pair = left.map(_pick(i)), right.map(_pick(j))
             digits[i + j] = digits[i + j] + engine.product(*pair, operation)
     if shift:
         place, bit = divmod(shift - 1, _LIMB)
-        digits[place] += engine.constant(1 << bit)
+        digits[place] = digits[place] + engine.constant(1 << bit)
     while shift > _LIMB:
         digits[:2] = [engine.truncate(digits[0], _LIMB) + digits[1]]
         shift -= _LIMB
@@ -106,8 +108,8 @@ def _normalise(engine: Engine, x: Shares) -> _Normalised:
         return engine.to_ring(engine.is_negative(x[..., None] - limits, 63))
 
     def lift(x: Shares, small: Shares, step: int) -> tuple[Shares, Shares]:
-        edge = np.zeros((*x.shape, 1), np.uint64)
-        marks = -np.diff(small, prepend=edge + engine.constant(1), append=edge)
+        edge = snp.zeros((*x.shape, 1))
+        marks = -snp.diff(small, prepend=edge + engine.constant(1), append=edge)
         return engine.multiply(x, _choose(marks, 1 << step * np.arange(8))), marks
 
     small = below(x, [*range(_TOP - 7, 0, -8), 0])
@@ -123,7 +125,7 @@ def _evaluate(engine: Engine, function: Callable[[Floats], Floats], x: Shares) -
     table, lowest, ends = _parabolas(function)
     index = engine.truncate(x, _REST_BITS)
     entry = engine.to_ring(engine.look_up(index, table, ends[-1]))
-    fields = np.split(entry, ends[:-1], axis=-1)
+    fields = snp.split(entry, ends[:-1], axis=-1)
     value, *others = (
         _join_bits(field) + engine.constant(low) for field, low in zip(fields, lowest, strict=True)
     )
@@ -163,12 +165,12 @@ def _logarithm(fraction: Floats) -> Floats:
 
 def _limbs(engine: Engine, x: Shares, y: Shares) -> tuple[Shares, Shares]:
     """Cut each into three limbs. Where exactly the cuts fall does not change a product."""
-    rest, limbs = np.concatenate([x.reshape(-1), y.reshape(-1)]), []
+    rest, limbs = snp.concatenate([x.reshape(-1), y.reshape(-1)]), []
     for _ in range(2):
         high = engine.truncate(rest, _LIMB, exact=False)
         limbs.append(rest - (high << np.uint64(_LIMB)))
         rest = high
-    both = np.stack([*limbs, rest])
+    both = snp.stack([*limbs, rest])
     return both[:, : x.size].reshape(3, *x.shape), both[:, x.size :].reshape(3, *y.shape)
 
 
@@ -177,8 +179,7 @@ def _pick(index: int) -> Callable[[Words], Words]:
 
 
 def _choose(marks: Shares, values: ArrayLike) -> Shares:
-    chosen: Shares = marks @ words(values)
-    return chosen
+    return marks @ words(values)
 
 
 def _join_bits(bits: Shares) -> Shares:

@@ -10,8 +10,10 @@ import math
 import numpy as np
 
 from colonnade_core.linalg.arrays import Words
+from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing import selection
-from colonnade_core.sharing.engine import Engine, Shares
+from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.secret_numpy import Shares
 
 _ALL_PAIRS = 48  # Up to this many values, one round of comparisons of every pair costs least.
 
@@ -41,9 +43,9 @@ def mark_least(engine: Engine, values: Shares, count: int, ceiling: int, *, rank
     bits, length = ceiling.bit_length() + 1, run_length(size, count)
     if length == 1:
         return _mark_by_all_pairs(engine, values, count, bits, ranked)
-    padding = np.broadcast_to(engine.constant(ceiling), (searches, -size % length))
-    runs = np.concatenate([values, padding], axis=1).reshape(searches, -1, length)
-    minima = run_minima(engine, np.ascontiguousarray(runs.swapaxes(1, 2)), bits)[:, 0]
+    padding = snp.broadcast_to(engine.constant(ceiling), (searches, -size % length))
+    runs = snp.concatenate([values, padding], axis=1).reshape(searches, -1, length)
+    minima = run_minima(engine, snp.ascontiguousarray(runs.swapaxes(1, 2)), bits)[:, 0]
 
     best, hidden = engine.mask(mark_least(engine, minima, count, ceiling, ranked=False), runs)
     candidates = engine.product(best, hidden, np.matmul).reshape(searches, -1)

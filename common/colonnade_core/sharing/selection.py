@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from colonnade_core.sharing.engine import Bits, Engine, Shares
+from colonnade_core.sharing import secret_numpy as snp
+from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.secret_numpy import Bits, Shares
 
 # A long tournament ends by comparing all pairs, once they cost less than its rounds of waiting.
 _SHORT = 8
@@ -45,14 +47,13 @@ def ranks(engine: Engine, values: Shares, bits: int) -> Shares:
     It compares every pair at once, so it suits few values. The first of equal values ranks lower.
     """
     size = len(values)
-    upsets = np.zeros((size, *values.shape), np.uint64)
+    upsets = snp.zeros((size, *values.shape))
     if size > 1:
         first, second = np.triu_indices(size, 1)
         less = engine.is_negative(values[second] - values[first], bits)
         upsets[first, second] = engine.to_ring(less, rank_bits(size))
     places = engine.constant(np.arange(size)).reshape(size, *[1] * (values.ndim - 1))
-    ranked: Shares = places + upsets.sum(axis=1) - upsets.sum(axis=0)
-    return ranked
+    return places + upsets.sum(axis=1) - upsets.sum(axis=0)
 
 
 def rank_bits(count: int) -> int:
@@ -69,7 +70,7 @@ def index_bits(marks: Bits) -> Bits:
     """Turn one-hot marks along the first axis into the bits of their index, lowest first."""
     positions = np.arange(len(marks))
     places = range(max(len(marks) - 1, 1).bit_length())
-    return np.stack([np.bitwise_xor.reduce(marks[positions >> p & 1 == 1]) for p in places])
+    return snp.stack([snp.xor(marks[positions >> p & 1 == 1]) for p in places])
 
 
 def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[Bits, Shares]:
@@ -78,11 +79,11 @@ def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[Bits, Shares
     first, second = values[0:paired:2], values[1:paired:2]
     upset, gain = engine.negative_part(second - first, bits)
     gain += first
-    return upset, gain if paired == len(values) else np.concatenate([gain, values[paired:]])
+    return upset, gain if paired == len(values) else snp.concatenate([gain, values[paired:]])
 
 
 def _sole_winner(engine: Engine, values: Shares) -> Bits:
-    return engine.negate(np.zeros((1, *values.shape[1:]), np.bool_))
+    return engine.negate(snp.zero_bits((1, *values.shape[1:])))
 
 
 def _trace_winner(engine: Engine, upsets: list[Bits], marks: Bits) -> Bits:
@@ -90,7 +91,7 @@ def _trace_winner(engine: Engine, upsets: list[Bits], marks: Bits) -> Bits:
     for upset in reversed(upsets):
         pairs = len(upset)
         second = upset if len(marks) == 1 else engine.and_(marks[:pairs], upset)
-        wider = np.empty((len(marks) + pairs, *marks.shape[1:]), np.bool_)
+        wider = snp.zero_bits((len(marks) + pairs, *marks.shape[1:]))
         wider[0 : 2 * pairs : 2], wider[1 : 2 * pairs : 2] = marks[:pairs] ^ second, second
         wider[2 * pairs :] = marks[pairs:]
         marks = wider

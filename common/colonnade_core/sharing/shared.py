@@ -6,6 +6,7 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import numpy as np
 from typing_extensions import Self
@@ -21,16 +22,15 @@ from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain
 from colonnade_core.sharing.engine import (
     BLOCKS_IN_FLIGHT,
     Bilinear,
-    Bits,
     Block,
     Engine,
     Masked,
     Result,
     Secret,
-    Shares,
     low_bits,
 )
 from colonnade_core.sharing.masking import Masking, total
+from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
 
 class SharedEngine(Engine):
@@ -41,10 +41,10 @@ class SharedEngine(Engine):
         self.party, self.holders = masking.party, masking.link.holders
 
     def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
-        return self._open_together(Ring(bits), secrets, settled)
+        return self._open_together(Ring(bits), [addend(x) for x in secrets], settled)
 
     def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
-        return self._masking.product(RING, x, y, operation)
+        return as_shares(self._masking.product(RING, x, y, operation))
 
     def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
         """The owner keeps its rows, the arbiter has their mask, and the others the difference."""
@@ -72,49 +72,53 @@ class SharedEngine(Engine):
                 gram[places[second], places[first]] = products.T
         if not self.is_arbiter:
             gram[places[self.party], places[self.party]] = inner(own, own)
-        return gram
+        return as_shares(gram)
 
     def and_(self, x: Bits, y: Bits) -> Bits:
-        left, right = self._open_together(BOOLEANS, (x, y), settled=False)
-        return self._masking.product(BOOLEANS, left, right, np.bitwise_and)
+        left, right = self._open_together(BOOLEANS, (addend(x), addend(y)), settled=False)
+        return as_bits(self._masking.product(BOOLEANS, left, right, np.bitwise_and))
 
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
-        return comparison.to_ring(self._masking, x, bits)
+        return as_shares(comparison.to_ring(self._masking, addend(x), bits))
 
     def is_negative(self, x: Shares, bits: int = 64) -> Bits:
-        return comparison.is_negative(self._masking, x, bits)
+        return as_bits(comparison.is_negative(self._masking, addend(x), bits))
 
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
-        return comparison.negative_part(self._masking, x, bits)
+        negative, part = comparison.negative_part(self._masking, addend(x), bits)
+        return as_bits(negative), as_shares(part)
 
     def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
-        return comparison.truncate(self._masking, x, shift, exact) if shift else x
+        return (
+            as_shares(comparison.truncate(self._masking, addend(x), shift, exact)) if shift else x
+        )
 
     def widen(self, x: Shares, bits: int) -> Shares:
-        return comparison.widen(self._masking, x, bits) if bits < 64 else x
+        return as_shares(comparison.widen(self._masking, addend(x), bits)) if bits < 64 else x
 
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
         """The arbiter deals a mark at its addend. The holders rotate the table by theirs."""
         if len(table) < 64 or len(table).bit_count() != 1:
             raise ValueError("The table's length must be a power of two, 64 or more.")
-        addend = np.ascontiguousarray(self._masking.split(RING, index)).reshape(-1)
-        shape = len(addend), len(table) // 64
+        part = np.ascontiguousarray(self._masking.split(RING, addend(index))).reshape(-1)
+        shape = len(part), len(table) // 64
 
         def marks() -> Words:
-            word, bit = np.divmod(signed(addend) % len(table), 64)
+            word, bit = np.divmod(signed(part) % len(table), 64)
             planes = np.zeros(shape, np.uint64)
-            planes[np.arange(len(addend)), word] = np.uint64(1) << bit.view(np.uint64)
+            planes[np.arange(len(part)), word] = np.uint64(1) << bit.view(np.uint64)
             return planes
 
         dealt = self._masking.deal(PLANES, shape, marks)
-        entries = np.zeros(len(addend), np.uint64)
+        entries = np.zeros(len(part), np.uint64)
         if not self.is_arbiter:
-            xor_marked_entries(dealt, addend, table, entries)
+            xor_marked_entries(dealt, part, table, entries)
         octets = entries.view(np.uint8).reshape(*index.shape, 8)
-        return np.unpackbits(octets, axis=-1, count=bits, bitorder="little").view(np.bool_)
+        return as_bits(np.unpackbits(octets, -1, bits, "little").view(np.bool_))
 
     def settle(self, x: Secret) -> Secret:
-        return self._masking.settle(_domain_of(x), x)
+        domain = BOOLEANS if x.dtype == np.bool_ else RING
+        return cast(Secret, self._masking.settle(domain, addend(x)))
 
     def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
         return self._link.declarations.open(disclosure, to, items)
@@ -123,10 +127,11 @@ class SharedEngine(Engine):
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
         link, domain = self._link, BOOLEANS if x.dtype == np.bool_ else Ring(bits)
+        own: Array = addend(x)
         if withheld is not None and self.party in link.participants:
             noise = domain.draw(Stream(secrets.token_bytes(SEED_BYTES), "withheld"), x.shape)
-            x = np.where(withheld, noise, x)
-        total = self._masking.reveal(domain, x)
+            own = np.where(withheld, noise, own)
+        total = self._masking.reveal(domain, own)
         told = [*link.participants] * ("participant" in to) + [ARBITER] * ("arbiter" in to)
         dtype = np.min_scalar_type((1 << bits) - 1).type
         if total is not None:
@@ -159,12 +164,13 @@ class SharedEngine(Engine):
         self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
         self._permit(disclosure, THE_ARBITER, x.size)
-        addend = self._masking.split(RING, x)
+        part = self._masking.split(RING, addend(x))
         if self.is_arbiter:
-            return function(addend + self._masking.receive(RING, LEADER, "for arbiter", x.shape))
+            opened = part + self._masking.receive(RING, LEADER, "for arbiter", x.shape)
+            return as_shares(function(opened))
         if self.is_leader:
-            self._masking.send(RING, [ARBITER], "for arbiter", addend)
-        return np.zeros(shape, np.uint64)
+            self._masking.send(RING, [ARBITER], "for arbiter", part)
+        return as_shares(np.zeros(shape, np.uint64))
 
     def holders_seed(self) -> bytes:
         if self.party in self._link.participants:
@@ -248,7 +254,3 @@ class SharedEngine(Engine):
 
 def _cut(end: int, like: Array) -> Callable[[Array], Array]:
     return lambda joined: joined[end - like.size : end].reshape(like.shape)
-
-
-def _domain_of(x: Array) -> Domain:
-    return BOOLEANS if x.dtype == np.bool_ else RING

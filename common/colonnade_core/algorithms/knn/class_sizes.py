@@ -9,7 +9,7 @@ from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link, party_name
-from colonnade_core.sharing import start_engine
+from colonnade_core.sharing import snp, start_engine
 
 _VERDICT = "class verdict"
 
@@ -40,7 +40,7 @@ def shortfall(
         margins += sizes.sum(), sizes.min()
     elif link.party != ARBITER:
         margins[link.party - 1] -= min(least_rows, rows + 1), min(least_class, rows + 1)
-    missed = engine.is_negative(margins.view(np.uint64), (rows + 1).bit_length() + 1)
+    missed = engine.is_negative(snp.as_shares(margins.view(np.uint64)), (rows + 1).bit_length() + 1)
     short = engine.reveal(missed[None], replace(TOO_FEW, to=BUSINESS))
     if short is None:
         verdict = int(link.receive_array(LEADER, _VERDICT, (), np.uint8))

@@ -14,7 +14,7 @@ from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, Traini
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, spans, words
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
 from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
 from colonnade_core.sharing.selection import any_of
@@ -76,7 +76,7 @@ def classify(
     room = _queries_in_flight(training.rows, settings)
     batches = _batches(training.rows, len(queries), settings)
     alone = len(batches) == 1 or room < BLOCKS_IN_FLIGHT * _BATCH_QUERIES
-    search = Search.over(engine, tags, largest + 1, alone=alone)
+    search = Search.over(engine, snp.as_shares(tags), largest + 1, alone=alone)
     sizes = training.class_sizes(settings.classes)
     done = itertools.count(1)
 
@@ -85,7 +85,7 @@ def classify(
             keys, tags = search.nearest(engine, fixed, batch)
             doubted = any_of(engine, fixed.doubts(engine, keys, settings))
             if not engine.announce(doubted, SECOND_SEARCH):
-                return fixed, keys, tags, np.zeros(len(batch), np.bool_)
+                return fixed, keys, tags, snp.zero_bits(len(batch))
         keys, tags = search.nearest(engine, floating, batch)
         doubts = engine.to_ring(floating.doubts(engine, keys, settings)).sum(axis=1)
         return floating, keys, tags, engine.is_negative(-doubts)
@@ -103,11 +103,11 @@ def classify(
         return None
     answers = engine.map_blocks(answer, batches, one_by_one=alone)
     rulers, votes, found, doubtful = zip(*answers, strict=True)
-    far = _reveal_out_of_range(engine, np.concatenate(doubtful)) if floating in rulers else None
+    far = _reveal_out_of_range(engine, snp.concatenate(doubtful)) if floating in rulers else None
     classes, probabilities = voting.reveal(engine, votes, sizes, settings)
     neighbours = None
     if settings.neighbours:
-        opened = engine.reveal(np.concatenate(found), _neighbours(training.rows, settings))
+        opened = engine.reveal(snp.concatenate(found), _neighbours(training.rows, settings))
         neighbours = None if opened is None else opened >> int(label_bits)
     if classes is None:
         return None

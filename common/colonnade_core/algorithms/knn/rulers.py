@@ -16,8 +16,8 @@ from colonnade_core.algorithms.knn.components import (
     Components,
 )
 from colonnade_core.algorithms.knn.types import KnnSettings
-from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.linalg.arrays import Floats, Ints, Words
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.selection import minimum
 
 _TIE_BITS = 30  # Distances that agree to this many bits may be taken in either order.
@@ -54,12 +54,12 @@ class Ruler(ABC):
         bounds = 1, weighable, self.precise.start, self.precise.stop, self.cap - self.error
         tested = [gaps - engine.constant(self.error + 1)]
         tested += [inner - engine.constant(bound) for bound in bounds]
-        close, zero, light, low, not_high, unsaturated = engine.is_negative(np.stack(tested))
+        close, zero, light, low, not_high, unsaturated = engine.is_negative(snp.stack(tested))
         imprecise = engine.negate(zero ^ low ^ not_high)
         reasons = [engine.and_(close, imprecise), engine.negate(unsaturated)]
         if settings.distance_weights:
             reasons.append(light ^ zero)
-        return np.concatenate(reasons, axis=1)
+        return snp.concatenate(reasons, axis=1)
 
 
 class FixedPoint(Ruler):
@@ -79,11 +79,11 @@ class FixedPoint(Ruler):
 
     def keys(self, engine: Engine, queries: Floats, rows: Ints) -> Shares:
         if engine.is_arbiter:
-            return np.zeros((len(queries), len(rows)), np.uint64)
-        return self.components.integers(queries, rows, self._fraction_bits, self.cap)
+            return snp.zeros((len(queries), len(rows)))
+        return snp.as_shares(self.components.integers(queries, rows, self._fraction_bits, self.cap))
 
     def parts(self, engine: Engine, keys: Shares) -> tuple[Shares, Shares]:
-        return keys, np.zeros_like(keys)
+        return keys, snp.zeros_like(keys)
 
 
 class FloatingPoint(Ruler):
@@ -138,9 +138,9 @@ class FloatingPoint(Ruler):
         return (window << self._bits) + (1 << exponent + EXPONENT_LIMIT - window * self._STEP)
 
 
-def _by_holder(engine: Engine, own: Shares) -> Shares:
+def _by_holder(engine: Engine, own: Words) -> Shares:
     """Return shares of every holder's own array, along a new first axis."""
     shares = np.zeros((engine.holders, *own.shape), np.uint64)
     if not engine.is_arbiter:
         shares[engine.party] = own
-    return shares
+    return snp.as_shares(shares)

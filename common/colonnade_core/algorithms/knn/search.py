@@ -9,7 +9,7 @@ import numpy as np
 from colonnade_core.algorithms.knn.rulers import Ruler
 from colonnade_core.linalg.arrays import Floats, Words, spans
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Masked, Shares
+from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.ranking import mark_least, run_length, run_minima
 
 _HALVINGS_IN_A_TILE = 3  # After these, tiles are small enough to share their rounds.
@@ -31,9 +31,9 @@ class Search:
     def over(cls, engine: Engine, tags: Shares, count: int, *, alone: bool) -> Search:
         """Prepare to find `count` rows, which may be one more than there are. Tags are settled."""
         length = run_length(len(tags), count)
-        padded = np.zeros((max(-(-len(tags) // length), count), length), np.uint64)
+        padded = snp.zeros((max(-(-len(tags) // length), count), length))
         padded.reshape(-1)[: len(tags)] = tags
-        [hidden] = engine.mask(np.ascontiguousarray(padded.T), settled=True)
+        [hidden] = engine.mask(snp.ascontiguousarray(padded.T), settled=True)
         return cls(len(tags), count, hidden, alone)
 
     def nearest(self, engine: Engine, ruler: Ruler, queries: Floats) -> tuple[Shares, Shares]:
@@ -57,10 +57,10 @@ class Search:
 
         measured = engine.map_blocks(measure, tiles, one_by_one=not self.alone)
         hidden, halved = zip(*measured, strict=True)
-        minima = run_minima(engine, np.concatenate(halved, axis=2), bits)[:, 0]
+        minima = run_minima(engine, snp.concatenate(halved, axis=2), bits)[:, 0]
         [best] = engine.mask(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
 
-        fetched = np.zeros((2, len(queries), self.count, length), np.uint64)
+        fetched = snp.zeros((2, len(queries), self.count, length))
         for tile, keys in zip(tiles, hidden, strict=True):
             fetched[0] += engine.product(_within(best, tile), keys, _fetch_own)
         fetched[1] = engine.product(best, self.tags, _fetch_common)

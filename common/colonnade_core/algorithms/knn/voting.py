@@ -9,7 +9,7 @@ from colonnade_core.algorithms.knn.rulers import Ruler
 from colonnade_core.algorithms.knn.types import KnnSettings
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.sharing import Bits, Engine, Shares
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.functions import POINT, divide, exp2, log2, wide_product
 from colonnade_core.sharing.selection import argmin, index_bits, minimum
 
@@ -87,10 +87,10 @@ def reveal(
 ) -> tuple[Ints | None, Floats | None]:
     """Open to the leader the classes, queries by k, and any probabilities."""
     of_classes, *of_tallies = disclosures(settings)
-    classes = engine.reveal(np.hstack([votes.winners for votes in batches]), of_classes)
+    classes = engine.reveal(snp.hstack([votes.winners for votes in batches]), of_classes)
     if not settings.probabilities:
         return classes, None
-    tallies = engine.reveal(np.concatenate([votes.tallies for votes in batches]), *of_tallies)
+    tallies = engine.reveal(snp.concatenate([votes.tallies for votes in batches]), *of_tallies)
     if tallies is None or sizes is None:
         return None, None
     shares = tallies.astype(np.float64)

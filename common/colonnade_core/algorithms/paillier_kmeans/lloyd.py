@@ -18,12 +18,12 @@ from colonnade_core.algorithms.paillier_kmeans.layout import Layout
 from colonnade_core.algorithms.paillier_kmeans.vectors import send_vectors
 from colonnade_core.algorithms.points import Points, fit_grid
 from colonnade_core.crypto.paillier import PrivateKey
-from colonnade_core.linalg.arrays import Flags, Ints, signed, words
+from colonnade_core.linalg.arrays import Flags, Ints, Words, signed
 from colonnade_core.linalg.fixed_point import fraction_bits
 from colonnade_core.link import Link
 from colonnade_core.messages.paillier_pb2 import PaillierStep
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import ClearEngine, Engine, Shares
+from colonnade_core.sharing import ClearEngine, Engine, Shares, snp
 
 _TYPICAL_PASSES = 10  # Sizes the table that encrypts.
 
@@ -86,10 +86,10 @@ class EncryptedLloyd:
     ) -> tuple[Shares, int]:
         """Do as `kmeans.lloyd` does, for the sample of `joined`."""
         k, labels = len(start), None
-        self._start_at(self.from_first_row(start), partial(on_iteration, 0))
+        self._start_at(self.from_first_row(snp.addend(start)), partial(on_iteration, 0))
         for iteration in range(1, max_iter + 1):
             before = self._centres[:k]
-            prepared = Centres.prepare(engine, words(before - self._means))
+            prepared = Centres.prepare(engine, engine.constant(before - self._means))
             assignments = assign_points(engine, points, prepared)
             previous, labels = labels, reveal_labels(engine, assignments)
             assert labels is not None
@@ -98,13 +98,15 @@ class EncryptedLloyd:
                     self._members[cluster] = self._sample[labels == cluster]
                 self._move(partial(on_iteration, iteration - 1))
             on_iteration(iteration)
-            if ((self._centres[:k] - before).astype(object) ** 2).sum() <= tolerance.item():
+            if ((self._centres[:k] - before).astype(object) ** 2).sum() <= snp.addend(
+                tolerance
+            ).item():
                 break
-        centres = words(self._centres[:k] - self._means)
+        centres = engine.constant(self._centres[:k] - self._means)
         kmeans.check_resolution(engine, centres, self._blurred)  # `joined` cannot show a blur.
         return centres, iteration
 
-    def from_first_row(self, centres: Shares) -> Ints:
+    def from_first_row(self, centres: Words) -> Ints:
         """Return centres on the grid of `joined`, which counts from the mean, as offsets."""
         return signed(centres) + self._means
 

@@ -30,7 +30,7 @@ from colonnade_core.algorithms.knn.permuted.permutation import (
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds, verifying
 from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
 from colonnade_core.disclosure import BUSINESS, THE_ARBITER, Disclosure
-from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans, words
+from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans
 from colonnade_core.link import ARBITER, FRAME_BYTES, LEADER, Link
 from colonnade_core.messages.permuted_pb2 import (
     BlockReceipt,
@@ -184,7 +184,7 @@ def _vote(
     engine, labels, sizes = ClearEngine(), training.labels, training.class_sizes(settings.classes)
     assert labels is not None
     votes = [
-        voting.vote(engine, words(labels[neighbours[batch]]), None, sizes, settings)
+        voting.vote(engine, engine.constant(labels[neighbours[batch]]), None, sizes, settings)
         for batch in spans(len(neighbours), _VOTES_AT_ONCE)
     ]
     classes, shares = voting.reveal(engine, votes, sizes, settings)
