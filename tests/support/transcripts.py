@@ -15,7 +15,9 @@ from support.parties import recording, run_parties
 
 # What the engine may send each role. All of it must look uniform, but for the announced bits.
 HOLDER_STEPS = {"seed", "own", "masked", "dealt", "announced"}
-ENGINE_STEPS = {LEADER: {*HOLDER_STEPS, "result"}, ARBITER: {"ready", "announced"}}
+ENGINE_STEPS = {LEADER: {*HOLDER_STEPS, "result"}, ARBITER: {"ready", "announced", "permuted"}}
+# A gather's places are uniform in their range and not as bytes, so test_gather.py checks them.
+PLAIN_STEPS = {ARBITER: {"announced", "places"}}
 PREFIX = 8  # Words of each message that are compared with every other's.
 
 
@@ -76,7 +78,7 @@ def check_private(first, second, masked=None, plain=None):
     assert first.revealed == second.revealed, "what is opened depends on the data"
     for transcript in (first, second):
         for party, frames in transcript.received.items():
-            disclosed = {"announced", *(plain or {}).get(party, ())}
+            disclosed = {*PLAIN_STEPS.get(party, ["announced"]), *(plain or {}).get(party, ())}
             hidden = {*ENGINE_STEPS.get(party, HOLDER_STEPS), *(masked or {}).get(party, ())}
             steps = {frame.step for _, frame in frames}
             assert steps <= hidden | disclosed, f"party {party} is sent {steps - hidden}"
@@ -98,7 +100,7 @@ def check_uniform(payloads, name):
 
 
 def _check_masks_are_fresh(transcript):
-    """The holder and the arbiter each draw a mask once, and no mask comes up again."""
+    """Two parties each draw a mask once, and no mask comes up again."""
     firsts = np.array([words[0] for _, words in transcript.drawn if len(words)], np.uint64)
     assert np.unique(firsts, return_counts=True)[1].max(initial=0) <= 2, "a mask is reused"
 
@@ -113,9 +115,9 @@ def _check_nothing_cancels(transcript, party, steps):
         whole = {bytes(payload[: 8 * PREFIX]) for payload in payloads if len(payload) >= 8 * PREFIX}
         return np.frombuffer(b"".join(whole), np.uint64).reshape(-1, PREFIX)
 
-    seeds = set(transcript.payloads(party, "seed"))
-    own = [words.tobytes() for seed, words in transcript.drawn if party == ARBITER or seed in seeds]
     sent = [f.payload for log in transcript.received.values() for by, f in log if by == party]
+    seeds = {*transcript.payloads(party, "seed"), *sent}
+    own = [words.tobytes() for seed, words in transcript.drawn if seed in seeds]
     received = [f.payload for _, f in transcript.received[party] if f.step in steps]
     targets = prefixes(received)
     known = prefixes([*own, *sent, *received, bytes(8 * PREFIX)])

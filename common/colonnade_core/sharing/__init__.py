@@ -3,12 +3,22 @@
 from colonnade_core.link import Link
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Engine, Masked, StopBits
+from colonnade_core.sharing.engine import Engine, Gather, Masked, StopBits
 from colonnade_core.sharing.masking import Masking
 from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
 
-__all__ = ["Bits", "ClearEngine", "Engine", "Masked", "Shares", "StopBits", "snp", "start_engine"]
+__all__ = [
+    "Bits",
+    "ClearEngine",
+    "Engine",
+    "Gather",
+    "Masked",
+    "Shares",
+    "StopBits",
+    "snp",
+    "start_engine",
+]
 
 
 def start_engine(link: Link) -> Engine:

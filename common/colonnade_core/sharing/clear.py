@@ -10,7 +10,16 @@ from colonnade_core.disclosure import Disclosure, Role
 from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, words
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
-from colonnade_core.sharing.engine import Bilinear, Block, Engine, Masked, Result, Secret, low_bits
+from colonnade_core.sharing.engine import (
+    Bilinear,
+    Block,
+    Engine,
+    Gather,
+    Masked,
+    Result,
+    Secret,
+    low_bits,
+)
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
 
@@ -56,6 +65,9 @@ class ClearEngine(Engine):
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
         entries = table[signed(addend(index)) % len(table)]
         return as_bits(entries[..., None] >> np.arange(bits, dtype=np.uint64) & 1 != 0)
+
+    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+        return [[as_shares(r.take(table, r.rows)) for table in r.tables] for r in requests]
 
     def settle(self, x: Secret) -> Secret:
         return x

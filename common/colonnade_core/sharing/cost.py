@@ -16,7 +16,8 @@ from colonnade_core.disclosure import Disclosure, Opening, Role
 from colonnade_core.linalg.arrays import Flags, Words
 from colonnade_core.link import LEADER, Link, Payload
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Block, Engine, Result
+from colonnade_core.sharing.engine import Block, Engine, Gather, Result
+from colonnade_core.sharing.gathering import place_bits
 from colonnade_core.sharing.masking import Masking
 from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
@@ -42,11 +43,9 @@ def estimate_cost(algorithm: Callable[[Engine], object], holders: int) -> Cost:
     Its traffic depends on sizes alone, so any data will do. Every revealed value is zero.
     """
     cost = Cost()
-    engine = (
-        _EstimatingEngine(_LeaderMasking(_SilentLink(holders, cost), {LEADER: bytes(SEED_BYTES)}))
-        if holders > 1
-        else ClearEngine()
-    )
+    seed = bytes(SEED_BYTES)
+    masking = _LeaderMasking(_SilentLink(holders, cost), {LEADER: seed}, seed)
+    engine = _EstimatingEngine(masking) if holders > 1 else ClearEngine()
     start = time.thread_time()
     algorithm(engine)
     cost.seconds += time.thread_time() - start
@@ -86,6 +85,18 @@ class _EstimatingEngine(SharedEngine):
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
         return np.zeros_like(super()._open(x, bits, to, withheld))
+
+    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+        """Count what the participants send the arbiter too."""
+        for r in requests:
+            if r.owner != r.chooser and r.rows.size:
+                offered = sum(
+                    table.size * bits for table, bits in zip(r.tables, r.bits, strict=True)
+                )
+                self._link.cost.bytes += offered // 8 * (r.owner != LEADER)
+                self._link.cost.bytes += r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
+        self._link.cost.rounds += 2
+        return super().gather(requests)
 
     def map_blocks(
         self,

@@ -60,6 +60,31 @@ class Masked:
         return Masked(self.opened - other.opened, masks)
 
 
+@dataclass(frozen=True, repr=False)
+class Gather:
+    """Rows that one holder chooses in secret from another's tables.
+
+    Every party gives arrays of the same shapes, but only the chooser's `rows` and the owner's
+    `tables` are read, so the others may be broadcast zeros. Any leading axes of `rows` are a batch.
+    A table has those, then its rows, then any more axes.
+    """
+
+    owner: int
+    chooser: int
+    rows: Ints  # Distinct along the last axis, or the arbiter would see which are equal.
+    tables: Sequence[Words]
+    bits: Sequence[int]  # Of each table: its shares are right modulo 2^bits.
+
+    def shape(self, table: Words) -> Shape:
+        """Return the shape of what is gathered from a table."""
+        return self.rows.shape + table.shape[self.rows.ndim :]
+
+    def take(self, table: Words, rows: Ints) -> Words:
+        batch = np.indices(rows.shape, sparse=True)[:-1]
+        taken: Words = table[(*batch, rows)]
+        return taken
+
+
 class Engine(ABC):
     """The operations that need other parties. Their results never depend on the masks.
 
@@ -203,6 +228,14 @@ class Engine(ABC):
 
         The table is public, and its length a power of two from 64 up. Each index costs a bit of
         traffic for each entry.
+        """
+
+    @abstractmethod
+    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+        """Return, for each request, unsettled shares of the chosen rows of each table.
+
+        Nobody learns the values, and nobody but the chooser the rows. All requests take one
+        exchange together. Each costs its whole tables, unless the owner is the chooser.
         """
 
     @abstractmethod

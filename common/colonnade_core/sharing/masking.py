@@ -6,6 +6,8 @@ a fresh mask that its receiver does not know.
 
 from __future__ import annotations
 
+import hmac
+import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterable
@@ -23,28 +25,40 @@ from colonnade_core.sharing.engine import Masked
 class Masking:
     """One party's masks and messages in one lane."""
 
-    def __init__(self, link: Link, seeds: dict[int, bytes]) -> None:
+    def __init__(self, link: Link, seeds: dict[int, bytes], common_seed: bytes) -> None:
         self.link = link
         self.party = link.party
         self.is_leader = link.party == LEADER
         self.is_arbiter = link.party == ARBITER
-        self._seeds = seeds
+        self._seeds, self._common_seed, self._uses = seeds, common_seed, itertools.count()
         self.streams = {holder: Stream(seed, link.lane) for holder, seed in seeds.items()}
         self._dealt_bits = [0] * link.holders
 
     @classmethod
     def start(cls, link: Link) -> Masking:
-        """Have the arbiter give each holder a fresh seed."""
-        if link.party != ARBITER:
-            seed = link.receive_array(ARBITER, "seed", (SEED_BYTES,), np.uint8)
-            return cls(link, {link.party: seed.tobytes()})
-        seeds = {holder: secrets.token_bytes(SEED_BYTES) for holder in range(link.holders)}
-        for holder, own_seed in seeds.items():
-            link.send(holder, "seed", own_seed)
-        return cls(link, seeds)
+        """The arbiter gives each holder a fresh seed, and the leader gives all of them another."""
+
+        def give(peers: Iterable[int]) -> bytes:
+            seed = secrets.token_bytes(SEED_BYTES)
+            for peer in peers:
+                link.send(peer, "seed", seed)
+            return seed
+
+        def take(peer: int) -> bytes:
+            return link.receive_array(peer, "seed", (SEED_BYTES,), np.uint8).tobytes()
+
+        if link.party == ARBITER:
+            return cls(link, {holder: give([holder]) for holder in range(link.holders)}, give([]))
+        common = give(link.participants) if link.party == LEADER else take(LEADER)
+        return cls(link, {link.party: take(ARBITER)}, common)
 
     def fork(self, name: str) -> Masking:
-        return Masking(self.link.fork(name), self._seeds)
+        return type(self)(self.link.fork(name), self._seeds, self._common_seed)
+
+    def holders_seed(self) -> bytes:
+        """Return the next of the seeds that all holders share. The arbiter's are unrelated."""
+        use = f"{self.link.lane} {next(self._uses)}"
+        return hmac.digest(self._common_seed, use.encode(), "sha256")
 
     def send(self, domain: Domain, peers: Iterable[int], step: str, values: Array) -> None:
         encoded = domain.encode(values)

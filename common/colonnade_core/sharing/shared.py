@@ -17,13 +17,14 @@ from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, slices
 from colonnade_core.linalg.bits import xor_marked_entries
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import comparison
+from colonnade_core.sharing import comparison, gathering
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
 from colonnade_core.sharing.engine import (
     BLOCKS_IN_FLIGHT,
     Bilinear,
     Block,
     Engine,
+    Gather,
     Masked,
     Result,
     Secret,
@@ -116,6 +117,9 @@ class SharedEngine(Engine):
         octets = entries.view(np.uint8).reshape(*index.shape, 8)
         return as_bits(np.unpackbits(octets, -1, bits, "little").view(np.bool_))
 
+    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+        return [[*map(as_shares, gathering.gather(self._masking, r))] for r in requests]
+
     def settle(self, x: Secret) -> Secret:
         domain = BOOLEANS if x.dtype == np.bool_ else RING
         return cast(Secret, self._masking.settle(domain, addend(x)))
@@ -173,13 +177,7 @@ class SharedEngine(Engine):
         return as_shares(np.zeros(shape, np.uint64))
 
     def holders_seed(self) -> bytes:
-        if self.party in self._link.participants:
-            return self._link.receive_array(LEADER, "seed", (SEED_BYTES,), np.uint8).tobytes()
-        seed = secrets.token_bytes(SEED_BYTES)
-        if self.is_leader:
-            for peer in self._link.participants:
-                self._link.send(peer, "seed", seed)
-        return seed
+        return self._masking.holders_seed()
 
     def map_blocks(
         self,
