@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colonnade_core.algorithms.knn import on_shares
-from colonnade_core.algorithms.knn.rulers import FixedPoint
+from colonnade_core.algorithms.knn.encodings import FixedPoint
 from colonnade_core.algorithms.knn.types import KnnSettings
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.ranking import mark_least

@@ -1,6 +1,5 @@
 """kNN on shares: only each query's class is opened, unless the settings ask for more."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
 from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import Components
-from colonnade_core.algorithms.knn.rulers import FixedPoint, FloatingPoint, Ruler
+from colonnade_core.algorithms.knn.encodings import DistanceEncoding, FixedPoint, FloatingPoint
 from colonnade_core.algorithms.knn.search import Search
 from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
@@ -20,7 +19,7 @@ from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
 from colonnade_core.sharing.selection import any_of
 
 _COMPARISONS_IN_FLIGHT = 1 << 23
-_BATCH_QUERIES = 256  # One doubtful query has its whole batch searched again.
+_BATCH_QUERIES = 256  # One query at risk has its whole batch searched again.
 
 SECOND_SEARCH = Disclosure(
     "for each batch of queries, whether it took one search or two", EVERYONE, "all rows", rare=True
@@ -62,7 +61,7 @@ def classify(
     2. If it may have, for any query, search again in floating point. All parties learn that bit.
     3. Vote.
 
-    The leader then learns all the classes, and which queries were still in doubt.
+    The leader then learns all the classes, and which queries are out of range.
     """
     largest, labels, widths = max(settings.ks), training.labels, training.columns.widths
     components = Components.of(training, settings.p, lambda: engine)
@@ -78,32 +77,35 @@ def classify(
     alone = len(batches) == 1 or room < BLOCKS_IN_FLIGHT * _BATCH_QUERIES
     search = Search.over(engine, snp.as_shares(tags), largest + 1, alone=alone)
     sizes = training.class_sizes(settings.classes)
-    done = itertools.count(1)
 
-    def nearest(engine: Engine, batch: Floats) -> tuple[Ruler, Shares, Shares, Bits]:
+    def nearest(engine: Engine, batch: Floats) -> tuple[DistanceEncoding, Shares, Shares, Bits]:
         if fixed:
             keys, tags = search.nearest(engine, fixed, batch)
-            doubted = any_of(engine, fixed.doubts(engine, keys, settings))
-            if not engine.announce(doubted, SECOND_SEARCH):
+            risky = any_of(engine, fixed.rounding_risks(engine, keys, settings))
+            if not engine.announce(risky, SECOND_SEARCH):
                 return fixed, keys, tags, snp.zero_bits(len(batch))
         keys, tags = search.nearest(engine, floating, batch)
-        doubts = engine.to_ring(floating.doubts(engine, keys, settings)).sum(axis=1)
-        return floating, keys, tags, engine.is_negative(-doubts)
+        risks = engine.to_ring(floating.rounding_risks(engine, keys, settings)).sum(axis=1)
+        return floating, keys, tags, engine.is_negative(-risks)
 
-    def answer(engine: Engine, batch: slice) -> tuple[Ruler, voting.Votes, Shares, Bits]:
-        ruler, keys, tags, doubtful = nearest(engine, queries[batch])
+    def answer(engine: Engine, batch: slice) -> tuple[DistanceEncoding, voting.Votes, Shares, Bits]:
+        encoding, keys, tags, out_of_range = nearest(engine, queries[batch])
         keys, tags = keys[:, :largest], tags[:, :largest]
-        weights = voting.weigh(engine, ruler, keys) if settings.distance_weights else None
+        weights = voting.weigh(engine, encoding, keys) if settings.distance_weights else None
         votes = voting.vote(engine, tags, weights, sizes, settings)
-        progress("classifying", next(done), len(batches))
-        return ruler, votes, tags[:, : largest * settings.neighbours].copy(), doubtful
+        progress("classifying", batch.stop, len(queries))
+        return encoding, votes, tags[:, : largest * settings.neighbours].copy(), out_of_range
 
-    progress("classifying", 0, len(batches))
+    progress("classifying", 0, len(queries))
     if not batches:
         return None
     answers = engine.map_blocks(answer, batches, one_by_one=alone)
-    rulers, votes, found, doubtful = zip(*answers, strict=True)
-    far = _reveal_out_of_range(engine, snp.concatenate(doubtful)) if floating in rulers else None
+    encodings, votes, found, out_of_range = zip(*answers, strict=True)
+    far = (
+        _reveal_out_of_range(engine, snp.concatenate(out_of_range))
+        if floating in encodings
+        else None
+    )
     classes, probabilities = voting.reveal(engine, votes, sizes, settings)
     neighbours = None
     if settings.neighbours:
@@ -127,11 +129,11 @@ def _neighbours(rows: int, settings: KnnSettings) -> Disclosure:
     return NEIGHBOURS.sized(rows << voting.label_bits(settings.classes), max(settings.ks))
 
 
-def _reveal_out_of_range(engine: Engine, doubtful: Bits) -> Flags | None:
-    """Open which queries are in doubt, which takes a single bit if none is."""
-    if not engine.announce(any_of(engine, doubtful), ANY_OUT_OF_RANGE):
+def _reveal_out_of_range(engine: Engine, out_of_range: Bits) -> Flags | None:
+    """Open which queries are out of range, which takes a single bit if none is."""
+    if not engine.announce(any_of(engine, out_of_range), ANY_OUT_OF_RANGE):
         return None
-    opened = engine.reveal(doubtful[None], OUT_OF_RANGE)
+    opened = engine.reveal(out_of_range[None], OUT_OF_RANGE)
     return None if opened is None else opened.astype(np.bool_)
 
 

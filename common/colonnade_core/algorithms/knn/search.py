@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms.knn.rulers import Ruler
+from colonnade_core.algorithms.knn.encodings import DistanceEncoding
 from colonnade_core.linalg.arrays import Floats, Words, spans
 from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Engine, Masked, Shares, snp
@@ -36,7 +36,9 @@ class Search:
         [hidden] = engine.mask(snp.ascontiguousarray(padded.T), settled=True)
         return cls(len(tags), count, hidden, alone)
 
-    def nearest(self, engine: Engine, ruler: Ruler, queries: Floats) -> tuple[Shares, Shares]:
+    def nearest(
+        self, engine: Engine, encoding: DistanceEncoding, queries: Floats
+    ) -> tuple[Shares, Shares]:
         """Return the keys and the tags of each query's nearest rows, nearest first.
 
         1. Tile by tile, measure the keys, open them under a mask, and take each run's minimum.
@@ -44,21 +46,21 @@ class Search:
         3. Rank what was fetched.
         """
         length, runs = self.tags.opened.shape
-        bits = ruler.ceiling.bit_length() + 1
-        tiles = spans(runs, max(ruler.tile // (len(queries) * length), 1))
+        bits = encoding.ceiling.bit_length() + 1
+        tiles = spans(runs, max(encoding.tile // (len(queries) * length), 1))
 
         def measure(engine: Engine, tile: slice) -> tuple[Masked, Shares]:
             rows = np.arange(tile.start, tile.stop) * length + np.arange(length)[:, None]
-            keys = ruler.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
+            keys = encoding.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
             if rows[-1, -1] >= self.rows:
-                keys[:, rows >= self.rows] = engine.constant(ruler.ceiling)
-            hidden = engine.mask_compactly(keys, settled=ruler.settled)
+                keys[:, rows >= self.rows] = engine.constant(encoding.ceiling)
+            hidden = engine.mask_compactly(keys, settled=encoding.settled)
             return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
 
         measured = engine.map_blocks(measure, tiles, one_by_one=not self.alone)
         hidden, halved = zip(*measured, strict=True)
         minima = run_minima(engine, snp.concatenate(halved, axis=2), bits)[:, 0]
-        [best] = engine.mask(mark_least(engine, minima, self.count, ruler.ceiling, ranked=False))
+        [best] = engine.mask(mark_least(engine, minima, self.count, encoding.ceiling, ranked=False))
 
         fetched = snp.zeros((2, len(queries), self.count, length))
         for tile, keys in zip(tiles, hidden, strict=True):
@@ -66,7 +68,7 @@ class Search:
         fetched[1] = engine.product(best, self.tags, _fetch_common)
         fetched = fetched.reshape(2, len(queries), -1, 1)
 
-        marks = mark_least(engine, fetched[0, ..., 0], self.count, ruler.ceiling, ranked=True)
+        marks = mark_least(engine, fetched[0, ..., 0], self.count, encoding.ceiling, ranked=True)
         keys, tags = engine.multiply(marks, fetched, np.matmul)[..., 0]
         return keys, tags
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms.knn.rulers import Ruler
+from colonnade_core.algorithms.knn.encodings import DistanceEncoding
 from colonnade_core.algorithms.knn.types import KnnSettings
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
@@ -45,16 +45,16 @@ def label_bits(classes: int) -> int:
     return classes.bit_length() + 1
 
 
-def weigh(engine: Engine, ruler: Ruler, keys: Shares) -> Shares:
+def weigh(engine: Engine, encoding: DistanceEncoding, keys: Shares) -> Shares:
     """Return the nearest distance over each distance.
 
     As in scikit-learn, if any distance is zero then those rows alone vote, and alike.
     """
-    mantissas, exponents = ruler.parts(engine, keys)
+    mantissas, exponents = encoding.parts(engine, keys)
     zero = engine.to_ring(engine.is_negative(keys - engine.constant(1)))
-    exponents = exponents - zero * np.uint64(round(2 * _WEIGHT_POINT * ruler.components.p))
+    exponents = exponents - zero * np.uint64(round(2 * _WEIGHT_POINT * encoding.components.p))
     logarithms = log2(engine, mantissas) + (exponents << np.uint64(POINT))
-    root = engine.constant(round(2**60 / ruler.components.p))
+    root = engine.constant(round(2**60 / encoding.components.p))
     falls = wide_product(engine, logarithms - logarithms[:, :1], root, 60)
     return exp2(engine, engine.constant(_WEIGHT_POINT << POINT) - falls)
 

@@ -1,7 +1,7 @@
 """Two ways to turn distances into shared 64-bit keys that sort alike.
 
 Fixed point is free, as each holder's component already is a share, but no one scale fits all data.
-Floating point fits any, at about ten times the traffic. Both say on shares when they are in doubt.
+Floating point fits any, at about ten times the traffic. Both say on shares when they may err.
 """
 
 import math
@@ -24,7 +24,7 @@ _TIE_BITS = 30  # Distances that agree to this many bits may be taken in either 
 _WEIGHT_BITS = 22  # That a distance needs at least, to weigh a vote.
 
 
-class Ruler(ABC):
+class DistanceEncoding(ABC):
     """Measures distances as keys. A key is zero for equal rows alone."""
 
     tile: int  # Keys to make at a time.
@@ -45,8 +45,8 @@ class Ruler(ABC):
     def parts(self, engine: Engine, keys: Shares) -> tuple[Shares, Shares]:
         """Return m and e such that a distance's p-th power is in proportion to m * 2^e."""
 
-    def doubts(self, engine: Engine, keys: Shares, settings: KnnSettings) -> Bits:
-        """Return, by query, reasons to doubt the answer, given the max(k) + 1 least keys."""
+    def rounding_risks(self, engine: Engine, keys: Shares, settings: KnnSettings) -> Bits:
+        """Return, by query, ways in which its max(k) + 1 least keys may give a wrong answer."""
         every_rank = settings.neighbours or settings.distance_weights
         ranks = np.arange(max(settings.ks)) if every_rank else np.array(settings.ks) - 1
         inner, gaps = keys[:, ranks], keys[:, ranks + 1] - keys[:, ranks]
@@ -62,10 +62,10 @@ class Ruler(ABC):
         return snp.concatenate(reasons, axis=1)
 
 
-class FixedPoint(Ruler):
+class FixedPoint(DistanceEncoding):
     """Reaches about 16 standard deviations in every column at once."""
 
-    MAX_P = 4  # Beyond it, ordinary data would often be in doubt.
+    MAX_P = 4  # Beyond it, ordinary data would often need a second search.
     tile = 1 << 19
     settled = True
     cap = 1 << 58
@@ -86,7 +86,7 @@ class FixedPoint(Ruler):
         return keys, snp.zeros_like(keys)
 
 
-class FloatingPoint(Ruler):
+class FloatingPoint(DistanceEncoding):
     """A key is the number of a window, above the sum counted in that window's units."""
 
     _STEP = 9  # Bits from one window to the next. The 256 windows span every float.
