@@ -1,12 +1,14 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile -t colonnade .
-FROM python:3.11-slim-bookworm AS build
+ARG BASE=python:3.11-slim-bookworm
+
+FROM $BASE AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY common common
 COPY services services
 RUN python -m venv /opt/colonnade && /opt/colonnade/bin/pip install --no-cache-dir .
 
-FROM python:3.11-slim-bookworm
+FROM $BASE
 # A new volume takes the owner and mode of the folder that it is mounted on.
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp colonnade \
     && install -d -o colonnade -g colonnade -m 700 /srv/home /srv/cards

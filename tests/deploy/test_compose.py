@@ -1,7 +1,7 @@
-"""The compose files, run between hosts that are network namespaces."""
+"""The image and the compose files, run between hosts that are network namespaces."""
 
+import os
 import shutil
-import sys
 
 import polars as pl
 import pytest
@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from colonnade.demo import make_customers, write_files
-from support.containers import Container, Network, compose_config, image_settings
+from support.containers import Container, Image, Network, compose_config
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(900)]
 
@@ -23,9 +23,17 @@ def kernels(tmp_path_factory):
     return tmp_path_factory.mktemp("kernels")
 
 
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    service = compose_config("docker-compose.yml")["services"]["bank"]
+    yield Image(folder, service, os.environ["COLONNADE_BASE_TAR"])
+    shutil.rmtree(folder)  # Gigabytes, which pytest would keep.
+
+
 @pytest.fixture
-def network(tmp_path, kernels):
-    with Network(tmp_path, kernels) as made:
+def network(tmp_path, image, kernels):
+    with Network(tmp_path, image, kernels) as made:
         yield made
 
 
@@ -52,14 +60,27 @@ def test_every_container_is_confined_and_has_a_home_of_its_own(file):
     assert len(homes) == len(services)
     for service in services:
         assert service["read_only"] and service["cap_drop"] == ["ALL"]
-        assert image_settings(service)["USER"] == "10001"
+        assert service["build"]["dockerfile"] == "deploy/Dockerfile"
+
+
+def test_the_image_runs_a_job_as_its_own_user_with_nowhere_to_cache_kernels(network, tmp_path):
+    write_files(files := tmp_path / "files")
+    project = compose_config("deploy/participant.yml", COLONNADE_FILES=str(files))
+    container = Container(network, "alone", project, "node")
+    assert container.execute(["id", "-u"]).stdout == "10001\n"
+    job = "colonnade kmeans /srv/files/bank.csv --label churned -k 4"
+    done = container.execute(["env", "-u", "NUMBA_CACHE_DIR", "HOME=/", *job.split()])
+    assert done.returncode == 0, done.stderr
+    assert pl.read_csv(done.stdout.encode())["cluster"].n_unique() == 4
 
 
 def test_the_demo_runs_all_three_algorithms_and_again_after_a_stop(network):
     project = compose_config("docker-compose.yml")
     containers = {
         name: Container(
-            network, name, project, name, open_ports=[PORT] * (name in ("bank", "arbiter"))
+            *(network, name, project, name),
+            open_ports=[PORT] * (name in ("bank", "arbiter")),
+            proxy="http://127.0.0.1:3128",  # As Docker sets them. Nothing listens there.
         )
         for name in project["services"]
     }
@@ -150,7 +171,7 @@ def test_separate_hosts_run_all_three_algorithms(network, tmp_path):
 
     assert (bank.listening_ports(), telco.listening_ports()) == ({PORT}, set())
     knock = f"import socket; socket.create_connection(('telco.example', {PORT}), 2)"
-    assert "timed out" in bank.execute([sys.executable, "-c", knock]).stderr
+    assert "timed out" in bank.execute(["python", "-c", knock]).stderr
     for address, told in (("telco.example", "firewall"), ("absent.example", "does not resolve")):
         analyst.run(f"trust /srv/files/bank.card --address {address}:{PORT}")
         assert told in analyst.run("doctor", expect=1).stdout

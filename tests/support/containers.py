@@ -1,24 +1,23 @@
 """Runs the services of a compose file with no Docker engine, in namespaces made for the purpose.
 
 Commands, environment, volumes and health checks come from `docker compose config` and from the
-Dockerfile. As in a container, a process has a host's network to itself, a read-only root and the
-image's user. The checkout's own installation stands in for the image.
+image, which buildah builds. As in a container, a process has a host's network to itself, the
+image's files as a read-only root, and the image's user.
 """
 
 import json
 import os
-import re
 import secrets
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SUBNET = "10.74.0"
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc")
+# The builder reaches its package index as this machine does.
+BUILD_MOUNTS = ("/etc/ssl/certs", "/etc/pip.conf")
 
 
 def compose_config(file, **variables):
@@ -27,10 +26,28 @@ def compose_config(file, **variables):
     return json.loads(subprocess.check_output(command, env=os.environ | variables))
 
 
-def image_settings(service):
-    """Return the last of each instruction in a service's Dockerfile."""
-    path = Path(service["build"]["context"], service["build"]["dockerfile"])
-    return dict(re.findall(r"^([A-Z]+) (.*)", path.read_text().replace("\\\n", ""), re.MULTILINE))
+class Image:
+    """A service's Dockerfile, built in `folder` on a base that is given as a tar file."""
+
+    def __init__(self, folder, service, base):
+        self._storage = ["--root", folder / "root", "--runroot", folder / "run"]
+        empty = self._buildah("from", "scratch")
+        self._buildah("add", empty, base, "/")
+        self._buildah("config", "--env", "PATH=/usr/sbin:/usr/bin", empty)
+        self._buildah("commit", "--rm", empty, "localhost/base")
+        context = Path(service["build"]["context"])
+        self._buildah(
+            *("build", "--isolation=chroot", "--pull-never", "--build-arg=BASE=localhost/base"),
+            *(f"--volume={path}:{path}:ro" for path in BUILD_MOUNTS if Path(path).exists()),
+            *("--file", context / service["build"]["dockerfile"], "--tag=colonnade", context),
+        )
+        container = self._buildah("from", "--pull-never", "localhost/colonnade")
+        self.files = Path(self._buildah("mount", container))
+        self.config = json.loads(self._buildah("inspect", container))["OCIv1"]["config"]
+
+    def _buildah(self, *arguments):
+        command = ["buildah", "--storage-driver=vfs", *self._storage, *arguments]
+        return subprocess.check_output(command, text=True).strip()
 
 
 def run(command, **options):
@@ -40,8 +57,8 @@ def run(command, **options):
 class Network:
     """Hosts on one switch, which leads nowhere else."""
 
-    def __init__(self, folder, kernels):
-        self.folder, self.kernels = folder, kernels
+    def __init__(self, folder, image, kernels):
+        self.folder, self.image, self.kernels = folder, image, kernels
         self.prefix = f"colonnade-{secrets.token_hex(3)}"
         self.addresses, self.namespaces, self.processes = {}, [], []
         self.hosts_file = folder / "hosts"
@@ -91,11 +108,12 @@ class Network:
 
 
 class Container:
-    def __init__(self, network, host, project, service, *, open_ports=None):
+    def __init__(self, network, host, project, service, *, open_ports=None, proxy=None):
         """Put a service on a new host, which by default lets in the ports that it publishes."""
         self.network, self.service = network, project["services"][service]
-        self.image = image_settings(self.service)
-        self.user = int(self.image["USER"])
+        self.image = network.image
+        self.user = int(self.image.config["User"])
+        self.proxies = {"http_proxy": proxy, "https_proxy": proxy} if proxy else {}
         if open_ports is None:
             open_ports = [port["published"] for port in self.service.get("ports", [])]
         self.namespace = network.add_host(host, open_ports)
@@ -145,51 +163,36 @@ class Container:
         return self.volumes[target][0]
 
     def _entrypoint(self):
-        return self.service.get("entrypoint") or json.loads(self.image["ENTRYPOINT"])
+        return self.service.get("entrypoint") or self.image.config["Entrypoint"]
 
     def _source(self, project, host, volume):
         if volume["type"] == "bind":
             return Path(volume["source"])
         name = project["volumes"][volume["source"]]["name"] if "source" in volume else host
         folder = self.network.folder / f"{name}.volume"
-        folder.mkdir(0o700, exist_ok=True)
-        os.chown(folder, self.user, self.user)
+        if not folder.exists():  # A new volume starts as a copy of the image's folder.
+            subprocess.run(
+                ["cp", "-a", f"{self.image.files}{volume['target']}", folder], check=True
+            )
         return folder
 
-    def _environment(self):
-        variables = dict(word.split("=", 1) for word in shlex.split(self.image["ENV"]))
-        variables["PATH"] = f"{Path(sys.executable).parent}:/usr/bin:/bin"
-        return variables | self.service.get("environment", {})
-
     def _inside(self, command):
-        environment = self._environment()
+        environment = dict(each.split("=", 1) for each in self.image.config["Env"])
+        environment |= self.service.get("environment", {}) | self.proxies
         os.chown(self.network.kernels, self.user, self.user)
-        installation = (
-            *SYSTEM_FOLDERS,
-            sys.base_prefix,
-            sys.prefix,
-            ROOT / "common",
-            ROOT / "services",
-        )
-        mounts = {str(path): (Path(path), True) for path in installation if Path(path).exists()}
-        mounts |= {"/etc/hosts": (self.network.hosts_file, True), **self.volumes}
+        mounts = {"/etc/hosts": (self.network.hosts_file, True), **self.volumes}
         # Shared, or every node of every test would compile the same kernels.
         mounts[environment["NUMBA_CACHE_DIR"]] = (self.network.kernels, False)
         # `ip netns exec` gives the process mounts of its own, which end with it.
-        steps = [["mount", "-t", "tmpfs", "-o", "mode=755", "root", self.root]]
-        # Outer folders first, or the volume at /tmp would hide a checkout below it.
-        for target, (source, read_only) in sorted(mounts.items()):
+        steps = [["mount", "--bind", self.image.files, self.root]]
+        for target, (source, read_only) in sorted(mounts.items()):  # Outer folders first.
             place = f"{self.root}{target}"
-            if source.is_dir():
-                steps.append(["mkdir", "-p", place])
-            elif target in self.volumes:
-                steps.append(["touch", place])
+            steps.append(["mkdir", "-p", place] if source.is_dir() else ["touch", place])
             steps.append(["mount", "-o", "bind,ro" if read_only else "bind", source, place])
         for kernel_folder in ("/dev", "/proc", "/sys"):
-            place = f"{self.root}{kernel_folder}"
-            steps += [["mkdir", place], ["mount", "--rbind", kernel_folder, place]]
+            steps.append(["mount", "--rbind", kernel_folder, f"{self.root}{kernel_folder}"])
         if self.service["read_only"]:
-            steps.append(["mount", "-o", "remount,ro", self.root])
+            steps.append(["mount", "-o", "remount,bind,ro", self.root])
         user = f"--userspec={self.user}:{self.user}"
         variables = [f"{name}={value}" for name, value in environment.items()]
         steps.append(["exec", "chroot", user, self.root, "env", "-i", *variables, *command])
