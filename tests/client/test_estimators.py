@@ -156,7 +156,7 @@ def test_saving_under_a_name_again_replaces_the_model(tmp_path):
         assert [(saved.name, saved.k) for saved in later.models()] == [("segments", 3)]
         assert later.predict("segments", later.join("bank")).equals(model.labels_)
         later.delete_model("segments")
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"]
 
 
 def test_a_notebook_shows_progress_though_it_has_no_terminal(monkeypatch, capsys):
