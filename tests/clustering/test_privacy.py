@@ -1,12 +1,14 @@
 """What each role receives during PCA, k-medoids, scoring and profiling."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 from sklearn.datasets import make_blobs
 
 from colonnade_core.algorithms import pca, profiles, scores
+from colonnade_core.algorithms.clustering import disclosures
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.shared import SharedEngine
@@ -40,14 +42,14 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
     assert first.results[LEADER].components != second.results[LEADER].components
 
     for party in [ARBITER, *range(1, holders)]:
-        # Whether to refuse each k's result, and then which k is chosen.
-        assert len(first.payloads(party, "announced")) == 3
+        # Whether each k has an empty cluster and whether it is refused, and which k is chosen.
+        assert len(first.payloads(party, "announced")) == 5
         result = first.results[party]
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
     *bits, means, labels, explained, silhouette, overlap, medoids, components = first.revealed
-    assert bits == [((1,), 1)] * 3
+    assert bits == [((1,), 1)] * 5
     assert means[0][:2] == (K, WIDTH // holders)
     assert (labels[0], medoids, components) == ((ROWS,), ((K,), 7), ((1,), 3))
     assert (explained, silhouette, overlap) == (((2,), 7), ((2,), 8), ((2,), 40))
@@ -113,3 +115,20 @@ def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
         hidden = int(exact).bit_length() - 36
         shown = sum(digit << bits * place for place, digit in enumerate(digits))
         assert (negative, shown) == (exact < 0, abs(int(exact)) >> hidden << hidden)
+
+
+def test_no_message_shows_whether_starts_repeat():
+    distinct = tables()[0]
+    repeated = standardised(np.vstack([distinct[:1].repeat(K, axis=0), distinct[K:]]))
+    settings = ClusterSettings((K,), "kmedoids", "given", tuple(range(K)), max_iter=1)
+    first, second = (
+        record(partial(play, data=data, settings=settings), 2) for data in (distinct, repeated)
+    )
+    check_private(first, second, masked={ARBITER: {"for arbiter"}})
+    assert first.payloads(1, "announced") == second.payloads(1, "announced")
+    assert len(set(second.results[LEADER].labels)) == K
+
+
+def test_the_arbiter_is_said_to_learn_the_number_of_components():
+    shown = disclosures(ClusterSettings((K,), "kmedoids", components=0.9), ROWS, [3, 3], "standard")
+    assert any("arbiter" in one.to and "how many components" in one.what for one in shown)

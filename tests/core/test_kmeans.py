@@ -157,10 +157,10 @@ def test_fewer_distinct_rows_than_k_leave_clusters_empty(init, distinct):
     assert result.scores[0].inertia == 0
 
 
-def test_an_empty_cluster_keeps_its_centre_and_can_fill_again():
+def test_a_start_that_repeats_an_earlier_one_is_replaced():
     data = np.array([[0.0, 0], [0, 0], [4, 0], [5, 0], [20, 0]])
     result = fit(data, 3, scaling="none", start_rows=(0, 1, 4))
-    assert result.labels.tolist() == [1, 1, 0, 0, 2]
+    assert result.labels.tolist() == [0, 0, 1, 1, 2]
 
 
 def test_fitting_on_a_sample_labels_every_row():

@@ -42,13 +42,13 @@ def test_parties_receive_only_masked_values_stop_bits_and_the_result(holders):
     first, second = two_runs(holders)
     check_private(first, second)
 
-    # Bits for all to branch on: whether to stop, and whether to refuse the result.
+    # Bits for all to branch on: whether to stop, to refill a cluster, and to refuse the result.
     for party in [ARBITER, *range(1, holders)]:
-        assert first.payloads(party, "announced") == [b"\0"] * ITERATIONS
+        assert first.payloads(party, "announced") == [b"\0"] * (ITERATIONS + 1)
         assert first.results[party].labels is None
         assert first.results[party].scores == ()
     # Beyond those, two bits of label for each row, and one rounded score.
-    assert first.revealed == [*[((1,), 1)] * ITERATIONS, ((ROWS,), 2), ((1,), 7)]
+    assert first.revealed == [*[((1,), 1)] * (ITERATIONS + 1), ((ROWS,), 2), ((1,), 7)]
     assert first.results[LEADER].scores[0].inertia is None
 
 

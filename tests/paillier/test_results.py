@@ -8,7 +8,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
-from colonnade_core.algorithms import paillier_kmeans
+from colonnade_core.algorithms import paillier_kmeans, starts
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.paillier_kmeans import layout
@@ -113,11 +113,13 @@ def test_hard_numbers_unscaled(case):
     assert_as_default(HARD[case](blobs(30, 3, 3)), settings, scaling="none")
 
 
-def test_an_empty_cluster_keeps_its_centre():
+def test_repeated_starts_and_empty_clusters_are_treated_as_by_default(monkeypatch):
     pooled = np.array([[0, 0], [0, 0], [0, 0.25], [0, 0.25], [1, 1]])
-    # The second cluster loses every tie at first, and wins rows back once the first has moved.
     fitted = assert_as_default(pooled, given(0, 1, 4), scaling="minmax")
-    assert fitted[LEADER].labels.tolist() == [1, 1, 0, 0, 2]
+    assert fitted[LEADER].labels.tolist() == [0, 0, 1, 1, 2]
+    monkeypatch.setattr(starts, "_SPARE_ROWS", 1)
+    fitted = assert_as_default(np.eye(20, 2, -7), given(0, 1, 2), scaling="minmax")
+    assert sorted(np.bincount(fitted[LEADER].labels)) == [1, 1, 18]
 
 
 def test_clusters_that_rounding_would_blur_are_refused_as_by_default():

@@ -18,8 +18,9 @@ from colonnade_core.algorithms.methods import (
     Method,
     assign_by_model,
 )
-from colonnade_core.algorithms.partition import sum_rows
-from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure
+from colonnade_core.algorithms.partition import empty_clusters, sum_rows
+from colonnade_core.algorithms.points import Points
+from colonnade_core.disclosure import BUSINESS, EVERYONE, PARTICIPANTS, THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress, no_progress
@@ -29,6 +30,9 @@ from colonnade_core.sharing.cost import Cost, estimate_cost
 START_ROWS = Disclosure("which matched rows the clusters start at", PARTICIPANTS)
 FITTED_ROWS = Disclosure("which matched rows the clusters are fitted on", PARTICIPANTS)
 MODEL_SHAPE = Disclosure("the model's method and number of clusters", THE_ARBITER)
+FELL_EMPTY = Disclosure(
+    "whether a cluster fell empty and was started again", EVERYONE, "all rows", rare=True
+)
 INERTIA = Disclosure(
     "the exact inertia, by every holder's consent", BUSINESS, "all rows", 2**64, consent="inertia"
 )
@@ -55,7 +59,8 @@ def disclosures(
     rivals = sum(k > 1 for k in ks)
     shown = [
         *scaling_disclosures(scaling, len(widths)),
-        kmeans.ITERATIONS.sized(settings.max_iter, fits),
+        kmeans.ITERATIONS.sized(settings.max_iter, 2 * fits),
+        FELL_EMPTY.sized(2, 3 * fits * k),
         kmeans.TOO_CLOSE.sized(2, len(ks)),
         CLUSTERS.sized(k),
     ]
@@ -126,8 +131,7 @@ def cluster(
 
     trials = []
     for k in sorted(settings.ks):
-        solution, iterations = _fit(engine, method, sample, k, settings, progress)
-        assignments = method.assign(points, solution)
+        solution, assignments, iterations = _fit(engine, method, sample, k, settings, progress)
         inertia = _inertia(engine, method, assignments)
         within = method.within(solution, assignments, inertia)
         rounded = {"variance_explained": scores.percent_explained(engine, within, total)}
@@ -197,38 +201,75 @@ def _fit(
     k: int,
     settings: ClusterSettings,
     progress: Progress,
-) -> tuple[Shares, int]:
-    """Return the best solution of all starts, and the iterations that they took together."""
+) -> tuple[Shares, list[Assignment], int]:
+    """Return the best solution of all starts, its clusters, and the iterations of all together."""
     stage = "clustering" if len(settings.ks) == 1 else f"clustering with k = {k}"
     random = np.random.RandomState(settings.seed)  # So that a range gives what each k does alone.
-    solutions, iterations = [], 0
+    solutions, inertias, iterations = [], [], 0
     for _ in range(1 if settings.init == "given" else settings.n_init):
-        if settings.init == "given":
-            rows = list(settings.start_rows) or [0] * k
-            centres = method.points.at(rows)
-        elif settings.init == "random":
-            drawn = starts.random_rows(random, len(sample), k)
-            centres, rows = method.sample.at(drawn), sample[drawn].tolist()
-        else:
-            centres, rows = starts.kmeans_plus_plus(engine, method.sample, k, random, progress), []
-        solution, count = method.refine(
-            centres, rows, lambda done: progress(stage, done, settings.max_iter)
-        )
+        solution, count = _start(engine, method, sample, k, settings, random, progress), 0
+        for _ in range(2):  # Once more, if a cluster fell empty.
+            solution, done = method.refine(
+                solution,
+                settings.max_iter - count,
+                lambda done: progress(stage, done, settings.max_iter),
+            )
+            count += done
+            solution, assignments, moved = _fill_empty(engine, method, method.sample, solution)
+            if not moved or count == settings.max_iter:
+                break
         solutions.append(solution)
+        inertias.append(_inertia(engine, method, assignments))
         iterations += count
-    best = _best(engine, method, solutions)
-    method.check_resolution(best)
-    return best, iterations
+    if len(solutions) > 1:  # Nobody learns which start was best.
+        best = engine.to_ring(selection.argmin(engine, snp.hstack(inertias)))
+        flat = snp.stack(solutions).reshape(len(solutions), -1)
+        solution = engine.multiply(best[None], flat, matmul).reshape(solution.shape)
+    if len(solutions) > 1 or method.sample is not method.points:
+        solution, assignments, _ = _fill_empty(engine, method, method.points, solution)
+    method.check_resolution(solution)
+    return solution, assignments, iterations
 
 
-def _best(engine: Engine, method: Method, solutions: list[Shares]) -> Shares:
-    """Return the solution with the least inertia, without opening which it is."""
-    if len(solutions) == 1:
-        return solutions[0]
-    inertias = [_inertia(engine, method, method.assign(method.sample, s)) for s in solutions]
-    best = engine.to_ring(selection.argmin(engine, snp.hstack(inertias)))
-    flat = snp.stack(solutions).reshape(len(solutions), -1)
-    return engine.multiply(best[None], flat, matmul).reshape(solutions[0].shape)
+def _start(
+    engine: Engine,
+    method: Method,
+    sample: Ints,
+    k: int,
+    settings: ClusterSettings,
+    random: np.random.RandomState,
+    progress: Progress,
+) -> Shares:
+    if settings.init == "k-means++":
+        centres = starts.kmeans_plus_plus(engine, method.sample, k, random, progress)
+        return method.locate(method.sample, centres)
+    if settings.init == "given":
+        rows = list(settings.start_rows) or [0] * k
+    else:
+        rows = sample[starts.random_rows(random, len(sample), k)].tolist()
+    spares = sample[starts.spare_rows(len(sample), rows)].tolist()
+    return starts.replace_repeats(engine, method.at(rows + spares), k, method.points.width)
+
+
+def _fill_empty(
+    engine: Engine, method: Method, points: Points, solution: Shares
+) -> tuple[Shares, list[Assignment], bool]:
+    """Assign the points, and move the centres of empty clusters to points that lie off all centres.
+
+    Such a centre keeps its point, so there are fewer than k moves. Also return whether any was.
+    """
+    for moves in range(len(solution)):
+        assignments = method.assign(points, solution)
+        if moves == len(solution) - 1:
+            break
+        empty = empty_clusters(engine, points, assignments)
+        spread = engine.is_negative(-_inertia(engine, method, assignments))
+        if not engine.announce(engine.and_(selection.any_of(engine, empty), spread), FELL_EMPTY):
+            break
+        point = starts.uncovered_point(engine, points, [part.distances for part in assignments])
+        first = engine.to_ring(selection.argmin(engine, -engine.to_ring(empty)[:, None]))
+        solution = solution + engine.multiply(first, method.locate(points, point) - solution)
+    return solution, assignments, moves > 0
 
 
 def _inertia(engine: Engine, method: Method, assignments: list[Assignment]) -> Shares:

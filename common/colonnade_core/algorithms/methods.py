@@ -43,11 +43,19 @@ class Method(ABC):
     scale: float  # Of the points' coordinates.
     sum_shift: int  # Low bits that sums of distances lose.
 
+    def at(self, rows: list[int]) -> Shares:
+        """Return the solution whose centres are these rows."""
+        return self.points.at(rows)
+
+    def locate(self, points: Points, centres: Shares) -> Shares:
+        """Return the solution whose centres are these of the points, at unknown rows."""
+        return centres
+
     @abstractmethod
     def refine(
-        self, centres: Shares, rows: list[int], on_iteration: OnIteration
+        self, solution: Shares, max_iter: int, on_iteration: OnIteration
     ) -> tuple[Shares, int]:
-        """Return a solution and its iterations, from first centres and their rows, if known."""
+        """Return a better solution, and the iterations that it took."""
 
     @abstractmethod
     def check_resolution(self, solution: Shares) -> None:
@@ -77,7 +85,7 @@ class KMeans(Method):
         sample: Ints | None,
         lloyd: Lloyd,
     ) -> None:
-        self._engine, self._lloyd, self._max_iter = engine, lloyd, settings.max_iter
+        self._engine, self._lloyd = engine, lloyd
         grid, moments = fit_grid(engine, columns)
         bounds = training_bounds(columns.rows, columns.width)
         layout = columns.widths, grid, bounds, max(settings.ks)
@@ -92,10 +100,10 @@ class KMeans(Method):
         )
 
     def refine(
-        self, centres: Shares, rows: list[int], on_iteration: OnIteration
+        self, solution: Shares, max_iter: int, on_iteration: OnIteration
     ) -> tuple[Shares, int]:
         return self._lloyd(
-            self._engine, self.sample, centres, self._max_iter, self._tolerance, on_iteration
+            self._engine, self.sample, solution, max_iter, self._tolerance, on_iteration
         )
 
     def check_resolution(self, solution: Shares) -> None:
@@ -120,7 +128,7 @@ class KMedoids(Method):
         sample: Ints | None,
         progress: Progress,
     ) -> None:
-        self._engine, self._max_iter = engine, settings.max_iter
+        self._engine = engine
         grid, moments = fit_grid(engine, columns)
         self._projection = pca.fit(engine, columns, grid, moments, settings.components, progress)
         k = max(settings.ks)
@@ -132,15 +140,18 @@ class KMedoids(Method):
         self._blurred = replace(grid, scale=grid.scale / 2**_CHOICE_BITS).blurs(columns.own)
         self.scale, self.sum_shift = 2.0**pca.POINT_BITS, long_sum_shift(self.points)
 
+    def at(self, rows: list[int]) -> Shares:
+        return snp.column_stack([self.points.at(rows), self._engine.constant(rows)])
+
+    def locate(self, points: Points, centres: Shares) -> Shares:
+        numbers = self._numbers if points is self.sample else np.arange(points.rows)
+        return kmedoids.locate(self._engine, points, numbers, centres)
+
     def refine(
-        self, centres: Shares, rows: list[int], on_iteration: OnIteration
+        self, solution: Shares, max_iter: int, on_iteration: OnIteration
     ) -> tuple[Shares, int]:
         engine, sample, numbers = self._engine, self.sample, self._numbers
-        if not rows:
-            medoids = kmedoids.locate(engine, sample, numbers, centres)
-        else:
-            medoids = snp.column_stack([centres, engine.constant(rows)])
-        return kmedoids.alternate(engine, sample, numbers, medoids, self._max_iter, on_iteration)
+        return kmedoids.alternate(engine, sample, numbers, solution, max_iter, on_iteration)
 
     def check_resolution(self, solution: Shares) -> None:
         coarser = self._engine.truncate(solution[:, :-1], _CHOICE_BITS)

@@ -7,7 +7,7 @@ import numpy as np
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Shares, snp
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
 
@@ -60,6 +60,19 @@ def cluster_means(
 
     totals = _add_blocks(engine, points, engine.map_blocks(add_up, range(len(assignments))))
     return means_of(engine, points, totals)[0], totals[:, -1]
+
+
+def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]) -> Bits:
+    bits = points.rows.bit_length() + 1
+
+    def count(engine: Engine, part: Assignment) -> Shares:
+        # An OR costs less than turning a bit into a number, so pairs of rows are joined first.
+        marks, half = part.marks, -(-len(part.distances) // 2)
+        first, second = marks[:, :half], marks[:, -half:]
+        return engine.to_ring(first ^ second ^ engine.and_(first, second), bits).sum(axis=1)
+
+    counts = snp.stack(engine.map_blocks(count, assignments)).sum(axis=0)
+    return engine.is_negative(counts - engine.constant(1), bits)
 
 
 def squared_lengths(engine: Engine, vectors: Shares) -> Shares:

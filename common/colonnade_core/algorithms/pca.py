@@ -3,7 +3,8 @@
 1. The holders compute shares of the covariance C, exactly.
 2. The leader draws a rotation Q, and Q C Q' is opened to the arbiter. That shows it the
    eigenvalues and nothing else, since every matrix with those is equally likely.
-3. The arbiter shares its eigenvectors and the weights, and the eigenvectors are rotated back.
+3. The arbiter picks the components to keep, and shares their weights and eigenvectors, which are
+   rotated back.
 4. The holders find each component's range, and scale it to the root of its weight.
 
 Plain squared distances between the resulting points are the method's weighted distances. No holder
@@ -40,7 +41,10 @@ AXIS_BITS = 31  # What a row times an axis has beyond those.
 NULL_SHARE = 1e-10  # A component with less of the variance is dropped.
 
 EIGENVALUES = Disclosure(
-    "the eigenvalues of the covariance of all the columns", THE_ARBITER, "all rows", 2**64
+    "the eigenvalues of the covariance of all the columns, and so how many components are kept",
+    THE_ARBITER,
+    "all rows",
+    2**64,
 )
 
 _INPUT_BITS = 29

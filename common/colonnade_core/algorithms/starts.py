@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Centres
-from colonnade_core.algorithms.partition import long_sum_shift
+from colonnade_core.algorithms.partition import long_sum_shift, squared_gaps
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.arrays import Floats, Words
 from colonnade_core.linalg.products import matmul
@@ -13,10 +13,44 @@ from colonnade_core.progress import Progress
 from colonnade_core.sharing import Engine, Shares, selection, snp
 
 _DRAW_BITS = 31
+_SPARE_ROWS = 128  # To replace repeated starts with. The cost grows with the square.
 
 
 def random_rows(random: np.random.RandomState, rows: int, k: int) -> list[int]:
     return [int(row) for row in random.choice(rows, k, replace=False, p=np.full(rows, 1 / rows))]
+
+
+def spare_rows(rows: int, starts: list[int]) -> list[int]:
+    """Return random rows that depend on the starts alone, so that given starts need no seed."""
+    return [int(row) for row in np.random.RandomState(starts).permutation(rows)[:_SPARE_ROWS]]
+
+
+def replace_repeats(engine: Engine, candidates: Shares, k: int, width: int) -> Shares:
+    """Return the first k candidates, with each repeat replaced by the next new one of the rest.
+
+    A repeat equals an earlier candidate in its first `width` columns, and stays if no new one is
+    left. Nothing is opened, so nobody learns whether any start was replaced.
+    """
+    count = len(candidates)
+    bits = count.bit_length() + 1
+    equal = engine.is_negative(squared_gaps(engine, candidates[:, :width]) - engine.constant(1))
+    copies = snp.zeros((count, count))
+    copies[np.triu_indices(count, 1)] = engine.to_ring(equal, bits)
+    repeated = engine.is_negative(-copies.sum(axis=0), bits)
+    repeats = engine.to_ring(repeated, bits)
+    needed, found = repeats[:k].cumsum(), (engine.constant(1) - repeats[k:]).cumsum()
+    enough = engine.negate(engine.is_negative(found - needed[:, None], bits))
+    reached = engine.to_ring(engine.and_(repeated[:k, None], enough))
+    marks = snp.diff(reached, prepend=snp.zeros((k, 1)))
+    kept = (engine.constant(1) - reached[:, -1]) * np.eye(k, dtype=np.uint64)
+    return engine.multiply(snp.hstack([kept, marks]), candidates, matmul)
+
+
+def uncovered_point(engine: Engine, points: Points, distances: list[Shares]) -> Shares:
+    """Return a point that lies off every centre: the median one, by its distance from them."""
+    shift = long_sum_shift(points)
+    weights = engine.map_blocks(lambda engine, part: engine.truncate(part, shift), distances)
+    return _draw(engine, points, weights, np.array([0.5]))
 
 
 def kmeans_plus_plus(

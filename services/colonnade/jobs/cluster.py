@@ -13,7 +13,7 @@ from colonnade.jobs.session import Matched, Result, Session, naming_far_rows
 from colonnade.tables.wording import listed
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, ClusterTask, Estimate
 from colonnade.v1.session_pb2 import StartRows
-from colonnade_core.algorithms import clustering
+from colonnade_core.algorithms import clustering, pca
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.errors import InputError
@@ -141,7 +141,7 @@ def _disclose(session: Session, settings: ClusterSettings) -> None:
     if settings.method == "kmedoids":
         session.disclose(
             business=["which rows are the medoids, and how many principal components were kept"],
-            arbiter=["the eigenvalues of the covariance of all the columns"],
+            arbiter=[pca.EIGENVALUES.what],
         )
     if settings.exact_inertia:
         session.disclose(business=["the exact inertia, by every holder's consent"])

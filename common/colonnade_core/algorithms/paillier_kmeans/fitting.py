@@ -136,7 +136,7 @@ def _take_part(
     layout = Layout.for_vectors(fitted.shape[1], largest_k, key_bits)
     blocks = layout.blocks(fitted.shape[1], columns.widths)
     result_size = Layout.for_model(largest_k, key_bits).groups * len(values)
-    most_passes = 1 + len(settings.ks) * settings.n_init * (1 + settings.max_iter)
+    most_passes = 1 + len(settings.ks) * settings.n_init * (2 + settings.max_iter)
 
     centres: list[Ciphertext] = []
     passes = 0

@@ -115,7 +115,8 @@ class EncryptedLloyd:
             return
         candidates = self._offsets[self._covered]
         for cluster, centre in enumerate(centres):
-            self._members[cluster] = self._covered[(candidates == centre).all(axis=1)][:1]
+            if (centre != self._centres[cluster]).any():  # Or it may be a mean, which no row is.
+                self._members[cluster] = self._covered[(candidates == centre).all(axis=1)][:1]
         self._move(keep_alive)
 
     def _move(self, keep_alive: Callable[[], None]) -> None:
