@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Literal
 from colonnade_core.errors import ProtocolError
 
 if TYPE_CHECKING:
-    from colonnade_core.linalg.arrays import Flags
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Flags = NDArray[np.bool_]
 
 Role = Literal["business", "participant", "arbiter"]
 BUSINESS: tuple[Role, ...] = ("business",)

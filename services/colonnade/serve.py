@@ -55,7 +55,7 @@ def _tick_until_signalled(node: Node, signals: SimpleQueue[int]) -> None:
             pass
         try:
             node.tick()
-        except (ColonnadeError, OSError) as error:  # A damaged pin can be mended while it runs.
+        except (ColonnadeError, OSError) as error:  # A damaged pin can be fixed while it runs.
             logs.warning("node.unwell", reason=error)
 
 

@@ -15,6 +15,10 @@ from colonnade.home.policy import objections
 from colonnade_core.errors import InputError, PolicyError
 
 
+def asking(*consents, **facts):
+    return Facts(frozenset(map(Consent, consents)), **facts)
+
+
 def allow(home, **terms):
     policy = Policy({"bank": Grant(**terms)})
     home.datasets.add("usage", "/secret/usage.csv", policy=policy, replace=True)
@@ -37,21 +41,21 @@ def test_allow_alone_covers_shares_jobs_up_to_each_limit(facts):
 @pytest.mark.parametrize(
     ("facts", "mend"),
     [
-        (Facts(protocol="paillier"), "--consent paillier"),
-        (Facts(protocol="permuted"), "--consent permuted"),
-        (Facts(scaling="none"), "--consent unscaled"),
-        (Facts(drops_columns=True), "--consent drop"),
-        (Facts(bare_align=True), "--consent align"),
-        (Facts(init_ids=True), "--consent init-ids"),
-        (Facts(probabilities=True), "--consent probabilities"),
-        (Facts(neighbours=True), "--consent neighbours"),
+        (asking("paillier"), "--consent paillier"),
+        (asking("permuted"), "--consent permuted"),
+        (asking("unscaled"), "--consent unscaled"),
+        (asking("drop"), "--consent drop"),
+        (asking("align"), "--consent align"),
+        (asking("init-ids"), "--consent init-ids"),
+        (asking("probabilities"), "--consent probabilities"),
+        (asking("neighbours"), "--consent neighbours"),
         (Facts(rows=99), "--limit min-rows=N"),
         (Facts(rows=0), "--limit min-rows=N"),
         (Facts(k=65, rows=10_000), "--limit max-k=N"),
         (Facts(k=6, rows=119), "--limit rows-per-k=N"),
         (Facts(classes=33), "--limit max-classes=N"),
         (Facts(classes=2, smallest_class=9), "--limit min-class-rows=N"),
-        (Facts(protocol="paillier", init_ids=True), "--consent paillier --consent init-ids"),
+        (asking("paillier", "init-ids"), "--consent paillier --consent init-ids"),
     ],
 )
 def test_a_refusal_names_the_node_and_a_command_that_lifts_it(admin, telco, facts, mend):
@@ -104,16 +108,16 @@ def test_a_peers_name_for_a_data_set_never_becomes_a_path(telco, name):
 def test_a_business_node_must_name_only_the_published_protocols(bank):
     bank.datasets.add("customers", "customers.csv")
     access = bank.access("customers", "bank")
-    access.check(Facts(k=500, rows=3, neighbours=True, scaling="none"))
+    access.check(asking("neighbours", "unscaled", k=500, rows=3))
     with pytest.raises(PolicyError, match="update customers --consent permuted"):
-        access.check(Facts(protocol="permuted"))
+        access.check(asking("permuted"))
 
 
 def test_an_open_policy_allows_everything_and_counts_nothing(tmp_path):
     home = Home.create(tmp_path, "telco", "participant", open_policy=True)
     home.datasets.add("usage", "usage.csv")
     access = home.access("usage", "anyone")
-    access.check(Facts(protocol="paillier", rows=1, k=1))
+    access.check(asking("paillier", rows=1, k=1))
     access.spend(jobs=10**6)
     assert not (tmp_path / "state.sqlite").exists()
 
@@ -133,11 +137,11 @@ def test_a_budget_survives_a_restart_and_renews_the_next_day(telco, wait_days, k
 
 def test_a_refused_or_rehearsed_charge_costs_nothing(telco, wait_days):
     access, ids = allow(telco, predictions_per_id=1), pl.Series(["a", "b"])
-    access.spend(jobs=1, queries=2, model_id="m", ids=ids, rehearse=True)
+    access.spend(jobs=1, queries=2, model_id="m", ids=ids, check_only=True)
     access.spend(jobs=1, queries=1, model_id="m", ids=ids[1:])
-    for rehearse in (True, False):
+    for check_only in (True, False):
         with pytest.raises(PolicyError, match="predictions-per-id"):
-            access.spend(jobs=1, queries=2, model_id="m", ids=ids, rehearse=rehearse)
+            access.spend(jobs=1, queries=2, model_id="m", ids=ids, check_only=check_only)
     assert telco.budgets.spent("usage", "bank") == (1, 0, 1)
     access.spend(model_id="m", ids=ids[:1])
 

@@ -10,10 +10,10 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import minmax_scale, scale
 
 from colonnade.home import new_id
-from colonnade.jobs.agreement import add_agreement
-from colonnade.jobs.holding import packed
 from colonnade.jobs.leader import lead, solo_link
+from colonnade.jobs.own_data import packed
 from colonnade.tables import ReadOptions
+from colonnade.tasks.clustering.agreement import add_agreement
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec
 from colonnade_core.errors import InputError
@@ -83,7 +83,7 @@ def test_align_gives_the_ids_that_all_have_in_order(make_homes, protocol):
 
 
 def test_packing_keeps_every_ids_bytes(monkeypatch):
-    monkeypatch.setattr("colonnade.jobs.holding._PACKED_AT_ONCE", 2)
+    monkeypatch.setattr("colonnade.jobs.own_data._PACKED_AT_ONCE", 2)
     ids = ["007", "é", "a b", "客户", "x" * 40]
     assert [name.decode() for name in packed(pl.Series(ids))] == ids
 

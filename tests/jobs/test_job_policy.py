@@ -195,11 +195,11 @@ def test_two_profiles_one_id_apart_give_that_row_as_the_docs_warn(homes):
     assert totals[0] - totals[1] == pytest.approx(last, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "overreach",
-    [lambda plan: setattr(plan, "exact_inertia", True), lambda plan: plan.profiled.append(1)],
-)
-def test_an_owner_stops_a_leader_that_plans_extras_without_consent(homes, overreach):
+@pytest.mark.parametrize("extra", ["inertia", "profiles", "exact"])
+def test_an_owner_stops_a_leader_that_plans_extras_without_consent(homes, extra):
+    def overreach(plan):
+        plan.extras[0].consents.append(extra)
+
     with pytest.raises(ProtocolError, match="Plan"):
         homes.run(cluster=QUICK | {"partner_profiles": True}, tamper=rewriting(Plan, overreach))
     assert list(homes.errors) == ["telco"]

@@ -8,7 +8,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from colonnade.home import Consent, new_id
-from colonnade.jobs.spec import PROTOCOLS
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.algorithms.knn import permuted
 from colonnade_core.errors import InputError, PolicyError
@@ -96,7 +95,9 @@ def test_public_data_gives_scikit_learns_predictions(
     homes = setting(training, asked, holders, open_policy=True)
     for protocol in protocols:
         for p in (1, 2, 3) if protocol == "shares" else (2, 3):
-            rows = knn(homes, p=p, neighbours=True, job={"protocol": PROTOCOLS[protocol]}).rows
+            rows = knn(
+                homes, p=p, neighbours=True, job={"protocol": f"PROTOCOL_{protocol.upper()}"}
+            ).rows
             model, scaled = pooled(training, asked, 5, p=p)
             distances, nearest = model.kneighbors(scaled, 6)
             untied = ~np.isclose(distances[:, 4], distances[:, 5], rtol=1e-9)
@@ -161,9 +162,14 @@ def test_rules_label_rows_and_no_partner_learns_which_they_missed(setting, proto
     def run(low):
         conditions = {"high": "a > 1", "low": low, "none": "a > 99"}
         rules = [LabelRule(label=label, condition=text) for label, text in conditions.items()]
-        job = {"protocol": PROTOCOLS[protocol], "record": (log := recording()), "save_as": "risk"}
+        job = {
+            "protocol": f"PROTOCOL_{protocol.upper()}",
+            "record": (log := recording()),
+            "save_as": "risk",
+        }
         outcome = knn(homes, 3, label="", rules=rules, job=job)
-        seen = [(party, f.lane, f.step, f.size) for party in (1, ARBITER) for _, f in log[party]]
+        frames = [(p, f) for p in (1, ARBITER) for _, f in log[p] if f.step != "ModelVerdicts"]
+        seen = [(party, f.lane, f.step, f.size) for party, f in frames]
         return outcome, sorted(each for each in seen if each[2] not in ("Store", "Commit"))
 
     (_, all_labelled), (outcome, seen) = run("otherwise"), run("a > 1.5 or b < 50")
@@ -223,7 +229,7 @@ def test_a_far_query_is_refused_by_id_to_the_business_node_alone(setting, protoc
     queries = frame[120:].with_columns(pl.col("d").replace(frame["d"][123], 1e200))
     homes = setting(frame[:120], queries, consents=frozenset({Consent.PERMUTED}))
     with pytest.raises(InputError, match=r"1 row cannot be classified .* ID '123'") as refusal:
-        knn(homes, job={"protocol": PROTOCOLS[protocol]})
+        knn(homes, job={"protocol": f"PROTOCOL_{protocol.upper()}"})
     assert refusal.value.public is None
 
 
@@ -240,7 +246,7 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
         knn(homes, 1, holdout=0.01, **few)
     monkeypatch.setattr(permuted, "MAX_ROWS", 29)
     with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
-        knn(homes, job={"protocol": PROTOCOLS["permuted"]})
+        knn(homes, job={"protocol": "PROTOCOL_PERMUTED"})
     homes.add("bank", frame.select("id", "a", "b", y=pl.when(pl.col("id") != 7).then("y")))
     with pytest.raises(InputError, match="label is missing in 1 training row, such as ID '7'"):
         knn(homes)
@@ -276,7 +282,7 @@ def test_each_policy_row_is_enforced_by_the_owner(setting, task, refused, allowe
 
 
 def test_permuted_needs_every_holders_consent_and_says_what_it_disclosed(setting):
-    frame, job = made_up(124), {"protocol": PROTOCOLS["permuted"]}
+    frame, job = made_up(124), {"protocol": "PROTOCOL_PERMUTED"}
     for holder in ("bank", "telco"):
         homes = setting(frame[:120], frame[120:], consents=frozenset({Consent.PERMUTED}))
         disclosed = str(knn(homes, job=job).summary.disclosed)
@@ -301,7 +307,7 @@ def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, proto
     consents = EXTRAS | {Consent.PERMUTED}
     homes = setting(frame[10:], frame[:10], holders, consents=consents, predictions_per_id=1)
     task = {"p": 3, "balanced": True, "distance_weights": protocol == "shares", **extras}
-    job = {"protocol": PROTOCOLS[protocol], "save_as": "risk"}
+    job = {"protocol": f"PROTOCOL_{protocol.upper()}", "save_as": "risk"}
     trained, planned = (knn(homes, **task, job={**job, "dry_run": dry}) for dry in (False, True))
     homes.restart()
     asked = {"data": homes.refs("new"), "predict": PredictTask(model="risk", **extras)}
@@ -322,7 +328,7 @@ def test_real_nodes_classify_and_count_the_queries_that_a_holder_lacks(federatio
     task = ClassifyTask(k=[5], query=share(federation, **new).refs)
     data = share(federation, **dealt(frame[30:], 3)).refs
     result = federation.run(
-        JobSpec(data=data, label="y", classify=task, protocol=PROTOCOLS[protocol])
+        JobSpec(data=data, label="y", classify=task, protocol=f"PROTOCOL_{protocol.upper()}")
     )
     model, scaled = pooled(frame[30:], frame[4:30], 5)
     assert result.rows["prediction"].to_list() == model.predict(scaled).tolist()

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade.jobs.classify.labels import classes_of
-from colonnade.jobs.classify.rules import MAX_CHARACTERS, parse
 from colonnade.tables import ReadOptions, read_table
+from colonnade.tasks.knn.labels import classes_of
+from colonnade.tasks.knn.rules import MAX_CHARACTERS, parse
 from colonnade_core.errors import InputError
 
 FILE = """id,age,Job,^pay.*$,joined,code,debt

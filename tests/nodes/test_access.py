@@ -15,9 +15,9 @@ from colonnade.node.base import pin_of
 from colonnade.node.guard import CALLS_PER_CALLER
 from colonnade.node.network import EXCHANGE, MESSAGE_BYTES
 from colonnade.node.probes import probe
-from colonnade.node.session import Session
 from colonnade.node.stream import LANE_LIMIT
 from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsStub
@@ -196,9 +196,9 @@ def test_the_arbiter_drops_a_job_whose_leader_leaves_before_the_others_join(node
 
 
 def test_a_participant_summoned_without_the_arbiter_sends_it_nothing(nodes):
-    session = Session(nodes.homes["telco"], Timeouts(), "bank", new_id(), 1)
+    transport = JobTransport(nodes.homes["telco"], Timeouts(), "bank", new_id(), 1)
     with pytest.raises(ProtocolError, match="started without the arbiter"):
-        Link(session, 1, 2).send(ARBITER, "tags", b"")
+        Link(transport, 1, 2).send(ARBITER, "tags", b"")
 
 
 def test_a_participant_refuses_an_arbiter_that_it_has_not_pinned(nodes):

@@ -31,7 +31,7 @@ from nacl.public import Box, PrivateKey, PublicKey
 from numpy.typing import NDArray
 
 from colonnade_core.alignment.ids import IdList
-from colonnade_core.alignment.limits import OverlapLimits, overlap_disclosure
+from colonnade_core.alignment.limits import MATCH_COUNT, MATCHES, OverlapLimits
 from colonnade_core.crypto.cores import map_on_cores
 from colonnade_core.disclosure import HOLDERS, PARTICIPANTS, Disclosure
 from colonnade_core.errors import ProtocolError, open_input_error
@@ -46,6 +46,7 @@ _TAG_BYTES = 16  # Of a point blinded twice, which is only ever compared.
 _COUNT_BYTES = 8
 _SEAL_BYTES = Box.NONCE_SIZE + 16
 
+LIST_SIZES = Disclosure("the size of each list of IDs", HOLDERS)
 PAIRWISE_OVERLAPS = Disclosure(
     "the sizes of the overlaps of the business node's list with the others", PARTICIPANTS
 )
@@ -63,11 +64,10 @@ class _Blinded:
     tags: dict[int, _Tags]  # Each peer's points, blinded twice.
 
 
-def disclosures(holders: int, ids: str = "IDs", *, count_only: bool = False) -> list[Disclosure]:
-    """Return all that `match`, or `count`, shows of the lists that `ids` names."""
-    sizes = Disclosure(f"the size of each list of {ids}", HOLDERS)
+def disclosures(holders: int, *, count_only: bool) -> list[Disclosure]:
+    """Return all that `match`, or `count`, shows."""
     overlaps = [PAIRWISE_OVERLAPS] * (holders > 2)
-    return [sizes, *overlaps, overlap_disclosure(ids, count_only=count_only)]
+    return [LIST_SIZES, *overlaps, MATCH_COUNT if count_only else MATCHES]
 
 
 def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:

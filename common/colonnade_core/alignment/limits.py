@@ -14,9 +14,8 @@ MAX_IDS = 100_000_000
 Limit = Literal["min_rows", "max_ratio"]
 
 
-def overlap_disclosure(ids: str, *, count_only: bool) -> Disclosure:
-    """Return the outcome of `match` or of `count`. `ids` names the lists: IDs, or query IDs."""
-    return Disclosure(f"{'how many' if count_only else 'which'} {ids} every holder has", HOLDERS)
+MATCHES = Disclosure("which IDs every holder has", HOLDERS)
+MATCH_COUNT = Disclosure("how many IDs every holder has", HOLDERS)
 
 
 class OverlapRefusedError(PolicyError):

@@ -19,17 +19,20 @@ import numpy as np
 
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import (
+    MATCH_COUNT,
+    MATCHES,
     MAX_IDS,
     Limit,
     OverlapLimits,
     OverlapRefusedError,
-    overlap_disclosure,
 )
 from colonnade_core.alignment.tags import KEY_BYTES, tag_ids
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link, party_name
+
+OVERLAP_SIZES = Disclosure("the size of each list of IDs and of their overlaps", THE_ARBITER)
 
 _TERMS = np.dtype(
     [
@@ -51,10 +54,9 @@ class Overlap:
     matched: int
 
 
-def disclosures(holders: int, ids: str = "IDs", *, count_only: bool = False) -> list[Disclosure]:
-    """Return all that `match`, or `count`, shows of the lists that `ids` names."""
-    sizes = Disclosure(f"the size of each list of {ids} and of their overlaps", THE_ARBITER)
-    return [sizes, overlap_disclosure(ids, count_only=count_only)]
+def disclosures(holders: int, *, count_only: bool) -> list[Disclosure]:
+    """Return all that `match`, or `count`, shows."""
+    return [OVERLAP_SIZES, MATCH_COUNT if count_only else MATCHES]
 
 
 def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:

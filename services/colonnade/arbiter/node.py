@@ -6,11 +6,12 @@ from typing import ClassVar
 import grpc
 
 from colonnade.home import Card, Role
-from colonnade.node.base import find_pinned, is_job_id
+from colonnade.home.names import is_id
+from colonnade.node.base import find_pinned
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
 from colonnade.node.network import EXCHANGE
-from colonnade.node.session import Session, not_a_party
+from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.node.version import check_version
 from colonnade.v1.peer_pb2 import Envelope, Join, Open
 from colonnade_core.link import ARBITER, LEADER, Link
@@ -26,13 +27,13 @@ class Arbiter(Listener):
     ) -> Iterator[bytes]:
         if card.role == "participant":
             return self._find(card, greeting.join).accept(greeting.join.party, rest, context)
-        session = self._open(card, greeting.open)
-        outgoing = session.accept(LEADER, rest, context)
-        self.run_in_thread(session, lambda: self._assist(session))
+        transport = self._open(card, greeting.open)
+        outgoing = transport.accept(LEADER, rest, context)
+        self.run_in_thread(transport, lambda: self._assist(transport))
         return outgoing
 
-    def _open(self, leader: Card, request: Open) -> Session:
-        if not is_job_id(request.job_id):
+    def _open(self, leader: Card, request: Open) -> JobTransport:
+        if not is_id(request.job_id):
             raise not_a_party()
         check_version(self.name, leader.name, request.version)
         if self.draining:
@@ -48,26 +49,26 @@ class Arbiter(Listener):
             names[party] = card.name
         if len(names) < 2:
             raise _refusal("A job of one holder needs no arbiter.")
-        if (session := self.open_session(leader.name, request.job_id, ARBITER)) is None:
+        if (transport := self.open_job(leader.name, request.job_id, ARBITER)) is None:
             raise not_a_party()
-        session.expect(names)
-        return session
+        transport.expect(names)
+        return transport
 
-    def _find(self, participant: Card, request: Join) -> Session:
+    def _find(self, participant: Card, request: Join) -> JobTransport:
         """Return the job of the leader whom the participant pins, if it is that party there."""
         leader = find_pinned(self.home.trust.list("business"), request.leader)
-        session = self.session_awaiting(leader.name if leader else "", request, participant)
+        transport = self.job_awaiting(leader.name if leader else "", request, participant)
         check_version(self.name, participant.name, request.version)
-        return session
+        return transport
 
-    def _assist(self, session: Session) -> None:
-        with self.turn(session):
+    def _assist(self, transport: JobTransport) -> None:
+        with self.turn(transport):
             from colonnade.jobs.arbiter import assist
 
-            session.say_ready()
-            link = Link(session, ARBITER, len(session.streams))
-            assist(link, self.home, session.job_id, session.leader)
-        session.finish()
+            transport.say_ready()
+            link = Link(transport, ARBITER, len(transport.streams))
+            assist(link, self.home, transport.job_id, transport.leader)
+        transport.finish()
 
 
 def _refusal(message: str) -> RefusedCallError:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import grpc
 
+from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
-from colonnade.business.summoning import Summoner
 from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
@@ -24,16 +24,16 @@ _Status = grpc.StatusCode
 
 
 class JobsApi(JobsServicer):
-    def __init__(self, node: Node, queue: JobQueue, summoner: Summoner) -> None:
-        self._node, self._queue, self._summoner = node, queue, summoner
+    def __init__(self, node: Node, queue: JobQueue, dispatcher: JobDispatcher) -> None:
+        self._node, self._queue, self._dispatcher = node, queue, dispatcher
         self._home = node.home
 
     def SubmitJob(self, request: pb.SubmitJobRequest, context: _Context) -> pb.SubmitJobResponse:
         spec = request.spec
-        check_spec(spec)
-        self._summoner.participants([ref.holder for ref in spec.data])
-        if spec.classify.labels_from_job:
-            self._own_job(spec.classify.labels_from_job, context)
+        options = check_spec(spec)
+        self._dispatcher.participants([ref.holder for ref in spec.data])
+        if source := options.get("labels_from_job"):
+            self._own_job(source, context)
         if spec.HasField("predict"):
             self._model_holders(spec.predict.model)
         return pb.SubmitJobResponse(job=self._queue.submit(spec, self._client(context)))
@@ -96,15 +96,15 @@ class JobsApi(JobsServicer):
         holders, client = self._model_holders(request.name), self._client(context)
         from colonnade.jobs.leader import delete_model
 
-        session = self._node.open_session(self._node.name, new_id(), LEADER)
-        assert session is not None
-        with self._node.running(session):
-            link = self._summoner.gather(session, holders, with_arbiter=False)
-            delete_model(link, self._home, session.job_id, request.name, client)
-            session.finish()
+        transport = self._node.open_job(self._node.name, new_id(), LEADER)
+        assert transport is not None
+        with self._node.running(transport):
+            link = self._dispatcher.gather(transport, holders, with_arbiter=False)
+            delete_model(link, self._home, transport.job_id, request.name, client)
+            transport.finish()
             return pb.DeleteModelResponse()
-        assert session.error is not None
-        raise RefusedCallError(_Status.ABORTED, self._node.describe(session.error))
+        assert transport.error is not None
+        raise RefusedCallError(_Status.ABORTED, self._node.describe(transport.error))
 
     def _client(self, context: _Context) -> str:
         return caller(self._home, context).name

@@ -6,8 +6,8 @@ from typing import ClassVar
 import grpc
 
 from colonnade.business.api import JobsApi
+from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
-from colonnade.business.summoning import Summoner
 from colonnade.home import Card, Home, Role
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
@@ -29,32 +29,32 @@ class Business(Listener):
 
     def __init__(self, home: Home, timeouts: Timeouts) -> None:
         super().__init__(home, timeouts)
-        self._summoner = Summoner(self)
-        self._queue = JobQueue(self, self._summoner)
-        add_JobsServicer_to_server(JobsApi(self, self._queue, self._summoner), self.server)
+        self._dispatcher = JobDispatcher(self)
+        self._queue = JobQueue(self, self._dispatcher)
+        add_JobsServicer_to_server(JobsApi(self, self._queue, self._dispatcher), self.server)
         self.announce(JOBS_SERVICE)
         self.add_peer_method(
             "Attend",
             grpc.unary_stream_rpc_method_handler(
-                self._summoner.attend, AttendRequest.FromString, AttendResponse.SerializeToString
+                self._dispatcher.attend, AttendRequest.FromString, AttendResponse.SerializeToString
             ),
         )
 
     def exchange(
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
-        session = self.session_awaiting(self.name, greeting.join, card)
+        transport = self.job_awaiting(self.name, greeting.join, card)
         try:
             check_version(self.name, card.name, greeting.join.version)
         except RefusedCallError as error:
-            session.stop(error)
+            transport.stop(error)
             raise
-        return session.accept(greeting.join.party, rest, context)
+        return transport.accept(greeting.join.party, rest, context)
 
     def drain(self) -> None:
         super().drain()
         self._queue.drop_queued()
 
     def close(self) -> None:
-        self._summoner.close()
+        self._dispatcher.close()
         super().close()

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import grpc
 
-from colonnade.business.summoning import Summoner
+from colonnade.business.dispatcher import JobDispatcher
 from colonnade.home import new_id
 from colonnade.node import failures, logs
 from colonnade.node.base import Node
 from colonnade.node.failures import RefusedCallError
-from colonnade.node.session import Session
+from colonnade.node.transport import JobTransport
 from colonnade.v1.jobs_pb2 import Failure, Job, JobSpec, Progress
 from colonnade_core.errors import CancelledError, ColonnadeError
 from colonnade_core.link import LEADER
@@ -25,14 +25,14 @@ _CANCEL_SECONDS = 2  # For a cancelled job to end before the call answers.
 @dataclass
 class _Entry:
     job: Job  # Replaced, never changed, so that readers need no copy.
-    session: Session | None = None  # Once it has left the queue.
+    transport: JobTransport | None = None  # Once it has left the queue.
     reported: float = 0
     ended: bool = False
 
 
 class JobQueue:
-    def __init__(self, node: Node, summoner: Summoner) -> None:
-        self._node, self._summoner = node, summoner
+    def __init__(self, node: Node, dispatcher: JobDispatcher) -> None:
+        self._node, self._dispatcher = node, dispatcher
         self._store = node.home.jobs
         self._limits = node.home.config.limits
         self._changed = threading.Condition()
@@ -84,10 +84,10 @@ class JobQueue:
         with self._changed:
             if (entry := self._entries.get(job_id)) is None:
                 return
-            if entry.session is None:
+            if entry.transport is None:
                 self._drop(entry, error)
             else:
-                entry.session.stop(error)
+                entry.transport.stop(error)
                 self._changed.wait_for(lambda: entry.ended, _CANCEL_SECONDS)
 
     def drop_queued(self) -> None:
@@ -96,7 +96,7 @@ class JobQueue:
                 self._drop(entry, self._node.stopping_error())
 
     def _queued(self) -> list[_Entry]:
-        return [entry for entry in self._entries.values() if entry.session is None]
+        return [entry for entry in self._entries.values() if entry.transport is None]
 
     def _drop(self, entry: _Entry, error: ColonnadeError) -> None:
         self._node.metrics.add("jobs_queued", -1)
@@ -110,29 +110,29 @@ class JobQueue:
             self._start(entry)
 
     def _start(self, entry: _Entry) -> None:
-        session = entry.session = self._node.open_session(self._node.name, entry.job.id, LEADER)
-        assert session is not None
+        transport = entry.transport = self._node.open_job(self._node.name, entry.job.id, LEADER)
+        assert transport is not None
         self._publish(entry, _with(entry.job, Job(state=Job.STATE_RUNNING)))
 
         def work() -> None:
             try:
-                self._lead(entry, session)
+                self._lead(entry, transport)
             except Exception as error:
-                self._node.fail(session, error)
-                self._fail(entry, session.error or error)
+                self._node.fail(transport, error)
+                self._fail(entry, transport.error or error)
 
-        self._node.run_in_thread(session, work)
+        self._node.run_in_thread(transport, work)
 
-    def _lead(self, entry: _Entry, session: Session) -> None:
+    def _lead(self, entry: _Entry, transport: JobTransport) -> None:
         home, job = self._node.home, entry.job
-        progress = self._progress(entry, session)
+        progress = self._progress(entry, transport)
         progress("waiting for the nodes", 0, 0)
-        with self._node.turn(session):
+        with self._node.turn(transport):
             from colonnade.jobs.leader import Outcome, lead, needs_arbiter
 
             holders = [ref.holder for ref in job.spec.data]
-            link = self._summoner.gather(
-                session, holders, with_arbiter=needs_arbiter(job.spec, home)
+            link = self._dispatcher.gather(
+                transport, holders, with_arbiter=needs_arbiter(job.spec, home)
             )
 
             def keep(outcome: Outcome) -> None:
@@ -141,12 +141,12 @@ class JobQueue:
                 self._store.put_result(job, outcome.summary, outcome.rows)
 
             lead(link, home, job.id, job.spec, job.client, progress, keep=keep)
-            session.finish()  # So that a client finds the partners' models and audit logs whole.
+            transport.finish()  # So that a client finds the partners' models and audit logs whole.
         self._end(entry, job)
 
-    def _progress(self, entry: _Entry, session: Session) -> Callable[[str, int, int], None]:
+    def _progress(self, entry: _Entry, transport: JobTransport) -> Callable[[str, int, int], None]:
         def report(stage: str, done: int, total: int) -> None:
-            session.raise_if_failed()
+            transport.raise_if_failed()
             now = time.monotonic()
             if stage != entry.job.progress.stage or now - entry.reported > _PROGRESS_SECONDS:
                 entry.reported = now

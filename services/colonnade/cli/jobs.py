@@ -9,15 +9,16 @@ from google.protobuf.text_format import MessageToString
 from colonnade.cli.outputs import Outputs
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import Connection, connect
+from colonnade.jobs.registry import task_of
+from colonnade.jobs.values import Whole
 from colonnade.report.text import table
-from colonnade.report.wording import task_name
 from colonnade.v1.jobs_pb2 import Job
 from colonnade_core.errors import InputError
 
 
 def list_jobs(args: argparse.Namespace) -> None:
     with _connect(args) as federation:
-        jobs = [_facts(job) for job in federation.jobs(args.limit)]
+        jobs = [_facts(job) for job in federation.jobs(Whole().check("--limit", args.limit))]
     if not jobs:
         print("No jobs yet.", file=sys.stderr)
         return
@@ -43,10 +44,7 @@ def watch_job(args: argparse.Namespace) -> None:
 def fetch_result(args: argparse.Namespace) -> None:
     outputs = Outputs.checked(args)
     with _connect(args) as federation:
-        if outputs.report and federation.job(args.job).spec.WhichOneof("task") not in (
-            "cluster",
-            "classify",
-        ):
+        if outputs.report and not task_of(federation.job(args.job).spec).has_page:
             raise InputError("--report is for clustering and kNN jobs")
         result = federation.result(args.job)
     outputs.deliver(result)
@@ -82,7 +80,7 @@ def _facts(job: Job) -> dict[str, str]:
         "id": job.id,
         "state": Job.State.Name(job.state).removeprefix("STATE_").lower(),
         "progress": progress.stage + steps if job.state == Job.STATE_RUNNING else "",
-        "task": task_name(job.spec),
+        "task": task_of(job.spec).title,
         "data": " ".join(f"{ref.holder}:{ref.dataset}" for ref in job.spec.data),
         "client": job.client,
         "submitted": local_time(job.create_time.seconds),

@@ -6,15 +6,15 @@ import sys
 from colonnade.cli.jobs import local_time
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import connect
-from colonnade.client.shelf import Shelf
+from colonnade.client.local_models import LocalModelStore
+from colonnade.jobs.spec import protocol_of
 from colonnade.report.text import table
-from colonnade.report.wording import protocol_name
 from colonnade_core.errors import InputError
 
 
 def list_models(args: argparse.Namespace) -> None:
     if _is_local(args):
-        models = Shelf(home_path(args)).describe()
+        models = LocalModelStore(home_path(args)).describe()
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             models = federation.models()
@@ -23,7 +23,7 @@ def list_models(args: argparse.Namespace) -> None:
         return
     rows = [["name", "algorithm", "k", "protocol", "holders", "saved"]]
     for model in models:
-        settings = [model.algorithm, str(model.k), protocol_name(model.protocol)]
+        settings = [model.algorithm, str(model.k), protocol_of(model).name]
         saved = local_time(model.create_time.seconds)
         rows.append([model.name, *settings, ", ".join(model.holders), saved])
     print(table(rows, indent="", numbers=False))
@@ -31,8 +31,8 @@ def list_models(args: argparse.Namespace) -> None:
 
 def delete_model(args: argparse.Namespace) -> None:
     if _is_local(args):
-        shelf = Shelf(home_path(args))
-        shelf.delete(shelf.find(args.model))
+        store = LocalModelStore(home_path(args))
+        store.delete(store.find(args.model))
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             federation.delete_model(args.model)

@@ -5,14 +5,15 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from typing_extensions import Self
 
 from colonnade.client.result import Result, summary_dict
-from colonnade.report import grids, text
+from colonnade.jobs.registry import task_of
+from colonnade.report import text
 from colonnade.tables import atomic_file, check_output
 from colonnade_core.errors import InputError
 
@@ -44,15 +45,15 @@ class Outputs:
         return cls(**paths)
 
     def deliver(self, result: Result) -> None:
-        self.write(result)
-        self.describe(result)
+        if self.write(result):
+            self.describe(result)
 
-    def write(self, result: Result) -> None:
+    def write(self, result: Result) -> bool:
+        """Return False if standard output's reader stopped early, which is no failure."""
         from colonnade.tables import write_table  # Loads polars, which must not delay the nodes.
 
-        has_rows = not result.spec.dry_run and not (
-            result.spec.HasField("classify") and not result.spec.classify.query
-        )
+        task = task_of(result.spec)
+        has_rows = not result.spec.dry_run and task.prints_rows(task.read(result.spec))
         with ExitStack() as files:  # A failure in any of them leaves none.
             if self.summary:
                 figures = json.dumps(summary_dict(result), indent=2, ensure_ascii=False) + "\n"
@@ -65,17 +66,21 @@ class Outputs:
             if self.out and not result.spec.dry_run:
                 write_table(result.rows, self.out)
         if has_rows and not self.out:
-            with suppress(BrokenPipeError):  # The reader has what it wants.
+            try:
                 write_table(result.rows, None)
                 sys.stdout.flush()
+            except BrokenPipeError:
+                return False
+        return True
 
     def describe(self, result: Result) -> None:
         """Tell the user what happened."""
-        profiles = result.spec.cluster.partner_profiles and not self.report
         files = [self.summary] if result.spec.dry_run else [self.out, self.summary, self.report]
         print(text.describe(result.spec, result.summary), file=sys.stderr)
-        if profiles and result.summary.cluster.profiles:
-            print(f"\n{text.table(grids.profiles(result.summary.cluster))}", file=sys.stderr)
+        for table in (
+            () if self.report else task_of(result.spec).details(result.spec, result.summary)
+        ):
+            print(f"\n{table}", file=sys.stderr)
         if written := list(filter(None, files)):
             print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from colonnade.client.clusterers import Clusterer
-from colonnade.client.estimator import Estimator, column_name, one_of, real, wholes
+from colonnade.client.estimator import Estimator
 from colonnade.client.federation import Frame, Joined
-from colonnade.v1.jobs_pb2 import DataRef, JobSpec
+from colonnade.tasks import knn
 
 
 class KNeighborsClassifier(Estimator):
@@ -18,6 +18,7 @@ class KNeighborsClassifier(Estimator):
     clusterer. Classes are text.
     """
 
+    task = knn.TASK
     classes_: list[str]
     n_neighbors_: int
     validation_: dict[str, Any] | None  # With `holdout`: accuracy, the confusion matrix and more.
@@ -51,25 +52,15 @@ class KNeighborsClassifier(Estimator):
         """Return, by ID, `prediction` and the IDs `neighbour_1`, ..., nearest first."""
         return self._predict(X, neighbors=True)
 
-    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
-        spec = self._base_spec(data, self.protocol)
-        task = spec.classify
-        task.k.extend(wholes("n_neighbors", self.n_neighbors))
-        task.p = real("p", self.p)
-        task.distance_weights = one_of(
-            "weights", self.weights, {"uniform": False, "distance": True}
-        )
-        task.balanced = one_of("class_weight", self.class_weight, {None: False, "balanced": True})
-        task.holdout = real("holdout", self.holdout or 0)
+    def _values(self, y: Any) -> dict[str, Any]:
+        source: dict[str, Any] = {}
         if isinstance(y, Mapping):
-            for label, condition in y.items():
-                task.rules.add(label=str(label), condition=str(condition))
+            rules = [{"label": str(label), "condition": str(rule)} for label, rule in y.items()]
+            source = {"rules": rules}
         elif isinstance(y, Clusterer):
             y._check_fitted()
-            task.labels_from_job = y.result_.job_id
-        else:
-            spec.label = column_name(y)
-        return spec
+            source = {"labels_from_job": y.result_.job_id}
+        return super()._values(None if source else y) | source | {"holdout": self.holdout or None}
 
     def _keep(self, data: Joined) -> None:
         self.classes_ = self.summary_["classes"]

@@ -4,30 +4,14 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from colonnade.client.estimator import Estimator, column_name, one_of, real, whole, wholes
+from colonnade.client.estimator import Estimator
 from colonnade.client.federation import Frame, Joined
-from colonnade.v1.jobs_pb2 import ClusterTask, DataRef, JobSpec
+from colonnade.tasks import kmeans, kmedoids
 from colonnade_core.errors import InputError
-
-_INITS = {
-    "k-means++": ClusterTask.INIT_KMEANS_PLUS_PLUS,
-    "random": ClusterTask.INIT_RANDOM,
-    None: ClusterTask.INIT_UNSPECIFIED,
-}
-_CHOICES = {"silhouette": ClusterTask.CHOOSE_SILHOUETTE, "elbow": ClusterTask.CHOOSE_ELBOW}
 
 
 class Clusterer(Estimator):
     """What both clusterers take and give. Centres stay shared, so there are none to read."""
-
-    n_clusters: int | Iterable[int]
-    init: str | Sequence[str | int] | None
-    n_init: int
-    max_iter: int
-    choose: str
-    fit_rows: int | None
-    all_scores: bool
-    partner_profiles: bool
 
     labels_: Frame  # The ID and `cluster`.
     n_clusters_: int
@@ -40,25 +24,14 @@ class Clusterer(Estimator):
     def fit_predict(self, X: Any, y: Any = None, *, save_as: str | None = None) -> Frame:
         return self.fit(X, y, save_as=save_as).labels_
 
-    def _cluster_spec(self, data: Iterable[DataRef], y: Any, protocol: str) -> JobSpec:
-        spec = self._base_spec(data, protocol)
-        spec.label = column_name(y)
-        task = spec.cluster
-        task.k.extend(wholes("n_clusters", self.n_clusters))
-        task.n_init = whole("n_init", self.n_init)
-        task.max_iter = whole("max_iter", self.max_iter)
-        task.choose = one_of("choose", self.choose, _CHOICES)
-        task.all_scores = bool(self.all_scores)
-        task.partner_profiles = bool(self.partner_profiles)
-        if self.fit_rows is not None:
-            task.fit_rows = whole("fit_rows", self.fit_rows)
-        if isinstance(self.init, str) or not isinstance(self.init, Iterable):
-            task.init = one_of("init", self.init, _INITS)
-        elif all(isinstance(start, str | Integral) for start in self.init):
-            task.init_ids.extend(map(str, self.init))
-        else:
+    def _values(self, y: Any) -> dict[str, Any]:
+        values = super()._values(y)
+        init = values["init"]
+        if isinstance(init, str) or not isinstance(init, Iterable):
+            return values
+        if not all(isinstance(start, str | Integral) for start in init):
             raise InputError("init takes the starting rows' IDs: no holder has whole centres")
-        return spec
+        return values | {"init": None, "init_ids": list(map(str, init))}
 
     def _keep(self, data: Joined) -> None:
         import polars as pl
@@ -85,6 +58,8 @@ class KMeans(Clusterer):
     "elbow". `init` is "k-means++", "random" or the IDs of the starting rows. Unlike scikit-learn's,
     it scales the columns first, as `scale` says. `fit_rows` fits on a sample of that size.
     """
+
+    task = kmeans.TASK
 
     def __init__(
         self,
@@ -117,14 +92,6 @@ class KMeans(Clusterer):
         self.all_scores = all_scores
         self.partner_profiles = partner_profiles
 
-    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
-        spec = self._cluster_spec(data, y, self.protocol)
-        spec.cluster.method = ClusterTask.METHOD_KMEANS
-        spec.cluster.tol = real("tol", self.tol)
-        if self.key_bits is not None:
-            spec.cluster.key_bits = whole("key_bits", self.key_bits)
-        return spec
-
 
 class KMedoids(Clusterer):
     """Weighted k-medoids on the principal components of every holder's columns together.
@@ -134,6 +101,7 @@ class KMedoids(Clusterer):
     settings are as in `KMeans`.
     """
 
+    task = kmedoids.TASK
     medoid_ids_: list[str]
     n_components_: int
 
@@ -163,15 +131,6 @@ class KMedoids(Clusterer):
         self.fit_rows = fit_rows
         self.all_scores = all_scores
         self.partner_profiles = partner_profiles
-
-    def job_spec(self, data: Iterable[DataRef], y: Any = None) -> JobSpec:
-        spec = self._cluster_spec(data, y, "shares")
-        spec.cluster.method = ClusterTask.METHOD_KMEDOIDS
-        if isinstance(self.n_components, Integral):
-            spec.cluster.component_count = whole("n_components", self.n_components)
-        elif self.n_components is not None:
-            spec.cluster.variance_share = real("n_components", self.n_components)
-        return spec
 
     def _keep(self, data: Joined) -> None:
         super()._keep(data)

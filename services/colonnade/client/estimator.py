@@ -1,26 +1,21 @@
 """What the estimators share: scikit-learn's conventions, and jobs as the way to fit."""
 
 import inspect
-import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from itertools import islice
-from numbers import Integral, Real
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 from typing_extensions import Self
 
 from colonnade.client.federation import Federation, Frame, Joined
 from colonnade.client.one_machine import OneMachine, local_federation
 from colonnade.client.result import Result, summary_dict
-from colonnade.jobs.spec import MAX_K_VALUES, PROTOCOLS, SCALINGS
+from colonnade.jobs.task import Task
 from colonnade.tables import atomic_file
 from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import ColonnadeError, InputError
-
-T = TypeVar("T")
 
 
 class NotFittedError(ColonnadeError, ValueError, AttributeError):
@@ -30,8 +25,7 @@ class NotFittedError(ColonnadeError, ValueError, AttributeError):
 class Estimator(ABC):
     """Settings go in the constructor, which only stores them; results end in an underscore."""
 
-    scale: str
-    random_state: int | None
+    task: ClassVar[Task]
 
     result_: Result
     summary_: dict[str, Any]
@@ -86,9 +80,11 @@ class Estimator(ABC):
         with atomic_file(Path(path).expanduser()) as file:
             file.write(render(self.result_.spec, self.result_.summary).encode())
 
-    @abstractmethod
     def job_spec(self, data: Iterable[api.DataRef], y: Any = None) -> api.JobSpec:
         """Return the job that fits this estimator, for `Federation.run` or `submit`."""
+        spec = self.task.job_spec(self._values(y), by_parameter=True)
+        spec.data.extend(data)
+        return spec
 
     def __repr__(self) -> str:
         defaults = self._defaults()
@@ -107,14 +103,11 @@ class Estimator(ABC):
     def _keep(self, data: Joined) -> None:
         """Set the fitted attributes from `result_`."""
 
-    def _base_spec(self, data: Iterable[api.DataRef], protocol: str) -> api.JobSpec:
-        seed = self.random_state
-        return api.JobSpec(
-            data=data,
-            protocol=one_of("protocol", protocol, PROTOCOLS),
-            scaling=one_of("scale", self.scale, SCALINGS),
-            seed=None if seed is None else whole("random_state", seed, least=0),
-        )
+    def _values(self, y: Any) -> dict[str, Any]:
+        """Return the task's options by name."""
+        options = (option for option in self.task.options if option.parameter)
+        values = {option.name: getattr(self, option.parameter) for option in options}
+        return values | {"label": column_name(y)}
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "result_"):
@@ -130,38 +123,6 @@ class Estimator(ABC):
                 )
             X = self._own_federation.add(table=X)
         return X.federation.predict(self.model_name_, X, **wanted)
-
-
-def one_of(name: str, value: Any, choices: Mapping[Any, T]) -> T:
-    if not isinstance(value, str | None) or value not in choices:
-        raise InputError(f"{name} is one of {', '.join(map(repr, choices))}, not {value!r}")
-    return choices[value]
-
-
-def whole(name: str, value: Any, *, least: int = 1) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**32
-    ):
-        raise InputError(f"{name} is a whole number from {least} to {2**32 - 1}, not {value!r}")
-    return int(value)
-
-
-def wholes(name: str, value: Any) -> list[int]:
-    """Return one number, or each of several, as a list."""
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        return [whole(name, value)]
-    found = [whole(name, item) for item in islice(value, MAX_K_VALUES + 1)]
-    if not 0 < len(found) <= MAX_K_VALUES:
-        raise InputError(f"{name} takes from 1 to {MAX_K_VALUES} values")
-    return found
-
-
-def real(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} is a finite number, not {value!r}")
-    return float(value)
 
 
 def column_name(y: Any) -> str:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.client.federation import Federation, Frames, Joined
 from colonnade.client.folders import default_home
+from colonnade.client.local_models import LocalModelStore
 from colonnade.client.progress import progress_bar
 from colonnade.client.result import Result, name_columns
-from colonnade.client.shelf import Shelf
 from colonnade.client.source import Source
 from colonnade.home import Home, check_name, new_id
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
@@ -68,7 +68,7 @@ class OneMachine(Federation):
         self.holders = tuple(check_name(holder, "holder") for holder in sources)
         self.nodes: LocalFederation | None = None
         self.connection: Connection | None = None
-        self._shelf = Shelf(home)
+        self._store = LocalModelStore(home)
         self._given: dict[tuple[str, str], dict[str, Any]] = {}  # Reading options, by data set.
         self._model_reading: dict[str, dict[str, ReadOptions]] = {}  # Of the unnamed models.
         self._tables_added = 0
@@ -114,10 +114,10 @@ class OneMachine(Federation):
         return job.id
 
     def models(self) -> list[Model]:
-        return self._shelf.describe()
+        return self._store.describe()
 
     def delete_model(self, name: str) -> None:
-        self._shelf.delete(self._shelf.find(name))
+        self._store.delete(self._store.find(name))
 
     def _start(self, stack: ExitStack, arbiter: bool) -> None:
         if len(self.holders) == 1:
@@ -165,7 +165,7 @@ class OneMachine(Federation):
     @contextmanager
     def running(self, spec: JobSpec) -> Iterator[Result]:
         """Run a job. A model that it saves replaces the earlier one only if the block succeeds."""
-        check_spec(spec)
+        options = check_spec(spec)
         homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
         if spec.HasField("predict"):
             self._read_like(spec.data, self._load_model(spec.predict.model, homes))
@@ -176,15 +176,15 @@ class OneMachine(Federation):
             ref.holder: ReadOptions(**self._given.get((ref.holder, ref.dataset), {}))
             for ref in spec.data
         }
-        self._read_like(spec.classify.query, reading)
+        self._read_like(options.get("query", ()), reading)
         unnamed = spec.save_as in self._unnamed_models
-        shelved = bool(spec.save_as) and not (unnamed or spec.dry_run)
-        if shelved:
-            self._shelf.prepare()
+        named = bool(spec.save_as) and not (unnamed or spec.dry_run)
+        if named:
+            self._store.prepare()
         result = self._execute(spec)
         if unnamed:
             self._model_reading[spec.save_as] = reading
-        with self._shelf.keeping(spec.save_as, homes, reading) if shelved else nullcontext():
+        with self._store.keeping(spec.save_as, homes, reading) if named else nullcontext():
             yield result
 
     def _load_model(self, name: str, homes: Sequence[Home]) -> dict[str, ReadOptions]:
@@ -196,10 +196,10 @@ class OneMachine(Federation):
                 "this model was fitted on another federation and ended with it; "
                 "fit with save_as=NAME to keep one"
             )
-        info = self._shelf.find(name)
+        info = self._store.find(name)
         if tuple(home.config.name for home in homes) != tuple(info.holders):
             raise InputError(f"model {name!r} needs a table from each of {', '.join(info.holders)}")
-        return self._shelf.restore(info, homes)
+        return self._store.restore(info, homes)
 
     def _read_like(self, refs: Iterable[DataRef], training: Mapping[str, ReadOptions]) -> None:
         for ref in refs:

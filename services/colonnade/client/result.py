@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
-from colonnade.report.wording import protocol_name
+from colonnade.jobs.spec import protocol_of
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def summary_dict(result: Result) -> dict[str, Any]:
     """Return the summary as JSON values, with the task's own figures at the top level."""
     summary = result.summary
     values = plain(summary)
-    values.update(job=result.job_id, protocol=protocol_name(summary.protocol))
+    values.update(job=result.job_id, protocol=protocol_of(summary).name)
+    del values["plugin"]
     for detail in ("cluster", "classify"):
         values |= values.pop(detail) or {}
     if summary.HasField("cluster"):

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Union
+from typing import Any
 
 from fate.components.core import ARBITER, GUEST, HOST, cpn
 
@@ -14,43 +14,30 @@ from colonnade.client.result import Result, summary_dict
 from colonnade.fate.frames import DataFrameInput
 from colonnade.fate.job import FateJob
 from colonnade.fate.site import Rows, run_party
+from colonnade.jobs.options import NEIGHBOURS, PROBABILITIES
 from colonnade.node.version import own_version
 from colonnade.v1.jobs_pb2 import JobSpec, PredictTask
 from colonnade_core.errors import InputError
 
 MODEL_FORMAT = 1
 
-# FATE cannot parse a union that is written with a bar.
-_COUNTS, _TEXTS = Union[int, list[int]], Union[str, list[str]]  # noqa: UP007
-_SETTINGS: dict[str, tuple[Any, str]] = {
-    "n_clusters": (_COUNTS, "The number of clusters, or several to choose among."),
-    "n_components": (float, "Principal components to keep: a count, or a share of the variance."),
-    "n_neighbors": (_COUNTS, "The number of neighbours, or several for the holdout."),
-    "init": (_TEXTS, "k-means++, random, or the IDs of the starting rows."),
-    "n_init": (int, "Starts to try."),
-    "max_iter": (int, "Iterations at most."),
-    "tol": (float, "The shift of the centres at which to stop, as in scikit-learn."),
-    "choose": (str, "How to choose among several n_clusters: silhouette or elbow."),
-    "fit_rows": (int, "Fit on a sample of this many rows, then assign every row."),
-    "all_scores": (bool, "Give the silhouette and the Davies-Bouldin score too."),
-    "partner_profiles": (bool, "Ask for the cluster profiles of hosts that consent."),
-    "key_bits": (int, "The Paillier modulus: 2048 or 3072."),
-    "weights": (str, "The vote: uniform or distance."),
-    "p": (float, "The Lp distance."),
-    "class_weight": (str, "balanced, for votes that make up for rare classes."),
-    "holdout": (float, "The share of matched rows to hold out for validation."),
-    "random_state": (int, "Steers starts, samples and the holdout; never a key or a mask."),
-    "scale": (str, "standard, minmax or none."),
-    "protocol": (str, "shares, or a published protocol that every holder's policy names."),
-    "dataset": (str, "This party's registered data set, whose columns and policy apply."),
-    "label": (str, "The guest's label column; for kNN, the dataframe's label by default."),
-    "probabilities": (bool, "Add class probabilities, if the hosts consent."),
-    "neighbours": (bool, "Add the neighbours' IDs, if the hosts consent."),
-}
+_Parameters = dict[str, tuple[Any, Any, str]]  # By name: type, default and description.
+_DATASET = {"dataset": (str, None, "this party's registered data set, whose policy applies")}
+_LABEL = {"label": (str, None, "the guest's label column; for kNN, the dataframe's by default")}
+
+
+def _parameters(estimator: type[Estimator]) -> _Parameters:
+    defaults = estimator().get_params()
+    return {
+        option.parameter: (option.kind.annotation, defaults[option.parameter], option.help)
+        for option in estimator.task.options
+        if option.parameter
+    }
 
 
 def _component(name: str, estimator: type[Estimator]) -> Any:
     clusters = issubclass(estimator, Clusterer)
+    extras = [each for each in (PROBABILITIES, NEIGHBOURS) if each in estimator.task.options]
 
     def train(ctx: Any, role: Any, **given: Any) -> None:
         def make_spec(job: FateJob, rows: Rows) -> JobSpec:
@@ -79,14 +66,14 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
 
     _declare(
         train,
-        {"dataset": None, "label": None, **estimator().get_params()},
+        _DATASET | _LABEL | _parameters(estimator),
         train_data=cpn.dataframe_input(roles=[GUEST, HOST]),
         output_model=cpn.json_model_output(roles=[GUEST]),
         **({"train_output_data": cpn.dataframe_output(roles=[GUEST])} if clusters else {}),
     )
     _declare(
         predict,
-        {"dataset": None} | ({} if clusters else {"probabilities": False, "neighbours": False}),
+        _DATASET | {option.name: (bool, False, option.help) for option in extras},
         test_data=cpn.dataframe_input(roles=[GUEST, HOST]),
         input_model=cpn.json_model_input(roles=[GUEST]),
         test_output_data=cpn.dataframe_output(roles=[GUEST]),
@@ -99,11 +86,11 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
     return component
 
 
-def _declare(stage: Callable[..., None], defaults: dict[str, Any], **artifacts: Any) -> None:
+def _declare(stage: Callable[..., None], declared: _Parameters, **artifacts: Any) -> None:
     """Give a stage the signature from which FATE reads its artifacts and parameters."""
     parameters = {
-        name: cpn.parameter(type=_SETTINGS[name][0], default=default, desc=_SETTINGS[name][1])
-        for name, default in defaults.items()
+        name: cpn.parameter(type=kind, default=default, desc=description)
+        for name, (kind, default, description) in declared.items()
     }
     annotations = {"ctx": Any, "role": Any, **artifacts, **parameters}
     vars(stage)["__signature__"] = inspect.Signature(

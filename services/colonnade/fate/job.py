@@ -17,8 +17,8 @@ from colonnade.fate.pipe import Messaging, Party, open_pipes
 from colonnade.fate.tunnel import Tunnel
 from colonnade.home import Card, Home, Role, new_id
 from colonnade.home.names import is_id
-from colonnade.node.session import Session
 from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport import JobTransport
 from colonnade.node.version import check_version, own_version
 from colonnade.v1.jobs_pb2 import DataRef
 from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
@@ -69,17 +69,17 @@ def join_job(
         cards = {peer: tunnel.authenticate(_role(peer)) for peer, tunnel in tunnels.items()}
         job_id, data = _exchange_greetings(own, home, tunnels, cards, dataset)
         leader = home.config.name if own == LEADER else cards[LEADER].name
-        session = _FateSession(home, timeouts, leader, job_id, own)
+        transport = _FateTransport(home, timeouts, leader, job_id, own)
         try:
-            session.start(tunnels, cards)
-            link = Link(session, own, holders=len(numbers.keys() - {ARBITER}))
+            transport.start(tunnels, cards)
+            link = Link(transport, own, holders=len(numbers.keys() - {ARBITER}))
             yield FateJob(link, home, job_id, leader, data, ARBITER in numbers)
-            session.finish()
+            transport.finish()
         except BaseException as error:
-            session.stop(error)
+            transport.stop(error)
             raise
         finally:
-            session.close()
+            transport.close()
     finally:
         for pipe in pipes:
             pipe.close()
@@ -166,7 +166,7 @@ class _Call(grpc.RpcContext):
         return False
 
 
-class _FateSession(Session):
+class _FateTransport(JobTransport):
     def start(self, tunnels: dict[int, Tunnel], cards: dict[int, Card]) -> None:
         self.expect({peer: card.name for peer, card in cards.items()})
         for peer, tunnel in tunnels.items():

@@ -6,7 +6,7 @@ from colonnade.home.config import ROLES, Config, Limits, Role
 from colonnade.home.datasets import DataSet
 from colonnade.home.folder import Home
 from colonnade.home.identity import TLS_NAME, Key
-from colonnade.home.models import Model, ModelInfo
+from colonnade.home.models import Model, ModelInfo, ModelSetup
 from colonnade.home.names import check_name, new_id
 from colonnade.home.policy import UNLIMITED, Consent, Facts, Grant, Policy
 
@@ -26,6 +26,7 @@ __all__ = [
     "Limits",
     "Model",
     "ModelInfo",
+    "ModelSetup",
     "Policy",
     "Role",
     "check_name",

@@ -1,4 +1,4 @@
-"""One partner's use of one data set: the policy's decisions, as refusals that say how to mend."""
+"""One partner's use of one data set: the policy's decisions, as refusals that say how to fix."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Access:
         queries: int = 0,
         model_id: str | None = None,
         ids: pl.Series | None = None,
-        rehearse: bool = False,
+        check_only: bool = False,
     ) -> None:
         """Charge today's budgets, all or nothing. Each of `ids` is one prediction by the model."""
         if self.budgets is None:
@@ -66,7 +66,7 @@ class Access:
                 wanted,
                 model_id,
                 ids,
-                rehearse=rehearse,
+                check_only=check_only,
             )
         except OverBudgetError as error:
             raise self._refusal([over_limit(self.grant, error.limit)]) from None

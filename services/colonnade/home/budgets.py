@@ -49,9 +49,9 @@ class Budgets:
         model_id: str | None = None,
         ids: pl.Series | None = None,
         *,
-        rehearse: bool = False,
+        check_only: bool = False,
     ) -> None:
-        """Charge all of it, or raise OverBudgetError. A rehearsal raises alike, but is free."""
+        """Charge all of it, or raise OverBudgetError. A check alone raises alike, but is free."""
         with self._database.transaction() as connection:
             day = _today()
             before = _read_spent(connection, day, dataset, partner)
@@ -66,7 +66,7 @@ class Budgets:
             )
             if model_id is not None and ids is not None:
                 _count_predictions(connection, day, model_id, ids, grant.predictions_per_id)
-            if rehearse:
+            if check_only:
                 connection.rollback()
 
 

@@ -1,9 +1,11 @@
 """A node's settings: config.toml, which people edit and a node reads when it starts."""
 
-from dataclasses import asdict, dataclass, field, fields
+import re
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
+import msgspec
 import tomli
 import tomli_w
 
@@ -81,30 +83,31 @@ class Config:
             settings = tomli.loads(path.read_text(encoding="utf-8-sig"))
         except ValueError as error:
             raise InputError(f"{path} is not valid TOML: {error}") from error
-        version, limits = settings.pop("format", None), settings.pop("limits", {})
-        if not isinstance(version, int):
+        if not isinstance(version := settings.pop("format", None), int):
             raise InputError(f"{path} lacks its first line, format = {FORMAT}.")
         check_format(version, FORMAT, path)
         try:
-            _check_types(settings, cls("example", "client"), required=("name", "role"))
-            if not isinstance(limits, dict):
-                raise InputError("limits must be a table.")
-            _check_types(limits, Limits())
-            return cls(**settings, limits=Limits(**limits))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            config = msgspec.convert(settings, cls)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path}: {_in_plain_words(error)}") from error
+        for given, known in ((settings, config), (settings.get("limits", {}), config.limits)):
+            for name in given.keys() - vars(known).keys():
+                there_are = ", ".join(vars(known))
+                raise InputError(f"{path}: {name!r} is no setting here. There are: {there_are}.")
+        return config
 
 
-def _check_types(
-    settings: dict[str, Any], example: Config | Limits, required: tuple[str, ...] = ()
-) -> None:
-    known = {setting.name: type(getattr(example, setting.name)) for setting in fields(example)}
-    kinds = {str: "text in quotes", int: "a whole number", bool: "true or false"}
-    for name, value in settings.items():
-        if name not in known:
-            raise InputError(f"{name!r} is no setting here. There are: {', '.join(known)}.")
-        if type(value) is not known[name]:
-            raise InputError(f"{name} must be {kinds[known[name]]}.")
-    for name in required:
-        if name not in settings:
-            raise InputError(f"{name} is missing.")
+_PLAIN_WORDS = {
+    r"Expected `str`.*`\$\.(.+)`": r"\1 must be text in quotes.",
+    r"Expected `int`.*`\$\.(.+)`": r"\1 must be a whole number.",
+    r"Expected `bool`.*`\$\.(.+)`": r"\1 must be true or false.",
+    r"Invalid enum value (.+) - at `\$\.role`": rf"The role must be one of {ROLES}, not \1.",
+    r"Object missing required field `(.+)`": r"\1 is missing.",
+}
+
+
+def _in_plain_words(error: msgspec.ValidationError) -> str:
+    text = str(error)
+    for pattern, words in _PLAIN_WORDS.items():
+        text = re.sub(pattern, words, text)
+    return text

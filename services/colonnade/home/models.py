@@ -12,11 +12,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile, ZipFile
 
+import msgspec
+
 from colonnade.home.names import check_name, is_id
+from colonnade.home.policy import Facts
 from colonnade.home.stored import PRIVATE_FILE, check_format, locked, parsing, sync_folder
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
@@ -24,7 +28,7 @@ from colonnade_core.errors import InputError, open_input_error
 if TYPE_CHECKING:
     from colonnade_core.algorithms.inputs import ModelPart
 
-FORMAT = 1
+FORMAT = 2
 _STAGED, _COMMITTED = ".staged", ".model"
 
 
@@ -42,10 +46,25 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, repr=False)
+class ModelSetup:
+    """What a prediction needs of the training job, whatever its task."""
+
+    party: int
+    widths: tuple[int, ...]
+    scaling: str
+    encoder: str
+    facts: Facts
+
+
+@dataclass(frozen=True, repr=False)
 class Model:
     info: ModelInfo
-    details: dict[str, Any]
+    details: dict[str, Any]  # The fields of `ModelSetup`, and the task's own.
     arrays: ModelPart
+
+    @cached_property
+    def setup(self) -> ModelSetup:
+        return msgspec.convert(self.details, ModelSetup)
 
 
 class Models:
@@ -106,7 +125,10 @@ class Models:
                     for name in archive.namelist()
                     if name.endswith(".npy")
                 }
-                return Model(info, json.loads(archive.read("details.json")), arrays)
+                details = json.loads(archive.read("details.json"))
+                if json.loads(archive.read("info.json"))["format"] == 1:
+                    _name_consents(details.get("part", details)["facts"])  # Or a local model's.
+                return Model(info, details, arrays)
 
     def find(self, name: str, leader: str) -> ModelInfo:
         with locked(self._folder):
@@ -158,6 +180,17 @@ class Models:
         return [info for info in found if leader in (None, info.leader)]
 
 
+def _name_consents(facts: dict[str, Any]) -> None:
+    """Upgrade from format 1, which had a field for each consent that training needed."""
+    needed = {
+        facts["protocol"]: facts["protocol"] != "shares",
+        "unscaled": facts["scaling"] == "none",
+        "drop": facts["drops_columns"],
+        "init-ids": facts["init_ids"],
+    }
+    facts["consents"] = [consent for consent, was_needed in needed.items() if was_needed]
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[ZipFile]:
     try:
@@ -171,4 +204,4 @@ def _read_info(path: Path) -> ModelInfo:
     with _opened(path) as archive:
         info = json.loads(archive.read("info.json"))
         check_format(info.pop("format"), FORMAT, path)
-        return ModelInfo(**{**info, "holders": tuple(info["holders"])})
+        return msgspec.convert(info, ModelInfo)

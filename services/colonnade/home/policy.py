@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any
 
+import msgspec
+
 
 class Consent(str, Enum):
     """What a partner gets only if the owner names it."""
@@ -43,12 +45,15 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Grant:
-    """One partner's use of one data set. The defaults are what `--allow` alone gives."""
+    """One partner's use of one data set. The defaults are what `--allow` alone gives.
+
+    They also fill in for the limits that a policy from an earlier release lacks.
+    """
 
     consents: frozenset[Consent] = frozenset()
     scalings: frozenset[str] = SCALINGS
     min_rows: int = 100  # Matched training rows.
-    max_ratio: float = 100  # Of a partner's list of IDs to the overlap.
+    max_ratio: int | float = 100  # Of a partner's list of IDs to the overlap.
     max_k: int = 64
     rows_per_k: int = 20
     max_classes: int = 32
@@ -61,7 +66,7 @@ class Grant:
         return {name: getattr(self, name) for name in LIMITS}
 
 
-LIMITS = tuple(each.name for each in fields(Grant) if each.type in (int, float))
+LIMITS = tuple(each.name for each in fields(Grant) if isinstance(each.default, int))
 MAX_LIMIT = 10**15
 
 UNLIMITED = Grant(
@@ -85,27 +90,12 @@ class Policy:
     grants: Mapping[str, Grant] = field(default_factory=dict)
 
     def to_document(self) -> dict[str, Any]:
-        return {
-            partner: {
-                "consents": sorted(grant.consents),
-                "scalings": sorted(grant.scalings),
-                **grant.limits(),
-            }
-            for partner, grant in self.grants.items()
-        }
+        document: dict[str, Any] = msgspec.to_builtins(self.grants, order="deterministic")
+        return document
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> "Policy":
-        return cls(
-            {
-                partner: Grant(
-                    frozenset(map(Consent, terms["consents"])),
-                    frozenset(terms["scalings"]),
-                    **{name: int(terms[name]) for name in LIMITS},
-                )
-                for partner, terms in document.items()
-            }
-        )
+        return cls(msgspec.convert(document, dict[str, Grant]))
 
 
 @dataclass(frozen=True)
@@ -115,13 +105,8 @@ class Facts:
     Saved models store these fields by name.
     """
 
-    protocol: str = "shares"  # Or "paillier" or "permuted".
-    scaling: str | None = None  # "standard", "minmax" or "none"; None where no column is used.
-    drops_columns: bool = False
-    bare_align: bool = False
-    init_ids: bool = False
-    probabilities: bool = False
-    neighbours: bool = False
+    consents: frozenset[Consent] = frozenset()
+    scaling: str | None = None  # None where no column is used.
     k: int = 0  # The largest that is tried.
     rows: int | None = None  # Matched training rows.
     classes: int = 0
@@ -129,7 +114,8 @@ class Facts:
 
     def of_queries(self) -> "Facts":
         """Return the facts without those that are about the training data alone."""
-        return replace(self, drops_columns=False, init_ids=False, rows=None, smallest_class=None)
+        consents = self.consents - {Consent.DROP, Consent.INIT_IDS}
+        return replace(self, consents=consents, rows=None, smallest_class=None)
 
 
 @dataclass(frozen=True)
@@ -142,18 +128,8 @@ class Objection:
 
 def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
     """Yield every reason why the grant does not cover the job."""
-    asked = {
-        Consent.PAILLIER: facts.protocol == "paillier",
-        Consent.PERMUTED: facts.protocol == "permuted",
-        Consent.UNSCALED: facts.scaling == "none",
-        Consent.DROP: facts.drops_columns,
-        Consent.ALIGN: facts.bare_align,
-        Consent.INIT_IDS: facts.init_ids,
-        Consent.PROBABILITIES: facts.probabilities,
-        Consent.NEIGHBOURS: facts.neighbours,
-    }
-    for consent, wanted in asked.items():
-        if wanted and consent not in grant.consents:
+    for consent in Consent:
+        if consent in facts.consents - grant.consents:
             yield Objection(f"it has not consented to {MEANINGS[consent]}", f"--consent {consent}")
     if facts.scaling in SCALINGS - grant.scalings:
         wanted_scalings = " ".join(f"--scale {name}" for name in sorted(SCALINGS))

@@ -8,11 +8,11 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from colonnade.home import Home
-from colonnade.jobs.session import Session
+from colonnade.jobs.context import JobContext
 from colonnade_core.errors import CancelledError, ColonnadeError, PolicyError
 
 
-class Trail:
+class JobAudit:
     """Records who asked for what, on which data, and how it ended, with what it disclosed.
 
     A job that broke off is recorded with all that it may have disclosed by then. The log is kept
@@ -22,9 +22,9 @@ class Trail:
     def __init__(self, home: Home, job_id: str, asked_by: str) -> None:
         self._audit = home.audit
         self._job = {"job": job_id, "asked_by": asked_by}
-        self.session: Session | None = None
+        self.job: JobContext | None = None
 
-    def __enter__(self) -> Trail:
+    def __enter__(self) -> JobAudit:
         return self
 
     def __exit__(
@@ -48,16 +48,17 @@ class Trail:
         self.record("job.finished", **self._outcome())
 
     def _request(self) -> dict[str, Any]:
-        if self.session is None:
+        if self.job is None:
             return {}
-        spec = MessageToDict(self.session.spec, preserving_proto_field_name=True)
-        for task, quoting in (("cluster", "init_ids"), ("classify", "rules")):
-            if quoting in spec.get(task, ()):
-                spec[task][quoting] = len(spec[task][quoting])
-        holding = self.session.holding
-        return {"spec": spec, "fingerprints": holding.fingerprints if holding else {}}
+        job = self.job
+        spec = MessageToDict(job.spec, preserving_proto_field_name=True)
+        settings = spec.get(job.task.field, {})
+        for name, value in settings.items():
+            if isinstance(value, list) and name in job.task.private_options:  # It may quote data.
+                settings[name] = len(value)
+        return {"spec": spec, "fingerprints": job.own.fingerprints if job.own else {}}
 
     def _outcome(self) -> dict[str, Any]:
-        if self.session is None:
+        if self.job is None:
             return {}
-        return {"rows": self.session.matched_rows, "disclosed": self.session.disclosures.by_role}
+        return {"rows": self.job.matched_rows, "disclosed": self.job.declarations.by_role()}

@@ -9,13 +9,15 @@ import polars as pl
 
 from colonnade.home import Home, Model, ModelInfo, check_name
 from colonnade.jobs import saving
-from colonnade.jobs.audit import Trail
-from colonnade.jobs.holding import Files
+from colonnade.jobs.audit import JobAudit
+from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect, invitation_for
-from colonnade.jobs.session import Session
-from colonnade.jobs.spec import check_spec, describe_model, has_arbiter, protocol_of
+from colonnade.jobs.options import ANY_PROTOCOL
+from colonnade.jobs.own_data import Files
+from colonnade.jobs.protocols import PROTOCOLS, SHARES
+from colonnade.jobs.registry import task_of
+from colonnade.jobs.spec import check_spec, describe_model, protocol_of
 from colonnade.jobs.summary import summarise
-from colonnade.jobs.tasks import task_for
 from colonnade.tables import MAX_COLUMNS
 from colonnade.tables.wording import listed
 from colonnade.v1 import jobs_pb2
@@ -48,10 +50,10 @@ def solo_link() -> Link:
 
 def needs_arbiter(spec: JobSpec, home: Home) -> bool:
     if spec.HasField("predict"):
-        protocol = home.models.find(spec.predict.model, home.config.name).protocol
+        protocol = PROTOCOLS[home.models.find(spec.predict.model, home.config.name).protocol]
     else:
         protocol = protocol_of(spec)
-    return has_arbiter(len(spec.data), protocol)
+    return protocol.has_arbiter(len(spec.data))
 
 
 def lead(
@@ -65,43 +67,42 @@ def lead(
     keep: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Outcome:
     """Run a job in which party i holds `spec.data[i]`. Once `keep` returns, it has succeeded."""
-    with _keeping_names(), Trail(home, job_id, client) as trail:
+    with _keeping_names(), JobAudit(home, job_id, client) as audit:
         check_spec(spec)
         home.finish_saves()
         model = _check_against_home(spec, home)
-        spec = _settled(spec, model)
-        given_starts = bool(spec.cluster.init_ids)
-        session = trail.session = Session(
-            link, home, job_id, spec, given_starts=given_starts, model=model, progress=progress
-        )
+        spec = _completed(spec, model)
+        job = audit.job = JobContext(link, home, job_id, Invitation(spec=spec), model, progress)
         applied = model.info if model else None
+        if applied:
+            job.algorithm.check_prediction(job.options, applied.name)
         model_id = applied.id if applied else job_id
-        for party in _partners(session):
+        for party in _partners(job):
             link.send_message(party, invitation_for(party, spec, model_id, applied))
-        session.load(home.config.name, files or {})
-        task = task_for(spec, applied.algorithm if applied else "")
-        task.prepare(session)
+        job.load(home.config.name, files or {})
+        if not applied:
+            job.runner.prepare()
 
         saving.judge_parts(link, home)
-        plan = _plan(session)
-        session.agree(plan)
-        for party in _partners(session):
+        plan = _plan(job)
+        job.agree(plan)
+        for party in _partners(job):
             link.send_message(party, plan)
-        trail.accepted()
+        audit.accepted()
 
-        result = task.run(session)
-        cost = session.cost()
+        result = job.run()
+        cost = job.cost()
 
-        with _staged(session) as staged:
-            reports = _gather_reports(session)
+        with _staged(job) as staged:
+            reports = _gather_reports(job)
             rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
-            outcome = Outcome(summarise(session, result, cost, reports), rows)
-            trail.finished()
+            outcome = Outcome(summarise(job, result, cost, reports), rows)
+            audit.finished()
             keep(outcome)
     if staged:
         with suppress(ColonnadeError, OSError):  # Whatever is left undone, the next job does.
             home.commit_model(staged, client, late=False)
-            _settle_parts(link, home)
+            _reconcile_parts(link, home)
     return outcome
 
 
@@ -117,15 +118,15 @@ def model_holders(home: Home, name: str) -> list[str]:
 
 def delete_model(link: Link, home: Home, job_id: str, name: str, client: str) -> None:
     """Delete every part of a model. The leader's goes last, so that a failure can be retried."""
-    with Trail(home, job_id, client):
+    with JobAudit(home, job_id, client):
         info = home.models.find(name, home.config.name)
         for participant in link.participants:
             link.send_message(participant, Invitation(deleting=True))
-        _settle_parts(link, home, deleting=info.id)
+        _reconcile_parts(link, home, deleting=info.id)
         home.delete_model(info, job=job_id, asked_by=client)
 
 
-def _settle_parts(link: Link, home: Home, deleting: str = "") -> None:
+def _reconcile_parts(link: Link, home: Home, deleting: str = "") -> None:
     saving.judge_parts(link, home, deleting)
     for participant in link.participants:
         link.receive_message(participant, Done)
@@ -162,42 +163,39 @@ def _check_against_home(spec: JobSpec, home: Home) -> Model | None:
             f"The model '{info.name}' needs data from {', '.join(info.holders)}, in that order; "
             f"this job has {', '.join(holders)}."
         )
-    if info.algorithm != "knn" and (spec.predict.probabilities or spec.predict.neighbours):
-        raise InputError(f"--proba and --neighbours are for kNN models, and '{info.name}' is not.")
     return home.models.load(info.id, own)
 
 
-def _settled(asked: JobSpec, model: Model | None) -> JobSpec:
+def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
     """Return the spec with all that the client left open decided."""
     spec = JobSpec()
     spec.CopyFrom(asked)
-    if not spec.HasField("seed"):
+    task = task_of(spec)
+    if not spec.HasField("seed") and task.draws(task.read(spec)):
         spec.seed = secrets.randbits(32)
     if model:
         saving.adopt_settings(spec, model)
     if len(spec.data) == 1:  # There is nobody to run a published protocol with.
-        spec.protocol = jobs_pb2.PROTOCOL_SHARES
+        ANY_PROTOCOL.kind.store(spec, "protocol", SHARES.name)
     return spec
 
 
-def _plan(session: Session) -> Plan:
+def _plan(job: JobContext) -> Plan:
     """Gather the acceptances, and plan for the extras that they consent to."""
-    link, spec = session.link, session.spec
-    assert session.table is not None
-    plan = Plan(widths=[session.table.schema.width], exact_inertia=spec.HasField("cluster"))
+    link = job.link
+    assert job.table is not None
+    plan = Plan(widths=[job.table.schema.width])
     for participant in link.participants:
         acceptance = link.receive_message(participant, Acceptance)
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
-        if session.model:
-            trained_on = session.model.details["widths"][participant]
+        if job.model:
+            trained_on = job.model.setup.widths[participant]
             expect(acceptance.columns == trained_on, participant, acceptance)
         plan.widths.append(acceptance.columns)
-        plan.exact_inertia &= acceptance.exact_inertia
-        if spec.cluster.partner_profiles and acceptance.profiles:
-            plan.profiled.append(participant)
-    if not any(plan.widths) and not spec.HasField("align"):
-        unused = [column.name for column in session.table.schema.columns]
-        own = f" Constant or empty in {session.home.config.name}'s data: {listed(unused)}."
+        plan.extras.append(acceptance.extras)
+    if not any(plan.widths) and job.task.reads_columns:
+        unused = [column.name for column in job.table.schema.columns]
+        own = f" Constant or empty in {job.home.config.name}'s data: {listed(unused)}."
         raise InputError(
             "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
             f"that are constant or empty.{own if unused else ''}"
@@ -205,31 +203,31 @@ def _plan(session: Session) -> Plan:
     return plan
 
 
-def _partners(session: Session) -> list[int]:
-    link = session.link
-    return [*link.participants, *([ARBITER] if has_arbiter(link.holders, session.protocol) else [])]
+def _partners(job: JobContext) -> list[int]:
+    link = job.link
+    return [*link.participants, *([ARBITER] if job.protocol.has_arbiter(link.holders) else [])]
 
 
-def _gather_reports(session: Session) -> list[Report]:
-    link = session.link
+def _gather_reports(job: JobContext) -> list[Report]:
+    link = job.link
     reports = [link.receive_message(participant, Report) for participant in link.participants]
-    if ARBITER in _partners(session):
+    if ARBITER in _partners(job):
         link.receive_message(ARBITER, Done)
     return reports
 
 
 @contextmanager
-def _staged(session: Session) -> Iterator[ModelInfo | None]:
+def _staged(job: JobContext) -> Iterator[ModelInfo | None]:
     """Have every holder stage its part of any model, and take back this one's on a failure."""
-    if not session.trained:
+    if not job.trained:
         yield None
         return
-    session.progress("saving", 0, 0)
+    job.progress("saving", 0, 0)
     try:
-        info = saving.store_part(session, (ref.holder for ref in session.spec.data))
-        for participant in session.link.participants:
-            session.link.send_message(participant, Store())
+        info = saving.store_part(job, (ref.holder for ref in job.spec.data))
+        for participant in job.link.participants:
+            job.link.send_message(participant, Store())
         yield info
     except BaseException:
-        session.home.models.delete(session.job_id, session.home.config.name)
+        job.home.models.delete(job.job_id, job.home.config.name)
         raise

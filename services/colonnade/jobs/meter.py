@@ -8,7 +8,7 @@ from colonnade_core.link import Link
 
 
 @dataclass(frozen=True)
-class Reading:
+class Usage:
     """A party's clock and counters at one moment or, subtracted, over a stretch."""
 
     seconds: float
@@ -17,13 +17,13 @@ class Reading:
     received: Counter[int]
 
     @classmethod
-    def of(cls, link: Link) -> "Reading":
+    def of(cls, link: Link) -> "Usage":
         traffic = link.traffic
         with traffic.lock:
             return cls(time.perf_counter(), link.rounds, +traffic.sent, +traffic.received)
 
-    def __sub__(self, earlier: "Reading") -> "Reading":
-        return Reading(
+    def __sub__(self, earlier: "Usage") -> "Usage":
+        return Usage(
             self.seconds - earlier.seconds,
             self.rounds - earlier.rounds,
             self.sent - earlier.sent,

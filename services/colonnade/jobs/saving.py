@@ -10,48 +10,43 @@ up, and holds no part for long that its leader lacks.
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict
-from typing import cast
 
-from colonnade.home import Home, Model, ModelInfo
+import msgspec
+
+from colonnade.home import Home, Model, ModelInfo, ModelSetup
+from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect
-from colonnade.jobs.session import Session
-from colonnade.jobs.spec import PROTOCOLS, SCALINGS, ProtocolName
+from colonnade.jobs.options import ANY_PROTOCOL, SCALING
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import ModelParts, ModelVerdicts
 from colonnade_core.link import LEADER, Link
 
 
-def store_part(session: Session, holders: Iterable[str]) -> ModelInfo:
+def store_part(job: JobContext, holders: Iterable[str]) -> ModelInfo:
     """Stage this holder's part. `holders` are those that it knows by name, the leader first."""
-    trained, holding, encoder = session.trained, session.holding, session.encoder
-    assert trained is not None and holding is not None and encoder is not None
+    trained, own, encoder = job.trained, job.own, job.encoder
+    assert trained is not None and own is not None and encoder is not None
     leader, *others = holders
     info = ModelInfo(
-        id=session.job_id,
-        name=session.spec.save_as,
+        id=job.job_id,
+        name=job.spec.save_as,
         leader=leader,
-        algorithm=trained.algorithm,
-        protocol=session.protocol,
+        algorithm=job.task.name,
+        protocol=job.protocol.name,
         holders=(leader, *others),
         k=trained.k,
-        dataset=session.spec.data[0].dataset,
+        dataset=job.spec.data[0].dataset,
     )
-    details = trained.details | {
-        "party": session.link.party,
-        "widths": list(session.widths),
-        "scaling": session.scaling,
-        "encoder": encoder.to_json(),
-        "facts": asdict(holding.facts),
-    }
-    session.home.models.stage(Model(info, details, trained.arrays))
+    setup = ModelSetup(job.link.party, job.widths, job.scaling, encoder.to_json(), own.facts)
+    details = trained.details | msgspec.to_builtins(setup)
+    job.home.models.stage(Model(info, details, trained.arrays))
     return info
 
 
 def adopt_settings(spec: JobSpec, model: Model) -> None:
     """Make a prediction's protocol and scaling the model's, whatever was asked."""
-    spec.protocol = PROTOCOLS[cast(ProtocolName, model.info.protocol)]
-    spec.scaling = SCALINGS[model.details["scaling"]]
+    ANY_PROTOCOL.kind.store(spec, "protocol", model.info.protocol)
+    SCALING.kind.store(spec, "scaling", model.setup.scaling)
 
 
 def judge_parts(link: Link, home: Home, deleting: str = "") -> None:

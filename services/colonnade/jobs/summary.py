@@ -1,48 +1,55 @@
 """The summary that the leader gives its client."""
 
-from colonnade.jobs.meter import Reading
-from colonnade.jobs.session import Result, Session
-from colonnade.jobs.spec import PROTOCOLS
-from colonnade.v1.jobs_pb2 import ClassifySummary, ClusterSummary, Disclosure, Estimate, Summary
+from colonnade.jobs.context import JobContext
+from colonnade.jobs.meter import Usage
+from colonnade.jobs.task import Result
+from colonnade.v1.jobs_pb2 import Disclosure, Protocol, Summary
 from colonnade.v1.session_pb2 import Report
 
-_DETAILS = {ClusterSummary: "cluster", ClassifySummary: "classify", Estimate: "estimate"}
+_DETAILS = {
+    field.message_type.full_name: field.name
+    for field in Summary.DESCRIPTOR.oneofs_by_name["detail"].fields
+    if field.message_type
+}
 
 
-def summarise(session: Session, result: Result, cost: Reading, reports: list[Report]) -> Summary:
+def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report]) -> Summary:
     # Participants reach the leader and the arbiter only, so these are all the links, each way.
     links = [*cost.sent.values(), *cost.received.values()]
     for report in reports:
         links += [report.bytes_to_arbiter, report.bytes_from_arbiter]
-    holding = session.holding
-    assert holding is not None
+    own = job.own
+    assert own is not None
     summary = Summary(
-        rows=session.matched_rows,
+        rows=job.matched_rows,
         seconds=cost.seconds,
         bytes=sum(links),
         busiest_link_bytes=max(links, default=0),
         rounds=cost.rounds,
-        align_seconds=session.align_seconds,
-        disclosed=_disclosed(session),
-        id_column=holding.id_column,
-        protocol=PROTOCOLS[session.protocol],
-        seed=session.spec.seed,
+        align_seconds=job.align_seconds,
+        disclosed=_disclosed(job),
+        id_column=own.id_column,
+        protocol=Protocol.Value(job.protocol.enum_name),
+        seed=job.spec.seed,
     )
-    own = Report(rows_read=holding.rows_read, notes=holding.notes)
-    if not session.home.config.open_policy:  # A partner's words are not shown as this node's own.
+    mine = Report(rows_read=own.rows_read, notes=own.notes)
+    if not job.home.config.open_policy:  # A partner's words are not shown as this node's own.
         reports = [Report() for _ in reports]
-    for ref, width, report in zip(session.spec.data, session.widths, [own, *reports], strict=True):
+    for ref, width, report in zip(job.spec.data, job.widths, [mine, *reports], strict=True):
         holder = summary.holders.add(name=ref.holder, columns=width, notes=report.notes)
         if report.HasField("rows_read"):
             holder.rows_read = report.rows_read
-    if result.detail is not None:
-        getattr(summary, _DETAILS[type(result.detail)]).CopyFrom(result.detail)
+    if (detail := result.detail) is not None:
+        if name := _DETAILS.get(detail.DESCRIPTOR.full_name):
+            getattr(summary, name).CopyFrom(detail)
+        else:
+            summary.plugin = detail.SerializeToString()
     return summary
 
 
-def _disclosed(session: Session) -> list[Disclosure]:
-    leader, *participants = (ref.holder for ref in session.spec.data)
-    arbiters = [card.name for card in session.home.trust.list("arbiter")]
+def _disclosed(job: JobContext) -> list[Disclosure]:
+    leader, *participants = (ref.holder for ref in job.spec.data)
+    arbiters = [card.name for card in job.home.trust.list("arbiter")]
     names = {
         "business": [leader],
         "participant": participants,
@@ -50,6 +57,6 @@ def _disclosed(session: Session) -> list[Disclosure]:
     }
     return [
         Disclosure(party=name, role=role, learned=learned)
-        for role, learned in session.disclosures.by_role.items()
+        for role, learned in job.declarations.by_role().items()
         for name in names[role]
     ]

@@ -2,19 +2,19 @@
 
 import gc
 import math
-import re
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from colonnade.home import Card, Home
 from colonnade.node import failures, logs, tuning
 from colonnade.node.failures import open_error
 from colonnade.node.metrics import Metrics
-from colonnade.node.session import Session, not_a_party
 from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Join, Pin
 from colonnade_core.errors import ColonnadeError, NodeError
@@ -32,8 +32,8 @@ class Node(ABC):
         self.metrics = Metrics()
         self.port = 0  # Of a node that listens.
         self.draining = False
-        self._sessions: dict[tuple[str, str], Session] = {}  # By leader's name and job ID.
-        self._sessions_changed = threading.Condition()
+        self._transports: dict[tuple[str, str], JobTransport] = {}  # By leader's name and job ID.
+        self._transports_changed = threading.Condition()
         self._slots = threading.Semaphore(home.config.limits.concurrent_jobs)
         self._warm = threading.Event()
         self._has_garbage = False
@@ -50,9 +50,10 @@ class Node(ABC):
     def warm_up(self) -> None:
         """Load the code of the jobs, which wait for that so that it is not on their clock."""
         try:
-            from colonnade.jobs import tasks
-
-            tasks.warm_up(self.home.config.role)
+            role = self.home.config.role
+            import_module(f"colonnade.jobs.{'leader' if role == 'business' else role}")
+            if role != "arbiter":
+                import_module("colonnade.tables.encoder")
             gc.freeze()  # So that no collection during a job walks those modules again.
         except Exception as error:
             logs.crash("node.warm_up_failed", error)  # The jobs that need it will fail by name.
@@ -66,7 +67,7 @@ class Node(ABC):
         if self._has_garbage:  # A failed job's traceback holds its arrays in a cycle.
             self._has_garbage = False
             gc.collect()
-        if time.monotonic() >= self._tidy_at and not self._sessions:
+        if time.monotonic() >= self._tidy_at and not self._transports:
             self._tidy_at = math.inf
             tuning.release_memory()
 
@@ -75,72 +76,72 @@ class Node(ABC):
         self.draining = True
 
     def wait_until_idle(self, timeout: float) -> bool:
-        with self._sessions_changed:
-            return self._sessions_changed.wait_for(lambda: not self._sessions, timeout)
+        with self._transports_changed:
+            return self._transports_changed.wait_for(lambda: not self._transports, timeout)
 
     def stop_jobs(self) -> None:
-        with self._sessions_changed:
-            sessions = list(self._sessions.values())
-        for session in sessions:
-            session.stop(self.stopping_error())
+        with self._transports_changed:
+            sessions = list(self._transports.values())
+        for transport in sessions:
+            transport.stop(self.stopping_error())
         self.wait_until_idle(_PARTING_SECONDS)
 
     def stopping_error(self) -> ColonnadeError:
         return open_error(NodeError, f"{self.name} is shutting down. Submit the job again later.")
 
-    def open_session(self, leader: str, job_id: str, party: int) -> Session | None:
-        """Return the session of a new job, which `running` must close; None if there is one."""
-        with self._sessions_changed:
-            if (leader, job_id) in self._sessions:
+    def open_job(self, leader: str, job_id: str, party: int) -> JobTransport | None:
+        """Return the transport of a new job, which `running` must close; None if there is one."""
+        with self._transports_changed:
+            if (leader, job_id) in self._transports:
                 return None
-            session = Session(self.home, self.timeouts, leader, job_id, party)
-            self._sessions[leader, job_id] = session
-            return session
+            transport = JobTransport(self.home, self.timeouts, leader, job_id, party)
+            self._transports[leader, job_id] = transport
+            return transport
 
-    def session_awaiting(self, leader: str, join: Join, participant: Card) -> Session:
+    def job_awaiting(self, leader: str, join: Join, participant: Card) -> JobTransport:
         """Return the job in which this participant is the party that it claims to be."""
-        session = self._sessions.get((leader, join.job_id))
-        stream = session.streams.get(join.party) if session else None
-        if session is None or stream is None or stream.name != participant.name:
+        transport = self._transports.get((leader, join.job_id))
+        stream = transport.streams.get(join.party) if transport else None
+        if transport is None or stream is None or stream.name != participant.name:
             raise not_a_party()
-        return session
+        return transport
 
     def has_room_for(self, leader: str) -> bool:
-        with self._sessions_changed:
-            held = sum(name == leader for name, _ in self._sessions)
+        with self._transports_changed:
+            held = sum(name == leader for name, _ in self._transports)
         return held < self.home.config.limits.concurrent_jobs + WAITING_JOBS
 
-    def run_in_thread(self, session: Session, work: Callable[[], None]) -> None:
+    def run_in_thread(self, transport: JobTransport, work: Callable[[], None]) -> None:
         """Run a job's part. Whatever it raises ends the job on every node."""
 
         def run() -> None:
-            with self.running(session):
+            with self.running(transport):
                 work()
 
-        threading.Thread(target=run, name=f"job-{session.job_id}", daemon=True).start()
+        threading.Thread(target=run, name=f"job-{transport.job_id}", daemon=True).start()
 
     @contextmanager
-    def running(self, session: Session) -> Iterator[None]:
+    def running(self, transport: JobTransport) -> Iterator[None]:
         started = time.monotonic()
         self.metrics.add("jobs_running", 1)
-        logs.info("job.started", job=session.job_id, leader=session.leader)
+        logs.info("job.started", job=transport.job_id, leader=transport.leader)
         try:
             yield
         except Exception as error:
-            self.fail(session, error)
+            self.fail(transport, error)
         finally:
-            error_in_job = session.close()
-            self._account(session, error_in_job, time.monotonic() - started)
-            with self._sessions_changed:
-                del self._sessions[session.leader, session.job_id]
+            error_in_job = transport.close()
+            self._account(transport, error_in_job, time.monotonic() - started)
+            with self._transports_changed:
+                del self._transports[transport.leader, transport.job_id]
                 self._has_garbage = True
                 self._tidy_at = time.monotonic() + self.timeouts.idle
-                self._sessions_changed.notify_all()
+                self._transports_changed.notify_all()
 
-    def fail(self, session: Session, error: Exception) -> None:
+    def fail(self, transport: JobTransport, error: Exception) -> None:
         if not isinstance(error, ColonnadeError):
-            logs.crash("job.crashed", error, job=session.job_id)
-        session.stop(error)
+            logs.crash("job.crashed", error, job=transport.job_id)
+        transport.stop(error)
 
     def describe(self, error: BaseException) -> str:
         """Return an error's text for this node's own staff."""
@@ -149,34 +150,32 @@ class Node(ABC):
         return f"{self.name} failed: {error!r}"
 
     @contextmanager
-    def turn(self, session: Session) -> Iterator[None]:
+    def turn(self, transport: JobTransport) -> Iterator[None]:
         """Wait for the warm-up, and for room under the limit of concurrent jobs."""
         while not (self._warm.wait(_POLL_SECONDS) and self._slots.acquire(timeout=_POLL_SECONDS)):
-            session.raise_if_failed()
+            transport.raise_if_failed()
         try:
             yield
         finally:
             self._slots.release()
 
-    def _account(self, session: Session, error: BaseException | None, seconds: float) -> None:
+    def _account(
+        self, transport: JobTransport, error: BaseException | None, seconds: float
+    ) -> None:
         outcome = "succeeded"
         if error is not None:
             outcome = Failure.Kind.Name(failures.kind_of(error)).removeprefix("KIND_").lower()
         self.metrics.add("jobs_running", -1)
         self.metrics.add("jobs", 1, outcome)
         self.metrics.add("job_seconds", seconds)
-        for stream in session.streams.values():
+        for stream in transport.streams.values():
             self.metrics.add("sent_bytes", stream.sent_bytes, stream.name)
             self.metrics.add("received_bytes", stream.received_bytes, stream.name)
-        fields = {"job": session.job_id, "outcome": outcome, "seconds": round(seconds, 3)}
+        fields = {"job": transport.job_id, "outcome": outcome, "seconds": round(seconds, 3)}
         if error is None:
             logs.info("job.ended", **fields)
         else:
             logs.warning("job.ended", **fields, reason=self.describe(error))
-
-
-def is_job_id(text: str) -> bool:
-    return re.fullmatch("[0-9a-f]{32}", text) is not None
 
 
 def pin_of(card: Card) -> Pin:

@@ -41,7 +41,7 @@ def _diagnose(error: grpc.RpcError, own_name: str, name: str) -> str:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return "no answer. A firewall may be dropping the traffic, or the node is frozen."
     if "Connection refused" in details:
-        return "nothing listens there. Start the node, or mend the address."
+        return "nothing listens there. Start the node, or fix the address."
     if "resolving" in details or "DNS" in details:
         return "the host's name does not resolve."
     if "CERTIFICATE_VERIFY_FAILED" in details:

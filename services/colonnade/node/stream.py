@@ -33,7 +33,7 @@ class Stream:
         self._failed = self._closed = False
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._queued_bytes = 0
-        self._last_word: Envelope | None = None
+        self._final: Envelope | None = None
         self._inbox = Mailbox()
         self._lanes: dict[str, int] = {}  # Frames waiting in each, or -1 while its reader waits.
         self._waiting_bytes = 0
@@ -46,15 +46,15 @@ class Stream:
             self._queued_bytes += len(data)
             self._outbox.put(data)
 
-    def close(self, last_word: Envelope | None = None) -> None:
+    def close(self, final: Envelope | None = None) -> None:
         """End the outgoing half, after what is queued. Only the first call counts."""
         with self._lock:
             if not self._closed:
-                self._closed, self._last_word = True, last_word
+                self._closed, self._final = True, final
                 self._outbox.put(None)
 
     def outgoing(self, greeting: Envelope) -> Iterator[bytes]:
-        """Yield what to write. Frames that have piled up go as one, since each write is dear."""
+        """Yield what to write. Frames that have piled up go as one, as writes are expensive."""
         yield greeting.SerializeToString()
         batch: list[bytes] = []
         size = 0
@@ -70,8 +70,8 @@ class Stream:
         if batch:
             self.sent_bytes += size
             yield b"".join(batch)
-        if self._last_word is not None:
-            yield self._last_word.SerializeToString()
+        if self._final is not None:
+            yield self._final.SerializeToString()
 
     def deliver(self, data: bytes) -> Envelope:
         """File the frames of an incoming envelope, and return the rest of it."""
@@ -116,8 +116,8 @@ class Stream:
         self._inbox.fail(error)
         self._failed = True
 
-    def fault(self, deed: str) -> ColonnadeError:
-        return open_error(ProtocolError, f"{self.name} {deed}.")
+    def fault(self, fault: str) -> ColonnadeError:
+        return open_error(ProtocolError, f"{self.name} {fault}.")
 
     def _count(self, lane: str, change: int) -> None:
         if count := self._lanes.pop(lane, 0) + change:

@@ -1,15 +1,16 @@
 """The participant's node: it attends each business node that it has pinned, and opens no port."""
 
 from colonnade.home import Card, Home
+from colonnade.home.names import is_id
 from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node import logs
-from colonnade.node.base import Node, find_pinned, is_job_id, pin_of
+from colonnade.node.base import Node, find_pinned, pin_of
 from colonnade.node.failures import open_error
 from colonnade.node.probes import HEARTBEAT
-from colonnade.node.session import Session
 from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
-from colonnade.participant.attendance import Attendance
+from colonnade.participant.subscription import JobSubscription
 from colonnade.v1.peer_pb2 import Envelope, Join, Summons
 from colonnade_core.errors import PolicyError
 from colonnade_core.link import ARBITER, LEADER, Link
@@ -19,7 +20,7 @@ class Participant(Node):
     def __init__(self, home: Home, timeouts: Timeouts) -> None:
         super().__init__(home, timeouts)
         # By card and own key, so that a change in either makes a new connection.
-        self._attendances: dict[tuple[Card, str], Attendance] = {}
+        self._subscriptions: dict[tuple[Card, str], JobSubscription] = {}
 
     def start(self) -> None:
         self.tick()
@@ -28,10 +29,10 @@ class Participant(Node):
         super().tick()
         key = self.home.identity.key().fingerprint
         wanted = {(card, key) for card in self.home.trust.list("business")}
-        for stale in self._attendances.keys() - wanted:
-            self._attendances.pop(stale).close()
-        for card, _ in wanted - self._attendances.keys():
-            self._attendances[card, key] = Attendance(self, card, self._answer)
+        for stale in self._subscriptions.keys() - wanted:
+            self._subscriptions.pop(stale).close()
+        for card, _ in wanted - self._subscriptions.keys():
+            self._subscriptions[card, key] = JobSubscription(self, card, self._answer)
         (self.home.path / HEARTBEAT).touch()
 
     def drain(self) -> None:
@@ -39,40 +40,40 @@ class Participant(Node):
         (self.home.path / HEARTBEAT).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for attendance in self._attendances.values():
-            attendance.close()
+        for subscription in self._subscriptions.values():
+            subscription.close()
 
     def _answer(self, leader: Card, summons: Summons) -> None:
-        if not (is_job_id(summons.job_id) and 0 < summons.party < summons.holders <= MAX_HOLDERS):
+        if not (is_id(summons.job_id) and 0 < summons.party < summons.holders <= MAX_HOLDERS):
             logs.warning("summons.refused", peer=leader.name, reason="It is malformed.")
         elif leader != self.home.trust.find(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Its pin has just changed.")
         elif not self.has_room_for(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Too many jobs wait.")
-        elif session := self.open_session(leader.name, summons.job_id, summons.party):
-            self.run_in_thread(session, lambda: self._take_part(session, leader, summons))
+        elif transport := self.open_job(leader.name, summons.job_id, summons.party):
+            self.run_in_thread(transport, lambda: self._take_part(transport, leader, summons))
 
-    def _take_part(self, session: Session, leader: Card, summons: Summons) -> None:
+    def _take_part(self, transport: JobTransport, leader: Card, summons: Summons) -> None:
         join = Join(
             version=own_version(), job_id=summons.job_id, party=summons.party, leader=pin_of(leader)
         )
-        session.expect({LEADER: leader.name})
-        session.dial(LEADER, leader, Envelope(join=join))
-        session.await_joined(LEADER)
+        transport.expect({LEADER: leader.name})
+        transport.dial(LEADER, leader, Envelope(join=join))
+        transport.await_joined(LEADER)
         if self.draining:
             raise self.stopping_error()
         if summons.HasField("arbiter"):
             arbiter = self._pinned_arbiter(leader, summons)
-            session.expect({ARBITER: arbiter.name})
-            session.dial(ARBITER, arbiter, Envelope(join=join))
-            session.await_joined(ARBITER)
-        with self.turn(session):
+            transport.expect({ARBITER: arbiter.name})
+            transport.dial(ARBITER, arbiter, Envelope(join=join))
+            transport.await_joined(ARBITER)
+        with self.turn(transport):
             from colonnade.jobs.participant import take_part
 
-            session.say_ready()
-            link = Link(session, summons.party, summons.holders)
+            transport.say_ready()
+            link = Link(transport, summons.party, summons.holders)
             take_part(link, self.home, summons.job_id, leader.name)
-        session.finish()
+        transport.finish()
 
     def _pinned_arbiter(self, leader: Card, summons: Summons) -> Card:
         """A leader that chose the arbiter freely could be its own, and see through every mask."""

@@ -1,20 +1,26 @@
 """The report: one web page that needs no other file and runs no script."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from importlib import import_module
 
-from colonnade.report import grids, plots, wording
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from colonnade.jobs.registry import task_of
+from colonnade.jobs.spec import protocol_of
+from colonnade.report import plots, text, wording
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 
 
 def render(spec: JobSpec, summary: Summary) -> str:
-    """Return the report of a clustering or a kNN job."""
+    """Fill in the task's `report.html`, which may call its modules `report` and `plots`."""
+    task = task_of(spec)
     environment = Environment(
-        loader=PackageLoader("colonnade.report"),
+        loader=ChoiceLoader([PackageLoader("colonnade.report"), PackageLoader(task.report, "")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(grids=grids, plots=plots, wording=wording)
-    name = "clustering.html" if summary.HasField("cluster") else "classifying.html"
-    return environment.get_template(name).render(spec=spec, summary=summary)
+    own = {name: import_module(f"{task.report}.{name}") for name in ("report", "plots")}
+    environment.globals.update(own, drawing=plots, text=text, wording=wording)
+    page = environment.get_template("report.html")
+    return page.render(task=task, spec=spec, summary=summary, protocol=protocol_of(summary))

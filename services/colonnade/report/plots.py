@@ -1,4 +1,4 @@
-"""The report's plots, each an SVG image in a data URL."""
+"""What the tasks' plots are drawn with. Each is an SVG image in a data URL."""
 
 import base64
 import io
@@ -11,22 +11,22 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from colonnade.report.text import printable
 from colonnade.report.wording import figure
-from colonnade.v1.jobs_pb2 import ClusterSummary, CountTable, Validation
+from colonnade.v1.jobs_pb2 import CountTable
 from colonnade_core.linalg.arrays import Floats
 
 P = ParamSpec("P")
 
 MAX_CELLS_A_SIDE = 40  # Of a heat map. The page's tables hold the rest.
-_MAX_WRITTEN_COLUMNS = 14  # Past this, a heat map's cells are too narrow for numbers.
+MAX_WRITTEN_COLUMNS = 14  # Past this, a heat map's cells are too narrow for numbers.
 _MAX_LETTERS = 36
-_BLUE, _ORANGE, _GREY = "#2f6690", "#d9822b", "#59636e"
+BLUE, _ORANGE, GREY = "#2f6690", "#d9822b", "#59636e"
 _STYLE = {
     "axes.edgecolor": "#c5ccd3",
-    "axes.labelcolor": _GREY,
+    "axes.labelcolor": GREY,
     "axes.spines.right": False,
     "axes.spines.top": False,
     "figure.constrained_layout.use": True,
@@ -36,12 +36,12 @@ _STYLE = {
     "svg.hashsalt": "colonnade",
     "text.parse_math": False,  # A $ in a name is a dollar.
     "text.usetex": False,
-    "xtick.color": _GREY,
-    "ytick.color": _GREY,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
 }
 
 
-def _image(draw: Callable[P, Figure]) -> Callable[P, str]:
+def image(draw: Callable[P, Figure]) -> Callable[P, str]:
     @wraps(draw)
     def as_url(*args: P.args, **settings: P.kwargs) -> str:
         svg = io.BytesIO()
@@ -53,83 +53,37 @@ def _image(draw: Callable[P, Figure]) -> Callable[P, str]:
     return as_url
 
 
-@_image
-def sizes(found: ClusterSummary) -> Figure:
-    canvas, axes = _by_whole_number("cluster", "rows")
-    bars = axes.bar(range(found.k), list(found.sizes), color=_BLUE, width=0.7)
-    if found.k <= _MAX_WRITTEN_COLUMNS:
-        axes.bar_label(bars, [f"{rows:,}" for rows in found.sizes], padding=2, color=_GREY)
-    return canvas
-
-
-@_image
-def scores_by_k(found: ClusterSummary) -> Figure:
-    canvas, axes = _by_whole_number("k", "")
-    explained = {scores.k: scores.variance_explained for scores in found.scores}
-    silhouettes = {at.k: at.silhouette for at in found.scores if at.HasField("silhouette")}
-    _lines(axes, {"variance explained": explained, "sample silhouette": silhouettes}, found.k)
-    return canvas
-
-
-@_image
-def errors_by_k(validation: Validation, chosen: int) -> Figure:
-    canvas, axes = _by_whole_number("k", "error")
-    held_out = {at.k: at.holdout_error for at in validation.errors}
-    training = {at.k: at.training_error for at in validation.errors}
-    _lines(axes, {"held-out": held_out, "training": training}, chosen)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return canvas
-
-
-@_image
-def profiles(found: ClusterSummary) -> Figure:
-    """Colour each mean by its distance from the overall mean, showing the most telling columns."""
-    means = np.array([list(profile.means) for profile in found.profiles])
-    weights = np.where(np.isnan(means), 0, np.array(found.sizes, float))
-    overall = np.nansum(means * weights, 1) / np.maximum(weights.sum(1), 1)
-    deviations = np.nan_to_num(means - overall[:, None])
-    # A column whose means differ by a small part of their size stays pale.
-    spans = np.maximum(np.abs(deviations).max(1), np.abs(overall) / 2)
-    shades = deviations / np.where(spans > 0, spans, 1)[:, None]
-    rows = np.sort(np.argsort(-np.abs(shades).max(1), kind="stable")[:MAX_CELLS_A_SIDE])
-    names = [f"{found.profiles[row].holder}: {found.profiles[row].column}" for row in rows]
-    canvas, axes = _canvas(9.4, 0.7 + 0.27 * len(rows))
-    _heat_map(axes, means[rows], shades[rows], names, [*map(str, range(found.k))], "RdBu_r")
-    axes.set_xlabel("cluster")
-    return canvas
-
-
-@_image
+@image
 def counts(table: CountTable, down: str, across: str) -> Figure:
     values = np.array(table.counts, float).reshape(len(table.rows), len(table.columns))
     shares = values / np.maximum(values.sum(1, keepdims=True), 1)
-    canvas, axes = _canvas(4.6, max(2.7, 0.9 + 0.22 * len(values)))
-    _heat_map(axes, values, shares, table.rows, table.columns, "Blues")
+    canvas, axes = new_canvas(4.6, max(2.7, 0.9 + 0.22 * len(values)))
+    heat_map(axes, values, shares, table.rows, table.columns, "Blues")
     axes.set(ylabel=_short(down), xlabel=across)
     return canvas
 
 
-def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
+def new_canvas(width: float, height: float) -> tuple[Figure, Axes]:
     canvas = Figure(figsize=(width, height))
     return canvas, canvas.add_subplot()
 
 
-def _by_whole_number(across: str, up: str) -> tuple[Figure, Axes]:
-    canvas, axes = _canvas(4.6, 2.7)
+def by_whole_number(across: str, up: str) -> tuple[Figure, Axes]:
+    canvas, axes = new_canvas(4.6, 2.7)
     axes.set(xlabel=across, ylabel=up)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return canvas, axes
 
 
-def _lines(axes: Axes, series: dict[str, dict[int, float]], chosen: int) -> None:
-    for (name, points), colour in zip(series.items(), (_BLUE, _ORANGE), strict=True):
+def lines(axes: Axes, series: dict[str, dict[int, float]], chosen: int) -> None:
+    for (name, points), colour in zip(series.items(), (BLUE, _ORANGE), strict=True):
         if points:
             axes.plot(list(points), list(points.values()), "o-", color=colour, ms=4, label=name)
-    axes.axvline(chosen, color=_GREY, linestyle=":", linewidth=1, label="chosen")
+    axes.axvline(chosen, color=GREY, linestyle=":", linewidth=1, label="chosen")
     axes.legend()
 
 
-def _heat_map(
+def heat_map(
     axes: Axes,
     values: Floats,
     shades: Floats,
@@ -147,7 +101,7 @@ def _heat_map(
     axes.set_yticks(np.arange(len(rows)) + 0.5, map(_short, rows))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    if len(columns) <= _MAX_WRITTEN_COLUMNS:
+    if len(columns) <= MAX_WRITTEN_COLUMNS:
         for (row, column), value in np.ndenumerate(values):
             colour = "white" if abs(shades[row, column]) > 0.8 else "#1f2328"
             axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", c=colour)

@@ -2,19 +2,6 @@
 
 import math
 
-from colonnade.v1.jobs_pb2 import ClusterTask, JobSpec, Protocol
-
-
-def task_name(spec: JobSpec) -> str:
-    task = spec.WhichOneof("task")
-    if task == "cluster":
-        return "k-medoids" if spec.cluster.method == ClusterTask.METHOD_KMEDOIDS else "k-means"
-    return "kNN" if task == "classify" else str(task)
-
-
-def protocol_name(protocol: Protocol.ValueType) -> str:
-    return Protocol.Name(protocol).removeprefix("PROTOCOL_").lower() if protocol else "shares"
-
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

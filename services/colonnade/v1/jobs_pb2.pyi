@@ -113,6 +113,7 @@ class JobSpec(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     CLASSIFY_FIELD_NUMBER: builtins.int
     PREDICT_FIELD_NUMBER: builtins.int
+    PLUGIN_FIELD_NUMBER: builtins.int
     PROTOCOL_FIELD_NUMBER: builtins.int
     SCALING_FIELD_NUMBER: builtins.int
     LABEL_FIELD_NUMBER: builtins.int
@@ -143,6 +144,8 @@ class JobSpec(google.protobuf.message.Message):
     def classify(self) -> global___ClassifyTask: ...
     @property
     def predict(self) -> global___PredictTask: ...
+    @property
+    def plugin(self) -> global___PluginTask: ...
     def __init__(
         self,
         *,
@@ -151,6 +154,7 @@ class JobSpec(google.protobuf.message.Message):
         cluster: global___ClusterTask | None = ...,
         classify: global___ClassifyTask | None = ...,
         predict: global___PredictTask | None = ...,
+        plugin: global___PluginTask | None = ...,
         protocol: global___Protocol.ValueType = ...,
         scaling: global___Scaling.ValueType = ...,
         label: builtins.str = ...,
@@ -158,12 +162,12 @@ class JobSpec(google.protobuf.message.Message):
         save_as: builtins.str = ...,
         dry_run: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "predict", b"predict", "protocol", b"protocol", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["align", "cluster", "classify", "predict"] | None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["align", "cluster", "classify", "predict", "plugin"] | None: ...
 
 global___JobSpec = JobSpec
 
@@ -421,6 +425,28 @@ class PredictTask(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["model", b"model", "neighbours", b"neighbours", "probabilities", b"probabilities"]) -> None: ...
 
 global___PredictTask = PredictTask
+
+@typing.final
+class PluginTask(google.protobuf.message.Message):
+    """A task from another package, which every party must have installed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    OPTIONS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Its entry point in the group `colonnade.tasks`."""
+    options: builtins.bytes
+    """The task's own message."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        options: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "options", b"options"]) -> None: ...
+
+global___PluginTask = PluginTask
 
 @typing.final
 class Failure(google.protobuf.message.Message):
@@ -949,6 +975,7 @@ class Summary(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     CLASSIFY_FIELD_NUMBER: builtins.int
     ESTIMATE_FIELD_NUMBER: builtins.int
+    PLUGIN_FIELD_NUMBER: builtins.int
     BUSIEST_LINK_BYTES_FIELD_NUMBER: builtins.int
     rows: builtins.int
     """Matched rows."""
@@ -964,6 +991,8 @@ class Summary(google.protobuf.message.Message):
     protocol: global___Protocol.ValueType
     seed: builtins.int
     """The seed that repeats this job."""
+    plugin: builtins.bytes
+    """A plugged-in task's own message."""
     busiest_link_bytes: builtins.int
     """Of `bytes`, the most that one node sent to one other."""
     @property
@@ -992,11 +1021,12 @@ class Summary(google.protobuf.message.Message):
         cluster: global___ClusterSummary | None = ...,
         classify: global___ClassifySummary | None = ...,
         estimate: global___Estimate | None = ...,
+        plugin: builtins.bytes = ...,
         busiest_link_bytes: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["classify", b"classify", "cluster", b"cluster", "detail", b"detail", "estimate", b"estimate"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "holders", b"holders", "id_column", b"id_column", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["cluster", "classify", "estimate"] | None: ...
+    def HasField(self, field_name: typing.Literal["classify", b"classify", "cluster", b"cluster", "detail", b"detail", "estimate", b"estimate", "plugin", b"plugin"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "holders", b"holders", "id_column", b"id_column", "plugin", b"plugin", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["cluster", "classify", "estimate", "plugin"] | None: ...
 
 global___Summary = Summary
 

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from colonnade.v1 import jobs_pb2 as colonnade_dot_v1_dot_jobs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63olonnade/v1/session.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x86\x01\n\nInvitation\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x15.colonnade.v1.JobSpecH\x00\x12\x12\n\x08\x64\x65leting\x18\x02 \x01(\x08H\x00\x12\x14\n\x0cgiven_starts\x18\x03 \x01(\x08\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\t\n\x01k\x18\x05 \x01(\rB\t\n\x07request\"F\n\nAcceptance\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12\x15\n\rexact_inertia\x18\x02 \x01(\x08\x12\x10\n\x08profiles\x18\x03 \x01(\x08\"\x19\n\nModelParts\x12\x0b\n\x03ids\x18\x01 \x03(\t\".\n\rModelVerdicts\x12\x0c\n\x04keep\x18\x01 \x03(\t\x12\x0f\n\x07\x64iscard\x18\x02 \x03(\t\"?\n\x04Plan\x12\x0e\n\x06widths\x18\x01 \x03(\r\x12\x15\n\rexact_inertia\x18\x02 \x01(\x08\x12\x10\n\x08profiled\x18\x03 \x03(\r\"\x19\n\tStartRows\x12\x0c\n\x04rows\x18\x01 \x03(\x04\"\x1c\n\x0b\x43olumnNames\x12\r\n\x05names\x18\x01 \x03(\t\"\x07\n\x05Store\"s\n\x06Report\x12\x18\n\x10\x62ytes_to_arbiter\x18\x01 \x01(\x04\x12\x1a\n\x12\x62ytes_from_arbiter\x18\x02 \x01(\x04\x12\x16\n\trows_read\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\tB\x0c\n\n_rows_read\"\x06\n\x04\x44oneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63olonnade/v1/session.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x88\x01\n\nInvitation\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x15.colonnade.v1.JobSpecH\x00\x12\x12\n\x08\x64\x65leting\x18\x02 \x01(\x08H\x00\x12\x16\n\x0ehidden_options\x18\x03 \x03(\t\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\t\n\x01k\x18\x05 \x01(\rB\t\n\x07request\"C\n\nAcceptance\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12$\n\x06\x65xtras\x18\x02 \x01(\x0b\x32\x14.colonnade.v1.Extras\"\x1a\n\x06\x45xtras\x12\x10\n\x08\x63onsents\x18\x01 \x03(\t\"\x19\n\nModelParts\x12\x0b\n\x03ids\x18\x01 \x03(\t\".\n\rModelVerdicts\x12\x0c\n\x04keep\x18\x01 \x03(\t\x12\x0f\n\x07\x64iscard\x18\x02 \x03(\t\"<\n\x04Plan\x12\x0e\n\x06widths\x18\x01 \x03(\r\x12$\n\x06\x65xtras\x18\x02 \x03(\x0b\x32\x14.colonnade.v1.Extras\"\x19\n\tStartRows\x12\x0c\n\x04rows\x18\x01 \x03(\x04\"\x1c\n\x0b\x43olumnNames\x12\r\n\x05names\x18\x01 \x03(\t\"\x07\n\x05Store\"s\n\x06Report\x12\x18\n\x10\x62ytes_to_arbiter\x18\x01 \x01(\x04\x12\x1a\n\x12\x62ytes_from_arbiter\x18\x02 \x01(\x04\x12\x16\n\trows_read\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\tB\x0c\n\n_rows_read\"\x06\n\x04\x44oneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,23 +23,25 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'colonnade.v1.session_pb2', 
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_INVITATION']._serialized_start=70
-  _globals['_INVITATION']._serialized_end=204
-  _globals['_ACCEPTANCE']._serialized_start=206
-  _globals['_ACCEPTANCE']._serialized_end=276
-  _globals['_MODELPARTS']._serialized_start=278
-  _globals['_MODELPARTS']._serialized_end=303
-  _globals['_MODELVERDICTS']._serialized_start=305
-  _globals['_MODELVERDICTS']._serialized_end=351
-  _globals['_PLAN']._serialized_start=353
-  _globals['_PLAN']._serialized_end=416
-  _globals['_STARTROWS']._serialized_start=418
-  _globals['_STARTROWS']._serialized_end=443
-  _globals['_COLUMNNAMES']._serialized_start=445
-  _globals['_COLUMNNAMES']._serialized_end=473
-  _globals['_STORE']._serialized_start=475
-  _globals['_STORE']._serialized_end=482
-  _globals['_REPORT']._serialized_start=484
-  _globals['_REPORT']._serialized_end=599
-  _globals['_DONE']._serialized_start=601
-  _globals['_DONE']._serialized_end=607
+  _globals['_INVITATION']._serialized_end=206
+  _globals['_ACCEPTANCE']._serialized_start=208
+  _globals['_ACCEPTANCE']._serialized_end=275
+  _globals['_EXTRAS']._serialized_start=277
+  _globals['_EXTRAS']._serialized_end=303
+  _globals['_MODELPARTS']._serialized_start=305
+  _globals['_MODELPARTS']._serialized_end=330
+  _globals['_MODELVERDICTS']._serialized_start=332
+  _globals['_MODELVERDICTS']._serialized_end=378
+  _globals['_PLAN']._serialized_start=380
+  _globals['_PLAN']._serialized_end=440
+  _globals['_STARTROWS']._serialized_start=442
+  _globals['_STARTROWS']._serialized_end=467
+  _globals['_COLUMNNAMES']._serialized_start=469
+  _globals['_COLUMNNAMES']._serialized_end=497
+  _globals['_STORE']._serialized_start=499
+  _globals['_STORE']._serialized_end=506
+  _globals['_REPORT']._serialized_start=508
+  _globals['_REPORT']._serialized_end=623
+  _globals['_DONE']._serialized_start=625
+  _globals['_DONE']._serialized_end=631
 # @@protoc_insertion_point(module_scope)

@@ -21,13 +21,11 @@ class Invitation(google.protobuf.message.Message):
 
     SPEC_FIELD_NUMBER: builtins.int
     DELETING_FIELD_NUMBER: builtins.int
-    GIVEN_STARTS_FIELD_NUMBER: builtins.int
+    HIDDEN_OPTIONS_FIELD_NUMBER: builtins.int
     ALGORITHM_FIELD_NUMBER: builtins.int
     K_FIELD_NUMBER: builtins.int
     deleting: builtins.bool
     """No job: the leader is deleting a model, and goes straight to ModelParts."""
-    given_starts: builtins.bool
-    """Clusters start at rows that the leader chooses."""
     algorithm: builtins.str
     """For the arbiter, which stores nothing: the algorithm and the k of the model to apply."""
     k: builtins.int
@@ -37,17 +35,21 @@ class Invitation(google.protobuf.message.Message):
         model's ID in place of its name. The arbiter's has no name, ID or seed at all.
         """
 
+    @property
+    def hidden_options(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Options that are set and need consent, but whose values stay with the leader."""
+
     def __init__(
         self,
         *,
         spec: colonnade.v1.jobs_pb2.JobSpec | None = ...,
         deleting: builtins.bool = ...,
-        given_starts: builtins.bool = ...,
+        hidden_options: collections.abc.Iterable[builtins.str] | None = ...,
         algorithm: builtins.str = ...,
         k: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["deleting", b"deleting", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "deleting", b"deleting", "given_starts", b"given_starts", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "deleting", b"deleting", "hidden_options", b"hidden_options", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "deleting"] | None: ...
 
 global___Invitation = Invitation
@@ -59,23 +61,39 @@ class Acceptance(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     COLUMNS_FIELD_NUMBER: builtins.int
-    EXACT_INERTIA_FIELD_NUMBER: builtins.int
-    PROFILES_FIELD_NUMBER: builtins.int
+    EXTRAS_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
-    exact_inertia: builtins.bool
-    """What the job may open besides its result."""
-    profiles: builtins.bool
+    @property
+    def extras(self) -> global___Extras: ...
     def __init__(
         self,
         *,
         columns: builtins.int = ...,
-        exact_inertia: builtins.bool = ...,
-        profiles: builtins.bool = ...,
+        extras: global___Extras | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "exact_inertia", b"exact_inertia", "profiles", b"profiles"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["extras", b"extras"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "extras", b"extras"]) -> None: ...
 
 global___Acceptance = Acceptance
+
+@typing.final
+class Extras(google.protobuf.message.Message):
+    """Of what a task can add to its result, that which one participant consents to."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONSENTS_FIELD_NUMBER: builtins.int
+    @property
+    def consents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        consents: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["consents", b"consents"]) -> None: ...
+
+global___Extras = Extras
 
 @typing.final
 class ModelParts(google.protobuf.message.Message):
@@ -124,25 +142,22 @@ class Plan(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     WIDTHS_FIELD_NUMBER: builtins.int
-    EXACT_INERTIA_FIELD_NUMBER: builtins.int
-    PROFILED_FIELD_NUMBER: builtins.int
-    exact_inertia: builtins.bool
+    EXTRAS_FIELD_NUMBER: builtins.int
     @property
     def widths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Each holder's encoded columns, the leader's first."""
 
     @property
-    def profiled(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """The participants whose cluster profiles the leader is to see."""
+    def extras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Extras]:
+        """Each participant's."""
 
     def __init__(
         self,
         *,
         widths: collections.abc.Iterable[builtins.int] | None = ...,
-        exact_inertia: builtins.bool = ...,
-        profiled: collections.abc.Iterable[builtins.int] | None = ...,
+        extras: collections.abc.Iterable[global___Extras] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["exact_inertia", b"exact_inertia", "profiled", b"profiled", "widths", b"widths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["extras", b"extras", "widths", b"widths"]) -> None: ...
 
 global___Plan = Plan
 

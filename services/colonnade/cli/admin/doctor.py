@@ -34,12 +34,12 @@ _DIALS: dict[Role, tuple[Role, ...]] = {
     "client": ("business",),
 }
 
-# A check returns what it found to be well. It raises Doubt for what stops no job today.
+# A check returns what it found to be well. It raises WarningFound for what stops no job today.
 Check = Callable[[], str]
 Item = TypeVar("Item")
 
 
-class Doubt(ColonnadeError):
+class WarningFound(ColonnadeError):
     pass
 
 
@@ -57,7 +57,7 @@ def _judge(named: tuple[str, Check]) -> tuple[str, str]:
     try:
         verdict, text = "ok", check()
     except (ColonnadeError, OSError) as error:
-        verdict, text = "warn" if isinstance(error, Doubt) else "FAIL", str(error)
+        verdict, text = "warn" if isinstance(error, WarningFound) else "FAIL", str(error)
     return verdict, f"{subject}: {text}".replace("\n", "\n      ")
 
 
@@ -89,11 +89,10 @@ def _files(home: Home) -> str:
     tops = [home.path / name for name in (CONFIG, KEYS, DATABASE, *FOLDERS)]
     paths = [path for top in tops if top.exists() for path in (top, *top.glob("[!.]*"))]
     if foreign := [path for path in paths if path.stat().st_uid != os.getuid()]:
-        raise ColonnadeError(f"another user owns {_some(foreign)}. Mend it with chown.")
+        raise ColonnadeError(f"another user owns {_some(foreign)}. Fix it with chown.")
     if exposed := [path for path in paths if path.stat().st_mode & 0o077]:
         raise ColonnadeError(
-            f"other users have access to {_some(exposed)}. Mend it with: "
-            f"chmod -R go-rwx {home.path}"
+            f"other users have access to {_some(exposed)}. Fix it with: chmod -R go-rwx {home.path}"
         )
     if home.config.open_policy:
         raise ColonnadeError(f"open_policy is set in {CONFIG}, so no policy applies. Remove it.")
@@ -108,18 +107,20 @@ def _key(home: Home) -> str:
     card = home.card
     found = _lifetime(card)
     if home.card_path.exists() and Card.load(home.card_path).signed_text() != card.signed_text():
-        raise Doubt(f"{home.card_path} is out of date. Write it again with: colonnade key card")
+        raise WarningFound(
+            f"{home.card_path} is out of date. Write it again with: colonnade key card"
+        )
     if home.identity.next_key():
         return f"{found}; it takes over on {show_time(home.identity.switch_time())}"
     return found
 
 
 def _lifetime(card: Card) -> str:
-    days_left, mend = (card.expires - time.time()) / DAY, "must run `colonnade key rotate`"
+    days_left, fix = (card.expires - time.time()) / DAY, "must run `colonnade key rotate`"
     if days_left <= 0:
-        raise ColonnadeError(f"expired on {show_time(card.expires)}. {card.name} {mend}.")
+        raise ColonnadeError(f"expired on {show_time(card.expires)}. {card.name} {fix}.")
     if days_left < EXPIRY_WARNING_DAYS:
-        raise Doubt(f"expires on {show_time(card.expires)}. Before then {card.name} {mend}.")
+        raise WarningFound(f"expires on {show_time(card.expires)}. Before then {card.name} {fix}.")
     return f"{card.fingerprint} until {show_time(card.expires)}"
 
 
@@ -128,7 +129,7 @@ def _pins(home: Home) -> str:
     missing = [role for role in wanted if all(card.role != role for card in cards)]
     if missing:
         # Without the first nothing runs. Some jobs need no arbiter, and some no participant.
-        kind = ColonnadeError if missing[0] == wanted[0] else Doubt
+        kind = ColonnadeError if missing[0] == wanted[0] else WarningFound
         raise kind(f"no {' or '.join(missing)} card is pinned. Run: colonnade trust NAME.card")
     return ", ".join(card.name for card in cards)
 
@@ -137,7 +138,7 @@ def _node(home: Home) -> str:
     try:
         check_health(home)
     except ColonnadeError as error:
-        raise Doubt(f"{error} Start it with: colonnade serve") from error
+        raise WarningFound(f"{error} Start it with: colonnade serve") from error
     return "serving"
 
 
@@ -155,7 +156,7 @@ def _dataset(home: Home, dataset: DataSet) -> str:
         dataset.path, dataset.options, schema=dataset.schema, joined=is_partner
     )
     if is_partner and not any(map(home.trust.find, dataset.policy.grants)):
-        raise Doubt(
+        raise WarningFound(
             "no pinned partner may use it. Allow one with: "
             f"colonnade dataset update {dataset.name} --allow PARTNER"
         )
@@ -169,5 +170,7 @@ def _path(home: Home, card: Card) -> str:
             probe(home, card, key=next_key)
         except ColonnadeError as error:
             switch = show_time(home.identity.switch_time())
-            raise Doubt(f"open, but it must pin this node's new card by {switch}.") from error
+            raise WarningFound(
+                f"open, but it must pin this node's new card by {switch}."
+            ) from error
     return f"{card.address} accepts this key, and runs the same release"

@@ -14,7 +14,7 @@ from colonnade.v1.jobs_pb2 import Model
 from colonnade_core.errors import InputError
 
 
-class Shelf:
+class LocalModelStore:
     """A model store for each place in a job, since holders' names change with their files'."""
 
     def __init__(self, home: Path) -> None:

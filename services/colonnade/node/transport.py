@@ -19,12 +19,12 @@ from colonnade.v1.peer_pb2 import Envelope, Finished, Ready, Welcome
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError, ProtocolError
 from colonnade_core.link import LEADER, Frame, party_name
 
-_LAST_WORDS_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
+_FAILURE_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
 _ECHO_SECONDS = 1  # For the business node to explain why another partner has left.
 _REFUSALS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 
 
-class Session:
+class JobTransport:
     def __init__(
         self, home: Home, timeouts: Timeouts, leader: str, job_id: str, party: int
     ) -> None:
@@ -148,7 +148,7 @@ class Session:
             if LEADER in (self.party, peer) and stream.joined
         ]
         with self._changed:
-            self._changed.wait_for(lambda: all(each.ended for each in told), _LAST_WORDS_SECONDS)
+            self._changed.wait_for(lambda: all(each.ended for each in told), _FAILURE_SECONDS)
         self.stop(CancelledError("The job has ended."))
         for stream in self.streams.values():
             stream.close()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
-from colonnade.jobs.session import Matched, Session
 from colonnade.v1.jobs_pb2 import Profile
 from colonnade.v1.session_pb2 import ColumnNames
 from colonnade_core.algorithms.clustering_types import Clustering
@@ -11,41 +11,37 @@ from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
 
-DISCLOSED = (
-    "the column names of each consenting partner, and their means in each cluster of 10 rows "
-    "or more"
-)
 _BLOCK_CELLS = 1 << 16
 
 
-def offer(session: Session, matched: Matched) -> Floats | None:
+def offer(job: JobContext, matched: Matched) -> Floats | None:
     """At a consenting participant, name its columns and return them in original units."""
-    if session.link.party not in session.plan.profiled:
+    if job.link.party not in job.consenting("profiles"):
         return None
-    assert session.encoder is not None and matched.table is not None
-    session.link.send_message(LEADER, ColumnNames(names=session.encoder.names))
-    return session.encoder.originals(matched.table)
+    assert job.encoder is not None and matched.table is not None
+    job.link.send_message(LEADER, ColumnNames(names=job.encoder.names))
+    return job.encoder.originals(matched.table)
 
 
-def receive_names(session: Session) -> dict[int, list[str]]:
+def receive_names(job: JobContext) -> dict[int, list[str]]:
     """At the leader, return the consenting participants' column names."""
     names = {}
-    for participant in session.plan.profiled if session.leads else ():
-        message = session.link.receive_message(participant, ColumnNames)
-        expect(len(message.names) == session.widths[participant], participant, message)
+    for participant in job.consenting("profiles") if job.leads else ():
+        message = job.link.receive_message(participant, ColumnNames)
+        expect(len(message.names) == job.widths[participant], participant, message)
         names[participant] = list(message.names)
     return names
 
 
 def gather(
-    session: Session, columns: Columns, found: Clustering, names: dict[int, list[str]]
+    job: JobContext, columns: Columns, found: Clustering, names: dict[int, list[str]]
 ) -> list[Profile]:
-    assert session.encoder is not None and found.labels is not None
-    own = session.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
+    assert job.encoder is not None and found.labels is not None
+    own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
     means = {LEADER: own, **found.profiles}
     return [
-        Profile(holder=session.spec.data[holder].holder, column=name, means=column.tolist())
-        for holder, column_names in {LEADER: list(session.encoder.names), **names}.items()
+        Profile(holder=job.spec.data[holder].holder, column=name, means=column.tolist())
+        for holder, column_names in {LEADER: list(job.encoder.names), **names}.items()
         for name, column in zip(column_names, means[holder].T, strict=True)
     ]
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from colonnade import tables
 from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
-from colonnade.jobs.spec import protocol_of, scaling_of
+from colonnade.jobs.options import Options
+from colonnade.jobs.task import Task
 from colonnade.tables.wording import listed, match_name, quoted
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.alignment.ids import IdList
@@ -28,45 +29,43 @@ Files = Mapping[str, Path]
 _PACKED_AT_ONCE = 1 << 20
 
 
-class Holding:
+class OwnData:
     """The training data set and the queried one, either of which a job may lack.
 
     Making one checks the policy on the job's settings, before any file is opened.
     """
 
     def __init__(
-        self, home: Home, leader: str, spec: JobSpec, given_starts: bool, model: Model | None
+        self,
+        home: Home,
+        leader: str,
+        spec: JobSpec,
+        task: Task,
+        options: Options,
+        model: Model | None,
     ) -> None:
-        self._spec = spec
-        self._model = model
+        self._spec, self._task, self._options, self._model = spec, task, options, model
         self.training: Access | None = None
         self.queried: Access | None = None
-        asked = spec.predict if model else spec.classify
-        extras: dict[str, Any] = {
-            "probabilities": asked.probabilities,
-            "neighbours": asked.neighbours,
-        }
+        asked = {option.consent_for(options[option.name]) for option in task.options}
+        asked |= {*task.consents, *[Consent.DROP] * bool(spec.data[0].drop and not model)}
+        consents = frozenset(map(Consent, filter(None, asked)))
         if model:
-            # A model lasts only as long as every consent that its training needed.
-            self.facts = replace(Facts(**model.details["facts"]), **extras)
+            # A model lasts only as long as every consent that its training needed, but for those
+            # that a prediction asks for afresh.
+            trained = model.setup.facts
+            afresh = {each.consent for each in task.options if isinstance(each.consent, str)}
+            self.facts = replace(trained, consents=consents | (trained.consents - afresh))
             if leader != home.config.name and not home.config.open_policy:
                 self.training = home.access(model.info.dataset, leader)
             self.queried = home.access(spec.data[0].dataset, leader)
         else:
-            self.facts = Facts(
-                protocol=protocol_of(spec),
-                scaling=None if spec.HasField("align") else scaling_of(spec),
-                drops_columns=bool(spec.data[0].drop),
-                bare_align=spec.HasField("align"),
-                init_ids=given_starts,
-                k=max(spec.cluster.k, default=0),
-                **extras,
-            )
+            self.facts = Facts(consents, options.get("scaling"), max(options.get("k", [0])))
             self.training = home.access(spec.data[0].dataset, leader)
-            if spec.classify.query:
-                self.queried = home.access(spec.classify.query[0].dataset, leader)
+            if queries := options.get("query"):
+                self.queried = home.access(queries[0].dataset, leader)
         self.permit()
-        self._spend(jobs=1, rehearse=True)
+        self._spend(jobs=1, check_only=True)
 
         self.table: Table | None = None
         self.queries: Table | None = None
@@ -82,7 +81,7 @@ class Holding:
             self.table = self._read_training_rows(files, joined)
         self.id_column, self.rows_read = self.table.id_column, self.table.rows
         self.notes += self.table.notes
-        if self._spec.classify.query:
+        if self._options.get("query"):
             self.queries = self._read_new_rows(files, self.table.schema, joined)
             self.notes += (f"Queries: {note}" for note in self.queries.notes)
 
@@ -94,8 +93,8 @@ class Holding:
         if self.queried:
             self.queried.check(self.facts.of_queries())
 
-    def allows(self, consent: Consent) -> bool:
-        return self.training is not None and self.training.allows(consent)
+    def allows(self, consent: str) -> bool:
+        return self.training is not None and self.training.allows(Consent(consent))
 
     def access(self, *, queries: bool) -> Access:
         access = self.queried if queries else self.training
@@ -112,33 +111,33 @@ class Holding:
 
     def spend_queries(self, count: int, ids: pl.Series | None = None) -> None:
         """Spend the budget of queries and, on a saved model, that of predictions for each ID."""
-        self._spend(queries=count, ids=ids, rehearse=self._spec.dry_run)
+        self._spend(queries=count, ids=ids, check_only=self._spec.dry_run)
 
     def _spend(
-        self, *, ids: pl.Series | None = None, rehearse: bool = False, **amounts: Any
+        self, *, ids: pl.Series | None = None, check_only: bool = False, **amounts: Any
     ) -> None:
         """Spend on each data set used, and on neither if one would refuse."""
         used = {access.dataset.name: access for access in (self.queried, self.training) if access}
         # Predictions are counted once, against the lower of the limits.
         strictest, *others = sorted(used.values(), key=lambda a: a.grant.predictions_per_id)
         for access in others:
-            access.spend(**amounts, rehearse=True)
+            access.spend(**amounts, check_only=True)
         model_id = self._model.info.id if self._model else None
-        strictest.spend(**amounts, model_id=model_id, ids=ids, rehearse=rehearse)
+        strictest.spend(**amounts, model_id=model_id, ids=ids, check_only=check_only)
         for access in others:
-            access.spend(**amounts, rehearse=rehearse)
+            access.spend(**amounts, check_only=check_only)
 
     def _read_training_rows(self, files: Files, joined: bool) -> Table:
         dataset = self.access(queries=False).dataset
         path = files.get(dataset.name, dataset.path)
         options = dataset.options
-        if self._spec.HasField("align"):
+        if not self._task.reads_columns:
             table = tables.read_ids(path, options, joined=joined)
         else:
             asked = self._spec.data[0].drop
             _check_drops(dataset, asked)
             drop = (*options.drop, *asked, *filter(None, [options.label]))
-            options = replace(options, label=self._spec.label or None, drop=drop)
+            options = replace(options, label=self._options.get("label"), drop=drop)
             table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
         self.fingerprints[dataset.name] = table.fingerprint
         return table
@@ -148,11 +147,11 @@ class Holding:
         access = self.access(queries=True)
         dataset, options = access.dataset, access.dataset.options
         if dataset.schema is None:
-            drops = self.facts.drops_columns
+            drops = Consent.DROP in self.facts.consents
         else:
             _check_offered(dataset, schema, dataset.schema)
             drops = bool(_lacking(dataset.schema, schema))
-        access.check(Facts(drops_columns=drops))
+        access.check(Facts(frozenset([Consent.DROP] * drops)))
         path = files.get(dataset.name, dataset.path)
         drop = (*options.drop, *filter(None, [options.label]))
         options = replace(options, label=None, drop=drop)
@@ -181,7 +180,7 @@ def _check_offered(dataset: DataSet, trained: Schema, offered: Schema) -> None:
 def _check_drops(dataset: DataSet, names: Sequence[str]) -> None:
     """Refuse a misspelt column, which would stay in the job, and name none of the real ones."""
     if dataset.schema is None:
-        return  # Reading the file finds it.
+        return  # Usage the file finds it.
     offered = [column.name for column in dataset.schema.columns]
     for name in names:
         if match_name(name, offered) is None:

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from google.protobuf.message import Message
 
-from colonnade.jobs.classify import validation
-from colonnade.jobs.classify.classifier import Answers, Classifier, search_cost
-from colonnade.jobs.classify.holdout import Sizes, Split
+from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
-from colonnade.jobs.session import Matched, Result, Session
+from colonnade.jobs.task import Result, Runner
+from colonnade.tasks.knn import validation
+from colonnade.tasks.knn.classifier import Answers, Classifier, SharesSearch
+from colonnade.tasks.knn.holdout import Sizes, Split
 from colonnade.v1.classify_pb2 import ChosenK, ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
 from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
+from colonnade_core.disclosure import PARTICIPANTS, THE_ARBITER, Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
@@ -25,39 +27,67 @@ from colonnade_core.sharing.cost import Cost
 if TYPE_CHECKING:
     import polars as pl
 
-    from colonnade.jobs.classify.labels import Labels
+    from colonnade.tasks.knn.labels import Labels
+
+CLASS_COUNT = Disclosure("the number of classes", (*PARTICIPANTS, *THE_ARBITER))
+SPLIT = Disclosure("which matched rows are held out or sampled for validation", PARTICIPANTS)
+CHOSEN_K = Disclosure("which k was chosen", (*PARTICIPANTS, *THE_ARBITER))
+MODEL_SHAPE = Disclosure("the model's settings, and its counts of rows and classes", THE_ARBITER)
 
 _Message = TypeVar("_Message", bound=Message)
 _ASSUMED = "No batch of queries is searched twice, and the network is fast."
 
 
-def prepare(session: Session) -> None:
-    """Label the leader's rows. Those with no class stay in the job, so no partner sees which."""
-    from colonnade.jobs.classify import labels
+class KnnRunner(Runner):
+    search = SharesSearch
 
-    table, holding = session.table, session.holding
-    assert table is not None and holding is not None
-    if not session.spec.label:
-        task = session.spec.classify
-        session.table = labels.with_labels(table, task, session.home, holding.notes)
+    def prepare(self) -> None:
+        """Label the leader's rows. Those with no class stay in the job, so nobody sees which."""
+        from colonnade.tasks.knn import labels
+
+        job = self.job
+        assert job.table is not None and job.own is not None
+        if not job.options["label"]:
+            job.table = labels.with_labels(job.table, job.spec.classify, job.home, job.own.notes)
+
+    def run(self) -> Result:
+        return _train(self.job, self.search(self.job))
+
+    def predict(self) -> Result:
+        job = self.job
+        queries, search = job.align(), self.search(job)
+        classifier = Classifier.load(job, search)
+        sizes = classifier.training.rows, queries.count, classifier.settings
+        job.declare(MODEL_SHAPE, *search.disclosures(*sizes))
+        if not job.spec.dry_run:
+            return _answer(classifier, queries, ClassifySummary(), None)
+        return Result(_total([search.cost(*sizes)], _ASSUMED) if job.leads else None)
 
 
-def run(session: Session) -> Result:
-    task = session.spec.classify
-    matched = session.align()
-    queries = session.align_queries() if task.query else Matched(0)
+def _train(job: JobContext, search: SharesSearch) -> Result:
+    task = job.spec.classify
+    matched = job.align()
+    queries = job.align_queries() if task.query else Matched(0)
     sizes = Sizes.of(matched.count, task.holdout)
-    _check_sizes(session, sizes)
-    labels, settings = _agree_classes(session, matched)
-    session.permit(rows=sizes.training, k=max(settings.ks), classes=settings.classes)
+    _check_sizes(job, sizes)
+    search.check_rows(sizes.training)
+    labels, settings = _agree_classes(job, matched)
+    job.permit(rows=sizes.training, k=max(settings.ks), classes=settings.classes)
     if sizes.validated:
-        session.spend_queries(sizes.validated + (queries.count if session.spec.dry_run else 0))
-    _disclose_training(session, sizes)
-    _disclose_answers(session, settings, "each query and validated row")
-    if session.spec.dry_run:
-        return Result(_estimate(session, sizes, queries, settings)) if session.leads else Result()
+        job.spend_queries(sizes.validated + (queries.count if job.spec.dry_run else 0))
+    job.declare(CLASS_COUNT, *class_sizes.disclosures(job.link.holders))
+    job.declare(*[SPLIT] * bool(sizes.held_out), *[CHOSEN_K] * (len(settings.ks) > 1))
+    searches = [
+        (sizes.training, count, replace(settings, ks=ks))
+        for count, ks in ((sizes.validated, settings.ks), (queries.count, settings.ks[-1:]))
+        if count
+    ]
+    for each in searches:
+        job.declare(*search.disclosures(*each))
+    if job.spec.dry_run:
+        return Result(_estimate(job, [search.cost(*each) for each in searches if job.leads]))
 
-    split = Split.draw(sizes, session.spec.seed)
+    split = Split.draw(sizes, job.spec.seed)
     held_out = matched.take(np.flatnonzero(split.held_out))
     if sizes.held_out:
         matched = _keep(matched, np.flatnonzero(~split.held_out))
@@ -66,11 +96,11 @@ def run(session: Session) -> Result:
         answers = Answers(labels.classes, matched.table.ids)
         codes, excluded = labels.codes[~split.held_out], labels.missing[~split.held_out]
         _check_labelled(labels, split, max(settings.ks))
-    session.fit(matched)
-    training = TrainingSet(session.encode(matched), codes, excluded)
+    job.fit(matched)
+    training = TrainingSet(job.encode(matched), codes, excluded)
     matched.release()
-    _check_class_sizes(session, training, settings)
-    classifier = Classifier(session, training, settings, answers)
+    _check_class_sizes(job, training, settings)
+    classifier = Classifier(job, search, training, settings, answers)
 
     summary = ClassifySummary(unlabelled_rows=int(labels.missing.sum()) if labels else 0)
     rows = None
@@ -81,26 +111,13 @@ def run(session: Session) -> Result:
     return _answer(classifier, queries, summary, rows)
 
 
-def predict(session: Session) -> Result:
-    queries = session.align()
-    classifier = Classifier.load(session)
-    rows, settings = classifier.training.rows, classifier.settings
-    session.disclose(arbiter=["the model's settings, and its counts of rows and classes"])
-    _disclose_answers(session, settings, "each matched row")
-    if not session.spec.dry_run:
-        return _answer(classifier, queries, ClassifySummary(), None)
-    if session.leads:
-        return Result(_total([search_cost(session, rows, queries.count, settings)], _ASSUMED))
-    return Result()
-
-
 def _answer(
     classifier: Classifier, queries: Matched, summary: ClassifySummary, rows: pl.DataFrame | None
 ) -> Result:
     """Classify any queries, whose predictions then take the place of `rows`."""
-    answers, ids = classifier.answers, _ids(queries)
+    answers, ids = classifier.answers, queries.ids
     if queries.count:
-        found = classifier.classify(classifier.session.encode(queries).own, ids)
+        found = classifier.classify(classifier.job.encode(queries).own, ids)
         if answers and found and ids is not None:
             rows = answers.rows(ids, found)
     if answers is None:
@@ -120,14 +137,12 @@ def _validate(
     summary: ClassifySummary,
 ) -> tuple[Classifier, pl.DataFrame | None]:
     """Score every k from one search. Return the classifier at the best, and its predictions."""
-    session, answers, ks = classifier.session, classifier.answers, classifier.settings.ks
-    queries = np.concatenate(
-        [session.encode(held_out).own, classifier.training.columns.own[sample]]
-    )
-    held_ids = _ids(held_out)
+    job, answers, ks = classifier.job, classifier.answers, classifier.settings.ks
+    queries = np.concatenate([job.encode(held_out).own, classifier.training.columns.own[sample]])
+    held_ids = held_out.ids
     if answers is None or truth is None or held_ids is None:
         classifier.classify(queries, None)
-        chosen = _tell(session.link, ChosenK())
+        chosen = _tell(job.link, ChosenK())
         expect(chosen.k in ks, LEADER, chosen)
         return classifier.with_k(chosen.k), None
 
@@ -140,7 +155,7 @@ def _validate(
         ks, wrong[np.concatenate([scored, ~excluded[sample]])], int(scored.sum())
     )
     best = min(range(len(ks)), key=lambda place: errors[place].holdout_error)
-    _tell(session.link, ChosenK(k=ks[best]))
+    _tell(job.link, ChosenK(k=ks[best]))
 
     held, at = slice(held_out.count), slice(best, best + 1)
     found = Predictions(
@@ -164,43 +179,34 @@ def _validate(
     return classifier.with_k(ks[best]), answers.rows(held_ids, found)
 
 
-def _check_sizes(session: Session, sizes: Sizes) -> None:
-    if (k := max(session.spec.classify.k)) > sizes.training:
+def _check_sizes(job: JobContext, sizes: Sizes) -> None:
+    if (k := max(job.options["k"])) > sizes.training:
         after = f" after {sizes.held_out:,} are held out" if sizes.held_out else ""
-        session.fail(
+        job.fail(
             f"-k {k} asks for more neighbours than there are training rows: "
             f"{sizes.training:,}{after}."
         )
-    if session.protocol == "permuted":
-        from colonnade_core.algorithms.knn.permuted import MAX_ROWS
-
-        if sizes.training > MAX_ROWS:
-            session.fail(
-                f"--protocol permuted takes {MAX_ROWS:,} training rows at most, as its cost grows "
-                f"with their square, and this job has {sizes.training:,}.\n"
-                "Use the default, --protocol shares, which also discloses less."
-            )
 
 
-def _agree_classes(session: Session, matched: Matched) -> tuple[Labels | None, KnnSettings]:
+def _agree_classes(job: JobContext, matched: Matched) -> tuple[Labels | None, KnnSettings]:
     """The count of classes binds the leader, as the vote has no more outcomes than that."""
     labels, count = None, ClassCount()
-    if session.leads:
-        from colonnade.jobs.classify.labels import Labels, classes_of
+    if job.leads:
+        from colonnade.tasks.knn.labels import Labels, classes_of
 
         if matched.table is not None:
-            labels = Labels.of(matched.table, required=bool(session.spec.label))
+            labels = Labels.of(matched.table, required=bool(job.spec.label))
             count.classes = len(labels.classes)
         else:  # A dry run does not know which rows match.
-            assert session.table is not None and session.table.labels is not None
-            count.classes = max(len(classes_of(session.table.labels)), 1)
-    count = _tell(session.link, count)
+            assert job.table is not None and job.table.labels is not None
+            count.classes = max(len(classes_of(job.table.labels)), 1)
+    count = _tell(job.link, count)
     expect(1 <= count.classes <= MAX_CLASSES, LEADER, count)
-    task = session.spec.classify
+    task = job.spec.classify
     return labels, KnnSettings(
-        tuple(sorted(task.k)),
+        tuple(sorted(job.options["k"])),
         count.classes,
-        task.p if task.HasField("p") else KnnSettings.p,
+        job.options["p"],
         task.distance_weights,
         task.balanced,
         task.probabilities,
@@ -219,26 +225,21 @@ def _check_labelled(labels: Labels, split: Split, k: int) -> None:
         raise InputError("No held-out row has a class. Give --holdout a larger share.")
 
 
-def _check_class_sizes(session: Session, training: TrainingSet, settings: KnnSettings) -> None:
-    grant, k = session.grant, max(settings.ks)
+def _check_class_sizes(job: JobContext, training: TrainingSet, settings: KnnSettings) -> None:
+    grant, k = job.grant, max(settings.ks)
     rows = max(grant.min_rows, k * grant.rows_per_k) if grant else 0
     smallest = grant.min_class_rows if grant else 0
     sizes = training.class_sizes(settings.classes)
-    session.link.declarations.declare(*class_sizes.disclosures(session.link.holders))
-    short = class_sizes.shortfall(session.link, training.rows, sizes, rows, smallest)
+    short = class_sizes.shortfall(job.link, training.rows, sizes, rows, smallest)
     # These bounds are all that a participant knows. A saved model is held to them later.
-    session.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))
+    job.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))
 
 
-def _estimate(session: Session, sizes: Sizes, queries: Matched, settings: KnnSettings) -> Estimate:
-    costs = [
-        search_cost(session, sizes.training, sizes.validated, settings),
-        search_cost(session, sizes.training, queries.count, replace(settings, ks=settings.ks[-1:])),
-    ]
+def _estimate(job: JobContext, costs: list[Cost]) -> Estimate:
     assumptions = _ASSUMED
-    if len(settings.ks) > 1 and queries.count:
+    if len(job.options["k"]) > 1 and job.options["query"]:
         assumptions += " The largest k is chosen."
-    if not session.home.config.open_policy:
+    if not job.home.config.open_policy:
         assumptions += " The labelled rows, which only the real job counts, meet every policy."
     return _total(costs, assumptions)
 
@@ -250,31 +251,6 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
         seconds=sum(cost.seconds for cost in costs),
         assumptions=assumptions,
     )
-
-
-def _disclose_training(session: Session, sizes: Sizes) -> None:
-    classes = ["the number of classes, and whether the labelled rows meet the policies"]
-    session.disclose(participant=classes, arbiter=classes)
-    if sizes.held_out:
-        session.disclose(participant=["which matched rows are held out or sampled for validation"])
-    if len(session.spec.classify.k) > 1:
-        session.disclose(participant=["which k was chosen"], arbiter=["which k was chosen"])
-
-
-def _disclose_answers(session: Session, settings: KnnSettings, rows: str) -> None:
-    session.disclose(business=[f"the class of {rows}"])
-    if session.protocol == "permuted":
-        session.disclose(
-            business=[f"the full ranking of the training rows by distance, for {rows}"],
-            arbiter=["each holder's distance components, up to shift, mirror and order"],
-        )
-        return
-    passes = ["for each batch of queries, whether it took one search or two"]
-    session.disclose(passes, passes, passes)
-    if settings.probabilities:
-        session.disclose(business=["their class probabilities, by every holder's consent"])
-    if settings.neighbours:
-        session.disclose(business=["their neighbours' IDs, by every holder's consent"])
 
 
 def _tell(link: Link, message: _Message) -> _Message:
@@ -290,7 +266,3 @@ def _keep(matched: Matched, rows: Ints) -> Matched:
     kept = matched.take(rows)
     matched.release()
     return kept
-
-
-def _ids(rows: Matched) -> pl.Series | None:
-    return None if rows.table is None else rows.table.ids

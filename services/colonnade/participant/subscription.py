@@ -15,7 +15,7 @@ from colonnade.v1.peer_pb2_grpc import PeerStub
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
-class Attendance:
+class JobSubscription:
     def __init__(self, node: Node, card: Card, answer: Callable[[Card, Summons], None]) -> None:
         self._node, self._card, self._answer = node, card, answer
         self._closed = threading.Event()

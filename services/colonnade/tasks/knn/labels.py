@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from colonnade.home import Home
-from colonnade.jobs.classify import rules
 from colonnade.tables import Table
 from colonnade.tables.wording import counted, listed, quoted
+from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
 from colonnade_core.algorithms.knn.types import MAX_CLASSES
 from colonnade_core.errors import InputError

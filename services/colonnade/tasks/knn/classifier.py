@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect
-from colonnade.jobs.session import Session
-from colonnade.jobs.spec import MAX_K, MAX_P
+from colonnade.jobs.values import MAX_K
 from colonnade.tables.wording import counted, listed
+from colonnade.tasks.knn import MAX_P
 from colonnade.v1.classify_pb2 import KnnModel
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.knn import on_shares
 from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
+from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, LEADER
@@ -47,29 +49,39 @@ class Answers:
 
 
 @dataclass(frozen=True, repr=False)
+class SharesSearch:
+    """The steps that another protocol does in its own way."""
+
+    job: JobContext
+
+    def check_rows(self, rows: int) -> None:
+        """Refuse more training rows than the protocol takes."""
+
+    def disclosures(self, rows: int, queries: int, settings: KnnSettings) -> list[Disclosure]:
+        job = self.job
+        return on_shares.disclosures(settings, rows, queries, job.link.holders, job.scaling)
+
+    def classify(
+        self, training: TrainingSet, queries: Floats, settings: KnnSettings
+    ) -> Predictions | None:
+        engine = start_engine(self.job.link)
+        return on_shares.classify(engine, training, queries, settings, self.job.progress)
+
+    def cost(self, rows: int, queries: int, settings: KnnSettings) -> Cost:
+        return on_shares.estimate(rows, self.job.widths, queries, settings)
+
+
+@dataclass(frozen=True, repr=False)
 class Classifier:
-    session: Session
+    job: JobContext
+    search: SharesSearch
     training: TrainingSet
     settings: KnnSettings
     answers: Answers | None  # The leader's alone.
 
     def classify(self, queries: Floats, ids: pl.Series | None) -> Predictions | None:
         """Return the predictions at the leader, which refuses by ID what was out of range."""
-        session = self.session
-        arguments = self.training, queries, self.settings, session.progress
-        if session.protocol == "permuted":
-            from colonnade_core.algorithms.knn import permuted
-
-            session.link.declarations.declare(
-                *permuted.disclosures(self.settings, session.link.holders, session.scaling)
-            )
-            found = permuted.classify(session.link, *arguments)
-        else:
-            sizes = self.training.rows, len(queries), session.link.holders
-            session.link.declarations.declare(
-                *on_shares.disclosures(self.settings, *sizes, session.scaling)
-            )
-            found = on_shares.classify(start_engine(session.link), *arguments)
+        found = self.search.classify(self.training, queries, self.settings)
         if found and ids is not None and found.out_of_range.any():
             refused = ids.filter(found.out_of_range)
             raise InputError(
@@ -84,7 +96,7 @@ class Classifier:
         return replace(self, settings=replace(self.settings, ks=(k,)))
 
     def save(self) -> None:
-        if not self.session.spec.save_as:
+        if not self.job.spec.save_as:
             return
         labels, excluded = self.training.labels, self.training.excluded
         arrays: ModelPart = {"training": self.training.columns.own}
@@ -101,26 +113,26 @@ class Classifier:
                 "ids": np.frombuffer(ids.getvalue(), np.uint8),
             }
             details["classes"] = self.answers.classes
-        self.session.save("knn", self.settings.ks[0], arrays, details)
+        self.job.save(self.settings.ks[0], arrays, details)
 
     @classmethod
-    def load(cls, session: Session) -> Classifier:
-        """Take up the session's model. Every holder tells the arbiter its sizes and settings."""
-        link, model, answers, labels = session.link, session.model, None, None
+    def load(cls, job: JobContext, search: SharesSearch) -> Classifier:
+        """Take up the job's model. Every holder tells the arbiter its sizes and settings."""
+        link, model, answers, labels = job.link, job.model, None, None
         if model is None:
             stored = link.receive_message(LEADER, KnnModel)
-            fits = 1 <= session.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
+            fits = 1 <= job.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
             expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
-            session.check_rows(stored.rows)
+            job.check_rows(stored.rows)
             for participant in link.participants:  # No alignment vouches for the rows.
                 expect(link.receive_message(participant, KnnModel) == stored, LEADER, stored)
             own = np.empty((stored.rows, 0))
         else:
             stored, own = KnnModel(**model.details["knn"]), model.arrays["training"]
-            session.check_rows(stored.rows)
+            job.check_rows(stored.rows)
             if link.holders > 1:
                 link.send_message(ARBITER, stored)
-        if model and session.leads:
+        if model and job.leads:
             import polars as pl
 
             ids = pl.read_ipc_stream(io.BytesIO(model.arrays["ids"].tobytes())).to_series()
@@ -129,9 +141,9 @@ class Classifier:
         excluded = np.zeros(stored.rows, np.bool_)
         if model and "excluded" in model.arrays:
             excluded[model.arrays["excluded"]] = True
-        asked = session.spec.predict
+        asked = job.spec.predict
         settings = KnnSettings(
-            (session.model_k,),
+            (job.model_k,),
             stored.classes,
             stored.p,
             stored.distance_weights,
@@ -139,8 +151,8 @@ class Classifier:
             asked.probabilities,
             asked.neighbours,
         )
-        training = TrainingSet(Columns(own, session.widths, session.scaling), labels, excluded)
-        return cls(session, training, settings, answers)
+        training = TrainingSet(Columns(own, job.widths, job.scaling), labels, excluded)
+        return cls(job, search, training, settings, answers)
 
 
 _FIELDS = KnnModel.DESCRIPTOR.fields
@@ -154,13 +166,3 @@ def _stored(rows: int, settings: KnnSettings) -> KnnModel:
         distance_weights=settings.distance_weights,
         balanced=settings.balanced,
     )
-
-
-def search_cost(session: Session, rows: int, queries: int, settings: KnnSettings) -> Cost:
-    if not queries:
-        return Cost()
-    if session.protocol == "permuted":
-        from colonnade_core.algorithms.knn import permuted
-
-        return permuted.estimate(rows, session.link.holders, queries)
-    return on_shares.estimate(rows, session.widths, queries, settings)

@@ -9,14 +9,14 @@ from colonnade.home import Card
 from colonnade.node import logs
 from colonnade.node.base import Node, pin_of
 from colonnade.node.guard import caller
-from colonnade.node.session import Session
+from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
 from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, Open, Summons
 from colonnade_core.errors import InputError
 from colonnade_core.link import ARBITER, LEADER, Link
 
 
-class Summoner:
+class JobDispatcher:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._changed = threading.Condition()
@@ -59,29 +59,31 @@ class Summoner:
                 )
         return cards
 
-    def gather(self, session: Session, holders: Sequence[str], *, with_arbiter: bool) -> Link:
+    def gather(
+        self, transport: JobTransport, holders: Sequence[str], *, with_arbiter: bool
+    ) -> Link:
         """Return the job's link, once every party is there and ready."""
         cards = dict(enumerate(self.participants(holders), start=1))
         arbiter = self._arbiter() if with_arbiter else None
-        session.expect({party: card.name for party, card in cards.items()})
+        transport.expect({party: card.name for party, card in cards.items()})
         if arbiter is not None:
             pins = map(pin_of, cards.values())
-            request = Open(version=own_version(), job_id=session.job_id, participants=pins)
-            session.expect({ARBITER: arbiter.name})
-            session.dial(ARBITER, arbiter, Envelope(open=request))
-            session.await_joined(ARBITER)
-            session.await_ready(ARBITER)
+            request = Open(version=own_version(), job_id=transport.job_id, participants=pins)
+            transport.expect({ARBITER: arbiter.name})
+            transport.dial(ARBITER, arbiter, Envelope(open=request))
+            transport.await_joined(ARBITER)
+            transport.await_ready(ARBITER)
         # Jobs take their partners' slots in one order, so none holds what another waits for.
         for party in sorted(cards, key=lambda party: cards[party].name):
             summons = Summons(
-                job_id=session.job_id,
+                job_id=transport.job_id,
                 party=party,
                 holders=len(holders),
                 arbiter=pin_of(arbiter) if arbiter else None,
             )
-            self._summon(session, cards[party].name, summons)
-            session.await_ready(party)
-        return Link(session, LEADER, len(holders))
+            self._summon(transport, cards[party].name, summons)
+            transport.await_ready(party)
+        return Link(transport, LEADER, len(holders))
 
     def _arbiter(self) -> Card:
         arbiters = self._node.home.trust.list("arbiter")
@@ -92,15 +94,15 @@ class Summoner:
             )
         return arbiters[0]
 
-    def _summon(self, session: Session, name: str, summons: Summons) -> None:
+    def _summon(self, transport: JobTransport, name: str, summons: Summons) -> None:
         with self._changed:
-            self._pending[name, session.job_id] = summons
+            self._pending[name, transport.job_id] = summons
             self._changed.notify_all()
         try:
-            session.await_joined(summons.party)
+            transport.await_joined(summons.party)
         finally:
             with self._changed:
-                del self._pending[name, session.job_id]
+                del self._pending[name, transport.job_id]
 
     def _next(
         self, name: str, sent: set[tuple[str, str]], context: grpc.ServicerContext

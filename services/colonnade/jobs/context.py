@@ -1,0 +1,285 @@
+"""One party's state in one job, and the steps that every task is made of.
+
+A task is written once, and every party runs it. A step does nothing at a party that it does not
+concern: the arbiter has no table, no policy and no model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from colonnade import tables
+from colonnade.home import Grant, Home, Model
+from colonnade.jobs.disclosures import ANONYMOUS_SETTINGS, SETTINGS, WIDTHS, JobDeclarations
+from colonnade.jobs.meter import Usage
+from colonnade.jobs.own_data import Files, OwnData, packed
+from colonnade.jobs.registry import task_named
+from colonnade.jobs.spec import check_settings, protocol_of
+from colonnade.jobs.task import Result
+from colonnade.v1.session_pb2 import Invitation, Plan
+from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
+from colonnade_core.alignment import through_arbiter
+from colonnade_core.alignment.limits import OverlapRefusedError
+from colonnade_core.disclosure import EVERYONE, Disclosure
+from colonnade_core.errors import FarRowError, InputError, NodeError, open_input_error
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.progress import Progress, no_progress
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.tables import Encoder, Table
+
+EXACT = "exact"  # An extra that only an open policy gives: figures that are not rounded.
+
+
+@dataclass(repr=False)
+class Matched:
+    """Rows that every holder has, in the order of their IDs."""
+
+    count: int
+    table: Table | None = None  # None at the arbiter, in a dry run, and once released.
+    unmatched: int = 0  # Own rows that some holder lacks.
+
+    def __post_init__(self) -> None:
+        self.ids: pl.Series | None = None if self.table is None else self.table.ids
+
+    def take(self, rows: Ints) -> Matched:
+        return Matched(len(rows), None if self.table is None else self.table.take(rows))
+
+    def release(self) -> None:
+        """Let go of the table, which is as large as its encoded form. The IDs stay."""
+        self.table = None
+
+
+@dataclass(frozen=True, repr=False)
+class Trained:
+    """One holder's part of a model that is yet to be saved."""
+
+    k: int
+    arrays: ModelPart
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class JobContext:
+    """One party's job. `spec` is that party's view, with its own data sets first."""
+
+    def __init__(
+        self,
+        link: Link,
+        home: Home,
+        job_id: str,
+        invitation: Invitation,
+        model: Model | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.link, self.home, self.job_id, self.spec = link, home, job_id, invitation.spec
+        self.model, self.progress = model, progress
+        self.leads, self.holds = link.party == LEADER, link.party != ARBITER
+        self.task, self.options = check_settings(self.spec)
+        self.options.update(dict.fromkeys(invitation.hidden_options, True))
+        self.protocol = protocol_of(self.spec)
+        self.scaling: Scaling = self.options.get("scaling", "standard")
+        self.predicts = self.spec.HasField("predict")
+        # The arbiter has no model, and is told these two.
+        algorithm = model.info.algorithm if model else invitation.algorithm
+        self.model_k = model.info.k if model else invitation.k
+        home.config.check_size(k=max([self.model_k, *self.options.get("k", ())]))
+        self.algorithm = task_named(algorithm) if self.predicts else self.task
+        self.runner = self.algorithm.runner(self.protocol)(self)
+
+        self.plan = Plan()
+        self.own: OwnData | None = None
+        self.encoder: Encoder | None = None
+        self.trained: Trained | None = None
+        self.matched_rows = 0
+        self.align_seconds = 0.0
+        self._aligned = Usage.of(link)
+        roles = 1 + (link.holders > 1) + self.protocol.has_arbiter(link.holders)
+        self.declarations = link.declarations = JobDeclarations(EVERYONE[:roles])
+        self.declarations.declare(SETTINGS, ANONYMOUS_SETTINGS)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(self.plan.widths)
+
+    @property
+    def table(self) -> Table | None:
+        """This holder's whole table, until `align` takes it."""
+        return self.own.table if self.own else None
+
+    @table.setter
+    def table(self, table: Table) -> None:
+        assert self.own is not None
+        self.own.table = table
+
+    @property
+    def grant(self) -> Grant | None:
+        """What this holder's policy gives the leader on the training data."""
+        return self.own.training.grant if self.own and self.own.training else None
+
+    @property
+    def exact(self) -> bool:
+        """Whether no policy asks for figures to be rounded, as in a one-machine run."""
+        return self.all_consent(EXACT)
+
+    def consenting(self, extra: str) -> tuple[int, ...]:
+        """Return the participants that consent to one of the task's extras."""
+        given = enumerate(self.plan.extras, start=1)
+        return tuple(party for party, extras in given if extra in extras.consents)
+
+    def all_consent(self, extra: str) -> bool:
+        return len(self.consenting(extra)) == self.link.holders - 1
+
+    def load(self, leader: str, files: Files) -> OwnData:
+        """Check this holder's policy on the settings, then read its tables."""
+        self.own = OwnData(self.home, leader, self.spec, self.task, self.options, self.model)
+        self.progress("reading", 0, 0)
+        if self.model:
+            self.encoder = tables.Encoder.from_json(self.model.setup.encoder)
+        schema = self.encoder.schema if self.encoder else None
+        self.own.read(files, joined=self.link.holders > 1, model_schema=schema)
+        return self.own
+
+    def agree(self, plan: Plan) -> None:
+        """Take up a plan that this party has checked, and pay for the job."""
+        self.home.config.check_size(columns=sum(plan.widths))
+        self.plan = plan
+        if self.task.reads_columns:
+            self.declarations.declare(WIDTHS)
+        if self.own:
+            self.own.spend_job()
+
+    def run(self) -> Result:
+        result = self.runner.predict() if self.predicts else self.runner.run()
+        return result if self.leads else Result()
+
+    def declare(self, *disclosures: Disclosure) -> None:
+        """Say what the work is going to open. The engine opens nothing else."""
+        declarations = self.declarations
+        (declarations.foresee if self.spec.dry_run else declarations.declare)(*disclosures)
+
+    def check_rows(self, rows: int) -> None:
+        """Refuse this many rows of the agreed columns, if they are past this node's limits."""
+        self.home.config.check_size(rows=rows, columns=sum(self.widths))
+
+    def align(self) -> Matched:
+        """Match the job's rows: the training rows or, for a prediction, the new ones."""
+        matched = self._align(self.table, queries=self.predicts)
+        self.matched_rows = matched.count
+        if self.own and not self.spec.dry_run:
+            self.own.table = None
+        return matched
+
+    def align_queries(self) -> Matched:
+        matched = self._align(self.own.queries if self.own else None, queries=True)
+        if self.own:
+            self.own.queries = None
+        return matched
+
+    def permit(self, **facts: Any) -> None:
+        """Check this holder's policy on facts that it has verified itself."""
+        if self.own:
+            self.own.permit(**facts)
+
+    def spend_queries(self, count: int) -> None:
+        if self.own:
+            self.own.spend_queries(count)
+
+    def fit(self, training: Matched) -> None:
+        if self.own and training.table is not None:
+            self.encoder = tables.Encoder.fit(training.table, self.scaling)
+            self.own.notes += self.encoder.notes
+
+    def encode(self, rows: Matched) -> Columns:
+        if not self.holds:
+            return Columns(np.empty((rows.count, 0)), self.widths, self.scaling)
+        assert self.encoder is not None and rows.table is not None
+        return Columns(self.encoder.transform(rows.table), self.widths, self.scaling)
+
+    def save(self, k: int, arrays: ModelPart, details: dict[str, Any] | None = None) -> None:
+        """Keep this part of the model, if the job asks for it, to be saved when the task ends."""
+        if self.holds and self.spec.save_as:
+            self.trained = Trained(k, arrays, details or {})
+
+    def cost(self) -> Usage:
+        """Return what this party has spent since the end of alignment."""
+        return Usage.of(self.link) - self._aligned
+
+    def fail(self, message: str) -> NoReturn:
+        """End the job for a cause that every party sees. The leader alone states it."""
+        if not self.leads:
+            self.link.receive(LEADER, "failure", 0)
+        raise open_input_error(message)
+
+    def _align(self, table: Table | None, *, queries: bool) -> Matched:
+        start = Usage.of(self.link)
+        self.progress("aligning", 0, 0)
+        method: Any = through_arbiter
+        if not self.protocol.needs_arbiter:
+            method = import_module("colonnade_core.alignment.diffie_hellman")
+        try:
+            matched = self._match(method, table, queries)
+        except NodeError:  # The others may have had their answer before this party was cut off.
+            self._declare_alignment(method, queries)
+            raise
+        self._declare_alignment(method, queries)
+        if not matched.count:
+            self.fail(
+                f"The {'rows to predict' if queries else 'data sets'} have no ID in common. Check "
+                "that --id names the same kind of ID everywhere; IDs are text, so 007 is not 7."
+            )
+        self.check_rows(matched.count)
+        if self.own and queries:
+            self.own.spend_queries(matched.count, matched.ids)
+        self._aligned = Usage.of(self.link)
+        self.align_seconds += self._aligned.seconds - start.seconds
+        return matched
+
+    def _declare_alignment(self, method: Any, queries: bool) -> None:
+        def shown(count_only: bool) -> list[Disclosure]:
+            found = method.disclosures(self.link.holders, count_only=count_only)
+            ids = "query IDs" if queries else "IDs"
+            return [replace(each, what=each.what.replace("IDs", ids)) for each in found]
+
+        now = shown(self.spec.dry_run)
+        self.declarations.declare(*now)
+        self.declare(*(each for each in shown(False) if each not in now))
+
+    def _match(self, method: Any, table: Table | None, queries: bool) -> Matched:
+        if self.own is None or table is None:
+            config = self.home.config
+            judged = through_arbiter.judge(self.link, lambda size: config.check_size(rows=size))
+            return Matched(judged.matched)
+        if self.link.holders == 1:
+            return Matched(table.rows, None if self.spec.dry_run else table)
+        ids, limits = packed(table.ids), self.own.overlap_limits(queries=queries)
+        try:
+            if self.spec.dry_run:
+                overlap = method.count(self.link, ids, limits)
+                return Matched(overlap, None, table.rows - overlap)
+            rows = method.match(self.link, ids, limits)
+        except OverlapRefusedError as refusal:
+            raise self.own.access(queries=queries).refuse_overlap(refusal.limit) from None
+        unmatched = table.rows - len(rows)
+        return Matched(len(rows), table.take(rows) if unmatched else table, unmatched)
+
+
+@contextmanager
+def naming_far_rows(rows: Matched) -> Iterator[None]:
+    """Tell a row's owner which ID it is, if one of these rows is too far out to be placed."""
+    try:
+        yield
+    except FarRowError as error:
+        assert rows.ids is not None
+        raise InputError(
+            f"The row with ID {rows.ids[error.row]!r} lies too far outside the training data to be "
+            "placed exactly. Correct it or leave it out."
+        ) from None

@@ -1,0 +1,129 @@
+"""An option's one declaration, and the options that several tasks have.
+
+Flags, FATE parameters, range checks, invitations and consents all follow from it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
+from colonnade.jobs.values import Choice, DataSets, Switch, Text, Whole
+from colonnade_core.disclosure import BUSINESS, EVERYONE, HOLDERS, Role
+from colonnade_core.errors import open_input_error
+
+Options = Mapping[str, Any]  # Values by the option's name.
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str  # Its field in the task's message.
+    flag: str  # With any other spellings after a space. Empty if the command line has none.
+    kind: Text
+    help: str
+    _: KW_ONLY
+    told: tuple[Role, ...]
+    default: Any = None
+    required: bool = False
+    parameter: str = ""  # The estimator's and FATE's name for it, if they have it.
+    metavar: str | None = None
+    consent: str | Mapping[str, str] = ""  # That it needs if it is set, or by value.
+    in_job_spec: bool = False  # Its field is in `JobSpec` itself.
+
+    @property
+    def label(self) -> str:
+        return self.flag.partition(" ")[0] or self.name
+
+    def consent_for(self, value: Any) -> str:
+        if isinstance(self.consent, str):
+            return self.consent if value else ""
+        return self.consent.get(value, "")
+
+
+class Protocols(Choice):
+    def check(self, name: str, value: Any) -> Any:
+        if (other := PROTOCOLS.get(str(value))) and value not in self.stored:
+            raise open_input_error(f"{name} {value} is for {other.meant_for}.")
+        return super().check(name, value)
+
+
+def protocol_option(*published: Protocol, help: str, parameter: str = "protocol") -> Option:
+    return Option(
+        "protocol",
+        "--protocol",
+        Protocols({protocol.name: protocol.enum_name for protocol in (SHARES, *published)}),
+        help,
+        told=EVERYONE,
+        default=SHARES.name,
+        parameter=parameter,
+        consent={protocol.name: protocol.name for protocol in published},
+        in_job_spec=True,
+    )
+
+
+ANY_PROTOCOL = protocol_option(*list(PROTOCOLS.values())[1:], help="", parameter="")
+SCALING = Option(
+    "scaling",
+    "--scale",
+    Choice({name: f"SCALING_{name.upper()}" for name in ("standard", "minmax", "none")}),
+    "how columns are scaled",
+    told=EVERYONE,
+    default="standard",
+    parameter="scale",
+    consent={"none": "unscaled"},
+    in_job_spec=True,
+)
+SEED = Option(
+    "seed",
+    "--seed",
+    Whole(0),
+    "the same seed, the same result; it reaches no key or mask",
+    told=HOLDERS,
+    parameter="random_state",
+    metavar="N",
+    in_job_spec=True,
+)
+LABEL = Option(
+    "label",
+    "--label",
+    Text(),
+    "the business node's label column, which is never a feature",
+    told=BUSINESS,
+    metavar="COLUMN",
+    in_job_spec=True,
+)
+LABELS_FROM = Option(
+    "labels_from_job",
+    "--labels-from",
+    Text(),
+    "take classes from a clustering: the file that it wrote or, with --connect, its job's ID",
+    told=BUSINESS,
+    metavar="RESULT",
+)
+QUERY = Option(
+    "query",
+    "--query",
+    DataSets(),
+    "rows to classify: once for each holder, in the same order",
+    told=EVERYONE,
+    default=(),
+    metavar="DATA",
+)
+PROBABILITIES = Option(
+    "probabilities",
+    "--proba",
+    Switch(),
+    "add each class's probability",
+    told=EVERYONE,
+    default=False,
+    consent="probabilities",
+)
+NEIGHBOURS = Option(
+    "neighbours",
+    "--neighbours --neighbors",
+    Switch(),
+    "add the neighbours' IDs",
+    told=EVERYONE,
+    default=False,
+    consent="neighbours",
+)

@@ -1,0 +1,27 @@
+"""The protocols, as far as a job's life cycle depends on them. Tasks implement them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    meant_for: str = ""  # The tasks of a published protocol, which every holder must consent to.
+    needs_arbiter: bool = True  # Without one, holders align by Diffie-Hellman.
+    hides: tuple[str, ...] = ()  # Options that stay with the business node.
+
+    @property
+    def enum_name(self) -> str:
+        return f"PROTOCOL_{self.name.upper()}"
+
+    def has_arbiter(self, holders: int) -> bool:
+        return self.needs_arbiter and holders > 1
+
+
+SHARES = Protocol("shares")
+# Its participants need no seed, which would tell them the rows that clusters start at.
+PAILLIER = Protocol("paillier", "k-means", needs_arbiter=False, hides=("seed",))
+PERMUTED = Protocol("permuted", "kNN alone")
+PROTOCOLS = {protocol.name: protocol for protocol in (SHARES, PAILLIER, PERMUTED)}

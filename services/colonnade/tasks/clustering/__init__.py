@@ -1,0 +1,167 @@
+"""What k-means and k-medoids share: most options, their checks, the runner and the report."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Union
+
+from colonnade.jobs.options import LABEL, SCALING, SEED, Option, Options
+from colonnade.jobs.task import Task
+from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
+from colonnade_core.disclosure import BUSINESS, EVERYONE
+from colonnade_core.errors import InputError
+
+if TYPE_CHECKING:
+    from colonnade.v1.jobs_pb2 import JobSpec, Summary
+
+
+class Ids(Text):
+    def parse(self, name: str, text: str) -> list[str]:
+        return [part.strip() for part in text.split(",")]
+
+
+class Init(Choice):
+    annotation = Union[str, list[str]]  # noqa: UP007  Estimators take the starting IDs here too.
+
+
+def method_option(name: str) -> Option:
+    kind = Choice({name: f"METHOD_{name.upper()}"})
+    return Option("method", "", kind, "", told=EVERYONE, default=name)
+
+
+def init_option(help: str, default: str | None = None) -> Option:
+    kind = Init({"k-means++": "INIT_KMEANS_PLUS_PLUS", "random": "INIT_RANDOM"})
+    return Option("init", "--init", kind, help, told=EVERYONE, default=default, parameter="init")
+
+
+OPTIONS = (
+    Option(
+        "k",
+        "-k",
+        Counts(),
+        "clusters; of several, such as 2..8, each is tried",
+        told=EVERYONE,
+        required=True,
+        parameter="n_clusters",
+    ),
+    Option(
+        "choose",
+        "--choose",
+        Choice({"silhouette": "CHOOSE_SILHOUETTE", "elbow": "CHOOSE_ELBOW"}),
+        "how k is picked from several",
+        told=EVERYONE,
+        default="silhouette",
+        parameter="choose",
+    ),
+    Option(
+        "init_ids",
+        "--init-ids",
+        Ids(),
+        "cluster j starts at the j-th ID",
+        told=BUSINESS,
+        metavar="A,B,C",
+        consent="init-ids",
+    ),
+    Option(
+        "n_init",
+        "--n-init",
+        Whole(1, 100),
+        "starts to try",
+        told=EVERYONE,
+        default=1,
+        parameter="n_init",
+        metavar="N",
+    ),
+    Option(
+        "max_iter",
+        "--max-iter",
+        Whole(1, 10_000),
+        "iterations at most",
+        told=EVERYONE,
+        default=300,
+        parameter="max_iter",
+        metavar="N",
+    ),
+    Option(
+        "fit_rows",
+        "--fit-rows",
+        Whole(),
+        "fit on a sample of this many rows, then assign every row",
+        told=EVERYONE,
+        parameter="fit_rows",
+        metavar="N",
+    ),
+    Option(
+        "all_scores",
+        "--scores",
+        Switch(),
+        "add the silhouette and the Davies-Bouldin score for a single k",
+        told=EVERYONE,
+        default=False,
+        parameter="all_scores",
+    ),
+    Option(
+        "partner_profiles",
+        "--profiles",
+        Switch(),
+        "show each cluster's means, partners' by consent",
+        told=EVERYONE,
+        default=False,
+        parameter="partner_profiles",
+    ),
+    LABEL,
+    SCALING,
+    SEED,
+)
+
+
+class ClusteringTask(Task):
+    usage = "DATA... -k K"
+    field = "cluster"
+    report = __name__
+    has_page = True
+    saves_model = True
+
+    def check(self, options: Options) -> None:
+        rows, k = options["fit_rows"], max(options["k"])
+        require(rows is None or rows >= k, f"--fit-rows {rows} is too few for {k} clusters.")
+
+    def check_whole(self, options: Options, spec: JobSpec) -> None:
+        if not (ids := options["init_ids"]):
+            return
+        [(commonest, times)] = Counter[str](ids).most_common(1)
+        if times > 1:
+            raise InputError(
+                f"The starting rows name the ID {commonest[:80]!r} more than once. Give "
+                "--init-ids, or init= in Python, a different ID for each cluster."
+            )
+        require(
+            options["k"] == [len(ids)],
+            f"--init-ids names {len(ids)} rows, one for each cluster, so -k must be {len(ids)}.",
+        )
+        require(options["n_init"] == 1, "--init-ids gives one start, so --n-init must be 1.")
+
+    def check_prediction(self, options: Options, model: str) -> None:
+        require(
+            not (options["probabilities"] or options["neighbours"]),
+            f"--proba and --neighbours are for kNN models, and '{model}' is not.",
+        )
+
+    def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
+        require(not (values["init"] and values["init_ids"]), "give --init or --init-ids, not both")
+        if args.report:
+            values.update(all_scores=True, partner_profiles=True)
+
+    def details(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
+        from colonnade.tasks.clustering.report import describe_profiles
+
+        if spec.cluster.partner_profiles and summary.cluster.profiles:
+            yield describe_profiles(summary.cluster)
+
+    def extras(self, options: Options) -> Iterable[str]:
+        return ["inertia", *["profiles"] * options["partner_profiles"]]
+
+    def draws(self, options: Options) -> bool:
+        return bool(options["fit_rows"] or not options["init_ids"])

@@ -1,0 +1,188 @@
+"""Clustering rows on shares, and assigning new rows to a saved clustering."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from colonnade.jobs.context import Matched, naming_far_rows
+from colonnade.jobs.invitations import expect
+from colonnade.jobs.task import Result, Runner
+from colonnade.tables.wording import listed
+from colonnade.tasks.clustering import profiles
+from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
+from colonnade.v1.session_pb2 import StartRows
+from colonnade_core.algorithms import clustering
+from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.disclosure import Disclosure
+from colonnade_core.errors import InputError
+from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.link import LEADER
+from colonnade_core.sharing import Engine, start_engine
+from colonnade_core.sharing.cost import Cost, estimate_cost
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.tables import Table
+
+ASSUMED_ITERATIONS = 20  # In a dry run, unless --max-iter is less.
+
+
+class ClusterRunner(Runner):
+    def prepare(self) -> None:
+        from colonnade.tasks.clustering.agreement import check_classes
+
+        job, table = self.job, self.job.table
+        assert table is not None
+        self._find_starts(table, f"not in {job.home.config.name}'s data")
+        if job.options["label"] and table.labels is not None:
+            check_classes(table.labels)
+
+    def run(self) -> Result:
+        job = self.job
+        matched, settings = job.align(), self._settings()
+        if (largest := max(settings.ks)) > matched.count:
+            job.fail(
+                f"-k {largest} asks for more clusters than there are rows: {matched.count:,} "
+                f"{'matched' if job.link.holders > 1 else 'read'}."
+            )
+        # The centres say as much about a small sample as they would about a small table.
+        job.permit(rows=min(matched.count, settings.fit_rows or matched.count))
+        job.declare(*self.disclosures(matched.count, settings))
+        if job.spec.dry_run:
+            return Result(self._estimate(matched.count, settings) if job.leads else None)
+
+        if settings.init == "given":
+            settings = replace(settings, start_rows=self.start_rows(matched, largest))
+        job.fit(matched)
+        columns = job.encode(matched)
+        originals = profiles.offer(job, matched)
+        partners_columns = profiles.receive_names(job)
+        classes = matched.table.labels if matched.table and job.options["label"] else None
+        matched.release()
+
+        found = self.cluster(columns, settings, originals)
+        job.save(found.k, found.model)
+        if matched.ids is None or found.labels is None:
+            return Result()
+        summary = _summarise(found, found.labels, matched.ids)
+        summary.profiles.extend(profiles.gather(job, columns, found, partners_columns))
+        if classes is not None:
+            from colonnade.tasks.clustering.agreement import add_agreement
+
+            add_agreement(summary, classes, found.labels)
+        return Result(summary, _rows(matched.ids, found.labels))
+
+    def predict(self) -> Result:
+        job = self.job
+        matched, model = job.align(), job.model.arrays if job.model else {}
+        job.declare(*self.assign_disclosures())
+        if job.spec.dry_run:
+            cost = self.assign_cost(matched.count, model) if job.leads else Cost()
+            return Result(Estimate(**asdict(cost), assumptions="The network is fast."))
+        columns = job.encode(matched)
+        matched.release()
+        with naming_far_rows(matched):
+            labels = self.assign(columns, model)
+        if matched.ids is None or labels is None:
+            return Result()
+        sizes = np.bincount(labels, minlength=job.model_k).tolist()
+        return Result(ClusterSummary(k=len(sizes), sizes=sizes), _rows(matched.ids, labels))
+
+    # The steps that another protocol does in its own way.
+
+    def disclosures(self, rows: int, settings: ClusterSettings) -> list[Disclosure]:
+        return clustering.disclosures(settings, rows, self.job.widths, self.job.scaling)
+
+    def cluster(
+        self, columns: Columns, settings: ClusterSettings, originals: Floats | None
+    ) -> Clustering:
+        engine = start_engine(self.job.link)
+        return clustering.cluster(engine, columns, settings, self.job.progress, originals)
+
+    def cost(self, rows: int, settings: ClusterSettings) -> Cost:
+        return clustering.estimate(rows, self.job.widths, self.job.scaling, settings)
+
+    def start_rows(self, matched: Matched, k: int) -> tuple[int, ...]:
+        """Return the start rows. They travel as places, so that an unmatched ID never does."""
+        link = self.job.link
+        if link.party in link.participants:
+            starts = link.receive_message(LEADER, StartRows)
+            distinct = {row for row in starts.rows if row < matched.count}
+            expect(len(distinct) == len(starts.rows) == k, LEADER, starts)
+            return tuple(starts.rows)
+        rows = self.leaders_start_rows(matched)
+        for participant in link.participants if self.job.leads else ():
+            link.send_message(participant, StartRows(rows=rows))
+        return rows
+
+    def assign_disclosures(self) -> list[Disclosure]:
+        return clustering.assign_disclosures(self.job.model_k)
+
+    def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
+        return self._assign(start_engine(self.job.link), columns, model)
+
+    def assign_cost(self, rows: int, model: ModelPart) -> Cost:
+        widths = self.job.widths
+        columns = Columns(np.zeros((rows, widths[LEADER])), widths, self.job.scaling)
+        return estimate_cost(lambda engine: self._assign(engine, columns, model), len(widths))
+
+    def leaders_start_rows(self, matched: Matched) -> tuple[int, ...]:
+        if not self.job.leads or matched.table is None:
+            return ()
+        return self._find_starts(matched.table, "not held by every holder")
+
+    def _assign(self, engine: Engine, columns: Columns, model: ModelPart) -> Ints | None:
+        job = self.job
+        method = job.algorithm.name
+        return clustering.assign(engine, columns, model, job.model_k, method, job.progress)
+
+    def _settings(self) -> ClusterSettings:
+        """An option that is named as a setting is passed on as it is."""
+        job, options = self.job, self.job.options
+        named = {field.name: options.get(field.name) for field in fields(ClusterSettings)}
+        given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+        # With several k, one poor random start would decide which is chosen.
+        init = options["init"] or ("random" if len(options["k"]) == 1 else "k-means++")
+        given.update(
+            ks=tuple(sorted(options["k"])),
+            init="given" if options["init_ids"] else init,
+            exact_inertia=job.all_consent("inertia"),
+            profiled=job.consenting("profiles"),
+        )
+        return ClusterSettings(**given)
+
+    def _find_starts(self, table: Table, absent: str) -> tuple[int, ...]:
+        ids = self.job.options["init_ids"] or []
+        rows = table.positions(ids) if ids else []
+        if unknown := [name for name, row in zip(ids, rows, strict=True) if row is None]:
+            raise InputError(f"--init-ids names IDs that are {absent}: {listed(unknown)}.")
+        return tuple(row for row in rows if row is not None)
+
+    def _estimate(self, rows: int, settings: ClusterSettings) -> Estimate:
+        iterations = min(settings.max_iter, ASSUMED_ITERATIONS)
+        starts = tuple(range(max(settings.ks))) if settings.init == "given" else ()
+        cost = self.cost(rows, replace(settings, max_iter=iterations, start_rows=starts))
+        assumptions = f"Each start takes {iterations} iterations, and the network is fast."
+        return Estimate(**asdict(cost), iterations=iterations, assumptions=assumptions)
+
+
+def _summarise(found: Clustering, labels: Ints, ids: pl.Series) -> ClusterSummary:
+    return ClusterSummary(
+        k=found.k,
+        iterations=found.iterations,
+        scores=[ClusterScores(**asdict(scores)) for scores in found.scores],
+        sizes=np.bincount(labels, minlength=found.k).tolist(),
+        medoid_ids=[] if found.medoid_rows is None else ids.gather(found.medoid_rows),
+        components=found.components or 0,
+    )
+
+
+def _rows(ids: pl.Series, labels: Ints) -> pl.DataFrame:
+    import polars as pl
+
+    return pl.DataFrame({"ids": ids, "clusters": labels.astype(np.uint32)})

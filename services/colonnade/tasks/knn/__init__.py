@@ -1,0 +1,156 @@
+"""kNN, on shares or by the published permuted protocol."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from colonnade.jobs.options import (
+    LABEL,
+    LABELS_FROM,
+    NEIGHBOURS,
+    PROBABILITIES,
+    QUERY,
+    SCALING,
+    SEED,
+    Option,
+    Options,
+    protocol_option,
+)
+from colonnade.jobs.protocols import PERMUTED, SHARES
+from colonnade.jobs.task import Task
+from colonnade.jobs.values import Choice, Counts, Number, Share, Text, require
+from colonnade_core.disclosure import BUSINESS, EVERYONE
+
+if TYPE_CHECKING:
+    from colonnade.v1.jobs_pb2 import JobSpec
+
+MAX_RULES = 1_000
+MAX_P = 100
+
+
+class Rules(Text):
+    action = "append"
+
+    def parse(self, name: str, text: list[str]) -> list[dict[str, str]]:
+        return [self._parse_one(each) for each in text]
+
+    def check(self, name: str, value: Any) -> Any:
+        require(len(value) <= MAX_RULES, f"There may be {MAX_RULES:,} rules, not {len(value):,}.")
+        return value
+
+    @staticmethod
+    def _parse_one(text: str) -> dict[str, str]:
+        label, _, condition = (part.strip() for part in text.partition(":"))
+        require(
+            label and condition, f"{text!r} is not CLASS:CONDITION, such as 'rich: balance > 1000'"
+        )
+        return {"label": label, "condition": condition}
+
+
+class Knn(Task):
+    name, title = "knn", "kNN"
+    summary = "classify by the nearest neighbours"
+    usage = "DATA... --label COLUMN [--query DATA]... [--holdout SHARE]"
+    field = "classify"
+    options = (
+        LABEL,
+        Option(
+            "rules",
+            "--rule",
+            Rules(),
+            "take classes from rules such as 'rich: balance > 1000'; the first that is met counts",
+            told=BUSINESS,
+            metavar="CLASS:CONDITION",
+        ),
+        LABELS_FROM,
+        Option(
+            "k",
+            "-k",
+            Counts(),
+            "neighbours; of several, such as 1..15, the holdout picks one",
+            told=EVERYONE,
+            default=[5],
+            parameter="n_neighbors",
+        ),
+        QUERY,
+        Option(
+            "holdout",
+            "--holdout",
+            Share(),
+            "validate on this share of the matched rows",
+            told=EVERYONE,
+            parameter="holdout",
+            metavar="SHARE",
+        ),
+        Option(
+            "p", "-p", Number(1, MAX_P), "the Lp distance", told=EVERYONE, default=2, parameter="p"
+        ),
+        Option(
+            "distance_weights",
+            "--weights",
+            Choice({"uniform": False, "distance": True}),
+            "how neighbours' votes count",
+            told=EVERYONE,
+            default="uniform",
+            parameter="weights",
+        ),
+        Option(
+            "balanced",
+            "--class-weight",
+            Choice({"balanced": True}),
+            "make up for rare classes",
+            told=EVERYONE,
+            parameter="class_weight",
+        ),
+        PROBABILITIES,
+        NEIGHBOURS,
+        SCALING,
+        SEED,
+        protocol_option(
+            PERMUTED,
+            help="shares opens only the result; permuted is quadratic and discloses rankings and "
+            "distances",
+        ),
+    )
+    runners = {  # noqa: RUF012
+        SHARES: f"{__name__}.runner:KnnRunner",
+        PERMUTED: f"{__name__}.permuted:PermutedRunner",
+    }
+    report = __name__
+    has_page = True
+    saves_model = True
+
+    def check(self, options: Options) -> None:
+        several = len(options["k"]) > 1
+        require(options["holdout"] or not several, "Choosing among several k needs --holdout.")
+        require(
+            options["protocol"] != PERMUTED.name or options["distance_weights"] == "uniform",
+            "--protocol permuted opens no distances, so it cannot do --weights distance.",
+        )
+
+    def check_whole(self, options: Options, spec: JobSpec) -> None:
+        require(
+            sum(bool(options[name]) for name in ("label", "rules", "labels_from_job")) == 1,
+            "kNN needs one source of classes: give one of --label --rule --labels-from.",
+        )
+        require(
+            options["query"] or options["holdout"] or spec.save_as,
+            "kNN has nothing to do: give --query to classify new rows, --holdout to validate, "
+            "or --save.",
+        )
+
+    def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
+        require(
+            values["query"] or values["holdout"] or not args.out,
+            "--out needs rows to classify: give --query once for each holder",
+        )
+
+    def draws(self, options: Options) -> bool:
+        return bool(options["holdout"])
+
+    def prints_rows(self, options: Options) -> bool:
+        return bool(options["query"])
+
+
+TASK = Knn()
