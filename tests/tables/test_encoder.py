@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from colonnade.tables import Encoder, ReadOptions, Schema, read_table
 from colonnade_core.errors import InputError
@@ -125,7 +126,7 @@ def test_a_newer_or_damaged_format_is_refused(read):
     assert ReadOptions.from_json(options.to_json()) == options
     for stored in (options, table.schema, Encoder.fit(table, "none")):
         with pytest.raises(InputError, match="Upgrade"):
-            stored.from_json(json.dumps(json.loads(stored.to_json()) | {"version": 2}))
+            stored.from_json(json.dumps(json.loads(stored.to_json()) | {"version": 3}))
         with pytest.raises(InputError, match="damaged"):
             stored.from_json(stored.to_json()[:-5])
 
@@ -133,3 +134,59 @@ def test_a_newer_or_damaged_format_is_refused(read):
 def test_a_column_registered_as_constant_is_never_trained_on(read):
     table = read("id,x,y\n1,1,5\n2,2,6\n", schema=read("id,x,y\n1,1,5\n2,2,5\n").schema)
     assert Encoder.fit(table, "standard").names == ("x",)
+
+
+@pytest.mark.parametrize("scaling", SCALINGS)
+def test_log_and_robust_columns_equal_their_textbook_forms(read, scaling):
+    money = np.random.default_rng(2).lognormal(5, 2, (200, 2)).round(2) - 20
+    money[3] = np.nan
+    frame = pd.DataFrame(money, columns=["a", "b"])
+    table = read(frame.to_csv(index_label="id"), log=["A"], robust=["b"])
+    training = np.arange(200) < 150
+    encoder = Encoder.from_json(Encoder.fit(table.take(training), scaling).to_json())
+
+    low, high = frame["b"][training].quantile([0.25, 0.75])
+    changed = frame.assign(
+        a=np.sign(frame["a"]) * np.log1p(frame["a"].abs()),
+        b=frame["b"].clip(low - 1.5 * (high - low), high + 1.5 * (high - low)),
+    )
+    changed = changed.fillna(changed[training].mean())
+    scaler = {"standard": StandardScaler(), "minmax": MinMaxScaler()}.get(scaling)
+    expected = scaler.fit(changed[training]).transform(changed) if scaler else changed
+    assert_allclose(encoder.transform(table), expected, atol=1e-12)
+    originals = frame.fillna(frame[training].mean())
+    assert_allclose(encoder.originals(table), originals)
+    assert_allclose(encoder.transformed_columns(table)[1], originals["b"])
+    assert encoder == Encoder.fit(table.take(training), scaling)
+
+
+def test_a_robust_column_of_mostly_zeros_keeps_its_other_values_apart(read):
+    values = [0] * 95 + [10, 20, 30, 40, 10**7]
+    table = read("x\n" + "".join(f"{value}\n" for value in values), robust=["x"])
+    assert encoded(table, "none")[94:, 0].tolist() == [0, 10, 20, 30, 40, 70]
+    assert encoded(table).var() == pytest.approx(1)
+
+
+def test_a_column_takes_one_kind_and_one_transform(read):
+    for other in ("robust", "categorical"):
+        with pytest.raises(InputError, match=f"both --log and --{other}"):
+            read(TRAINING, log=["x"], **{other: ["x"]})
+    with pytest.raises(InputError, match="'a' is not a number"):
+        read(TRAINING, log=["plan"])
+
+
+def test_the_second_stored_format_opens(read):
+    options = ReadOptions.from_json(
+        '{"version": 2, "id": "tel", "sql": "usage", "id_kind": "phone", "region": "GB", '
+        '"numeric": [], "log": ["a"], "robust": ["b"]}'
+    )
+    assert (options.sql, options.region, options.log) == ("usage", "GB", ("a",))
+    encoder = Encoder.from_json(
+        '{"version": 2, "scaling": "standard", "schema": {"columns": ['
+        '{"name": "a", "kind": "number", "categories": [], "transform": "log"}, '
+        '{"name": "b", "kind": "number", "categories": [], "transform": "robust"}]}, "scales": ['
+        '{"mean": 9, "origin": 1, "shift": 0, "spread": 2, "fill": 0, "log": true, "clip": null}, '
+        '{"mean": 9, "origin": 1, "shift": 0, "spread": 2, "fill": 0, "log": false, "clip": [0, 5]}'
+        "]}"
+    )
+    assert encoder.transform(read("a,b\n0,70\n", schema=encoder.schema)).tolist() == [[-0.5, 2]]

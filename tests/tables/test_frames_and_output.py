@@ -1,6 +1,5 @@
 import csv
 import gzip
-import hashlib
 import io
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from colonnade.tables import atomic_file, fingerprint, read_table, save_frame, write_table
+from colonnade.tables import atomic_file, read_table, save_frame, write_table
 from colonnade_core.errors import InputError
 
 
@@ -93,10 +92,6 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(save, tmp_path):
     (link := tmp_path / "link.csv").symlink_to(path)
     write_table(pl.DataFrame({"id": ["a"]}), link)
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("id\na\n", 0o600)
-
-
-def test_the_fingerprint_is_the_digest_of_the_bytes(save):
-    assert fingerprint(save("abc")) == "sha256:" + hashlib.sha256(b"abc").hexdigest()
 
 
 def test_options_and_schemas_load_without_polars():

@@ -96,7 +96,7 @@ FILES = {
         row_groups(long_texts, 30, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"),
         "memory",
     ),
-    "lists.parquet": (row_groups(lambda: pa.array([[0] * 1000]), 1), "lists or records"),
+    "lists.parquet": (row_groups(lambda: pa.array([[0] * 1000]), 1), "lists, records"),
     "ordinary.csv": (text(lambda: "id,x\n1,2\n2,3\n"), "read 2 rows"),
 }
 

@@ -6,8 +6,9 @@ Names load on first use, so that a node which only stores options never imports 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from colonnade.tables.files import atomic_file, check_output, fingerprint
+from colonnade.tables.files import atomic_file, check_output
 from colonnade.tables.limits import MAX_BYTES, MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
+from colonnade.tables.locations import DatabaseUrl, Location, locate
 from colonnade.tables.schema import Column, ReadOptions, Schema
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from colonnade.tables.encoder import Encoder
     from colonnade.tables.frames import save_frame
     from colonnade.tables.ids import id_order
-    from colonnade.tables.reading import column_names, read_ids, read_table
+    from colonnade.tables.reading import column_names, original_ids, read_ids, read_table
     from colonnade.tables.table import Table
     from colonnade.tables.writing import write_table
 
@@ -25,7 +26,9 @@ __all__ = [
     "MAX_COLUMNS",
     "MAX_ROWS",
     "Column",
+    "DatabaseUrl",
     "Encoder",
+    "Location",
     "ReadOptions",
     "Schema",
     "Table",
@@ -33,8 +36,9 @@ __all__ = [
     "check_output",
     "column_names",
     "describe",
-    "fingerprint",
     "id_order",
+    "locate",
+    "original_ids",
     "read_ids",
     "read_table",
     "save_frame",
@@ -47,6 +51,7 @@ _MODULES = {
     "column_names": "reading",
     "describe": "description",
     "id_order": "ids",
+    "original_ids": "reading",
     "read_ids": "reading",
     "read_table": "reading",
     "save_frame": "frames",

@@ -11,24 +11,43 @@ from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
+_ERROR_CELL = r"^#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]$"  # As #DIV/0! or #NAME?, in any language.
 
 
 @dataclass(frozen=True)
-class Places:
+class RowOrigins:
     """Where in its file each row stands."""
 
     file: str
     unit: str  # "line" or "row".
     numbers: pl.Series
+    parts: tuple[tuple[str, int], ...] = ()  # In a folder, each file and its count of rows.
 
-    def error(self, cells: pl.Series, wrong: pl.Series, fault: str, mend: str) -> InputError:
+    @classmethod
+    def counting(cls, file: str, rows: int) -> "RowOrigins":
+        return cls(file, "row", pl.int_range(1, rows + 1, dtype=pl.UInt32, eager=True))
+
+    def describe(self, marked: pl.Series, most: int = 5) -> str:
+        """Say where the first marked rows are, as in "lines 3, 5"."""
+        rows = marked.arg_true()
+        shown = [f"{self.numbers[row]}{self._part(row)}" for row in rows.head(most)]
+        more = ", ..." if len(rows) > most > 1 else ""
+        return f"{self.unit}{'s' if len(shown) > 1 else ''} {', '.join(shown)}{more}"
+
+    def error(self, cells: pl.Series, wrong: pl.Series, fault: str, fix: str) -> InputError:
         """Return an error about the first of a column's wrong cells."""
         rows = wrong.arg_true()
         more = f" ({len(rows):,} such cells)" if len(rows) > 1 else ""
         return InputError(
-            f"{self.file}, {self.unit} {self.numbers[rows[0]]}, column {quoted(cells.name)}: "
-            f"{quoted(cells[rows[0]])} {fault}{more}. {mend}"
+            f"{self.file}, {self.describe(wrong, 1)}, column {quoted(cells.name)}: "
+            f"{quoted(cells[rows[0]])} {fault}{more}. {fix}"
         )
+
+    def _part(self, row: int) -> str:
+        for name, count in self.parts:
+            if (row := row - count) < 0:
+                return f" of {name}"
+        return ""
 
 
 class Source(Protocol):
@@ -36,9 +55,12 @@ class Source(Protocol):
 
     names: list[str]  # Empty for a column without one.
     notes: list[str]
-    decimal: str | None  # The decimal mark, if the format or the first rows settle it.
+    decimal: str | None  # The decimal mark, if the format or the first rows show it.
+    fingerprint: str  # Known after `read`.
 
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[pl.DataFrame, Places]:
+    def read(
+        self, wanted: Sequence[str], as_text: Collection[str]
+    ) -> tuple[pl.DataFrame, RowOrigins]:
         """Return the columns wanted. Those in `as_text` keep their spelling."""
 
 
@@ -75,17 +97,17 @@ def memory_size(frame: pl.DataFrame) -> int:
 def stripped(text: pl.Series) -> pl.Series:
     """Return the cells without surrounding space, and blank ones as nulls."""
     text = text.str.strip_chars()
-    return without(text, text == "")
+    return null_where(text, text == "")
 
 
-def present(text: pl.Series, markers: Sequence[str]) -> pl.Series:
+def null_markers(text: pl.Series, markers: Sequence[str]) -> pl.Series:
     """Return the cells without surrounding space, and missing ones as nulls."""
     text = text.str.strip_chars()
     known = [*MISSING_MARKERS, *(marker.strip().lower() for marker in markers)]
-    return without(text, text.str.to_lowercase().is_in(known))
+    return null_where(text, text.str.to_lowercase().is_in(known) | text.str.contains(_ERROR_CELL))
 
 
-def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
+def null_where(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
     return cells.set(unwanted.fill_null(False), None) if unwanted.any() else cells
 
 
@@ -99,12 +121,16 @@ def filled_rows(frame: pl.DataFrame) -> pl.Series:
     return filled
 
 
-def spelled(cells: pl.Series, file: str) -> pl.Series:
+def nested_column(name: str, rows: int) -> pl.Series:
+    """Return a stand-in for nested values, which are of any size and only ever refused."""
+    return pl.Series(name, dtype=pl.List(pl.Null)).clear(rows)
+
+
+def to_text(cells: pl.Series, file: str) -> pl.Series:
     """Return typed cells as a text file would hold them."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-        held = "lists or records" if cells.dtype.is_nested() else "raw bytes"
         raise InputError(
-            f"{file}: column {quoted(cells.name)} holds {held}, "
+            f"{file}: column {quoted(cells.name)} holds lists, records or raw bytes, "
             "which are neither numbers, dates nor text. Leave it out with --drop."
         )
     if cells.dtype.is_float():

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from colonnade.tables.cells import Places
+from colonnade.tables.cells import RowOrigins
 from colonnade_core.errors import InputError
 
 INSTANT = pl.Datetime("us")
@@ -12,8 +12,8 @@ _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _SHAPE = (
     r"(?i)^(?:[a-z]{3,9},? )?(\d{4}[-/.年]\d{1,2}[-/.月]\d{1,2}日?|\d{4}-(?:0\d|1[0-2])"
     r"|\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d{2})|\d{1,2}\.\d{1,2}\.\d{4}|\d\d\.\d\d\.\d\d"
-    rf"|{_DAY}[- /.]+{_MONTH}[- /,]+(?:\d{{4}}|\d{{2}})|{_MONTH} {_DAY},? \d{{4}})"
-    r"(?:,?[T ]\s*(\d{1,2}:\d{2}.*))?$"
+    rf"|{_DAY}[- /.]*{_MONTH}[- /,]*(?:\d{{4}}|\d{{2}})|{_MONTH} {_DAY},? \d{{4}})"
+    r"(?:,?[T :]\s*(\d{1,2}:\d{2}.*))?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?$"
 _TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
@@ -25,7 +25,7 @@ def looks_like_date(text: pl.Series, date_format: str | None) -> pl.Series:
     return shaped | _parse_as(text, date_format).is_not_null() if date_format else shaped
 
 
-def parse_dates(text: pl.Series, places: Places, date_format: str | None) -> pl.Series:
+def parse_dates(text: pl.Series, origins: RowOrigins, date_format: str | None) -> pl.Series:
     """Return a column of instants in UTC, or name the first cell that is no certain date."""
     if date_format is None and text.str.contains(_ISO).all():  # The quick way.
         clock = text.str.replace("T", " ", literal=True)
@@ -36,27 +36,28 @@ def parse_dates(text: pl.Series, places: Places, date_format: str | None) -> pl.
     if given.null_count() == text.null_count():
         return given
     day, time = text.str.extract_groups(_SHAPE).struct.unnest()
-    mend = "Name the spelling with --date-format, such as %d/%m/%Y or %m/%d/%y."
+    fix = "Name the spelling with --date-format, such as %d/%m/%Y or %m/%d/%y."
     if (short := given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")).any():
-        raise places.error(text, short, "does not show which part is the year", mend)
+        raise origins.error(text, short, "does not show which part is the year", fix)
     since_midnight = _time_of_day(time)
     readings = [given.fill_null(days + since_midnight) for days in _read_days(day)]
     best, other = sorted(readings, key=pl.Series.null_count)
-    if (stray := best.is_null() & text.is_not_null()).any():
-        raise places.error(
+    if (invalid := best.is_null() & text.is_not_null()).any():
+        raise origins.error(
             text,
-            stray,
+            invalid,
             "is not a date like the others",
-            "Mend it, name it as a missing value with --na, or give --date-format.",
+            "Fix it, name it as a missing value with --na, or give --date-format.",
         )
     if other.null_count() == best.null_count() and (differs := best != other).any():
-        raise places.error(text, differs, "may have the day or the month first", mend)
+        raise origins.error(text, differs, "may have the day or the month first", fix)
     return best.alias(text.name)
 
 
 def _read_days(day: pl.Series) -> list[pl.Series]:
     """Return the days as read with the day first, and with the month first."""
     words = day.str.replace(r"(?i)(\d)(?:st|nd|rd|th)", "${1}").str.replace("(?i)sept\\b", "Sep")
+    words = words.str.replace(r"^(\d+)([A-Za-z]+)(\d+)$", "${1} ${2} ${3}")  # As SAS writes them.
     words = words.str.replace_all(r"[-/., 年月日]+", " ").str.strip_chars()
     words = words.str.replace(r"^(\d{4} \d\d)$", "${1} 01")
     year_first, year_last = words.str.extract(r"^(\d{4} .*)"), words.str.extract(r"(.* \d{4})$")

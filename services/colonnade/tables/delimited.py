@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 import numpy as np
 import polars as pl
 
-from colonnade.tables.cells import Places, filled_rows, memory_size, present
+from colonnade.tables.cells import RowOrigins, filled_rows, memory_size, null_markers
 from colonnade.tables.files import InputFile
 from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.limits import (
@@ -24,7 +25,7 @@ from colonnade.tables.limits import (
     check_memory,
     check_shape,
 )
-from colonnade.tables.numbers import decimal_mark
+from colonnade.tables.numbers import decimal_mark, is_fixed_width
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
@@ -34,11 +35,18 @@ if TYPE_CHECKING:
 
 BLOCK = 2 << 20  # Characters.
 SEPARATORS = "\t;|,"  # The comma comes last and loses ties, as it is also a decimal mark.
+_BACKSLASH_QUOTED = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+
+
+class _BackslashQuoteError(Exception):
+    """The text is not standard CSV, and has a backslash before a quote."""
 
 
 class DelimitedFile:
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self._file, self._options = file, options
+        self._backslashes = False  # Whether quotes in cells are written as Spark writes them.
+        self.fingerprint = ""
         self._path = path = file.name
         self._gzipped = file.start.startswith(b"\x1f\x8b")
         if self._gzipped:
@@ -47,7 +55,7 @@ class DelimitedFile:
             self._head = self._next_block(stream, 0, MAX_LINE)[0]
         head = self._head.removeprefix("\ufeff")
         samples = {separator: _sample(head, separator) for separator in SEPARATORS}
-        self._separator = max(SEPARATORS, key=lambda mark: _evenness(samples[mark], mark))
+        self._separator = max(SEPARATORS, key=lambda mark: _separator_score(samples[mark], mark))
         sample = samples[self._separator]
         if head.strip() and not sample and '"' in head:
             raise self._quote_error(1)
@@ -56,10 +64,15 @@ class DelimitedFile:
         self._header_line = list(sample)[position]
         self.names = _fit_to_rows(clean_names(rows[position]), rows[position + 1 :])
         check_shape(path, 0, len(self.names))
+        if any(_is_rule(row) for row in rows[position + 1 : position + 2]):
+            raise InputError(
+                f"{path}, line {list(sample)[position + 1]} is a rule of dashes, as a database "
+                "console prints. Remove it, and any footer such as '(9 rows affected)'."
+            )
         words = {len(row[0].split()) for row in rows[position:]}
         if len(self.names) == len(words) == 1 and words != {1} and len(rows) > position + 1:
             raise InputError(
-                f"{path} seems to part its cells with spaces. Save it with commas or tabs."
+                f"{path} seems to separate its cells with spaces. Save it with commas or tabs."
             )
         self.notes = [f"Skipped {counted(position, 'line')} above the header."] if position else []
         self._keys = [str(position) for position in range(len(self.names))]
@@ -70,22 +83,31 @@ class DelimitedFile:
         else:  # Among semicolons, 1.234 may be a thousand and more.
             self._plain_numbers = self.decimal == "."
 
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[pl.DataFrame, Places]:
+    def read(
+        self, wanted: Sequence[str], as_text: Collection[str]
+    ) -> tuple[pl.DataFrame, RowOrigins]:
         keys = dict(zip(self.names, self._keys, strict=True))
         numeric = {
             keys[name]
             for name in wanted
             if self._plain_numbers
             and name not in as_text
+            # Codes such as 00501 would lose their zeros.
+            and not is_fixed_width(null_markers(self._sample[keys[name]], self._options.na))
             and self._as_numbers(self._sample[keys[name]]) is not None
         }
         selected = [keys[name] for name in wanted]
-        frame = self._read_blocks(selected, numeric)
+        try:
+            frame = self._read_blocks(selected, numeric)
+        except _BackslashQuoteError:
+            self._backslashes = True
+            frame = self._read_blocks(selected, numeric)
         # A column that turned out to hold more than plain numbers is read again, as text.
         if lost := [key for key in selected if key not in frame]:
             frame = frame.with_columns(self._read_blocks(lost, set()))
+        self.fingerprint = self._file.fingerprint
         columns = frame.select(selected).rename({keys[name]: name for name in wanted})
-        return columns, Places(self._path, "line", frame["line"])
+        return columns, RowOrigins(self._path, "line", frame["line"])
 
     def _read_blocks(self, selected: list[str], numeric: set[str]) -> pl.DataFrame:
         blocks = []
@@ -120,7 +142,7 @@ class DelimitedFile:
     def _parse_regular(self, data: bytes, line: int, numeric: set[str]) -> pl.DataFrame | None:
         """Parse a block at full speed, if each of its lines is one complete row."""
         separator = self._separator.encode()
-        if b'"' in data and (_count(data, b'"') % 2 or separator + b' "' in data):
+        if b'"' in data and (_count(data, b'"') % 2 or separator + b' "' in data or b'\\"' in data):
             return None
         lines, separators = _count(data, b"\n"), _count(data, separator)
         if separators < lines * (len(self._keys) - 1):  # Padding short rows could take any memory.
@@ -160,15 +182,18 @@ class DelimitedFile:
             try:
                 row = next(reader)
             except csv.Error:
+                if '\\"' in text and not self._backslashes:
+                    raise _BackslashQuoteError from None
                 raise self._quote_error(number) from None
             if len(row) == len(self.names):
                 rows.append(row)
                 numbers.append(number)
             elif "".join(row).strip():
+                quotes = f"; a cell that holds {self._separator!r} needs quotes around it"
                 raise InputError(
                     f"{self._path}, line {number}: the row has {counted(len(row), 'cell')} and "
-                    f"the header has {len(self.names)}. Mend or remove the line; a cell that "
-                    f"holds {self._separator!r} needs quotes around it."
+                    f"the header has {len(self.names)}. Fix or remove the line"
+                    f"{quotes if len(row) > len(self.names) else ''}."
                 )
         block = self._frame(rows).with_columns(line=pl.Series(numbers, dtype=pl.UInt32))
         return block, reader.line_num
@@ -188,7 +213,7 @@ class DelimitedFile:
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.null_count() == text.null_count():
             return numbers
-        text = present(text, self._options.na)
+        text = null_markers(text, self._options.na)
         numbers = text.cast(pl.Float64, strict=False)
         return numbers if numbers.null_count() == text.null_count() else None
 
@@ -228,6 +253,8 @@ class DelimitedFile:
         text += rest
         if text and not text.endswith("\n"):
             text += "\n"
+        if self._backslashes:
+            text = _BACKSLASH_QUOTED.sub(_with_doubled_quotes, text)
         try:
             data, wrong = text.encode(), text.find("\0")
         except UnicodeEncodeError as error:
@@ -251,6 +278,14 @@ class DelimitedFile:
         )
 
 
+def _with_doubled_quotes(cell: re.Match[str]) -> str:
+    return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))
+
+
+def _is_rule(row: list[str]) -> bool:
+    return all(re.fullmatch(r"[-+=:\s]*", cell) for cell in row) and "---" in "".join(row)
+
+
 def _count(data: bytes, character: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
@@ -269,7 +304,7 @@ def _sample(head: str, separator: str) -> dict[int, list[str]]:
     return rows
 
 
-def _evenness(sample: dict[int, list[str]], separator: str) -> tuple[int, bool]:
+def _separator_score(sample: dict[int, list[str]], separator: str) -> tuple[int, bool]:
     """Score a separator by the rows that it splits into one and the same number of cells."""
     widths = Counter(len(row) for row in sample.values() if len(row) > 1)
     rows = max(widths.values(), default=0)

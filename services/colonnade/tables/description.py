@@ -35,6 +35,8 @@ def _row(values: pl.Series, kind: str, summary: str) -> tuple[str, str, str, str
 
 
 def _kind(column: Column) -> str:
+    if column.transform:
+        return f"{column.kind}, {column.transform}"
     return f"{len(column.categories)} categories" if column.kind == "category" else column.kind
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from colonnade.tables.limits import check_memory
-from colonnade.tables.schema import Column, Schema, stored_fields, to_json
+from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
 from colonnade.tables.table import Table
 from colonnade.tables.wording import listed, quoted
 from colonnade_core.algorithms.inputs import Scaling
@@ -28,14 +28,25 @@ class Scale:
     A mean near 1e12 is known to four decimals at best, so `shift` holds what `origin` cannot.
     """
 
-    mean: float
+    mean: float  # In the column's own units.
     origin: float = 0.0
     shift: float = 0.0
     spread: float = 1.0  # Zero for a column that is constant in training, and encodes to zero.
     fill: float = 0.0  # The scaled mean, which stands for a missing value.
+    log: bool = False  # Whether x is first replaced by its signed logarithm.
+    clip: tuple[float, float] | None = None  # The range into which x is first brought.
 
     @classmethod
-    def fit(cls, column: Floats, scaling: Scaling) -> Scale:
+    def fit(cls, column: Floats, scaling: Scaling, transform: Transform | None = None) -> Scale:
+        if transform is None or np.isnan(column).all():
+            return cls._fit_linear(column, scaling)
+        log = transform == "log"
+        clip = None if log else _fences(column[~np.isnan(column)])
+        scale = cls._fit_linear(_transformed(column, log, clip), scaling)
+        return replace(scale, mean=cls._fit_linear(column, "none").mean, log=log, clip=clip)
+
+    @classmethod
+    def _fit_linear(cls, column: Floats, scaling: Scaling) -> Scale:
         values = column[~np.isnan(column)]
         if not len(values) or (low := float(values.min())) == (high := float(values.max())):
             mean = float(values[0]) if len(values) else 0.0
@@ -60,7 +71,7 @@ class Scale:
     def apply(self, values: Floats) -> Floats:
         if not self.spread:
             return np.zeros(len(values))
-        scaled = values - self.origin
+        scaled = _transformed(values, self.log, self.clip) - self.origin
         scaled -= self.shift
         scaled /= self.spread
         np.copyto(scaled, self.fill, where=np.isnan(values))
@@ -84,7 +95,9 @@ class Encoder:
         scales = []
         for column in training.schema.columns:
             for values in _encode(column, training.frame[column.name]):
-                scale = Scale.fit(values, "none" if column.kind == "category" else scaling)
+                scale = Scale.fit(
+                    values, "none" if column.kind == "category" else scaling, column.transform
+                )
                 if not math.isfinite(scale.spread):
                     raise _too_large(training, column)
                 scales.append(scale)
@@ -113,10 +126,21 @@ class Encoder:
         return self._matrix(table, tuple(Scale(s.mean, fill=s.mean) for s in self.scales))
 
     def unscale(self, matrix: Floats) -> Floats:
-        """Return scaled rows, such as centres, in the columns' own units."""
-        _, origin, shift, spread, _ = np.reshape([astuple(s) for s in self.scales], (-1, 5)).T
+        """Undo the scaling of rows or their means. For `transformed_columns` that is not enough."""
+        linear = np.reshape([(s.origin, s.shift, s.spread) for s in self.scales], (-1, 3))
+        origin, shift, spread = linear.T
         restored: Floats = matrix * spread + shift + origin
         return restored
+
+    def transformed_columns(self, table: Table) -> dict[int, Floats]:
+        """Return, by encoded position, the `originals` of the log and robust columns."""
+        found, position = {}, 0
+        for column in self.schema.columns:
+            if column.transform:
+                cells = table.frame[table.find(column.name)]
+                found[position] = cells.fill_null(self.scales[position].mean).to_numpy()
+            position += len(column.encoded_names)
+        return found
 
     def to_json(self) -> str:
         return to_json(asdict(self))
@@ -125,7 +149,10 @@ class Encoder:
     def from_json(cls, text: str) -> Encoder:
         with stored_fields(text, "encoder") as fields:
             schema = Schema.from_fields(fields["schema"])
-            scales = tuple(Scale(**scale) for scale in fields["scales"])
+            scales = tuple(
+                Scale(**scale | {"clip": tuple(scale.get("clip") or ()) or None})
+                for scale in fields["scales"]
+            )
             if len(scales) != schema.width:
                 raise ValueError("the scales do not fit the schema")
             return cls(schema, fields["scaling"], scales)
@@ -152,6 +179,22 @@ class Encoder:
         return matrix
 
 
+def _transformed(values: Floats, log: bool, clip: tuple[float, float] | None) -> Floats:
+    if log:
+        return np.copysign(np.log1p(np.abs(values)), values)
+    return np.clip(values, *clip) if clip else values
+
+
+def _fences(values: Floats) -> tuple[float, float]:
+    """Return Tukey's fences, 1.5 interquartile ranges beyond the quartiles."""
+    usual, high = map(float, np.quantile(values, [0.25, 0.75]))
+    low = usual
+    if low == high and len(others := values[values != usual]):  # Such as a column of mostly zeros.
+        low, high = map(float, np.quantile(others, [0.25, 0.75]))
+    reach = 1.5 * (high - low)
+    return min(low - reach, usual), max(high + reach, usual)
+
+
 def _encode(column: Column, cells: pl.Series) -> Iterator[Floats]:
     """Give each of a column's encoded columns, unscaled, with NaN for a missing number."""
     if column.kind == "number":
@@ -171,5 +214,5 @@ def _encode(column: Column, cells: pl.Series) -> Iterator[Floats]:
 def _too_large(table: Table, column: Column) -> InputError:
     return InputError(
         f"{table.file}: column {quoted(column.name)} has values too large to scale. "
-        "Mend them, or name a placeholder as a missing value with --na."
+        "Fix them, or name a placeholder as a missing value with --na."
     )

@@ -52,10 +52,7 @@ class InputFile:
 
     def check_unchanged(self, same_bytes: bool = True) -> None:
         if not same_bytes or self._current_version() != self._version:
-            raise InputError(
-                f"{self.name} changed while it was being read. Try again, and to replace a file "
-                "safely, write a new one and rename it."
-            ) from None
+            raise changed_error(self.name) from None
 
     def _reached_end(self, digest: str) -> None:
         self.fingerprint = self.fingerprint or f"sha256:{digest}"
@@ -95,12 +92,11 @@ def open_input(path: Path) -> Iterator[InputFile]:
                 raise
 
 
-def fingerprint(path: Path | str) -> str:
-    """Return the digest of a file as it is now. That of a table is `Table.fingerprint`."""
-    with open_input(Path(path)) as file, file.stream() as stream:
-        while stream.read(1 << 20):
-            pass
-        return file.fingerprint
+def changed_error(name: object) -> InputError:
+    return InputError(
+        f"{name} changed while it was being read. Try again, and to replace a table safely, "
+        "write a new one and rename it."
+    )
 
 
 def check_output(path: Path | str) -> None:

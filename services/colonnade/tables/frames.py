@@ -9,7 +9,7 @@ import polars as pl
 
 from colonnade.tables.files import atomic_file
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.wording import listed, match_name, tidy
+from colonnade.tables.wording import listed, match_name, normalize_name
 from colonnade_core.errors import InputError
 
 _DEFAULTS = ReadOptions()
@@ -37,7 +37,7 @@ def save_frame(frame: Any, path: Path | str, options: ReadOptions = _DEFAULTS) -
 
 
 def _from_pandas(frame: Any, options: ReadOptions) -> tuple[pl.DataFrame, ReadOptions]:
-    columns = [(tidy(str(name)), values) for name, values in frame.items()]
+    columns = [(normalize_name(str(name)), values) for name, values in frame.items()]
     names = [name for name, _ in columns]
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"The frame has several columns named {listed(repeated)}. Rename them.")
@@ -45,7 +45,7 @@ def _from_pandas(frame: Any, options: ReadOptions) -> tuple[pl.DataFrame, ReadOp
     columns += [
         (str(level), frame.index.get_level_values(level).to_series())
         for level in levels
-        if tidy(str(level)) not in names
+        if normalize_name(str(level)) not in names
     ]
     if options.id is None and len(levels) == 1 and not match_name("id", names):
         options = replace(options, id=str(levels[0]))
@@ -70,4 +70,6 @@ def _from_series(name: str, values: Any) -> pl.Series:
 
 
 def _from_objects(name: str, cells: list[Any]) -> pl.Series:
+    if {type(cell) for cell in cells} == {int} and max(map(abs, cells)) < 2**63:
+        return pl.Series(name, cells)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

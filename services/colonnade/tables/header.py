@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from colonnade.tables.cells import MISSING_MARKERS
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.wording import listed, match_name, tidy
+from colonnade.tables.wording import listed, match_name, normalize_name
 from colonnade_core.errors import InputError
 
 SAMPLE_ROWS = 200
@@ -15,14 +16,14 @@ _PLACEHOLDER = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")  # As pan
 
 
 def clean_names(header: Sequence[str]) -> list[str]:
-    return ["" if _PLACEHOLDER.fullmatch(name) else name for name in map(tidy, header)]
+    return ["" if _PLACEHOLDER.fullmatch(name) else name for name in map(normalize_name, header)]
 
 
 def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) -> int:
     """Return the header's position among rows that are not blank. Those above it are a title."""
     if not rows:
         raise InputError(f"{file} is empty.")
-    rows = [[tidy(cell) for cell in row] for row in rows]
+    rows = [[normalize_name(cell) for cell in row] for row in rows]
     filled = [sum(map(bool, row)) for row in rows]
     has_numbers = [any(map(_NUMBER.fullmatch, row)) for row in rows]
     lengths = Counter(map(len, rows))
@@ -30,7 +31,8 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
     widest = max(count for count, row in zip(filled, rows, strict=True) if len(row) == usual)
     title = 0  # The most cells in any row so far. Under a row as full, `id` is somebody's value.
     for position, row in enumerate(rows):
-        may_be_header = not position or (filled[position] > title and not has_numbers[position])
+        stands_out = filled[position] > title or _has_word_above_number(row, rows[position + 1 :])
+        may_be_header = not position or (stands_out and not has_numbers[position])
         if may_be_header and match_name(options.id or "id", row):
             return position
         if not row[0].startswith("#"):
@@ -69,9 +71,14 @@ def _is_data(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         counts_up = list(map(int, numbers)) == list(range(first, first + len(numbers)))
         if counts_up and (first == 0 or first > 1900):  # Columns named by position or by year.
             return False
-    word_above_number = any(
-        name and not _NUMBER.fullmatch(name) and _NUMBER.fullmatch(cell)
+    return not _has_word_above_number(row, below)
+
+
+def _has_word_above_number(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    return any(
+        name.lower() not in MISSING_MARKERS
+        and not _NUMBER.fullmatch(name)
+        and _NUMBER.fullmatch(cell)
         for other in below[:1]
         for name, cell in zip(row, other, strict=False)
     )
-    return not word_above_number

@@ -7,9 +7,10 @@ from functools import partial
 
 import polars as pl
 
-from colonnade.tables.cells import Places, damage_errors, memory_size
+from colonnade.tables.cells import RowOrigins, damage_errors, memory_size, nested_column
 from colonnade.tables.files import InputFile
 from colonnade.tables.header import clean_names
+from colonnade.tables.id_kinds import hyphenated
 from colonnade.tables.isolation import run_isolated
 from colonnade.tables.limits import check_expansion, check_shape, expansion_limit
 from colonnade.tables.parquet_footer import StoredColumn, read_footer
@@ -29,6 +30,7 @@ class ParquetFile:
     def __init__(self, file: InputFile) -> None:
         self._file, self._data = file.name, file.read_all()
         self.notes: list[str] = []
+        self.fingerprint = file.fingerprint
         with damage_errors(self._file, "a Parquet file", ValueError):
             self._rows, self._stored = read_footer(self._data)
             check_shape(self._file, self._rows, len(self._stored))
@@ -38,9 +40,10 @@ class ParquetFile:
                 self._schema[name] = pl.Datetime("us")
         self.names = clean_names(self._schema.names())
 
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[pl.DataFrame, Places]:
+    def read(
+        self, wanted: Sequence[str], as_text: Collection[str]
+    ) -> tuple[pl.DataFrame, RowOrigins]:
         fields = dict(zip(self.names, self._schema, strict=True))
-        # Nested values are of no use and of any size, so they are never decoded.
         flat = [name for name in wanted if not self._schema[fields[name]].is_nested()]
         stored = {name: self._stored[fields[name]] for name in flat}
         size = sum(
@@ -54,15 +57,13 @@ class ParquetFile:
             frame = run_isolated(decode, expansion_limit(len(self._data)), too_large)
         else:
             frame = decode()
-        nested = pl.Series(dtype=pl.List(pl.Null))
         columns = [
             self._plain(frame[name], stored[name])
             if name in stored
-            else nested.clear(self._rows).alias(name)
+            else nested_column(name, self._rows)
             for name in wanted
         ]
-        numbers = pl.int_range(1, self._rows + 1, dtype=pl.UInt32, eager=True)
-        return pl.DataFrame(columns), Places(self._file, "row", numbers)
+        return pl.DataFrame(columns), RowOrigins.counting(self._file, self._rows)
 
     def _decode(self, names: list[str]) -> pl.DataFrame:
         columns = [pl.nth(self.names.index(name)).alias(name) for name in names]
@@ -81,8 +82,7 @@ class ParquetFile:
         if isinstance(dtype, pl.Datetime) and dtype.time_zone:
             return cells.to_physical().cast(pl.Datetime(dtype.time_unit))
         if cells.dtype == pl.Binary and stored.fixed_length == 16:
-            groups = r"^(.{8})(.{4})(.{4})(.{4})"
-            return cells.bin.encode("hex").str.replace(groups, "${1}-${2}-${3}-${4}-")
+            return hyphenated(cells.bin.encode("hex"))
         return cells
 
     def _first_days(self, periods: pl.Series, frequency: str) -> pl.Series:

@@ -8,91 +8,115 @@ from pathlib import Path
 import polars as pl
 
 from colonnade.tables import ids as id_rules
-from colonnade.tables.cells import Places, Source
-from colonnade.tables.columns import Typist, infer_column
-from colonnade.tables.files import open_input
+from colonnade.tables.cells import RowOrigins, Source
+from colonnade.tables.columns import ColumnParser, infer_column
 from colonnade.tables.limits import check_shape
+from colonnade.tables.locations import Location, locate
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
 from colonnade.tables.sources import open_source
+from colonnade.tables.summary_rows import check_footnote, check_totals
 from colonnade.tables.table import Table
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
 from colonnade_core.errors import InputError
 
 _DEFAULTS = ReadOptions()
+_STATED_KINDS: dict[str, Kind] = {
+    "numeric": "number",
+    "log": "number",
+    "robust": "number",
+    "categorical": "category",
+}
 
 
-def column_names(path: Path | str, options: ReadOptions = _DEFAULTS) -> list[str]:
+def column_names(path: Location | str, options: ReadOptions = _DEFAULTS) -> list[str]:
     """Return the names in the header."""
-    with open_input(Path(path)) as opened:
-        return [name for name in open_source(opened, options).names if name]
+    with open_source(locate(path), options) as source:
+        return [name for name in source.names if name]
 
 
-def read_ids(path: Path | str, options: ReadOptions = _DEFAULTS, *, joined: bool = False) -> Table:
+def read_ids(
+    path: Location | str, options: ReadOptions = _DEFAULTS, *, joined: bool = False
+) -> Table:
     """Read the IDs alone."""
     return read_table(path, replace(options, label=None), schema=Schema(()), joined=joined)
 
 
+def original_ids(ids: pl.Series, path: Path, options: ReadOptions) -> pl.Series:
+    """Return a result's IDs in the type and spelling that they have in a saved frame."""
+    with open_source(path, options) as source:
+        if (name := _id_column(source, options, str(path), joined=False)) is None:
+            return ids
+        frame, origins = source.read([name], [name])
+    known, order = id_rules.sorted_ids(frame[name], origins, options)
+    return frame[name].gather(ids.replace_strict(known, order)).alias(ids.name)
+
+
 def read_table(
-    path: Path | str,
+    path: Location | str,
     options: ReadOptions = _DEFAULTS,
     *,
     schema: Schema | None = None,
     joined: bool = False,
 ) -> Table:
-    """Read a CSV, TSV, Parquet or xlsx file.
+    """Read a CSV, TSV, Parquet or xlsx file, a folder of parts, or a database's table or query.
 
     With a `schema`, its columns are read as it says and the others are ignored; without, it is
     inferred. A table that is `joined` with another holder's must have an ID column.
     """
-    file = str(path)
-    with open_input(Path(path)) as opened:
-        source = open_source(opened, options)
+    file = str(location := locate(path))
+    with open_source(location, options) as source:
         id_column = _id_column(source, options, file, joined)
         label = options.label and find_name(options.label, source.names, file, " for --label")
         if label and label == id_column:
             raise InputError(f"{file}: {quoted(label)} cannot be both the ID and the label.")
         special = [name for name in (id_column, label) if name]
         if schema is None:
-            known, kinds = {}, _inferred_columns(source.names, options, special, file)
+            known, stated = {}, _stated_options(source.names, options, special, file)
+            kinds = {name: _STATED_KINDS.get(option) for name, option in stated.items()}
         else:
-            known = _known_columns(source.names, options, schema, special, file)
+            known, stated = _known_columns(source.names, options, schema, special, file), {}
             kinds = {name: None if c.kind == "unused" else c.kind for name, c in known.items()}
         as_text = [*special, *(name for name, kind in kinds.items() if kind == "category")]
-        frame, places = _read(source, [*special, *kinds], as_text, file)
+        frame, origins = _read(source, [*special, *kinds], as_text, file)
+        notes, decimal, fingerprint = list(source.notes), source.decimal, source.fingerprint
+        if schema is None and (unnamed := source.names.count("")):
+            notes.append(f"Left out {counted(unnamed, 'unnamed column')}.")
+    del source  # It may hold the whole file.
 
-    notes = list(source.notes)
+    check_footnote(frame, origins)
     keys = [] if id_column else id_rules.suggest_ids(frame)
-    if frame.width:
-        id_rules.check_last_row(frame, places)
     if id_column:
-        ids, order = id_rules.sorted_ids(frame[id_column], places)
+        ids, order = id_rules.sorted_ids(frame[id_column], origins, options)
     else:
-        order = pl.int_range(len(places.numbers), eager=True)
+        order = pl.int_range(len(origins.numbers), eager=True)
         ids = (order + 1).cast(pl.String).alias("row")
         likely = [name for name in keys if id_rules.is_key_like(name)]
         hint = f" If {quoted(likely[0])} is the ID, name it with --id." if likely else ""
         notes.append(f"There is no ID column, so rows are numbered from 1.{hint}")
-    if schema is None and (unnamed := source.names.count("")):
-        notes.append(f"Left out {counted(unnamed, 'unnamed column')}.")
 
-    typist = Typist(
-        frame.select(pl.nth(range(len(special), frame.width))), places, options, source.decimal
-    )
-    labels = typist.categories(frame[label]).gather(order) if label else None
-    columns, typed = [], []
+    first_column = frame.to_series() if frame.width else ids
+    parser = ColumnParser(frame[:, len(special) :], origins, options, decimal)
+    labels = parser.categories(frame[label], labels=True).gather(order) if label else None
+    typed = []
     for name, kind in kinds.items():
-        # Each column is let go as its sorted copy is made, so the table is never held twice.
-        values = typist.typed(frame.drop_in_place(name), kind).rechunk().gather(order)
-        column = known.get(name) or infer_column(
-            values, file, categorical=kind == "category", keys=keys
-        )
-        columns.append(column)
-        typed.append(values.alias(column.name))
+        # Each column is freed as its sorted copy is made, so the table is never held twice.
+        column = known.get(name)
+        values = parser.parse(frame.drop_in_place(name), kind, column.categories if column else ())
+        typed.append(values.rechunk().gather(order).alias(column.name if column else name))
+    frame = pl.DataFrame(typed)
+    check_totals(first_column, frame, order, origins)
+
+    columns = list(known.values()) or [
+        _infer(values, stated[values.name], file, keys) for values in typed
+    ]
+    notes += parser.notes
+    for column, values in zip(columns, typed, strict=True):
         notes.extend(_notes(column, values))
     schema = Schema(tuple(columns))
     check_shape(f"{file}, with an indicator column for each category,", len(ids), schema.width)
-    frame = pl.DataFrame(typed)
-    return Table(file, ids, not id_column, frame, labels, schema, tuple(notes), opened.fingerprint)
+    return Table(
+        file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options
+    )
 
 
 def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) -> str | None:
@@ -105,14 +129,30 @@ def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) ->
     return name
 
 
-def _inferred_columns(
+def _stated_options(
     names: Sequence[str], options: ReadOptions, special: Sequence[str], file: str
-) -> dict[str, Kind | None]:
-    """Return the feature columns, with the kind of those whose kind the user gave."""
+) -> dict[str, str]:
+    """Return the feature columns, each with the option that says what it is, if any does."""
+    stated: dict[str, str] = {}
+    for option in _STATED_KINDS:
+        for given in getattr(options, option):
+            name = find_name(given, names, file, f" for --{option}")
+            earlier = stated.get(name, option)
+            if earlier != option and (earlier != "numeric" or option == "categorical"):
+                raise InputError(
+                    f"{file}: {quoted(name)} cannot be both --{earlier} and --{option}."
+                )
+            stated[name] = option
     dropped = {find_name(name, names, file, " for --drop") for name in options.drop}
-    coded = {find_name(name, names, file, " for --categorical") for name in options.categorical}
     left_out = {"", *dropped, *special}
-    return {name: "category" if name in coded else None for name in names if name not in left_out}
+    return {name: stated.get(name, "") for name in names if name not in left_out}
+
+
+def _infer(values: pl.Series, option: str, file: str, keys: Sequence[str]) -> Column:
+    column = infer_column(values, file, stated=bool(option), keys=keys)
+    if column.kind == "number" and option in ("log", "robust"):
+        return replace(column, transform="log" if option == "log" else "robust")
+    return column
 
 
 def _known_columns(
@@ -140,14 +180,14 @@ def _known_columns(
 
 def _read(
     source: Source, wanted: list[str], as_text: list[str], file: str
-) -> tuple[pl.DataFrame, Places]:
+) -> tuple[pl.DataFrame, RowOrigins]:
     counts = Counter(source.names)
     if repeated := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"{file} has several columns named {listed(repeated)}. Rename them.")
-    frame, places = source.read(wanted, set(as_text))
-    if places.numbers.is_empty():
+    frame, origins = source.read(wanted, set(as_text))
+    if origins.numbers.is_empty():
         raise InputError(f"{file} has a header and no rows.")
-    return frame, places
+    return frame, origins
 
 
 def _notes(column: Column, values: pl.Series) -> Iterator[str]:

@@ -10,9 +10,11 @@ from typing import Any, Literal
 
 from colonnade_core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added fields, whose defaults read format 1 as it was.
+ID_KINDS = ("number", "email", "phone", "uuid")
 
 Kind = Literal["number", "date", "category", "unused"]
+Transform = Literal["log", "robust"]
 
 
 def to_json(fields: dict[str, Any]) -> str:
@@ -49,14 +51,24 @@ class ReadOptions:
     decimal: str | None = None
     date_format: str | None = None
     sheet: str | None = None
+    sql: str | None = None  # In a database: a table's name, or a query.
+    id_kind: str | None = None
+    region: str | None = None  # The country of phone numbers that have no country code.
+    numeric: tuple[str, ...] = ()  # Columns that are quantities, whatever they look like.
+    log: tuple[str, ...] = ()
+    robust: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("drop", "categorical", "na"):
+        for name in ("drop", "categorical", "na", "numeric", "log", "robust"):
             given = getattr(self, name)
             values = [given] if isinstance(given, str) else given
             object.__setattr__(self, name, tuple(map(str, values)))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.id_kind not in (None, *ID_KINDS):
+            raise InputError(f"--id-kind is one of {', '.join(ID_KINDS)}, not {self.id_kind!r}.")
+        if self.region:
+            object.__setattr__(self, "region", self.region.upper())
 
     def to_json(self) -> str:
         return to_json(asdict(self))
@@ -72,6 +84,7 @@ class Column:
     name: str
     kind: Kind  # An unused column is empty or constant.
     categories: tuple[str | None, ...] = ()  # None stands for a missing value.
+    transform: Transform | None = None  # Applied to numbers before they are scaled.
 
     @property
     def encoded_names(self) -> list[str]:
@@ -96,7 +109,11 @@ class Schema:
 
     def summary(self) -> str:
         """Name every column that a job may read, for the owner."""
-        used = [column.name for column in self.columns if column.kind != "unused"]
+        used = [
+            f"{column.name} ({column.transform})" if column.transform else column.name
+            for column in self.columns
+            if column.kind != "unused"
+        ]
         text = f"{', '.join(used)} ({self.width} encoded)"
         if unused := [column.name for column in self.columns if column.kind == "unused"]:
             text += "; constant or empty, so never trained on, but read for predictions: "
@@ -113,5 +130,5 @@ class Schema:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Schema:
-        columns = fields["columns"]
-        return cls(tuple(Column(c["name"], c["kind"], tuple(c["categories"])) for c in columns))
+        columns = (c | {"categories": tuple(c["categories"])} for c in fields["columns"])
+        return cls(tuple(Column(**column) for column in columns))

@@ -1,24 +1,41 @@
-"""Chooses the reader for a file by what it holds."""
+"""Chooses the reader for a table by what its location holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from colonnade.tables.cells import Source
+from colonnade.tables.databases import read_postgresql, read_sqlite
 from colonnade.tables.delimited import DelimitedFile
-from colonnade.tables.files import InputFile
+from colonnade.tables.files import InputFile, file_errors, open_input
+from colonnade.tables.folders import Folder
+from colonnade.tables.locations import DatabaseUrl, Location
 from colonnade.tables.parquet import ParquetFile
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.workbook import Workbook
 from colonnade_core.errors import InputError
 
 
-def open_source(file: InputFile, options: ReadOptions) -> Source:
-    suffix = Path(file.name).suffix.lower()
-    if file.start.startswith(b"PAR1") or suffix == ".parquet":
+@contextmanager
+def open_source(location: Location, options: ReadOptions) -> Iterator[Source]:
+    if isinstance(location, DatabaseUrl):
+        yield read_postgresql(location, options.sql)
+    elif location.is_dir():
+        with file_errors("read", location):
+            yield Folder(location, partial(open_source, options=options))
+    else:
+        with open_input(location) as file:
+            yield _reader(file, location, options)
+
+
+def _reader(file: InputFile, path: Path, options: ReadOptions) -> Source:
+    if file.start.startswith(b"SQLite format 3\0"):
+        return read_sqlite(path, options.sql)
+    if file.start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         return ParquetFile(file)
-    if file.start.startswith(b"PK\3\4") or suffix == ".xlsx":
+    if file.start.startswith(b"PK\3\4") or path.suffix.lower() == ".xlsx":
         return Workbook(file, options)
     if file.start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(
-            f"{file.name} is an old or a locked workbook. Save it as plain xlsx or CSV."
-        )
+        raise InputError(f"{path} is an old or a locked workbook. Save it as plain xlsx or CSV.")
     return DelimitedFile(file, options)

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.tables.schema import Schema
+from colonnade.tables.id_kinds import canonical_ids, few_matches_cause
+from colonnade.tables.schema import ReadOptions, Schema
 from colonnade.tables.wording import find_name
 
 
@@ -26,6 +27,7 @@ class Table:
     schema: Schema
     notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
     fingerprint: str  # Of the very bytes that were read.
+    options: ReadOptions
 
     @property
     def id_column(self) -> str:
@@ -53,10 +55,15 @@ class Table:
         )
 
     def positions(self, ids: Sequence[str]) -> list[int | None]:
-        """Return the row of each ID, or None for one that the table lacks."""
-        rows = self.ids.is_in(list(ids)).arg_true()
+        """Return the row of each ID, in any of its spellings, or None for one that is absent."""
+        wanted = canonical_ids(pl.Series(ids, dtype=pl.String), self.options)
+        rows = self.ids.is_in(wanted.implode()).arg_true()
         found = dict(zip(self.ids.gather(rows), rows, strict=True))
-        return [found.get(value) for value in ids]
+        return [found.get(value) for value in wanted]
+
+    def few_matches_cause(self, matched: NDArray[Any] | None = None) -> str | None:
+        """Name a likely cause, given a mask of the matched rows or None if alignment failed."""
+        return few_matches_cause(self.ids, self.options, matched)
 
     def find(self, name: str) -> str:
         """Return a column's name as `frame` spells it."""

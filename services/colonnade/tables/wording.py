@@ -23,7 +23,7 @@ def listed(texts: Iterable[object], most: int = 6) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
-def tidy(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Return a column's name without the spacing and accent forms that nobody can see."""
     name = unicodedata.normalize("NFC", " ".join(name.split()))
     is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))  # To polars.
@@ -32,7 +32,7 @@ def tidy(name: str) -> str:
 
 def match_name(name: str, names: Sequence[str]) -> str | None:
     """Return the name as spelled in `names`; letter case matters only to tell two apart."""
-    name = tidy(name)
+    name = normalize_name(name)
     if name in names:
         return name
     matches = {other for other in names if other.casefold() == name.casefold()}

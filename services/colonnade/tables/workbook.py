@@ -1,20 +1,27 @@
 """xlsx workbooks. A sheet is decoded into a dense grid of any size, so a child process does it."""
 
+import zlib
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import fastexcel
+import numpy as np
 import polars as pl
 
-from colonnade.tables.cells import Places, damage_errors, filled_rows
+from colonnade.tables.cells import RowOrigins, damage_errors, filled_rows
 from colonnade.tables.files import InputFile
 from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.isolation import run_isolated
 from colonnade.tables.limits import check_shape, expansion_limit
 from colonnade.tables.schema import ReadOptions
+from colonnade.tables.sheet_layout import Layout, read_layout
 from colonnade.tables.wording import counted, listed, match_name, quoted
 from colonnade_core.errors import InputError
+
+_DAMAGE = (fastexcel.FastExcelError, BadZipFile, zlib.error, ParseError, KeyError, ValueError)
 
 
 class _Cells(NamedTuple):
@@ -29,7 +36,8 @@ class Workbook:
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self._file, self._options = file.name, options
         data = file.read_all()
-        sheet, self._cells = run_isolated(
+        self.fingerprint = file.fingerprint
+        sheet, self._cells, self._layout = run_isolated(
             partial(_load, data, file.name, options),
             expansion_limit(len(data)),
             f"{file.name} expands past the memory allowed for a workbook of its size. A stray "
@@ -42,25 +50,29 @@ class Workbook:
         self.notes = [f"Read the sheet {quoted(sheet)}."]
         if position:
             self.notes.append(f"Skipped {counted(position, 'row')} above the header.")
-        self._rows = rows[position + 1 :]
+        self._first_row, self._rows = rows[position] + 1, rows[position + 1 :]
 
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[pl.DataFrame, Places]:
-        places = Places(self._file, "row", self._rows + 1)
+    def read(
+        self, wanted: Sequence[str], as_text: Collection[str]
+    ) -> tuple[pl.DataFrame, RowOrigins]:
+        origins = RowOrigins(self._file, "row", self._rows + 1)
         id_column = match_name(self._options.id or "id", self.names)
         columns = []
         for name in wanted:
             position = self.names.index(name)
-            text, exact, is_number = (
-                cells.to_series(position).gather(self._rows) for cells in self._cells
-            )
+            rows = self._value_rows(position)
+            text, exact, is_number = (cells.to_series(position)[rows] for cells in self._cells)
+            if padding := self._layout.padding.get(position):
+                widths = rows.replace_strict(padding, default=0, return_dtype=pl.UInt64)
+                text = text.str.zfill(widths).zip_with(is_number & (exact % 1 == 0), text)
             if name == id_column and (long := is_number & (exact.abs() >= 1e15)).any():
-                raise places.error(
+                raise origins.error(
                     text.alias(name),
                     long,
                     "is stored as a number, of which a spreadsheet keeps only 15 digits",
                     "Export the IDs again from their source, into cells formatted as text.",
                 )
-            if name not in as_text and (is_number | text.is_null()).all():
+            if name not in as_text and not padding and (is_number | text.is_null()).all():
                 is_plain = text.cast(pl.Float64, strict=False).null_count() == text.null_count()
                 if is_plain:
                     columns.append(exact.alias(name))
@@ -68,12 +80,20 @@ class Workbook:
             # As text, a number comes rounded to nine places.
             rounded = (text.cast(pl.Float64, strict=False) != exact).fill_null(False)
             columns.append(exact.cast(pl.String).zip_with(rounded, text).alias(name))
-        return pl.DataFrame(columns), places
+        return pl.DataFrame(columns), origins
+
+    def _value_rows(self, column: int) -> pl.Series:
+        """Return the row that holds each cell's value, which for merged cells is their first."""
+        rows = np.arange(self._cells.text.height)
+        for merged in self._layout.merges.get(column, ()):
+            if merged.start >= self._first_row:
+                rows[merged.start : merged.stop] = merged.start
+        return pl.Series(rows).gather(self._rows)
 
 
-def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells]:
+def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells, Layout]:
     """Return the name and the cells of the sheet that holds the table."""
-    with damage_errors(file, "an xlsx workbook", fastexcel.FastExcelError):
+    with damage_errors(file, "an xlsx workbook", *_DAMAGE):
         book = fastexcel.read_excel(data)
         name = _choose_sheet(book, file, options)
 
@@ -84,7 +104,7 @@ def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells]:
 
         # Only a cell that is stored as a number converts to a truth value.
         is_number = load("boolean").select(pl.all().is_not_null())
-        return name, _Cells(load("string"), load("float"), is_number)
+        return name, _Cells(load("string"), load("float"), is_number), read_layout(data, name)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, file: str, options: ReadOptions) -> str:

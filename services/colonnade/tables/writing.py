@@ -61,9 +61,7 @@ def _escaped(cells: pl.Series) -> pl.Series:
 
 def unescaped(text: pl.Series) -> pl.Series:
     """Undo `_escaped`."""
-    if not (marked := text.str.starts_with("'")).any():
-        return text
-    return text.str.slice(1).zip_with(marked & _is_formula(text), text)
+    return text.str.slice(1).zip_with(text.str.starts_with("'") & _is_formula(text), text)
 
 
 def _is_formula(text: pl.Series) -> pl.Series:

@@ -1,0 +1,70 @@
+"""Finds totals and notes at the edge of a table, which would pass for somebody's row."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from colonnade.tables.cells import RowOrigins
+
+
+def check_footnote(frame: pl.DataFrame, origins: RowOrigins) -> None:
+    """Refuse a last row that is set apart and has only a sentence."""
+    if frame.height < 3 or frame.width < 2:
+        return
+    first, *others = frame.row(-1)
+    step = origins.numbers.tail(3).diff()
+    if step[2] > step[1] > 0 and " " in str(first).strip() and set(others) <= {None, ""}:
+        raise _error(frame.to_series(), origins, frame.height - 1, "is a note under the table")
+
+
+def check_totals(
+    names: pl.Series, typed: pl.DataFrame, order: pl.Series, origins: RowOrigins
+) -> None:
+    """Refuse a first or last row whose numbers are the others' sums, or that is unlike them all.
+
+    `names` are the file's IDs or its first column, and `typed` has its rows in the given `order`.
+    """
+    count = len(names)
+    if count < 3 or not typed.width:
+        return
+    for row in (count - 1, 0):
+        at = int((order == row).arg_max() or 0)
+        odd_name = _is_only_word(names, row)
+        numbers = [c for c in typed if c.dtype == pl.Float64 and c[at] is not None]
+        sums = sum(_is_sum(cells, at, 2 if odd_name else 5) for cells in numbers)
+        if sums and (odd_name or 2 * sums >= len(numbers)):
+            raise _error(names, origins, row, "begins a row of totals")
+        if odd_name and count > 10 and any(_stands_out(cells, at) for cells in typed):
+            raise _error(names, origins, row, "begins a row unlike the others, as of totals")
+
+
+def _is_only_word(names: pl.Series, row: int) -> bool:
+    if names.dtype != pl.String or not names[row] or any(map(str.isdigit, names[row])):
+        return False
+    return names.str.contains(r"\d").sum() == len(names) - 1
+
+
+def _is_sum(cells: pl.Series, at: int, least_terms: int) -> bool:
+    # A total may be of unrounded values, so the match need not be exact.
+    if not math.isclose(float(cells.sum()) / 2, cells[at], rel_tol=1e-4):
+        return False
+    others = np.abs(np.nan_to_num(np.delete(cells.to_numpy(), at)))
+    return bool(np.count_nonzero(others) >= least_terms and 1.001 * others.max() < abs(cells[at]))
+
+
+def _stands_out(cells: pl.Series, at: int) -> bool:
+    """Tell the only blank cell, or a number that is twice any other or is their mean."""
+    if cells[at] is None:
+        return cells.null_count() == 1
+    if cells.dtype != pl.Float64 or cells.count() < 2:
+        return False
+    others = np.delete(cells.to_numpy(), at)
+    is_mean = cells[at] not in others and math.isclose(np.nanmean(others), cells[at], rel_tol=1e-4)
+    return bool(is_mean or abs(cells[at]) > 2 * np.nanmax(np.abs(others)))
+
+
+def _error(names: pl.Series, origins: RowOrigins, row: int, fault: str) -> Exception:
+    return origins.error(
+        names, pl.int_range(len(names), eager=True) == row, fault, "Remove that row."
+    )
