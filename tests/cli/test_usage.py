@@ -30,7 +30,7 @@ BOTH = "bank.csv telco.csv"
         (f"kmeans {BOTH} -k 2 --detach", "--connect"),
         (f"kmeans {BOTH} -k 2 --save ../up", "../up"),
         ("kmeans bank.csv absent.csv -k 2", "absent.csv: no such file"),
-        ("kmeans bank.csv . -k 2", "not a file"),
+        ("kmeans bank.csv /dev/null -k 2", "not a file"),
         ("kmeans bank:customers telco:usage -k 2", "colonnade init"),
         (f"kmeans {BOTH} -k 2 --out ./telco.csv", "would overwrite the input telco.csv"),
         (f"kmeans {BOTH} -k 2 --summary link.csv", "would overwrite the input bank.csv"),

@@ -10,6 +10,7 @@ from colonnade.tables import read_table
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.errors import InputError, PolicyError
 from support.homes import customers
+from support.nodes import eventually
 
 HOLDERS = ("bank", "telco")
 CLUSTER = {"k": [3]}
@@ -110,3 +111,15 @@ def test_a_model_is_saved_used_and_deleted_on_every_holder(nodes, client):
     client.delete_model("segments")
     assert [nodes.homes[holder].models.list() for holder in HOLDERS] == [[], []]
     check_secrets_stayed_home(nodes)
+
+
+def test_each_holder_alone_is_told_why_its_ids_may_not_have_matched(nodes, client):
+    files = register(nodes, "spellings")
+    for holder, spelling in {"bank": "+447700900{:03}", "telco": "u{}@example.org"}.items():
+        rows = "".join(f"{spelling.format(n)},{n % 7},{n % 5}\n" for n in range(50))
+        files[holder].write_text(f"id,{holder}_0,{holder}_1\n{rows}")
+    with pytest.raises(PolicyError, match="--id-kind phone") as refusal:
+        client.run(spec("spellings", cluster=CLUSTER))
+    eventually(lambda: "--id-kind email" in kept_by(nodes, "telco"))
+    assert "--id-kind email" not in str(refusal.value) + kept_by(nodes, "bank")
+    assert "--id-kind phone" not in kept_by(nodes, "telco")

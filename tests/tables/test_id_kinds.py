@@ -95,7 +95,11 @@ def test_phone_numbers_in_bulk_equal_the_library_s_one_by_one(region):
 @pytest.mark.parametrize(
     ("pattern", "matches", "cause"),
     [
-        ("{:04}", lambda n: n >= 1000, "Some of these IDs have leading zeros.*--id-kind number"),
+        (
+            "{:04}",
+            lambda n: n >= 1000,
+            "Some of this holder.s IDs have leading zeros.*--id-kind number",
+        ),
         ("User{}@example.org", lambda n: n % 3 == 0, "e-mail.*--id-kind email"),
         ("+44770090{:04}", None, "phone numbers.*--id-kind phone"),
         ("0770090{:04}", None, "phone numbers.*--id-kind number or phone"),
@@ -108,7 +112,7 @@ def test_phone_numbers_in_bulk_equal_the_library_s_one_by_one(region):
 def test_the_cause_of_few_matches_is_named_without_an_id(read, pattern, matches, cause):
     numbers = {pattern.format(n): n for n in range(980, 1020)}
     table = read(rows(list(numbers)))
-    matched = matches and np.array([matches(numbers[id]) for id in table.ids])
+    matched = matches and np.flatnonzero([matches(numbers[id]) for id in table.ids])
     found = table.few_matches_cause(matched)
     if cause is None:
         assert found is None

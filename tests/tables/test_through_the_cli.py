@@ -70,3 +70,8 @@ def test_the_owner_is_shown_a_constant_column_that_predictions_may_read(tmp_path
     for shown in (added.stderr, colonnade("dataset", "list", *home).stdout):
         assert "columns: age (1 encoded); constant or empty" in shown
         assert "read for predictions: debt" in shown
+
+
+def test_inspect_prints_accents_under_an_ascii_locale(save, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"'Z\xfcrich'" in colonnade("inspect", save("city\nZürich\nOslo\n")).stdout

@@ -72,6 +72,8 @@ def _buffer_output() -> None:
     if isinstance(raw := getattr(sys.stdout, "buffer", None), io.FileIO):
         buffered = io.BufferedWriter(io.FileIO(raw.fileno(), "w", closefd=False))
         sys.stdout = io.TextIOWrapper(buffered, sys.stdout.encoding, line_buffering=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a column's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _abandon_output() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from colonnade.cli.parsing import LISTED_READING, SINGLE_READING, flag, reading_settings
 from colonnade.client.source import Source
-from colonnade.tables import ReadOptions
+from colonnade.tables import ReadOptions, locate
 from colonnade_core.errors import InputError
 
 _READING = (*SINGLE_READING, *LISTED_READING)
@@ -16,7 +16,7 @@ _NAME_BYTES = 56  # Leaves room for a number within the longest name that a node
 
 def holder_names(files: Sequence[str]) -> list[str]:
     """Name holders after their files or, where files have one name, after their folders."""
-    paths = [Path(file).absolute() for file in files]
+    paths = [Path(str(locate(file))).absolute() for file in files]
     stems = [_node_name(_stem(path)) for path in paths]
     names: list[str] = []
     for path, stem in zip(paths, stems, strict=True):
@@ -34,7 +34,7 @@ def holder_names(files: Sequence[str]) -> list[str]:
 def training_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:
     """Return each holder's file with the options meant for it, and for the columns that it has."""
     given = _by_holder(args, names, args.data)
-    for option in ("drop", "categorical"):
+    for option in ("drop", "categorical", "numeric", "log", "robust"):
         if len(names) > 1 and (unaddressed := _unaddressed(args, option, names, args.data)):
             _keep_where_present(option, unaddressed, args.data, given)
     return _sources(names, args.data, given)
@@ -121,12 +121,13 @@ def _keep_where_present(
 
     nowhere = set(columns)
     for file, options in zip(files, given, strict=True):
-        header = column_names(Path(file).expanduser(), ReadOptions(**reading_settings(options)))
+        header = column_names(file, ReadOptions(**reading_settings(options)))
         names = {name.casefold() for name in header}
         present = [column for column in columns if column.strip().casefold() in names]
         options[option] = present + options[option][len(columns) :]
         nowhere -= set(present)
     if nowhere:
+        files = [str(locate(file)) for file in files]  # Without any password.
         raise InputError(
             f"{flag(option)} {min(nowhere)}: none of {', '.join(files)} has such a column. "
             "`colonnade inspect FILE` lists them."

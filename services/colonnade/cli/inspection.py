@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
 from colonnade.cli.holders import holder_names, training_sources
 from colonnade.tables import ReadOptions, describe, read_table
@@ -12,4 +11,4 @@ def inspect(args: argparse.Namespace) -> None:
     args.data = [args.file]
     (source,) = training_sources(args, holder_names(args.data)).values()
     options = replace(ReadOptions(**source.reading), label=args.label)
-    print(describe(read_table(Path(args.file).expanduser(), options)))
+    print(describe(read_table(args.file, options)))

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from colonnade.client.folders import default_home
 from colonnade.tables import ReadOptions
+from colonnade.tables.locations import without_urls
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
@@ -14,10 +15,16 @@ Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 LISTED_READING = {
     "drop": ("COLUMN", "leave a column out"),
     "categorical": ("COLUMN", "treat a column's codes as categories"),
+    "numeric": ("COLUMN", "treat a column as quantities, though it looks like codes or IDs"),
+    "log": ("COLUMN", "scale a column's logarithm, as suits money"),
+    "robust": ("COLUMN", "clip a column's outliers before scaling it"),
     "na": ("TEXT", "a marker of missing values, besides blank and NA"),
 }
 SINGLE_READING = {
     "id": ("COLUMN", "the ID column (default: id); IDs are text"),
+    "id_kind": ("KIND", "match IDs however they are spelled: number, email, phone or uuid"),
+    "region": ("CODE", "the country of phone numbers without a country code, such as GB"),
+    "sql": ("TABLE|QUERY", "what to read from a PostgreSQL or SQLite database"),
     "encoding": ("NAME", "the text encoding (default: utf-8), such as cp1252 or gbk"),
     "decimal": ("MARK", "the decimal mark, where numbers such as 1,234 are ambiguous"),
     "date_format": ("FORMAT", "the spelling of ambiguous dates, such as %%d/%%m/%%Y"),
@@ -32,7 +39,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **settings)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}\nSee `{self.prog} --help`.\n")
+        self.exit(2, f"error: {without_urls(message)}\nSee `{self.prog} --help`.\n")
 
 
 def add_command(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from typing_extensions import Self
 
 from colonnade.client.result import Result
+from colonnade.tables.locations import may_hold_password
 from colonnade.v1.jobs_pb2 import AlignTask, DataRef, JobSpec, Model, PredictTask
 from colonnade_core.errors import InputError
 
@@ -106,6 +107,8 @@ class Federation(ABC):
             raise InputError("this federation is closed: use it inside its `with` block")
 
     def _find(self, name: str) -> DataRef:
+        if may_hold_password(name):
+            raise InputError("a database is registered by its owner: write HOLDER:DATASET")
         holder, _, dataset = name.partition(":")
         if not (holder and dataset):
             raise InputError(f"{name!r} is no data set: write HOLDER:DATASET, as in telco:usage")

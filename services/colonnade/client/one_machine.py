@@ -17,6 +17,7 @@ from colonnade.client.progress import progress_bar
 from colonnade.client.result import Result, name_columns
 from colonnade.client.source import Source
 from colonnade.home import Home, check_name, new_id
+from colonnade.jobs.registry import task_of
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
@@ -71,6 +72,7 @@ class OneMachine(Federation):
         self._store = LocalModelStore(home)
         self._given: dict[tuple[str, str], dict[str, Any]] = {}  # Reading options, by data set.
         self._model_reading: dict[str, dict[str, ReadOptions]] = {}  # Of the unnamed models.
+        self._saved_frames: set[tuple[str, str]] = set()  # The data sets that were frames.
         self._tables_added = 0
         with ExitStack() as stack:
             self._start(stack, arbiter)
@@ -143,6 +145,7 @@ class OneMachine(Federation):
             from colonnade.tables import save_frame
 
             path = self._folder / f"{holder}-{dataset}.parquet"
+            self._saved_frames.add((holder, dataset))
             if id_column := save_frame(source.frame, path, ReadOptions(**given)).id:
                 given["id"] = id_column
         self._given[holder, dataset] = given
@@ -169,7 +172,7 @@ class OneMachine(Federation):
         homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
         if spec.HasField("predict"):
             self._read_like(spec.data, self._load_model(spec.predict.model, homes))
-            yield self._execute(spec)
+            yield self._with_own_ids(self._execute(spec))
             return
 
         reading = {
@@ -181,7 +184,7 @@ class OneMachine(Federation):
         named = bool(spec.save_as) and not (unnamed or spec.dry_run)
         if named:
             self._store.prepare()
-        result = self._execute(spec)
+        result = self._with_own_ids(self._execute(spec))
         if unnamed:
             self._model_reading[spec.save_as] = reading
         with self._store.keeping(spec.save_as, homes, reading) if named else nullcontext():
@@ -208,6 +211,17 @@ class OneMachine(Federation):
                 datasets = self._homes[ref.holder].datasets
                 options = replace(training[ref.holder], **given)
                 datasets.add(ref.dataset, datasets.get(ref.dataset).path, options, replace=True)
+
+    def _with_own_ids(self, result: Result) -> Result:
+        """Give the rows their IDs as the first holder's frame has them, so that they join back."""
+        from colonnade.tables import original_ids
+
+        ref = (task_of(result.spec).read(result.spec).get("query") or result.spec.data)[0]
+        if (ref.holder, ref.dataset) not in self._saved_frames or result.rows.is_empty():
+            return result
+        dataset = self._homes[ref.holder].datasets.get(ref.dataset)
+        ids = original_ids(result.rows.to_series(), dataset.path, dataset.options)
+        return replace(result, rows=result.rows.with_columns(ids))
 
     def _execute(self, spec: JobSpec) -> Result:
         try:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from colonnade.tables.locations import Location, absolute, locate
 from colonnade_core.errors import InputError
 
 
 class Source:
-    """A file's path, or a pandas or polars frame, with the command line's reading options."""
+    """A path, a database's URL, or a pandas or polars frame, with the reading options."""
 
     def __init__(
         self,
@@ -23,8 +24,14 @@ class Source:
         decimal: str | None = None,
         date_format: str | None = None,
         sheet: str | None = None,
+        sql: str | None = None,
+        id_kind: str | None = None,
+        region: str | None = None,
+        numeric: str | Sequence[str] | None = None,
+        log: str | Sequence[str] | None = None,
+        robust: str | Sequence[str] | None = None,
     ) -> None:
-        self.path = _existing_file(table) if isinstance(table, str | os.PathLike) else None
+        self.path = _existing(table) if isinstance(table, str | os.PathLike) else None
         self.frame = None if self.path else table
         self.library = type(table).__module__.partition(".")[0]
         if not self.path and not hasattr(table, "columns"):
@@ -41,6 +48,12 @@ class Source:
             "decimal": decimal,
             "date_format": date_format,
             "sheet": sheet,
+            "sql": sql,
+            "id_kind": id_kind,
+            "region": region,
+            "numeric": _names(numeric),
+            "log": _names(log),
+            "robust": _names(robust),
         }
         # Only those given: for the rest, new rows are read as the training rows were.
         self.reading: dict[str, Any] = {
@@ -58,10 +71,10 @@ def _names(names: str | Sequence[str] | None) -> tuple[str, ...] | None:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
-def _existing_file(name: "str | os.PathLike[str]") -> Path:
-    path = Path(name).expanduser()
-    if not path.exists():
+def _existing(name: "str | os.PathLike[str]") -> Location:
+    location = locate(name)
+    if isinstance(location, Path) and not location.exists():
         raise InputError(f"{name}: no such file")
-    if not path.is_file():
-        raise InputError(f"{name} is not a file: give the path of a CSV, Parquet or xlsx file")
-    return path.absolute()
+    if isinstance(location, Path) and not (location.is_file() or location.is_dir()):
+        raise InputError(f"{name} is not a file or a folder: save the table to a file first")
+    return absolute(location)

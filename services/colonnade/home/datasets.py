@@ -10,6 +10,7 @@ from colonnade.home.names import check_name, is_name
 from colonnade.home.policy import Policy
 from colonnade.home.stored import locked, parsing, read_document, write_document
 from colonnade.tables import ReadOptions, Schema
+from colonnade.tables.locations import Location, absolute, locate, stored_form
 from colonnade_core.errors import InputError
 
 FORMAT = 1
@@ -18,7 +19,7 @@ FORMAT = 1
 @dataclass(frozen=True)
 class DataSet:
     name: str
-    path: Path
+    path: Location
     options: ReadOptions
     schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
     policy: Policy
@@ -31,7 +32,7 @@ class DataSets:
     def add(
         self,
         name: str,
-        path: Path,
+        path: Location,
         options: ReadOptions | None = None,
         *,
         schema: Schema | None = None,
@@ -40,7 +41,7 @@ class DataSets:
     ) -> DataSet:
         check_name(name, "data set")
         dataset = DataSet(
-            name, Path(path).absolute(), options or ReadOptions(), schema, policy or Policy()
+            name, absolute(locate(path)), options or ReadOptions(), schema, policy or Policy()
         )
         with locked(self._folder):
             if not replace and self._file(name).exists():
@@ -65,7 +66,7 @@ class DataSets:
                 schema = document["schema"]
                 return DataSet(
                     name,
-                    Path(document["path"]),
+                    locate(document["path"]),
                     ReadOptions.from_json(json.dumps(document["options"])),
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
@@ -89,7 +90,7 @@ class DataSets:
     def _save(self, dataset: DataSet) -> None:
         document = {
             "format": FORMAT,
-            "path": str(dataset.path),
+            "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),

@@ -27,7 +27,7 @@ from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
 from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.errors import FarRowError, InputError, NodeError, open_input_error
+from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.progress import Progress, no_progress
@@ -225,17 +225,19 @@ class JobContext:
         method: Any = through_arbiter
         if not self.protocol.needs_arbiter:
             method = import_module("colonnade_core.alignment.diffie_hellman")
-        try:
-            matched = self._match(method, table, queries)
-        except NodeError:  # The others may have had their answer before this party was cut off.
+        with _naming_why_few_match(table):
+            try:
+                matched = self._match(method, table, queries)
+            except NodeError:  # The others may have had their answer before this party was cut off.
+                self._declare_alignment(method, queries)
+                raise
             self._declare_alignment(method, queries)
-            raise
-        self._declare_alignment(method, queries)
-        if not matched.count:
-            self.fail(
-                f"The {'rows to predict' if queries else 'data sets'} have no ID in common. Check "
-                "that --id names the same kind of ID everywhere; IDs are text, so 007 is not 7."
-            )
+            if not matched.count:
+                self.fail(
+                    f"The {'rows to predict' if queries else 'data sets'} have no ID in common. "
+                    "Check that --id names the same kind of ID everywhere; IDs are text, so 007 is "
+                    "not 7."
+                )
         self.check_rows(matched.count)
         if self.own and queries:
             self.own.spend_queries(matched.count, matched.ids)
@@ -269,7 +271,20 @@ class JobContext:
         except OverlapRefusedError as refusal:
             raise self.own.access(queries=queries).refuse_overlap(refusal.limit) from None
         unmatched = table.rows - len(rows)
+        if unmatched and (cause := table.few_matches_cause(rows)):
+            self.own.notes.append(cause)
         return Matched(len(rows), table.take(rows) if unmatched else table, unmatched)
+
+
+@contextmanager
+def _naming_why_few_match(table: Table | None) -> Iterator[None]:
+    """Add the likely cause to this holder's own message, and not to what its partners are told."""
+    try:
+        yield
+    except (InputError, PolicyError) as error:
+        if table is not None and (cause := table.few_matches_cause()):
+            error.args = (f"{error} {cause}",)
+        raise
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
@@ -56,27 +57,29 @@ def few_matches_cause(
 ) -> str | None:
     """Name the likely cause of few matches from a holder's own IDs, quoting none of them.
 
-    `matched` marks the IDs that matched. It is None where alignment failed or was refused.
+    `matched` has the positions of those that matched, or is None if alignment failed.
     """
     if options.id_kind:
-        advice = f"These IDs are read with --id-kind {options.id_kind}: every holder's should be."
+        advice = f"This holder has --id-kind {options.id_kind}. Have every holder give it."
         return advice if matched is None else None
     step = len(ids) // 20_000 + 1
-    sample = ids.gather_every(step)
+    sample, found = ids.gather_every(step), np.zeros(len(ids), bool)
+    if matched is not None:
+        found[matched] = True
     for pattern, share, cause, kind in _SUSPECT_SHAPES:
         shaped = sample.str.contains(pattern).to_numpy()
         if shaped.sum() < max(3, len(sample) / 50):
             continue
-        if matched is None or matched[::step][shaped].mean() <= share:
-            subject = "These IDs" if shaped.all() else "Some of these IDs"
+        if found[::step][shaped].mean() <= share:
+            subject = "This holder's IDs" if shaped.all() else "Some of this holder's IDs"
             outcome = (
                 "" if matched is None else f", and {'few' if share else 'none'} of those match"
             )
             return f"{subject} {cause}{outcome}. Have every holder give --id-kind {kind}."
     if matched is None and sample.str.contains(r"^\d+$").all():
         return (
-            "These IDs are plain numbers. If a partner's have leading zeros or a country code, "
-            "have every holder give --id-kind number or phone."
+            "This holder's IDs are plain numbers. If a partner's have leading zeros or a country "
+            "code, have every holder give --id-kind number or phone."
         )
     return None
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import polars as pl
 
@@ -41,7 +40,7 @@ def read_ids(
     return read_table(path, replace(options, label=None), schema=Schema(()), joined=joined)
 
 
-def original_ids(ids: pl.Series, path: Path, options: ReadOptions) -> pl.Series:
+def original_ids(ids: pl.Series, path: Location, options: ReadOptions) -> pl.Series:
     """Return a result's IDs in the type and spelling that they have in a saved frame."""
     with open_source(path, options) as source:
         if (name := _id_column(source, options, str(path), joined=False)) is None:

@@ -62,7 +62,7 @@ class Table:
         return [found.get(value) for value in wanted]
 
     def few_matches_cause(self, matched: NDArray[Any] | None = None) -> str | None:
-        """Name a likely cause, given a mask of the matched rows or None if alignment failed."""
+        """Name a likely cause, given the rows that matched, or None if alignment failed."""
         return few_matches_cause(self.ids, self.options, matched)
 
     def find(self, name: str) -> str:

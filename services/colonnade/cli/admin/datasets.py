@@ -2,7 +2,6 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
 from colonnade import tables
 from colonnade.cli.admin.common import open_home, record_change, tell
@@ -12,6 +11,7 @@ from colonnade.home import DataSet, Home, Policy, check_name
 from colonnade.home.access import own_grant
 from colonnade.home.policy import MEANINGS, PUBLISHED_PROTOCOLS
 from colonnade.tables import ReadOptions, Schema
+from colonnade.tables.locations import Location, absolute, locate
 from colonnade_core.errors import InputError
 
 
@@ -20,9 +20,10 @@ def add(args: argparse.Namespace) -> None:
     check_name(args.name, "data set")
     change = PolicyChange.parse(args.allow, args.consent, args.scale, args.limit)
     policy, options = _apply(home, change, Policy()), reading_options(args)
-    schema, fingerprint = _read_schema(home, args.file, options)
+    path = locate(args.file)
+    schema, fingerprint = _read_schema(home, path, options)
     dataset = home.datasets.add(
-        args.name, args.file, options, schema=schema, policy=policy, replace=args.replace
+        args.name, path, options, schema=schema, policy=policy, replace=args.replace
     )
     _report(home, "dataset.added", dataset, change, data=fingerprint)
 
@@ -35,7 +36,8 @@ def update(args: argparse.Namespace) -> None:
     before, settings = home.datasets.get(args.name), reading_settings(vars(args))
     reread, details = None, {}
     if args.file or settings:
-        path, options = (args.file or before.path).absolute(), replace(before.options, **settings)
+        path = absolute(locate(args.file or before.path))
+        options = replace(before.options, **settings)
         schema, details["data"] = _read_schema(home, path, options)
         reread = replace(before, path=path, options=options, schema=schema)
     elif not (change.allow or change.deny or change.changes_terms):
@@ -78,7 +80,7 @@ def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
     return change.for_partners(policy)
 
 
-def _read_schema(home: Home, path: Path, options: ReadOptions) -> tuple[Schema, str]:
+def _read_schema(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, str]:
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
     return table.schema, table.fingerprint

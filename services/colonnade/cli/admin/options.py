@@ -1,7 +1,6 @@
 """The administrative commands' parsers. This runs for `--help`, so it loads nothing heavy."""
 
 import argparse
-from pathlib import Path
 
 from colonnade.cli.parsing import Commands, add_command, add_home, add_reading
 
@@ -62,7 +61,7 @@ def _add_dataset(commands: Commands) -> None:
     actions = _add_group(commands, "dataset", "register data sets and say who may use them")
     add = _add(actions, "add", "register a file", "datasets:add")
     add.add_argument("name", metavar="NAME")
-    add.add_argument("file", metavar="FILE", type=Path)
+    add.add_argument("file", metavar="FILE", help="a file, a folder or a postgresql:// URL")
     add.add_argument("--replace", action="store_true", help="discard any entry of this name")
     _add_policy(add)
     add_reading(add)
@@ -72,7 +71,7 @@ def _add_dataset(commands: Commands) -> None:
     update = _add(actions, "update", "change a data set's file or policy", "datasets:update")
     update.add_argument("name", metavar="NAME")
     update.add_argument(
-        "file", metavar="FILE", type=Path, nargs="?", help="register this file's columns afresh"
+        "file", metavar="FILE", nargs="?", help="register this file's columns afresh"
     )
     policy = _add_policy(update)
     _add_repeated(policy, "--deny", "PARTNER", "take away all that a partner was allowed")

@@ -33,11 +33,25 @@ def receive_names(job: JobContext) -> dict[int, list[str]]:
     return names
 
 
+def own_transformed_columns(job: JobContext, matched: Matched) -> dict[int, Floats]:
+    """At the leader, return the columns whose means do not follow from their scaled values."""
+    if not job.leads:
+        return {}
+    assert job.encoder is not None and matched.table is not None
+    return job.encoder.transformed_columns(matched.table)
+
+
 def gather(
-    job: JobContext, columns: Columns, found: Clustering, names: dict[int, list[str]]
+    job: JobContext,
+    columns: Columns,
+    found: Clustering,
+    names: dict[int, list[str]],
+    transformed: dict[int, Floats],
 ) -> list[Profile]:
     assert job.encoder is not None and found.labels is not None
     own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
+    for position, values in transformed.items():
+        own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
     means = {LEADER: own, **found.profiles}
     return [
         Profile(holder=job.spec.data[holder].holder, column=name, means=column.tolist())

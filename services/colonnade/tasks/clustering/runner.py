@@ -63,6 +63,7 @@ class ClusterRunner(Runner):
         originals = profiles.offer(job, matched)
         partners_columns = profiles.receive_names(job)
         classes = matched.table.labels if matched.table and job.options["label"] else None
+        transformed = profiles.own_transformed_columns(job, matched)
         matched.release()
 
         found = self.cluster(columns, settings, originals)
@@ -70,7 +71,7 @@ class ClusterRunner(Runner):
         if matched.ids is None or found.labels is None:
             return Result()
         summary = _summarise(found, found.labels, matched.ids)
-        summary.profiles.extend(profiles.gather(job, columns, found, partners_columns))
+        summary.profiles.extend(profiles.gather(job, columns, found, partners_columns, transformed))
         if classes is not None:
             from colonnade.tasks.clustering.agreement import add_agreement
 
