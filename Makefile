@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-fate test-deploy test-install soak lint protos bench
+.PHONY: demo test test-fate test-deploy test-install test-lowest soak lint protos bench
 
 demo: $(READY)
 	$(BIN)/colonnade demo
@@ -18,6 +18,9 @@ test-deploy: $(READY)
 
 test-install: $(READY)
 	scripts/test-install.sh
+
+test-lowest: $(READY)
+	scripts/test-lowest.sh
 
 soak: $(READY)
 	$(BIN)/pytest -q -m soak --timeout 0

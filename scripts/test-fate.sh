@@ -1,27 +1,28 @@
 #!/bin/sh
-# Installs Colonnade beside FATE 2.2's pins in .venv-fate, and runs the tests marked `fate`.
-# Arguments go to pytest. PYTHON names a Python 3.11, which FATE's pins need.
+# Installs Colonnade beside FATE 2.2 on Python 3.10, in .venv-fate, and runs the tests marked `fate`.
+# Arguments go to pytest. FATE-Flow runs in namespaces of its own, so this needs Linux.
 set -eu
 cd "$(dirname "$0")/.."
-venv=.venv-fate
+venv=$PWD/.venv-fate
 
-if [ ! -f "$venv/pip-check-before" ]; then
-    "${PYTHON:-python3.11}" -m venv --clear "$venv"
-    # FATE needs torch and leaves its version open. Point pip at a CPU build to save gigabytes.
-    "$venv/bin/pip" install --quiet torch==2.13.0
-    "$venv/bin/pip" install --quiet pyfate==2.2.0 pandas==2.1.4 "setuptools<81"
-    "$venv/bin/pip" check >"$venv/pip-check-before" || true
+for tool in micromamba ip lsof; do
+    if ! command -v $tool >/dev/null; then
+        echo "The FATE tests need micromamba, ip (iproute2) and lsof. Install $tool." >&2
+        exit 1
+    fi
+done
+if [ ! -f "$venv/.ready" ]; then
+    # FATE leaves torch's version open, and pip would fetch gigabytes of CUDA with it.
+    micromamba create -q -y -p "$venv" -c conda-forge \
+        python=3.10 pip numpy=1.26.4 'pytorch=2.3.1=cpu_generic*'
+    "${UV:-.venv/bin/uv}" pip install --quiet --python "$venv/bin/python" --compile-bytecode \
+        pyfate==2.2.0 fate-flow==2.2.0 fate-client==2.2.0 pandas==2.1.4 "setuptools<81" \
+        pytest pytest-timeout
+    touch "$venv/.ready"
 fi
 
-# With no constraints, as a FATE site would install it.
-"$venv/bin/pip" install --quiet --editable . pytest pytest-timeout
-"$venv/bin/pip" check >"$venv/pip-check-after" || true
-if grep -vxF -e "No broken requirements found." -f "$venv/pip-check-before" "$venv/pip-check-after"
-then
-    echo "Installing Colonnade broke the requirements above." >&2
-    rm "$venv/pip-check-before" # Start afresh next time.
-    exit 1
-fi
-echo "pip check is no worse with Colonnade: $(cat "$venv/pip-check-after")"
+# As docs/fate.md has a site install it.
+"$venv/bin/pip" install --quiet --editable . fate-flow==2.2.0
+"$venv/bin/pip" check
 
 exec "$venv/bin/python" -m pytest -m fate tests/fate "$@"

@@ -10,9 +10,9 @@ from urllib.parse import urlparse
 
 import pandas as pd
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from support.cli import colonnade
-from support.data import public_file
 from support.fate import Runner
 
 pytestmark = [pytest.mark.fate, pytest.mark.timeout(900)]
@@ -22,12 +22,15 @@ HOLDERS = ("guest", "host")
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    """Three sites set up as the docs say, with the breast pair shuffled and partly overlapping."""
+    """Three sites set up as the docs say, with shuffled and partly overlapping rows."""
     folder = tmp_path_factory.mktemp("fate")
     runner = Runner(folder, homes=folder)
     files, frames = {"train": [], "new": []}, {"train": {}, "new": {}}
+    cells, labels = load_breast_cancer(return_X_y=True)
+    table = pd.DataFrame(cells).add_prefix("x")
+    columns = {"guest": table.iloc[:, :10].assign(y=labels), "host": table.iloc[:, 10:]}
     for seed, role in enumerate(HOLDERS):
-        whole = pd.read_csv(public_file(f"breast_hetero_{role}.csv"), dtype={"id": str})
+        whole = columns[role].assign(id=table.index.astype(str))
         parts = {"train": whole[:500].sample(480, random_state=seed), "new": whole[500:]}
         for part, frame in parts.items():
             frame.to_csv(path := folder / f"{role}-{part}.csv", index=False)
