@@ -30,7 +30,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@# The installed libraries may be too new for 3.10, which makes some of their types Any.
-	$(BIN)/mypy --python-version 3.10 --disable-error-code no-any-return
+	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores
 	$(BIN)/lint-imports
 	scripts/check-protos.sh
 

@@ -80,8 +80,8 @@ class Gather:
         return self.rows.shape + table.shape[self.rows.ndim :]
 
     def take(self, table: Words, rows: Ints) -> Words:
-        batch = np.indices(rows.shape, sparse=True)[:-1]
-        taken: Words = table[(*batch, rows)]
+        index = (*np.indices(rows.shape, sparse=True)[:-1], rows)
+        taken: Words = table[index]
         return taken
 
 

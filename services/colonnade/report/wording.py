@@ -14,6 +14,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def score(value: float) -> str:
+    """Write a number with two decimals, and never as -0.00."""
+    return f"{round(value, 2) + 0.0:.2f}"
+
+
 def size(count: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
         if count < 999.5:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from colonnade.jobs.registry import task_of
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, printable, table, wrapped
-from colonnade.report.wording import counted, figure
+from colonnade.report.wording import counted, figure, score
 from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec, Summary
 
 _MAX_CLUSTERS_SHOWN = 20
@@ -28,7 +28,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     yield table(cluster_scores(found))
     if found.HasField("adjusted_rand"):
         yield (
-            f"\nAgreement with {printable(spec.label)}: adjusted Rand {found.adjusted_rand:z.2f}, "
+            f"\nAgreement with {printable(spec.label)}: "
+            f"adjusted Rand {score(found.adjusted_rand)}, "
             f"Fowlkes-Mallows {found.fowlkes_mallows:.2f}"
         )
         if 0 < len(found.contingency.rows) <= MAX_CLASSES_SHOWN >= found.k:
@@ -52,7 +53,7 @@ def cluster_scores(found: ClusterSummary) -> Grid:
         "variance explained": [f"{scores.variance_explained:.0%}" for scores in found.scores],
     }
     for name, heading, write in (
-        ("silhouette", "sample silhouette", "{:z.2f}".format),
+        ("silhouette", "sample silhouette", score),
         ("davies_bouldin", "Davies-Bouldin", "{:.2f}".format),
         ("inertia", "inertia", figure),
     ):
