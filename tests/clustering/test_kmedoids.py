@@ -10,8 +10,9 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 from sklearn.preprocessing import minmax_scale
 
-from colonnade_core.algorithms.clustering import estimate, sample_rows
+from colonnade_core.algorithms.clustering import estimate
 from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.fitting import sample_rows
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.link import ARBITER, LEADER
 from support import medoids
@@ -200,7 +201,7 @@ def test_clusters_that_an_outlier_squeezes_together_are_refused(size):
 
 
 def test_too_many_components_or_columns_are_refused():
-    with pytest.raises(InputError, match=r"--components 7 .* columns: 6"):
+    with pytest.raises(InputError, match=r"7 components .* columns: 6"):
         fit(standardised(blobs()), 2, components=7)
     with pytest.raises(InputError, match="2,000 encoded columns"):
         fit(np.zeros((5, 2001)), 2)

@@ -4,6 +4,7 @@ import numpy as np
 
 from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.models import MODELS
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine
@@ -54,8 +55,11 @@ def cluster(link, columns, settings, **options):
 
 
 def assign(link, columns, model, k, method="kmeans"):
-    link.declarations.declare(*clustering.assign_disclosures(k))
-    return clustering.assign(start_engine(link), columns, model, k, method)
+    kind = MODELS[method]
+    link.declarations.declare(*kind.disclosures(k))
+    part = kind.of_arbiter(k, columns.width) if link.party == ARBITER else kind.from_arrays(model)
+    part.check_rows(columns.own)
+    return part.predict(start_engine(link), columns)
 
 
 def own_columns(party, holders, pooled, scaling="standard"):

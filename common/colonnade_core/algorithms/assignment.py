@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,12 @@ class Assignment:
     packed_marks: NDArray[np.uint8]
     distances: Shares  # Squared, to the nearest centre.
 
+    @classmethod
+    def to_least(cls, engine: Engine, scores: Shares, bits: int = 64) -> Assignment:
+        """Give each row the cluster with the least score, which stands as its distance."""
+        marks, least = selection.argmin_and_minimum(engine, scores, bits)
+        return cls(np.packbits(snp.addend(marks), axis=1), least)
+
     @property
     def marks(self) -> Bits:
         marks = np.unpackbits(self.packed_marks, axis=1, count=len(self.distances))
@@ -56,9 +62,10 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
     """Give each point its nearest centre."""
 
     def assign(engine: Engine, block: Block) -> Assignment:
-        scores = centres.scores(engine, block)
-        marks, least = selection.argmin_and_minimum(engine, scores, points.bounds.distance_bits)
-        return Assignment(np.packbits(snp.addend(marks), axis=1), least + block.norms)
+        found = Assignment.to_least(
+            engine, centres.scores(engine, block), points.bounds.distance_bits
+        )
+        return replace(found, distances=found.distances + block.norms)
 
     return engine.map_blocks(assign, points.blocks)
 

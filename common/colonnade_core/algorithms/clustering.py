@@ -5,34 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms import kmeans, pca, profiles, scores, starts
-from colonnade_core.algorithms.assignment import CLUSTERS, Assignment, reveal_labels
+from colonnade_core.algorithms import kmeans, pca, profiles, scores
+from colonnade_core.algorithms.assignment import CLUSTERS, reveal_labels
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings, Scores
-from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling, scaling_disclosures
-from colonnade_core.algorithms.methods import (
-    COMPONENTS,
-    MEDOIDS,
-    KMeans,
-    KMedoids,
-    Lloyd,
-    Method,
-    assign_by_model,
-)
-from colonnade_core.algorithms.partition import empty_clusters, sum_rows
-from colonnade_core.algorithms.points import Points
-from colonnade_core.disclosure import BUSINESS, EVERYONE, PARTICIPANTS, THE_ARBITER, Disclosure
-from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.linalg.products import matmul
+from colonnade_core.algorithms.fitting import FELL_EMPTY, draw_rows, fit, sample_rows
+from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
+from colonnade_core.algorithms.kmedoids import COMPONENTS, MEDOIDS, KMedoids
+from colonnade_core.algorithms.method import ITERATIONS, TOO_CLOSE, Method
+from colonnade_core.algorithms.partition import sum_rows
+from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
+from colonnade_core.linalg.arrays import Floats
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Engine, Shares, selection, snp
+from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
 
 START_ROWS = Disclosure("which matched rows the clusters start at", PARTICIPANTS)
 FITTED_ROWS = Disclosure("which matched rows the clusters are fitted on", PARTICIPANTS)
-MODEL_SHAPE = Disclosure("the model's method and number of clusters", THE_ARBITER)
-FELL_EMPTY = Disclosure(
-    "whether a cluster fell empty and was started again", EVERYONE, "all rows", rare=True
-)
 INERTIA = Disclosure(
     "the exact inertia, by every holder's consent", BUSINESS, "all rows", 2**64, consent="inertia"
 )
@@ -59,9 +47,9 @@ def disclosures(
     rivals = sum(k > 1 for k in ks)
     shown = [
         *scaling_disclosures(scaling, len(widths)),
-        kmeans.ITERATIONS.sized(settings.max_iter, 2 * fits),
+        ITERATIONS.sized(settings.max_iter, 2 * fits),
         FELL_EMPTY.sized(2, 3 * fits * k),
-        kmeans.TOO_CLOSE.sized(2, len(ks)),
+        TOO_CLOSE.sized(2, len(ks)),
         CLUSTERS.sized(k),
     ]
     scored = rivals if settings.all_scores or len(ks) > 1 else 0
@@ -81,11 +69,6 @@ def disclosures(
     if settings.profiled:
         shown.append(profiles.disclosure(rows, k, sum(widths[p] for p in settings.profiled)))
     return shown
-
-
-def assign_disclosures(k: int) -> list[Disclosure]:
-    """Return all that `assign` shows."""
-    return [CLUSTERS.sized(k), MODEL_SHAPE]
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,7 +91,7 @@ def cluster(
     progress: Progress = no_progress,
     originals: Floats | None = None,
     *,
-    lloyd: Lloyd = kmeans.lloyd,
+    lloyd: kmeans.Lloyd = kmeans.lloyd,
 ) -> Clustering:
     """Fit each k, choose one, and open its labels and the rounded scores of all to the leader.
 
@@ -119,21 +102,21 @@ def cluster(
     method = (
         KMedoids(engine, columns, settings, part, progress)
         if settings.method == "kmedoids"
-        else KMeans(engine, columns, settings, part, lloyd)
+        else kmeans.KMeans(engine, columns, settings, part, lloyd)
     )
     points = method.points
     total = sum_rows(engine, [block.norms for block in points.blocks], method.sum_shift)
     silhouette = None
     if (settings.all_scores or len(settings.ks) > 1) and max(settings.ks) > 1:
         progress("preparing scores", 0, 1)
-        rows = _draw_rows(columns.rows, scores.SILHOUETTE_ROWS, settings.seed)
+        rows = draw_rows(columns.rows, scores.SILHOUETTE_ROWS, settings.seed)
         silhouette = scores.Silhouette(engine, points, rows)
 
     trials = []
     for k in sorted(settings.ks):
-        solution, assignments, iterations = _fit(engine, method, sample, k, settings, progress)
-        inertia = _inertia(engine, method, assignments)
-        within = method.within(solution, assignments, inertia)
+        solution, assignments, iterations = fit(engine, method, sample, k, settings, progress)
+        inertia = method.inertia(engine, assignments)
+        within = method.within(engine, solution, assignments, inertia)
         rounded = {"variance_explained": scores.percent_explained(engine, within, total)}
         exact = snp.zeros(0)
         if silhouette is not None and k > 1:
@@ -145,7 +128,7 @@ def cluster(
         trials.append(_Trial(k, iterations, solution, inertia, within, rounded, exact))
     chosen = _choose(engine, trials, total, settings)
     if chosen is not trials[-1]:  # One more pass, so that memory does not grow with the range.
-        assignments = method.assign(points, chosen.solution)
+        assignments = method.assign(engine, points, chosen.solution)
 
     means = {}
     if settings.profiled:
@@ -155,125 +138,18 @@ def cluster(
     return Clustering(
         chosen.k,
         chosen.iterations,
-        method.model(chosen.solution),
+        method.model(engine, chosen.solution),
         reveal_labels(engine, assignments),
         _reveal_scores(engine, method, trials, settings),
-        *method.reveal_medoids(chosen.solution),
+        *(method.reveal(engine, chosen.solution) if isinstance(method, KMedoids) else (None, None)),
         {party: means[party] for party in means if party in settings.profiled},
     )
-
-
-def assign(
-    engine: Engine,
-    columns: Columns,
-    model: ModelPart,
-    k: int,
-    method: str,
-    progress: Progress = no_progress,
-) -> Ints | None:
-    """Return the leader the nearest saved centre of each new row. The arbiter has no model."""
-    progress("assigning", 0, 1)
-    return reveal_labels(engine, assign_by_model(engine, columns, model, k, method))
 
 
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
     """Return the cost of a clustering that runs all of `settings.max_iter` iterations."""
     columns = Columns(np.broadcast_to(0.0, (rows, widths[0])), tuple(widths), scaling)
     return estimate_cost(lambda engine: cluster(engine, columns, settings), len(widths))
-
-
-def sample_rows(rows: int, settings: ClusterSettings) -> Ints:
-    """Return the rows to fit on, ascending."""
-    return _draw_rows(rows, settings.fit_rows or rows, settings.seed)
-
-
-def _draw_rows(rows: int, count: int, seed: int) -> Ints:
-    if count >= rows:
-        return np.arange(rows)
-    # Unlike numpy's newer generators, this one draws alike in every version that a holder may run.
-    return np.sort(np.random.RandomState([seed, count]).choice(rows, count, replace=False))
-
-
-def _fit(
-    engine: Engine,
-    method: Method,
-    sample: Ints,
-    k: int,
-    settings: ClusterSettings,
-    progress: Progress,
-) -> tuple[Shares, list[Assignment], int]:
-    """Return the best solution of all starts, its clusters, and the iterations of all together."""
-    stage = "clustering" if len(settings.ks) == 1 else f"clustering with k = {k}"
-    random = np.random.RandomState(settings.seed)  # So that a range gives what each k does alone.
-    solutions, inertias, iterations = [], [], 0
-    for _ in range(1 if settings.init == "given" else settings.n_init):
-        solution, count = _start(engine, method, sample, k, settings, random, progress), 0
-        for _ in range(2):  # Once more, if a cluster fell empty.
-            solution, done = method.refine(
-                solution,
-                settings.max_iter - count,
-                lambda done: progress(stage, done, settings.max_iter),
-            )
-            count += done
-            solution, assignments, moved = _fill_empty(engine, method, method.sample, solution)
-            if not moved or count == settings.max_iter:
-                break
-        solutions.append(solution)
-        inertias.append(_inertia(engine, method, assignments))
-        iterations += count
-    if len(solutions) > 1:  # Nobody learns which start was best.
-        best = engine.to_ring(selection.argmin(engine, snp.hstack(inertias)))
-        flat = snp.stack(solutions).reshape(len(solutions), -1)
-        solution = engine.multiply(best[None], flat, matmul).reshape(solution.shape)
-    if len(solutions) > 1 or method.sample is not method.points:
-        solution, assignments, _ = _fill_empty(engine, method, method.points, solution)
-    method.check_resolution(solution)
-    return solution, assignments, iterations
-
-
-def _start(
-    engine: Engine,
-    method: Method,
-    sample: Ints,
-    k: int,
-    settings: ClusterSettings,
-    random: np.random.RandomState,
-    progress: Progress,
-) -> Shares:
-    if settings.init == "k-means++":
-        centres = starts.kmeans_plus_plus(engine, method.sample, k, random, progress)
-        return method.locate(method.sample, centres)
-    if settings.init == "given":
-        rows = list(settings.start_rows) or [0] * k
-    else:
-        rows = sample[starts.random_rows(random, len(sample), k)].tolist()
-    spares = sample[starts.spare_rows(len(sample), rows)].tolist()
-    return starts.replace_repeats(engine, method.at(rows + spares), k, method.points.width)
-
-
-def _fill_empty(
-    engine: Engine, method: Method, points: Points, solution: Shares
-) -> tuple[Shares, list[Assignment], bool]:
-    """Assign the points, and move the centres of empty clusters to points that lie off all centres.
-
-    Such a centre keeps its point, so there are fewer than k moves. Also return whether any was.
-    """
-    for moves in range(len(solution)):
-        assignments = method.assign(points, solution)
-        if moves == len(solution) - 1:
-            break
-        empty = empty_clusters(engine, points, assignments)
-        spread = engine.is_negative(-_inertia(engine, method, assignments))
-        if not engine.announce(engine.and_(selection.any_of(engine, empty), spread), FELL_EMPTY):
-            break
-        point = starts.uncovered_point(engine, points, [part.distances for part in assignments])
-        first = engine.to_ring(selection.argmin(engine, -engine.to_ring(empty)[:, None]))
-        solution = solution + engine.multiply(first, method.locate(points, point) - solution)
-    return solution, assignments, moves > 0
-
-
-def _inertia(engine: Engine, method: Method, assignments: list[Assignment]) -> Shares:
-    return sum_rows(engine, [part.distances for part in assignments], method.sum_shift)
 
 
 def _choose(

@@ -4,19 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from colonnade_core.algorithms.assignment import Centres
-from colonnade_core.algorithms.partition import means_of, nearest_totals, squared_gaps
-from colonnade_core.algorithms.points import Points
-from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.errors import open_input_error
-from colonnade_core.linalg.arrays import words
-from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Bounds, Moments
-from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, selection, snp
+from colonnade_core.algorithms.assignment import Assignment, Centres, assign_points
+from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.method import ITERATIONS, Method, OnIteration
+from colonnade_core.algorithms.models import KMeansModel
+from colonnade_core.algorithms.partition import long_sum_shift, means_of, nearest_totals
+from colonnade_core.algorithms.points import Points, fit_grid, mask_points
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.fixed_point import training_bounds
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, snp
 
-ITERATIONS = Disclosure("the number of iterations run", EVERYONE, "all rows")
-TOO_CLOSE = Disclosure(
-    "whether the clusters lie too close together to be told apart", EVERYONE, "all rows", rare=True
-)
+Lloyd = Callable[[Engine, Points, Shares, int, Shares, OnIteration], tuple[Shares, int]]
 
 
 def lloyd(
@@ -25,7 +24,7 @@ def lloyd(
     centres: Shares,
     max_iter: int,
     tolerance: Shares,
-    on_iteration: Callable[[int], None],
+    on_iteration: OnIteration,
 ) -> tuple[Shares, int]:
     """Return the final centres and the number of iterations run.
 
@@ -46,31 +45,43 @@ def lloyd(
     return centres, iteration
 
 
-def scaled_tolerance(
-    tol: float, moments: Moments, scale: float, width: int, bounds: Bounds
-) -> Shares:
-    """Return shares of `tol` times the mean variance of all holders' columns."""
-    terms = np.minimum(moments.variances * scale * scale * tol, bounds.distance) / max(width, 1)
-    return snp.as_shares(terms.astype(np.uint64).sum(keepdims=True))
-
-
-def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
-    """Refuse a result that rounding may have decided.
-
-    That takes both a holder whose distinct rows the encoding blurs, and two centres so close that
-    the blur matters. Only the refusal is opened.
-    """
-    gaps = squared_gaps(engine, centres)
-    blur = snp.as_shares(words(blurred << 2 * RESOLUTION_BITS))  # Each holder adds its own.
-    close = engine.is_negative(gaps - blur)
-    if engine.announce(selection.any_of(engine, close), TOO_CLOSE):
-        raise open_input_error(
-            "Some clusters lie too close together, beside the data's full range, to be told apart "
-            "exactly. An extreme outlier or, with --scale none, one very large column does this: "
-            "correct the outlier, scale the columns or lower k."
-        )
-
-
 def _converged(engine: Engine, shifts: Masked, tolerance: Shares) -> Bits:
     moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum())
     return engine.negate(moved)
+
+
+class KMeans(Method):
+    def __init__(
+        self,
+        engine: Engine,
+        columns: Columns,
+        settings: ClusterSettings,
+        sample: Ints | None,
+        lloyd: Lloyd,
+    ) -> None:
+        grid, moments = fit_grid(engine, columns)
+        bounds = training_bounds(columns.rows, columns.width)
+        layout = columns.widths, grid, bounds, max(settings.ks)
+        self.points = self.sample = mask_points(engine, columns.own, *layout)
+        self.sum_shift = 0  # Lloyd's centres leave no more than the total, which fits a word.
+        if sample is not None:
+            self.sample = mask_points(engine, columns.own[sample], *layout)
+            self.sum_shift = long_sum_shift(self.points)
+        self.scale = scale = grid.scale
+        self.blurred = grid.blurs(columns.own)
+        self._grid, self._lloyd = grid, lloyd
+        # Each holder adds its part of `tol` times the mean variance of all columns.
+        terms = np.minimum(moments.variances * scale * scale * settings.tol, bounds.distance)
+        terms = (terms / max(columns.width, 1)).astype(np.uint64)
+        self._tolerance = snp.as_shares(terms.sum(keepdims=True))
+
+    def refine(
+        self, engine: Engine, solution: Shares, max_iter: int, on_iteration: OnIteration
+    ) -> tuple[Shares, int]:
+        return self._lloyd(engine, self.sample, solution, max_iter, self._tolerance, on_iteration)
+
+    def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]:
+        return assign_points(engine, points, Centres.prepare(engine, solution))
+
+    def model(self, engine: Engine, solution: Shares) -> ModelPart:
+        return KMeansModel(self._grid, engine.settle(solution)).to_arrays()

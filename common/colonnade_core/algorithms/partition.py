@@ -5,36 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
-from colonnade_core.algorithms.points import Block, Points
+from colonnade_core.algorithms.points import Points
 from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
 
 
-def nearest_totals(
-    engine: Engine,
-    points: Points,
-    centres: Centres,
-    on_members: Callable[[Block, Shares], None] | None = None,
-) -> Shares:
-    """Return the sum of each centre's nearest points, and their count as a last column.
-
-    The first cluster has whatever the others lack, which saves its row of traffic. `on_members` is
-    given each block's one-hot rows of those others, right in at least their four lowest bits.
-    """
-
-    def add_up(engine: Engine, block: Block) -> Shares:
-        marks = centres.nearest(engine, block, points.bounds.distance_bits)
-        members = engine.to_ring(marks[1:], _total_bits(points))
-        if on_members:
-            on_members(block, members)
-        return _member_totals(engine, points, block, members)
-
-    others = _add_blocks(engine, points, engine.map_blocks(add_up, points.blocks))
-    sums = snp.sum([block.total for block in points.blocks], axis=0)
-    everything = snp.concatenate([sums, engine.constant(points.rows)])
-    return snp.vstack([everything - others.sum(axis=0), others])
+def nearest_totals(engine: Engine, points: Points, centres: Centres) -> Shares:
+    """Return the sum of each centre's nearest points, and their count as a last column."""
+    bits = points.bounds.distance_bits
+    return _totals(engine, points, lambda e, block: centres.nearest(e, points.blocks[block], bits))
 
 
 def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
@@ -53,12 +34,7 @@ def cluster_means(
     engine: Engine, points: Points, assignments: list[Assignment]
 ) -> tuple[Shares, Shares]:
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
-
-    def add_up(engine: Engine, number: int) -> Shares:
-        members = engine.to_ring(assignments[number].marks, _total_bits(points))
-        return _member_totals(engine, points, points.blocks[number], members)
-
-    totals = _add_blocks(engine, points, engine.map_blocks(add_up, range(len(assignments))))
+    totals = _totals(engine, points, lambda engine, block: assignments[block].marks)
     return means_of(engine, points, totals)[0], totals[:, -1]
 
 
@@ -106,15 +82,18 @@ def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 
-def _member_totals(engine: Engine, points: Points, block: Block, members: Shares) -> Shares:
-    """Return each cluster's sum and count in one block, right in their low bits only."""
-    [factor] = engine.mask(members, bits=_total_bits(points), settled=True)
-    return snp.column_stack([block.combine(engine, factor), members.sum(axis=1)])
+def _totals(engine: Engine, points: Points, marks: Callable[[Engine, int], Bits]) -> Shares:
+    """The first cluster has whatever the others lack, which saves its row of traffic."""
+    bits = bits_to_widen(max(points.bounds.column_total, points.rows))
 
+    def add_up(engine: Engine, number: int) -> Shares:
+        members = engine.to_ring(marks(engine, number)[1:], bits)
+        [factor] = engine.mask(members, bits=bits, settled=True)
+        sums = points.blocks[number].combine(engine, factor)
+        return snp.column_stack([sums, members.sum(axis=1)])
 
-def _add_blocks(engine: Engine, points: Points, totals: list[Shares]) -> Shares:
-    return engine.widen(snp.sum(totals, axis=0), _total_bits(points))
-
-
-def _total_bits(points: Points) -> int:
-    return bits_to_widen(max(points.bounds.column_total, points.rows))
+    blocks = engine.map_blocks(add_up, range(len(points.blocks)))
+    others = engine.widen(snp.sum(blocks, axis=0), bits)
+    sums = snp.sum([block.total for block in points.blocks], axis=0)
+    everything = snp.concatenate([sums, engine.constant(points.rows)])
+    return snp.vstack([everything - others.sum(axis=0), others])

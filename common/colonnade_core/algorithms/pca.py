@@ -15,10 +15,10 @@ from __future__ import annotations
 
 import math
 import secrets
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from colonnade_core.algorithms.shared_points import SharedBlock, block_spans, in
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import open_input_error
-from colonnade_core.linalg.arrays import Floats, Words, signed, words
+from colonnade_core.linalg.arrays import Floats, Words, signed, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.progress import Progress
@@ -37,6 +37,7 @@ from colonnade_core.sharing.functions import divide, wide_product
 
 COLUMN_LIMIT = 2_000  # Time grows with the cube of the columns.
 POINT_BITS = 30  # Fraction bits of the points, which lie within 1 of each other and of zero.
+COORDINATE_BITS = POINT_BITS + 2  # They hold a coordinate, or a row's number.
 AXIS_BITS = 31  # What a row times an axis has beyond those.
 NULL_SHARE = 1e-10  # A component with less of the variance is dropped.
 
@@ -126,31 +127,34 @@ def _most_components(columns: Columns, components: int | float | None) -> int:
     if not 0 < columns.width <= COLUMN_LIMIT:
         raise open_input_error(
             f"k-medoids takes 1 to {COLUMN_LIMIT:,} encoded columns, and the data have "
-            f"{columns.width:,}. Leave some out with --drop, or use k-means."
+            f"{columns.width:,}. Leave some out, or use k-means."
         )
     count = components if isinstance(components, int) else columns.width
     if count > columns.width:
         raise open_input_error(
-            f"--components {count} asks for more components than there are encoded columns: "
-            f"{columns.width}."
+            f"{count} components are more than there are encoded columns: {columns.width}."
         )
     return min(count, max(columns.rows - 1, 1))
 
 
 def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Shares:
     """Return the sums of products of columns, less 2 * `extra` bits so that they fit a word."""
-    sums, lock = snp.zeros((2 * columns.width,) * 2), threading.Lock()
 
-    def add_up(engine: Engine, span: slice) -> None:
-        values = grid.encode(columns.own[span])
+    def products(engine: Engine, rows: Floats) -> Shares:
+        values = grid.encode(rows)
         halves = np.empty((2 * len(values), values.shape[1]), np.uint64)
         halves[0::2] = tops = words(signed(values) + (1 << extra - 1) >> extra)
         halves[1::2] = values - (tops << np.uint64(extra))
-        products = engine.own_gram(halves, [2 * width for width in columns.widths])
-        with lock:  # Keeping a matrix for each block would outgrow the data.
-            sums[:] += products
+        return engine.own_gram(halves, [2 * width for width in columns.widths])
 
-    engine.map_blocks(add_up, block_spans(columns.rows, columns.width))
+    def add_up(engine: Engine, span: slice) -> Shares:
+        rows = columns.own[span]
+        pieces = block_spans(len(rows), columns.width)
+        return reduce(add, (products(engine, rows[piece]) for piece in pieces))
+
+    # Wide tables get long blocks, or a matrix for each would outgrow the data.
+    length = max(block_spans(columns.rows, columns.width)[0].stop, 32 * columns.width)
+    sums = reduce(add, engine.map_blocks(add_up, spans(columns.rows, length)))
     high, mixed, low = sums[0::2, 0::2], sums[0::2, 1::2], sums[1::2, 1::2]
     return high + engine.truncate(mixed + mixed.T + engine.truncate(low, extra), extra)
 

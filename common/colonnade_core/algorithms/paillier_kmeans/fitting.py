@@ -21,8 +21,9 @@ import numpy as np
 from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
+from colonnade_core.algorithms.fitting import sample_rows
 from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
-from colonnade_core.algorithms.kmeans import ITERATIONS
+from colonnade_core.algorithms.method import ITERATIONS
 from colonnade_core.algorithms.paillier_kmeans import model, profiles, wire
 from colonnade_core.algorithms.paillier_kmeans.differences import (
     SCALED_VALUES,
@@ -90,7 +91,7 @@ def _lead(
 ) -> Clustering:
     key = PrivateKey.generate(key_bits)
     covered = np.zeros(columns.rows, np.bool_)
-    covered[clustering.sample_rows(columns.rows, settings)] = True
+    covered[sample_rows(columns.rows, settings)] = True
     covered[list(settings.start_rows)] = True
     modulus = key.public.modulus.to_bytes(key_bits // 8, "big")
     setup = PaillierSetup(modulus=modulus, covered_rows=np.packbits(covered).tobytes())

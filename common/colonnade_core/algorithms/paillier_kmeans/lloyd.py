@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from colonnade_core.algorithms import clustering, kmeans, starts
+from colonnade_core.algorithms import starts
 from colonnade_core.algorithms.assignment import Centres, assign_points, reveal_labels
 from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.fitting import sample_rows
 from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.method import check_resolution
 from colonnade_core.algorithms.paillier_kmeans import wire
 from colonnade_core.algorithms.paillier_kmeans.differences import (
     receive_differences,
@@ -51,7 +53,7 @@ class EncryptedLloyd:
         self._link, self._key = link, key
         self._own = (values - values[:, :1]).T
         self._covered = np.flatnonzero(covered)
-        self._sample = clustering.sample_rows(rows, settings)
+        self._sample = sample_rows(rows, settings)
         self._layout = Layout.for_vectors(len(self._covered), k, key.public.bits)
         self._blocks = self._layout.blocks(len(self._covered), widths)
         passes = min(1 + settings.max_iter, _TYPICAL_PASSES)
@@ -103,7 +105,7 @@ class EncryptedLloyd:
             ).item():
                 break
         centres = engine.constant(self._centres[:k] - self._means)
-        kmeans.check_resolution(engine, centres, self._blurred)  # `joined` cannot show a blur.
+        check_resolution(engine, centres, self._blurred)  # `joined` cannot show a blur.
         return centres, iteration
 
     def from_first_row(self, centres: Words) -> Ints:

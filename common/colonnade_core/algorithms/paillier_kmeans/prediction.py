@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.models import KMeansModel
 from colonnade_core.algorithms.paillier_kmeans import model
 from colonnade_core.algorithms.paillier_kmeans.differences import (
     SCALED_VALUES,
@@ -51,6 +51,6 @@ def assign(
     rows = np.hstack([values.T, *(matrix.row_offsets for matrix in matrices)])
     joined = Columns(rows.astype(float), (columns.width,), columns.scaling)
     all_centres = np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)])
-    return clustering.assign(
-        ClearEngine(), joined, model.of_default_protocol(all_centres), k, "kmeans"
-    )
+    default = KMeansModel.from_arrays(model.of_default_protocol(all_centres))
+    default.check_rows(joined.own)
+    return default.predict(ClearEngine(), joined)
