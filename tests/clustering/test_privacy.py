@@ -48,11 +48,11 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
-    *bits, means, labels, explained, silhouette, overlap, medoids, components = first.revealed
+    *bits, explained, silhouette, overlap, labels, medoids, components, means = first.revealed
     assert bits == [((1,), 1)] * 5
     assert means[0][:2] == (K, WIDTH // holders)
     assert (labels[0], medoids, components) == ((ROWS,), ((K,), 7), ((1,), 3))
-    assert (explained, silhouette, overlap) == (((2,), 7), ((2,), 8), ((2,), 40))
+    assert (explained, silhouette, overlap) == (((2,), 7), ((2,), 8), ((2,), 10))
 
 
 def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatch):
@@ -73,7 +73,7 @@ def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatc
     assert np.abs(first - second).max() > 0.1
 
     leader = type("Leader", (), {"is_leader": True, "holders": 2, "constant": np.asarray})
-    rotations = np.array([pca._rotation(leader, 3) for _ in range(2000)]) / 2**60
+    rotations = np.array([pca._rotation(leader, 3, b"%d" % seed) for seed in range(2000)]) / 2**60
     # In three dimensions each entry of a uniformly random rotation is uniform from -1 to 1.
     quartiles = np.quantile(rotations, [0.25, 0.5, 0.75], axis=0).T
     assert np.abs(quartiles - [-0.5, 0, 0.5]).max() < 0.15

@@ -48,7 +48,7 @@ def test_parties_receive_only_masked_values_stop_bits_and_the_result(holders):
         assert first.results[party].labels is None
         assert first.results[party].scores == ()
     # Beyond those, two bits of label for each row, and one rounded score.
-    assert first.revealed == [*[((1,), 1)] * (ITERATIONS + 1), ((ROWS,), 2), ((1,), 7)]
+    assert first.revealed == [*[((1,), 1)] * (ITERATIONS + 1), ((1,), 7), ((ROWS,), 2)]
     assert first.results[LEADER].scores[0].inertia is None
 
 

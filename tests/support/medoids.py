@@ -52,14 +52,14 @@ def literal_medoids(data, starts, components=None, max_iter=300):
     return medoids, join(medoids), iterations
 
 
-def play(link, data, settings, scaling="standard", originals=None):
+def play(link, data, settings, scaling="standard", originals=None, **inputs):
     """Play one party's part. The arbiter is told neither the seed nor the starts."""
     if link.party == ARBITER:
         settings = replace(settings, seed=99, start_rows=())
     columns = own_columns(link.party, link.holders, data, scaling)
     if originals is not None:
         originals = own_columns(link.party, link.holders, originals).own
-    return cluster(link, columns, settings, originals=originals)
+    return cluster(link, columns, settings, originals=originals, **inputs)
 
 
 def fit_all(data, ks, holders=2, scaling="standard", originals=None, **options):

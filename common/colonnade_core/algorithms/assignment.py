@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade_core.algorithms.clustering_types import WITHHELD
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.disclosure import BUSINESS, Disclosure
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Flags, Ints
 from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection, snp
 
 CLUSTERS = Disclosure("the cluster of each matched row", BUSINESS, "each row")
@@ -70,7 +71,9 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
     return engine.map_blocks(assign, points.blocks)
 
 
-def reveal_labels(engine: Engine, assignments: list[Assignment]) -> Ints | None:
-    """Open each point's cluster to the leader."""
+def reveal_labels(engine: Engine, assignments: list[Assignment]) -> tuple[Ints | None, Flags]:
+    """Open each point's cluster to the leader. Also return the holders which rows got an answer."""
     digits = snp.hstack([selection.index_bits(part.marks) for part in assignments])
-    return engine.reveal(digits, CLUSTERS.sized(len(assignments[0].packed_marks)))
+    labels, withheld = engine.answer(digits, CLUSTERS.sized(len(assignments[0].packed_marks)))
+    answered = np.ones(digits.shape[1], np.bool_) if withheld is None else ~withheld
+    return None if labels is None else np.where(answered, labels, WITHHELD), answered

@@ -1,7 +1,7 @@
 """Clustering on the engine, from holders' columns to the leader's result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from colonnade_core.algorithms.assignment import CLUSTERS, reveal_labels
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings, Scores
 from colonnade_core.algorithms.fitting import FELL_EMPTY, draw_rows, fit, sample_rows
 from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
-from colonnade_core.algorithms.kmedoids import COMPONENTS, MEDOIDS, KMedoids
+from colonnade_core.algorithms.kmedoids import COMPONENTS, MEDOIDS, SAVED_MEDOIDS, KMedoids
 from colonnade_core.algorithms.method import ITERATIONS, TOO_CLOSE, Method
+from colonnade_core.algorithms.noisy_profiles import NOISY_PROFILES, NoisyColumns, reveal_noisy_sums
 from colonnade_core.algorithms.partition import sum_rows
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Floats
@@ -32,7 +33,12 @@ SCORES = {
     ),
     "silhouette": (Disclosure("the silhouette, rounded to 0.01", BUSINESS, "all rows", 201), -100),
     "davies_bouldin": (
-        Disclosure("the Davies-Bouldin score, rounded to 0.01", BUSINESS, "all rows", 1 << 40),
+        Disclosure(
+            "the Davies-Bouldin score, rounded to 0.01",
+            BUSINESS,
+            "all rows",
+            100 * scores.WORST_OVERLAP + 1,
+        ),
         0,
     ),
 }
@@ -50,7 +56,6 @@ def disclosures(
         ITERATIONS.sized(settings.max_iter, 2 * fits),
         FELL_EMPTY.sized(2, 3 * fits * k),
         TOO_CLOSE.sized(2, len(ks)),
-        CLUSTERS.sized(k),
     ]
     scored = rivals if settings.all_scores or len(ks) > 1 else 0
     for (score, _), count in zip(SCORES.values(), (len(ks), scored, scored), strict=True):
@@ -62,12 +67,19 @@ def disclosures(
     if settings.fit_rows:
         shown.append(FITTED_ROWS)
     if settings.method == "kmedoids":
-        eigenvalues = pca.EIGENVALUES.sized(2**64, width**2)
-        shown += [MEDOIDS.sized(rows, k), COMPONENTS.sized(width + 1), eigenvalues]
+        shown.append(pca.EIGENVALUES.sized(2**64, width**2))
     if settings.exact_inertia:
         shown.append(INERTIA.sized(2**64, len(ks)))
-    if settings.profiled:
-        shown.append(profiles.disclosure(rows, k, sum(widths[p] for p in settings.profiled)))
+    if settings.scores_only:
+        return shown
+    shown.append(CLUSTERS.sized(k))
+    if settings.method == "kmedoids":
+        medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
+        shown += [medoids.sized(rows, k), COMPONENTS.sized(width + 1)]
+    if exact := settings.profiled:
+        shown.append(profiles.disclosure(rows, k, sum(_only(exact, widths))))
+    if noisy := settings.noisily_profiled:
+        shown.append(NOISY_PROFILES.sized(2**64, k * sum(_only(noisy, widths))))
     return shown
 
 
@@ -91,16 +103,19 @@ def cluster(
     progress: Progress = no_progress,
     originals: Floats | None = None,
     *,
+    noisy: NoisyColumns | None = None,
+    secret: bytes | None = None,
     lloyd: kmeans.Lloyd = kmeans.lloyd,
 ) -> Clustering:
     """Fit each k, choose one, and open its labels and the rounded scores of all to the leader.
 
-    `originals` are the own columns in original units, of a participant in `settings.profiled`.
+    `originals` are the own columns in original units, of a participant in `settings.profiled`,
+    and `noisy` is given by one in `settings.noisily_profiled`. The leader's `secret` goes to PCA.
     """
     sample = sample_rows(columns.rows, settings)
     part = sample if len(sample) < columns.rows else None
     method = (
-        KMedoids(engine, columns, settings, part, progress)
+        KMedoids(engine, columns, settings, part, progress, secret)
         if settings.method == "kmedoids"
         else kmeans.KMeans(engine, columns, settings, part, lloyd)
     )
@@ -127,23 +142,35 @@ def cluster(
             rounded["silhouette"], rounded["davies_bouldin"] = both
         trials.append(_Trial(k, iterations, solution, inertia, within, rounded, exact))
     chosen = _choose(engine, trials, total, settings)
+    model, scored = (
+        method.model(engine, chosen.solution),
+        _reveal_scores(engine, method, trials, settings),
+    )
+    found = Clustering(chosen.k, chosen.iterations, model, scores=scored)
+    if settings.scores_only:
+        return found
     if chosen is not trials[-1]:  # One more pass, so that memory does not grow with the range.
         assignments = method.assign(engine, points, chosen.solution)
+    labels, answered = reveal_labels(engine, assignments)
+    found = replace(found, labels=labels)
+    if isinstance(method, KMedoids):
+        medoid_rows, components = method.reveal(engine, chosen.solution)
+        found = replace(found, medoid_rows=medoid_rows, components=components)
+    if parties := settings.profiled:
+        widths, own = _only(parties, columns.widths), originals if engine.party in parties else None
+        means = profiles.reveal_profiles(engine, assignments, answered, widths, own)
+        found.profiles.update((party, means[party]) for party in means if party in parties)
+    if parties := settings.noisily_profiled:
+        sums = reveal_noisy_sums(
+            engine, assignments, answered, _only(parties, columns.widths), noisy
+        )
+        found.noisy_sums.update((party, sums[party]) for party in sums if party in parties)
+    return found
 
-    means = {}
-    if settings.profiled:
-        widths = [width * (p in settings.profiled) for p, width in enumerate(columns.widths)]
-        own = originals if engine.party in settings.profiled else None
-        means = profiles.reveal_profiles(engine, points, assignments, widths, own)
-    return Clustering(
-        chosen.k,
-        chosen.iterations,
-        method.model(engine, chosen.solution),
-        reveal_labels(engine, assignments),
-        _reveal_scores(engine, method, trials, settings),
-        *(method.reveal(engine, chosen.solution) if isinstance(method, KMedoids) else (None, None)),
-        {party: means[party] for party in means if party in settings.profiled},
-    )
+
+def _only(parties: Sequence[int], widths: Sequence[int]) -> list[int]:
+    """Return the widths, with zero for all other holders."""
+    return [width * (party in parties) for party, width in enumerate(widths)]
 
 
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:

@@ -1,10 +1,15 @@
 """The settings and the result of a clustering, whatever the protocol."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from __future__ import annotations
 
-from colonnade_core.algorithms.inputs import ModelPart
-from colonnade_core.linalg.arrays import Floats, Ints
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # Commands read the defaults here, and must start without numpy.
+    from colonnade_core.algorithms.inputs import ModelPart
+    from colonnade_core.linalg.arrays import Floats, Ints
+
+WITHHELD = -1  # The label of a row that gets no answer.
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,10 @@ class ClusterSettings:
     choose: Literal["silhouette", "elbow"] = "silhouette"
     all_scores: bool = False  # Silhouette and Davies-Bouldin, even for a single k.
     exact_inertia: bool = False
-    profiled: tuple[int, ...] = ()  # Participants whose cluster profiles the leader may see.
+    profiled: tuple[int, ...] = ()  # Participants whose exact cluster means the leader may see.
+    noisily_profiled: tuple[int, ...] = ()  # Those whose cluster sums it may see with noise.
+    scores_only: bool = False  # Open no labels, and nothing that could stand for them.
+    saved: bool = False  # Every holder then learns the medoids, to retire the model if one goes.
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Scores:
 
 @dataclass(frozen=True, repr=False)
 class Clustering:
-    """One party's outcome. All but the first three fields are the leader's alone."""
+    """One party's outcome. All but the first three fields, and saved medoids, are the leader's."""
 
     k: int
     iterations: int
@@ -52,3 +60,4 @@ class Clustering:
     components: int | None = None
     # By participant: clusters by its columns, in original units; NaN for a small cluster.
     profiles: dict[int, Floats] = field(default_factory=dict)
+    noisy_sums: dict[int, Ints] = field(default_factory=dict)  # Likewise, of its `NoisyColumns`.

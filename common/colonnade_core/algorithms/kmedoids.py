@@ -19,7 +19,7 @@ from colonnade_core.algorithms.models import SLOPE_BITS, KMedoidsModel
 from colonnade_core.algorithms.nearest_rows import NearestRows
 from colonnade_core.algorithms.partition import cluster_means, long_sum_shift, squared_lengths
 from colonnade_core.algorithms.points import Points, fit_grid
-from colonnade_core.disclosure import BUSINESS, Disclosure
+from colonnade_core.disclosure import BUSINESS, HOLDERS, Disclosure
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress
@@ -27,6 +27,7 @@ from colonnade_core.sharing import Engine, Shares, StopBits, selection, snp
 from colonnade_core.sharing.functions import wide_product
 
 MEDOIDS = Disclosure("which rows are the medoids", BUSINESS, "all rows")
+SAVED_MEDOIDS = replace(MEDOIDS, to=HOLDERS)
 COMPONENTS = Disclosure("how many principal components were kept", BUSINESS, "all rows")
 
 
@@ -38,9 +39,13 @@ class KMedoids(Method):
         settings: ClusterSettings,
         sample: Ints | None,
         progress: Progress,
+        secret: bytes | None,
     ) -> None:
         grid, moments = fit_grid(engine, columns)
-        self._projection = pca.fit(engine, columns, grid, moments, settings.components, progress)
+        self._projection = pca.fit(
+            engine, columns, grid, moments, settings.components, progress, secret
+        )
+        self._medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
         k = max(settings.ks)
         self.points = self.sample = self._projection.points(engine, columns.own, k)
         self._numbers = np.arange(columns.rows) if sample is None else sample
@@ -119,8 +124,8 @@ class KMedoids(Method):
         return KMedoidsModel(projection.grid, engine.settle(planes)).to_arrays()
 
     def reveal(self, engine: Engine, solution: Shares) -> tuple[Ints | None, int | None]:
-        """Open to the leader the medoids' rows and the number of components."""
+        """Open the medoids' rows, and to the leader alone the number of components."""
         projection = self._projection
-        rows = engine.reveal(solution[:, -1], MEDOIDS.sized(self.points.rows))
+        rows = engine.reveal(solution[:, -1], self._medoids.sized(self.points.rows))
         kept = engine.reveal(projection.kept, COMPONENTS.sized(sum(projection.widths) + 1))
         return rows, None if kept is None else kept.item()

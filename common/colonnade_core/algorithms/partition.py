@@ -1,15 +1,20 @@
 """Sums over the secret clusters of an assignment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.points import OwnedBlock, Points
+from colonnade_core.linalg.arrays import Flags, Words, slices, spans
 from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
+
+_PIECE_VALUES = 1 << 17  # Of a block at a time, as tables may take several times their memory.
 
 
 def nearest_totals(engine: Engine, points: Points, centres: Centres) -> Shares:
@@ -36,6 +41,41 @@ def cluster_means(
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
     totals = _totals(engine, points, lambda engine, block: assignments[block].marks)
     return means_of(engine, points, totals)[0], totals[:, -1]
+
+
+def cluster_sums(
+    engine: Engine,
+    assignments: list[Assignment],
+    counted: Flags,
+    widths: Sequence[int],
+    tables: Callable[[slice], list[Words]],
+) -> Shares:
+    """Return the count of rows and then each table's sums, all as clusters by columns.
+
+    Each holder's `tables` gives its own integers for a span of rows, as columns by rows. Only the
+    rows that the holders have as `counted` are summed.
+    """
+    blocks = slices(len(part.distances) for part in assignments)
+
+    def add_piece(engine: Engine, marks: Bits, rows: slice) -> Shares:
+        members = engine.to_ring(marks) * counted[rows]
+        [factor] = engine.mask(members, settled=True)
+        sums = [
+            OwnedBlock(engine, rows, own * counted[rows], widths).combine(engine, factor)
+            for own in tables(rows)
+        ]
+        return snp.stack([snp.broadcast_to(members.sum(axis=1)[:, None], sums[0].shape), *sums])
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        marks, start = assignments[number].marks, blocks[number].start
+        pieces = spans(marks.shape[1], max(_PIECE_VALUES // max(sum(widths), 1), 1024))
+        sums = (
+            add_piece(engine, marks[:, piece], slice(start + piece.start, start + piece.stop))
+            for piece in pieces
+        )
+        return reduce(add, sums)
+
+    return snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
 
 
 def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]) -> Bits:

@@ -91,8 +91,13 @@ def fit(
     moments: Moments,
     components: int | float | None,
     progress: Progress,
+    secret: bytes | None,
 ) -> Projection:
-    """Return the projection on a count of components, on a share of the variance, or on all."""
+    """Return the projection on a count of components, on a share of the variance, or on all.
+
+    The rotation moves the rounding a little. So that a rerun opens exactly the same, the leader
+    may give a `secret` to draw it from. That must differ whenever any holder's input does.
+    """
     count = _most_components(columns, components)
     bits = fraction_bits(columns.rows, columns.width)
     extra = min(_INPUT_BITS - bits, bits)
@@ -101,7 +106,7 @@ def fit(
 
     progress("finding components", 0, 3)
     covariance = _covariance(engine, columns, grid, extra)
-    rotation = _rotation(engine, columns.width)
+    rotation = _rotation(engine, columns.width, secret or secrets.token_bytes(SEED_BYTES))
     rotated = wide_product(engine, rotation, covariance, _UNIT_BITS, matmul)
     rotated = wide_product(engine, rotated, rotation, _UNIT_BITS, inner)
     share = components if isinstance(components, float) else None
@@ -159,11 +164,11 @@ def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Sha
     return high + engine.truncate(mixed + mixed.T + engine.truncate(low, extra), extra)
 
 
-def _rotation(engine: Engine, width: int) -> Shares:
+def _rotation(engine: Engine, width: int, seed: bytes) -> Shares:
     """Return a uniformly random rotation that the leader alone knows, times the nudge."""
     rotation = np.eye(width)
     if engine.is_leader and engine.holders > 1:
-        drawn = Stream(secrets.token_bytes(SEED_BYTES), "rotation").words((2, width, width))
+        drawn = Stream(seed, "rotation").words((2, width, width))
         radii, angles = (drawn + 1.0) / 2.0**64
         rotation, triangle = np.linalg.qr(np.sqrt(-np.log(radii)) * np.cos(2 * np.pi * angles))
         rotation *= np.copysign(1, triangle.diagonal())

@@ -12,21 +12,18 @@ places its column uses.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import add
 
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment
-from colonnade_core.algorithms.points import OwnedBlock, Points
+from colonnade_core.algorithms.partition import cluster_sums
 from colonnade_core.disclosure import BUSINESS, Disclosure
-from colonnade_core.linalg.arrays import Floats, Ints, Words, spans, words
-from colonnade_core.sharing import Bits, Engine, Shares, snp
+from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words, spans, words
+from colonnade_core.sharing import Engine, Shares, snp
 
 SMALLEST_PROFILED = 10  # Rows.
 SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
 _BLOCK_BITS = 1 << 18
-_PIECE_VALUES = 1 << 17  # Of a block at a time, as the digits take several times their memory.
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
@@ -47,8 +44,8 @@ def disclosure(rows: int, k: int, columns: int) -> Disclosure:
 
 def reveal_profiles(
     engine: Engine,
-    points: Points,
     assignments: list[Assignment],
+    answered: Flags,
     widths: Sequence[int],
     originals: Floats | None,
 ) -> dict[int, Floats]:
@@ -56,27 +53,14 @@ def reveal_profiles(
 
     `widths` is zero for the holders that are not profiled, and their `originals` are None.
     """
-    bits = _digit_bits(points.rows)
-    own = np.empty((points.rows, 0)) if originals is None else originals
+    bits = _digit_bits(len(answered))
+    own = np.empty((len(answered), 0)) if originals is None else originals
     _, exponents = np.frexp(np.maximum(own.max(axis=0), -own.min(axis=0)))
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        marks, rows = assignments[number].marks, own[points.blocks[number].span]
-        pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
-        return reduce(add, (add_piece(engine, marks[:, p], rows[p]) for p in pieces))
-
-    def add_piece(engine: Engine, marks: Bits, rows: Floats) -> Shares:
-        span, members = slice(0, len(rows)), engine.to_ring(marks)
-        [factor] = engine.mask(members, settled=True)
-        sums = [
-            OwnedBlock(engine, span, digit, widths).combine(engine, factor)
-            for digit in _digits(rows, tops, bits)
-        ]
-        counts = snp.broadcast_to(members.sum(axis=1, keepdims=True), sums[0].shape)
-        return snp.stack([counts, *reversed(sums)])
-
-    totals = snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    totals = cluster_sums(
+        engine, assignments, answered, widths, lambda rows: [*_digits(own[rows], tops, bits)][::-1]
+    )
     counts, sums = totals[0, :, :1], totals[1:]
     large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))
     sums = engine.multiply(large, sums)
@@ -84,7 +68,7 @@ def reveal_profiles(
     digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
     digits = _keep_leading_bits(engine, digits, bits)
 
-    places = np.zeros((_DIGITS + 1, sum(widths), _places(points.rows)), np.uint64)
+    places = np.zeros((_DIGITS + 1, sum(widths), _places(len(answered))), np.uint64)
     columns = sum(widths[: engine.party]) + np.arange(len(tops))
     for digit, marks in enumerate(places):
         marks[columns, tops + digit + 1 - _DIGITS] = 1

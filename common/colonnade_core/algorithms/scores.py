@@ -20,6 +20,7 @@ from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.functions import POINT, divide, log2, square_root
 
 SCORE_BITS = 20
+WORST_OVERLAP = 10  # A Davies-Bouldin score is given as at most this, so that its range is small.
 SILHOUETTE_ROWS = 500  # The size of its sample. The cost grows with the square.
 
 CHOSEN_K = Disclosure("which k was chosen", EVERYONE, "all rows")
@@ -110,7 +111,8 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
     pairs = snp.stack([spreads[first] + spreads[second], squared_gaps(engine, means), empties])
     similarities = _symmetric(_in_pieces(engine, similarity, pairs), len(means))
     total = -selection.minimum(engine, -similarities).sum(keepdims=True)
-    return divide(engine, total, engine.constant(len(means)) - empty.sum(), 0)
+    score = divide(engine, total, engine.constant(len(means)) - empty.sum(), 0)
+    return score + engine.negative_part(engine.constant(WORST_OVERLAP << SCORE_BITS) - score)[1]
 
 
 def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Shares) -> Shares:

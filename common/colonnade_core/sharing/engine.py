@@ -130,15 +130,19 @@ class Engine(ABC):
         only as many low bits are opened as the range needs. Answers about each row have the rows
         along their first axis, and are zero where a holder withholds them.
         """
+        return self.answer(x, disclosure)[0]
+
+    def answer(self, x: Shares | Bits, disclosure: Disclosure) -> tuple[Ints | None, Flags | None]:
+        """Do as `reveal` does, and also return the holders any rows that are withheld."""
         return self._reveal(x, disclosure, (*BUSINESS, *disclosure.to))
 
     def announce(self, bits: Bits, disclosure: Disclosure) -> Flags:
         """Open bits to every party, so that all can branch on them."""
-        return np.array(self._reveal(bits[None], disclosure, EVERYONE), np.bool_)
+        return np.array(self._reveal(bits[None], disclosure, EVERYONE)[0], np.bool_)
 
     def _reveal(
         self, x: Shares | Bits, disclosure: Disclosure, to: tuple[Role, ...]
-    ) -> Ints | None:
+    ) -> tuple[Ints | None, Flags | None]:
         bits, binary = (disclosure.values - 1).bit_length(), x.dtype == np.bool_
         if binary and len(x) != max(bits, 1):
             raise ValueError("The digits do not fit the disclosure's range.")
@@ -150,13 +154,13 @@ class Engine(ABC):
             withheld = withheld.reshape(shape[0], *[1] * (len(shape) - 1))
         opened = self._open(x if bits else snp.zeros_like(x), max(bits, 1), to, withheld)
         if opened is None:
-            return None
+            return None, opening.withheld
         if bits < 64 and int(opened.max(initial=0)) >= disclosure.values:
             message = f"A value lies outside its declared range: {disclosure.what}."
             raise ProtocolError(message, public=message)
         if disclosure.rare:
             opening.on_outcome(opened != 0)
-        return signed(opened)
+        return signed(opened), opening.withheld
 
     def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
         """Refuse an opening that the job has not declared, if there is anyone to hide it from."""
