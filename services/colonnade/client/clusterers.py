@@ -7,6 +7,7 @@ from typing import Any
 from colonnade.client.estimator import Estimator
 from colonnade.client.federation import Frame, Joined
 from colonnade.tasks import kmeans, kmedoids
+from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.errors import InputError
 
 
@@ -65,15 +66,15 @@ class KMeans(Clusterer):
         self,
         n_clusters: int | Iterable[int] = 8,
         *,
-        init: str | Sequence[str | int] = "k-means++",
-        n_init: int = 1,
-        max_iter: int = 300,
-        tol: float = 1e-4,
+        init: str | Sequence[str | int] = ClusterSettings.init,
+        n_init: int = ClusterSettings.n_init,
+        max_iter: int = ClusterSettings.max_iter,
+        tol: float = ClusterSettings.tol,
         random_state: int | None = None,
         scale: str = "standard",
         protocol: str = "shares",
         key_bits: int | None = None,
-        choose: str = "silhouette",
+        choose: str = ClusterSettings.choose,
         fit_rows: int | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,
@@ -111,11 +112,11 @@ class KMedoids(Clusterer):
         *,
         n_components: int | float | None = None,
         init: str | Sequence[str | int] | None = None,
-        n_init: int = 1,
-        max_iter: int = 300,
+        n_init: int = ClusterSettings.n_init,
+        max_iter: int = ClusterSettings.max_iter,
         random_state: int | None = None,
         scale: str = "standard",
-        choose: str = "silhouette",
+        choose: str = ClusterSettings.choose,
         fit_rows: int | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Union
 from colonnade.jobs.options import LABEL, SCALING, SEED, Option, Options
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
+from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.disclosure import BUSINESS, EVERYONE
 from colonnade_core.errors import InputError
 
@@ -52,7 +53,7 @@ OPTIONS = (
         Choice({"silhouette": "CHOOSE_SILHOUETTE", "elbow": "CHOOSE_ELBOW"}),
         "how k is picked from several",
         told=EVERYONE,
-        default="silhouette",
+        default=ClusterSettings.choose,
         parameter="choose",
     ),
     Option(
@@ -70,7 +71,7 @@ OPTIONS = (
         Whole(1, 100),
         "starts to try",
         told=EVERYONE,
-        default=1,
+        default=ClusterSettings.n_init,
         parameter="n_init",
         metavar="N",
     ),
@@ -80,7 +81,7 @@ OPTIONS = (
         Whole(1, 10_000),
         "iterations at most",
         told=EVERYONE,
-        default=300,
+        default=ClusterSettings.max_iter,
         parameter="max_iter",
         metavar="N",
     ),

@@ -17,11 +17,12 @@ from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.models import MODELS, ClusterModel
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
-from colonnade_core.sharing import Engine, start_engine
+from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
 
 if TYPE_CHECKING:
@@ -122,25 +123,32 @@ class ClusterRunner(Runner):
         return rows
 
     def assign_disclosures(self) -> list[Disclosure]:
-        return clustering.assign_disclosures(self.job.model_k)
+        return ClusterModel.disclosures(self.job.model_k)
 
     def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
-        return self._assign(start_engine(self.job.link), columns, model)
+        typed = self._typed(model)
+        typed.check_rows(columns.own)
+        self.job.progress("assigning", 0, 1)
+        return typed.predict(start_engine(self.job.link), columns)
 
     def assign_cost(self, rows: int, model: ModelPart) -> Cost:
         widths = self.job.widths
         columns = Columns(np.zeros((rows, widths[LEADER])), widths, self.job.scaling)
-        return estimate_cost(lambda engine: self._assign(engine, columns, model), len(widths))
+        return estimate_cost(
+            lambda engine: self._typed(model).predict(engine, columns), len(widths)
+        )
 
     def leaders_start_rows(self, matched: Matched) -> tuple[int, ...]:
         if not self.job.leads or matched.table is None:
             return ()
         return self._find_starts(matched.table, "not held by every holder")
 
-    def _assign(self, engine: Engine, columns: Columns, model: ModelPart) -> Ints | None:
+    def _typed(self, model: ModelPart) -> ClusterModel:
         job = self.job
-        method = job.algorithm.name
-        return clustering.assign(engine, columns, model, job.model_k, method, job.progress)
+        kind = MODELS[job.algorithm.name]
+        return (
+            kind.from_arrays(model) if job.holds else kind.of_arbiter(job.model_k, sum(job.widths))
+        )
 
     def _settings(self) -> ClusterSettings:
         """An option that is named as a setting is passed on as it is."""

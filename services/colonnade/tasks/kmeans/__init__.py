@@ -9,6 +9,7 @@ from colonnade.jobs.options import Option, Options, protocol_option
 from colonnade.jobs.protocols import PAILLIER, SHARES
 from colonnade.jobs.values import Choice, Number, require
 from colonnade.tasks.clustering import OPTIONS, ClusteringTask, init_option, method_option
+from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.disclosure import EVERYONE
 
 if TYPE_CHECKING:
@@ -25,14 +26,14 @@ class KMeans(ClusteringTask):
     options = (
         *OPTIONS,
         method_option(name),
-        init_option("how to start", "k-means++"),
+        init_option("how to start", ClusterSettings.init),
         Option(
             "tol",
             "--tol",
             Number(),
             "stop when centres move less, as in scikit-learn",
             told=EVERYONE,
-            default=1e-4,
+            default=ClusterSettings.tol,
             parameter="tol",
         ),
         protocol_option(
