@@ -106,6 +106,19 @@ def test_fitting_on_a_sample_assigns_every_row(homes):
     assert metrics.adjusted_rand_score(np.arange(200) % 3, rows["clusters"]) == 1
 
 
+@pytest.mark.parametrize("protocol", ["PROTOCOL_SHARES", "PROTOCOL_PAILLIER"])
+def test_scores_only_gives_scores_and_a_model_but_no_rows(make_homes, protocol, monkeypatch):
+    monkeypatch.setattr("colonnade_core.algorithms.scores.SILHOUETTE_ROWS", 20)
+    homes = make_homes(open_policy=True)
+    task = {"k": [3], "scores_only": True, "max_iter": 1}
+    outcome = homes.run(cluster=task, protocol=protocol, save_as="explored")
+    found = outcome.summary.cluster
+    assert (found.k, len(outcome.rows), list(found.sizes), list(found.profiles)) == (3, 0, [], [])
+    assert found.scores[0].silhouette > 0.5
+    rows = homes.run(predict={"model": "explored"}).rows
+    assert metrics.adjusted_rand_score(np.arange(200) % 3, rows["clusters"]) == 1
+
+
 def test_the_summarys_seed_repeats_a_job_that_had_none(homes):
     task = {"k": [6], "init": "INIT_RANDOM", "max_iter": 2}
     first = homes.run(cluster=task, seed=None)

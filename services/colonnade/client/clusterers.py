@@ -14,7 +14,7 @@ from colonnade_core.errors import InputError
 class Clusterer(Estimator):
     """What both clusterers take and give. Centres stay shared, so there are none to read."""
 
-    labels_: Frame  # The ID and `cluster`.
+    labels_: Frame  # The ID and `cluster`. It has no rows with `scores_only`.
     n_clusters_: int
     n_iter_: int
     inertia_: float | None  # None unless every holder consents.
@@ -22,7 +22,11 @@ class Clusterer(Estimator):
     scores_: Frame  # A row for each k tried.
     profiles_: Frame  # `holder`, `column`, and each cluster's mean in original units.
 
+    scores_only: bool
+
     def fit_predict(self, X: Any, y: Any = None, *, save_as: str | None = None) -> Frame:
+        if self.scores_only:
+            raise InputError("scores_only gives no labels: call fit, and read scores_")
         return self.fit(X, y, save_as=save_as).labels_
 
     def _values(self, y: Any) -> dict[str, Any]:
@@ -78,6 +82,7 @@ class KMeans(Clusterer):
         fit_rows: int | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,
+        scores_only: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -92,6 +97,7 @@ class KMeans(Clusterer):
         self.fit_rows = fit_rows
         self.all_scores = all_scores
         self.partner_profiles = partner_profiles
+        self.scores_only = scores_only
 
 
 class KMedoids(Clusterer):
@@ -120,6 +126,7 @@ class KMedoids(Clusterer):
         fit_rows: int | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,
+        scores_only: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.n_components = n_components
@@ -132,6 +139,7 @@ class KMedoids(Clusterer):
         self.fit_rows = fit_rows
         self.all_scores = all_scores
         self.partner_profiles = partner_profiles
+        self.scores_only = scores_only
 
     def _keep(self, data: Joined) -> None:
         super()._keep(data)

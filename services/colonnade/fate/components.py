@@ -111,7 +111,7 @@ def _run(
     read_input = cache(lambda: DataFrameInput(data.read()))
     if result := run_party(ctx.federation, dataset, read_input, make_spec):
         ctx.metrics.log_metrics(summary_dict(result), name="summary", type="colonnade_summary")
-        if output is not None:
+        if output is not None and len(result.rows):
             output.write(read_input().output(ctx, result.rows))
     return result
 

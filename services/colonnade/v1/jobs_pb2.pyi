@@ -258,6 +258,7 @@ class ClusterTask(google.protobuf.message.Message):
     ALL_SCORES_FIELD_NUMBER: builtins.int
     PARTNER_PROFILES_FIELD_NUMBER: builtins.int
     KEY_BITS_FIELD_NUMBER: builtins.int
+    SCORES_ONLY_FIELD_NUMBER: builtins.int
     method: global___ClusterTask.Method.ValueType
     init: global___ClusterTask.Init.ValueType
     n_init: builtins.int
@@ -278,6 +279,8 @@ class ClusterTask(google.protobuf.message.Message):
     """Ask for partners' cluster profiles; those that have not consented are left out."""
     key_bits: builtins.int
     """The Paillier modulus: 2048 (if 0) or 3072."""
+    scores_only: builtins.bool
+    """Fit, give all scores, choose k and save, but open no labels, sizes, medoids or profiles."""
     @property
     def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of clusters, at most 1,000. Several, up to 100, are each tried, and one is chosen."""
@@ -303,9 +306,10 @@ class ClusterTask(google.protobuf.message.Message):
         all_scores: builtins.bool = ...,
         partner_profiles: builtins.bool = ...,
         key_bits: builtins.int = ...,
+        scores_only: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "max_iter", b"max_iter", "n_init", b"n_init", "tol", b"tol", "variance_share", b"variance_share"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "all_scores", b"all_scores", "choose", b"choose", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "init", b"init", "init_ids", b"init_ids", "k", b"k", "key_bits", b"key_bits", "max_iter", b"max_iter", "method", b"method", "n_init", b"n_init", "partner_profiles", b"partner_profiles", "tol", b"tol", "variance_share", b"variance_share"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "all_scores", b"all_scores", "choose", b"choose", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "init", b"init", "init_ids", b"init_ids", "k", b"k", "key_bits", b"key_bits", "max_iter", b"max_iter", "method", b"method", "n_init", b"n_init", "partner_profiles", b"partner_profiles", "scores_only", b"scores_only", "tol", b"tol", "variance_share", b"variance_share"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_fit_rows", b"_fit_rows"]) -> typing.Literal["fit_rows"] | None: ...
     @typing.overload

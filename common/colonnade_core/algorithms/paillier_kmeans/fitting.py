@@ -111,14 +111,14 @@ def _lead(
         saved = model.encrypt_centres(key.public, lloyd.encrypt, centres[peer])
         result = EncryptedCentres(ciphertexts=saved, k=found.k, iterations=found.iterations)
         link.send_message(peer, PaillierStep(result=result))
-    assert found.labels is not None
+    labels = np.empty(0, np.int64) if found.labels is None else found.labels
     unit = (lloyd.scale / grid.scale) ** 2
     return replace(
         found,
         model=model.of_leader(key, grid, centres[LEADER] + values[:, 0]),
         scores=tuple(replace(s, inertia=s.inertia and s.inertia * unit) for s in found.scores),
         profiles=profiles.gather(
-            link, settings.profiled, key, lloyd.encrypt, found.labels, found.k, columns.widths
+            link, settings.profiled, key, lloyd.encrypt, labels, found.k, columns.widths
         ),
     )
 

@@ -104,6 +104,15 @@ OPTIONS = (
         parameter="all_scores",
     ),
     Option(
+        "scores_only",
+        "--scores-only",
+        Switch(),
+        "give the scores and no labels, which spends no person's budget",
+        told=EVERYONE,
+        default=False,
+        parameter="scores_only",
+    ),
+    Option(
         "partner_profiles",
         "--profiles",
         Switch(),
@@ -128,6 +137,10 @@ class ClusteringTask(Task):
     def check(self, options: Options) -> None:
         rows, k = options["fit_rows"], max(options["k"])
         require(rows is None or rows >= k, f"--fit-rows {rows} is too few for {k} clusters.")
+        require(
+            not (options["scores_only"] and options["partner_profiles"]),
+            "--scores-only gives no profiles, so leave out --profiles.",
+        )
 
     def check_whole(self, options: Options, spec: JobSpec) -> None:
         if not (ids := options["init_ids"]):
@@ -152,8 +165,12 @@ class ClusteringTask(Task):
 
     def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
         require(not (values["init"] and values["init_ids"]), "give --init or --init-ids, not both")
-        if args.report:
+        require(not (values["scores_only"] and args.out), "--scores-only gives no rows for --out")
+        if args.report and not values["scores_only"]:
             values.update(all_scores=True, partner_profiles=True)
+
+    def prints_rows(self, options: Options) -> bool:
+        return not options["scores_only"]
 
     def details(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
         from colonnade.tasks.clustering.report import describe_profiles

@@ -6,7 +6,7 @@ from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
 from colonnade.v1.jobs_pb2 import Profile
 from colonnade.v1.session_pb2 import ColumnNames
-from colonnade_core.algorithms.clustering_types import Clustering
+from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
@@ -61,11 +61,11 @@ def gather(
 
 
 def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:
-    width = points.shape[1]
-    sums = np.zeros(k * width)
+    width, groups = points.shape[1], np.where(labels == WITHHELD, k, labels)
+    sums = np.zeros((k + 1) * width)
     step = max(_BLOCK_CELLS // max(width, 1), k)
     for start in range(0, len(points), step):
-        cells = labels[start : start + step, None] * width + np.arange(width)
-        sums += np.bincount(cells.ravel(), points[start : start + step].ravel(), k * width)
+        cells = groups[start : start + step, None] * width + np.arange(width)
+        sums += np.bincount(cells.ravel(), points[start : start + step].ravel(), len(sums))
     with np.errstate(invalid="ignore"):  # An empty cluster has no mean.
-        return sums.reshape(k, width) / np.bincount(labels, minlength=k)[:, None]
+        return sums.reshape(k + 1, width)[:k] / np.bincount(groups, minlength=k)[:k, None]

@@ -20,7 +20,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     )
     if found.iterations >= options["max_iter"] > 1:
         yield "It stopped at --max-iter, so the clusters may not have settled."
-    yield describe_sizes(found)
+    if found.sizes:
+        yield describe_sizes(found)
     if len(found.scores) > 1:
         yield f"\nk = {found.k} was chosen by the {options['choose']}:"
     else:

@@ -15,7 +15,7 @@ from colonnade.tasks.clustering import profiles
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms import clustering
-from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
+from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.models import MODELS, ClusterModel
 from colonnade_core.disclosure import Disclosure
@@ -68,16 +68,26 @@ class ClusterRunner(Runner):
         matched.release()
 
         found = self.cluster(columns, settings, originals)
-        job.save(found.k, found.model)
-        if matched.ids is None or found.labels is None:
+        if matched.ids is None:
             return Result()
-        summary = _summarise(found, found.labels, matched.ids)
+        medoids = [] if found.medoid_rows is None else matched.ids[found.medoid_rows].to_list()
+        job.save(found.k, found.model, {"medoid_ids": medoids} if medoids else None)
+        summary = ClusterSummary(
+            k=found.k,
+            iterations=found.iterations,
+            scores=[ClusterScores(**asdict(scores)) for scores in found.scores],
+            medoid_ids=medoids,
+            components=found.components or 0,
+        )
+        if found.labels is None:
+            return Result(summary, _rows(matched.ids[:0], np.empty(0, np.int64)))
         summary.profiles.extend(profiles.gather(job, columns, found, partners_columns, transformed))
         if classes is not None:
             from colonnade.tasks.clustering.agreement import add_agreement
 
-            add_agreement(summary, classes, found.labels)
-        return Result(summary, _rows(matched.ids, found.labels))
+            answered = found.labels != WITHHELD
+            add_agreement(summary, classes.filter(answered), found.labels[answered])
+        return _with_labels(summary, matched.ids, found.labels)
 
     def predict(self) -> Result:
         job = self.job
@@ -92,8 +102,7 @@ class ClusterRunner(Runner):
             labels = self.assign(columns, model)
         if matched.ids is None or labels is None:
             return Result()
-        sizes = np.bincount(labels, minlength=job.model_k).tolist()
-        return Result(ClusterSummary(k=len(sizes), sizes=sizes), _rows(matched.ids, labels))
+        return _with_labels(ClusterSummary(k=job.model_k), matched.ids, labels)
 
     # The steps that another protocol does in its own way.
 
@@ -162,6 +171,8 @@ class ClusterRunner(Runner):
             init="given" if options["init_ids"] else init,
             exact_inertia=job.all_consent("inertia"),
             profiled=job.consenting("profiles"),
+            all_scores=options["all_scores"] or options["scores_only"],
+            saved=bool(job.spec.save_as),
         )
         return ClusterSettings(**given)
 
@@ -180,15 +191,10 @@ class ClusterRunner(Runner):
         return Estimate(**asdict(cost), iterations=iterations, assumptions=assumptions)
 
 
-def _summarise(found: Clustering, labels: Ints, ids: pl.Series) -> ClusterSummary:
-    return ClusterSummary(
-        k=found.k,
-        iterations=found.iterations,
-        scores=[ClusterScores(**asdict(scores)) for scores in found.scores],
-        sizes=np.bincount(labels, minlength=found.k).tolist(),
-        medoid_ids=[] if found.medoid_rows is None else ids.gather(found.medoid_rows),
-        components=found.components or 0,
-    )
+def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Result:
+    answered = labels != WITHHELD
+    summary.sizes.extend(np.bincount(labels[answered], minlength=summary.k).tolist())
+    return Result(summary, _rows(ids.filter(answered), labels[answered]))
 
 
 def _rows(ids: pl.Series, labels: Ints) -> pl.DataFrame:
