@@ -38,8 +38,9 @@ def test_sign_and_negative_part(holders, bits, seed):
     assert np.array_equal(part, np.minimum(x, 0))
 
 
-def test_the_lean_tree_gives_the_sign_at_every_width(holders, monkeypatch):
-    monkeypatch.setattr(carry, "_MANY", 0)
+@pytest.mark.parametrize("many", [0, 10**6])
+def test_every_tree_gives_the_sign_at_every_width(holders, many, monkeypatch):
+    monkeypatch.setattr(carry, "_MANY", many)
     for bits in range(2, 65, 3):
         x = sample(bits, bits)
         assert np.array_equal(compute(lambda e, x, n=bits: e.is_negative(x, n), holders, x), x < 0)
@@ -51,6 +52,28 @@ def test_sign_of_many_values(holders, bits):
     negative, part = compute(lambda engine, x: engine.negative_part(x, bits), holders, x)
     assert np.array_equal(negative, x < 0)
     assert np.array_equal(part, np.minimum(x, 0))
+
+
+@quick
+@given(bits=st.integers(3, 64), count=st.integers(1, 4), seed=seeds)
+def test_comparison_with_several_limits(holders, bits, count, seed):
+    x = sample(bits - 1, seed).reshape(2, -1)
+    limits = np.random.default_rng(seed).choice(x.ravel(), count)
+    below = compute(lambda engine, x: engine.is_below(x, limits, bits), holders, x)
+    assert np.array_equal(below, x < limits[:, None, None])
+
+
+@quick
+@given(shifts=st.lists(st.integers(1, 62), min_size=1, max_size=3), seed=seeds)
+def test_truncation_by_several_shifts(holders, shifts, seed):
+    x, shifts = sample(63, seed), np.array(shifts)[:, None]
+    exact, rough = compute(
+        lambda engine, x: (engine.truncate(x, shifts), engine.truncate(x, shifts, exact=False)),
+        holders,
+        x,
+    )
+    assert np.array_equal(exact, x >> shifts)
+    assert np.isin(exact - rough, [0, 1]).all()
 
 
 @quick
@@ -199,6 +222,16 @@ def test_division_rounds_half_up(holders, max_count, mean_bits, seed):
     )
     assert np.array_equal(means, (2 * totals + counts) // np.maximum(2 * counts, 1))
     assert np.array_equal(empty, counts == 0)
+
+
+def test_division_by_a_reciprocal_of_more_than_a_word(holders):
+    counts = np.array([[1], [3], [2**20 - 2], [2**20 - 1]])
+    totals = counts * np.array([2**36 - 1, -(2**36), 0]) + counts // 2 - [[[0]], [[1]]]
+    bounds = {"max_total": 2**56, "max_count": 2**20 - 1, "max_mean": 2**36 + 1}
+    means, _ = compute(
+        lambda engine, *x: divide_by_counts(engine, *x, **bounds), holders, totals, counts
+    )
+    assert np.array_equal(means, (2 * totals + counts) // (2 * counts))
 
 
 def test_blocks_come_back_in_order_even_when_nested(holders):

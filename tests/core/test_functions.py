@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from colonnade_core.linalg.products import matmul
-from colonnade_core.sharing.functions import POINT, divide, exp2, log2, square_root, wide_product
+from colonnade_core.sharing.functions import (
+    POINT,
+    ROUGH,
+    divide,
+    exp2,
+    log2,
+    square_root,
+    wide_product,
+)
 from support.engines import compute
 
 EDGES = sorted({0, 2**62 - 1, *(2**p + d for p in range(62) for d in (-1, 0, 1))})
@@ -28,7 +36,7 @@ def assert_near(actual, expected):
     assert (np.abs(actual - expected) <= 1 + np.abs(expected) * 2.0**-27).all()
 
 
-@pytest.mark.parametrize("shift", [0, 1, 21, 22, 42, 60, 64, 90])
+@pytest.mark.parametrize("shift", [0, 1, 21, 22, 42, 43, 60, 61, 64, 81, 90])
 def test_wide_products_are_exact(shift):
     rng = np.random.default_rng(shift)
     x, y = (rng.permutation(numbers(s))[:780] * rng.choice([-1, 1], 780) for s in (1, 2))
@@ -58,6 +66,11 @@ def test_square_roots(precision):
     actual = everywhere(lambda engine, x: square_root(engine, x, precision), numbers(5))
     assert_near(actual, np.sqrt(numbers(5)) * 2**precision)
     assert actual[0] == 0
+
+
+def test_rough_square_roots():
+    actual = everywhere(lambda engine, x: square_root(engine, x, 4, ROUGH), numbers(5))
+    np.testing.assert_allclose(actual, np.sqrt(numbers(5)) * 16, rtol=2**-15, atol=1)
 
 
 def test_logarithms():

@@ -3,7 +3,7 @@
 Comparison, truncation and widening all come down to this. The addends are cut into three-bit
 digits. For each digit the arbiter deals whether its own is at least 1, 2, ... 7, from which the
 holders pick, with no traffic, shares of whether the digit generates a carry and whether it passes
-one on. A tree of ANDs then joins the digits. 63 bits take about 34 bytes and 5 or 6 rounds.
+one on. A tree of ANDs then joins the digits. 63 bits take about 35 bytes and 3 to 5 rounds.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.linalg.bits import TILE, load_planes, plane_words
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
-from colonnade_core.sharing.carry_tree import plan
+from colonnade_core.sharing.carry_tree import Level, plan
 from colonnade_core.sharing.domains import PLANES
 from colonnade_core.sharing.masking import Masking, total
 
@@ -21,38 +21,53 @@ _UNUSED_ROWS = (0, 4, 6)
 _MANY = 1 << 13  # From this many values on, bytes count for more than rounds.
 
 
-def carry(masking: Masking, addend: Words, bits: int, *, plus_next: bool = False) -> Flags:
+def carry(masking: Masking, addends: Words, bits: int, *, plus_next: bool = False) -> Flags:
     """Return shares of whether adding the addends' low `bits` bits (1 to 63) carries.
 
+    The first axis holds sums for which the arbiter's addend is the same, and is dealt once.
     With `plus_next`, this party XORs its addend's next bit into its share.
     """
-    flat = np.ascontiguousarray(addend).reshape(-1)
-    digits, padding = -(-bits // 3), -bits % 3
-    shape = 7 * digits - _UNUSED_ROWS[padding], plane_words(len(flat))
+    flat = np.ascontiguousarray(addends).reshape(len(addends), -1)
+    digits, padding, width = -(-bits // 3), -bits % 3, plane_words(flat.shape[1])
 
     def thresholds() -> Words:
-        table = np.empty((7 * digits, shape[1]), np.uint64)
-        _fill_thresholds(flat, padding, table)
+        table = np.empty((7 * digits, width), np.uint64)
+        _fill_thresholds(flat[0], padding, table)
         return table[_UNUSED_ROWS[padding] :]
 
-    table = masking.deal(PLANES, shape, thresholds)
-    signals = (np.zeros if masking.is_arbiter else np.empty)((2 * digits, shape[1]), np.uint64)
+    table = masking.deal(PLANES, (7 * digits - _UNUSED_ROWS[padding], width), thresholds)
+    picked = (np.zeros if masking.is_arbiter else np.empty)(
+        (len(flat), 2 * digits, width), np.uint64
+    )
     if not masking.is_arbiter:
-        generates, passes = signals[:digits], signals[digits:]
-        _pick_thresholds(flat, padding, table, masking.is_leader, generates, passes)
+        for addend, own in zip(flat, picked, strict=True):
+            _pick_thresholds(addend, padding, table, masking.is_leader, own[:digits], own[digits:])
 
-    for level in plan(digits, lean=len(flat) >= _MANY):
-        inputs = signals[level.inputs]
-        if level.unsettled:
-            inputs[: level.unsettled] = masking.settle(PLANES, inputs[: level.unsettled])
-        wires = masking.open(PLANES, inputs)
-        masks = total(PLANES, wires.masks.values())
-        roles = masking.is_leader, masking.is_arbiter
-        _apply_gates(level.gates, wires.opened, masks, *roles, signals)
+    signals = np.ascontiguousarray(picked.swapaxes(0, 1)).reshape(2 * digits, -1)
+    opening_bits = 2 * (masking.link.holders - 1)
+    # A round is worth about two opened signals of many values, and any number of few.
+    for level in plan(digits, opening_bits, 2 * opening_bits - 1 if flat.size >= _MANY else 1000):
+        _join(masking, level, signals)
 
-    carries = np.empty(len(flat), np.bool_)
-    _spread_carries(signals[digits - 1], flat, bits, plus_next, carries)
-    return carries.reshape(addend.shape)
+    carries = np.empty(flat.shape, np.bool_)
+    planes = signals[digits - 1].reshape(len(flat), width)
+    for plane, addend, out in zip(planes, flat, carries, strict=True):
+        _spread_carries(plane, addend, bits, plus_next, out)
+    return carries.reshape(addends.shape)
+
+
+def _join(masking: Masking, level: Level, signals: Words) -> None:
+    inputs = signals[level.inputs]
+    if level.unsettled:
+        inputs[: level.unsettled] = masking.settle(PLANES, inputs[: level.unsettled])
+    wires = masking.open(PLANES, inputs)
+    masks = pairs = total(PLANES, wires.masks.values())
+    if len(level.pairs):
+        first, second = level.pairs.T
+        shape = len(first), signals.shape[1]
+        pairs = masking.deal(PLANES, shape, lambda: masks[first] & masks[second])
+    roles = masking.is_leader, masking.is_arbiter
+    _apply_gates(level.gates, wires.opened, masks, pairs, *roles, signals)
 
 
 @inlined
@@ -114,17 +129,32 @@ def _pick_thresholds(
                 passed[w] = odd ^ _mux(x, above, below)
 
 
-@kernel(reads(2, "int64"), reads(2), reads(2), INT, INT, writes(2))
+@kernel(reads(2, "int64"), reads(2), reads(2), reads(2), INT, INT, writes(2))
 def _apply_gates(
-    gates: Ints, opened: Words, masks: Words, leader: int, arbiter: int, signals: Words
+    gates: Ints,
+    opened: Words,
+    masks: Words,
+    pairs: Words,
+    leader: int,
+    arbiter: int,
+    signals: Words,
 ) -> None:
+    """Multiply out (opened ^ mask) for each operand. The product of all masks is the arbiter's."""
     leads, deals = _fill(leader, 0), _fill(arbiter, 0)
     for gate in gates:
-        x, x_mask, y, y_mask = opened[gate[0]], masks[gate[0]], opened[gate[1]], masks[gate[1]]
-        target, kept = signals[gate[2]], _fill(gate[3], 0)
-        for w in range(len(target)):  # `Masking.product`, fused.
-            both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
-            target[w] = target[w] & kept ^ both
+        target, kept = signals[gate[0]], _fill(gate[1], 0)
+        x, x_mask, y, y_mask = opened[gate[2]], masks[gate[2]], opened[gate[3]], masks[gate[3]]
+        if gate[4] < 0:
+            for w in range(len(target)):
+                both = x[w] & (y_mask[w] ^ y[w] & leads) ^ x_mask[w] & (y[w] ^ y_mask[w] & deals)
+                target[w] = target[w] & kept ^ both
+            continue
+        z, z_mask = opened[gate[4]], masks[gate[4]]
+        xy, xz, yz = pairs[gate[5]], pairs[gate[6]], pairs[gate[7]]
+        for w in range(len(target)):
+            last_two = y[w] & (z_mask[w] ^ z[w] & leads) ^ y_mask[w] & z[w] ^ yz[w]
+            first_masked = y[w] & (x_mask[w] & z[w] ^ xz[w]) ^ xy[w] & (z[w] ^ z_mask[w] & deals)
+            target[w] = target[w] & kept ^ x[w] & last_two ^ first_masked
 
 
 @kernel(reads(1), reads(1), INT, INT, writes(1, "bool_"))

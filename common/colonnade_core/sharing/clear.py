@@ -4,10 +4,11 @@ import secrets
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.disclosure import Disclosure, Role
-from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, words
+from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, words
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.engine import (
@@ -18,6 +19,7 @@ from colonnade_core.sharing.engine import (
     Masked,
     Result,
     Secret,
+    digits_of,
     low_bits,
 )
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
@@ -48,23 +50,26 @@ class ClearEngine(Engine):
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
         return as_shares(addend(x).astype(np.uint64))
 
-    def is_negative(self, x: Shares, bits: int = 64) -> Bits:
+    def is_below(self, x: Shares, limits: ArrayLike, bits: int = 64) -> Bits:
         # Reads the one bit that shares would, so that a broken promise shows here as well.
-        return as_bits(signed(addend(x << np.uint64(64 - bits))) < 0)
+        differences = addend(x) - words(limits).reshape(-1, *[1] * x.ndim)
+        differences <<= np.uint64(64 - bits)
+        return as_bits(signed(differences) < 0)
 
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
         negative = self.is_negative(x, bits)
         return negative, x * addend(negative)
 
-    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
+    def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
         return as_shares(words(signed(addend(x)) >> shift))
 
     def widen(self, x: Shares, bits: int) -> Shares:
         return self.truncate(x << np.uint64(64 - bits), 64 - bits)
 
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
-        entries = table[signed(addend(index)) % len(table)]
-        return as_bits(entries[..., None] >> np.arange(bits, dtype=np.uint64) & 1 != 0)
+        return as_bits(
+            digits_of(np.atleast_2d(table)[:, signed(addend(index)) % table.shape[-1]], bits)
+        )
 
     def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
         return [[as_shares(r.take(table, r.rows)) for table in r.tables] for r in requests]

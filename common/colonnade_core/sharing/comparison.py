@@ -6,7 +6,7 @@ arbiter knows, and then works out the carries between the two. No party learns a
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Flags, Words, signed
+from colonnade_core.linalg.arrays import Flags, Ints, Words, signed, words
 from colonnade_core.linalg.flags import add_flagged, negate_where
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.carry import carry
@@ -20,34 +20,39 @@ def to_ring(masking: Masking, x: Flags, bits: int = 64) -> Words:
     return _addends_to_ring(masking, masking.split(BOOLEANS, x), bits)
 
 
-def is_negative(masking: Masking, x: Words, bits: int) -> Flags:
-    return _sign(masking, masking.split(RING, x), bits)
+def is_below(masking: Masking, x: Words, limits: Words, bits: int) -> Flags:
+    """The limits come off the holders' addend, so they share one opening and one dealt table."""
+    addend = masking.split(_ring(bits), x)[None]
+    if limits.any() or len(limits) > 1:
+        addend = addend - (limits * (not masking.is_arbiter)).reshape(-1, *[1] * x.ndim)
+    return _signs(masking, addend, bits)
 
 
 def negative_part(masking: Masking, x: Words, bits: int) -> tuple[Flags, Words]:
     if masking.link.holders == 2:
         return _negative_part_of_two(masking, x, bits)
     addend = masking.split(RING, x)
-    negative = _sign(masking, addend, bits)
+    [negative] = _signs(masking, addend[None], bits)
     bit = masking.split(BOOLEANS, negative)
     part = bit * _deal_for_product(masking, bit, addend)
     return negative, part + _addends_to_ring(masking, bit, 64) * addend
 
 
-def truncate(masking: Masking, x: Words, shift: int, exact: bool) -> Words:
+def truncate(masking: Masking, x: Words, shift: Ints, exact: bool) -> Words:
     """Shift both addends, less the bit by which their sum wrapped, plus the low bits' carry."""
     offset = 1 << 62  # Makes x non-negative, so the sum wraps if either top bit is set.
     addend = masking.split(RING, x + np.uint64(offset * masking.is_leader))
-    top = signed(addend) < 0
-    dealt = masking.deal(Ring(shift), x.shape, lambda: top.astype(np.uint64))
+    top, longest, places = signed(addend) < 0, int(shift.max()), shift.view(np.uint64)
+    dealt = masking.deal(Ring(longest), x.shape, lambda: top.astype(np.uint64))
     if masking.is_arbiter:
-        result = addend >> np.uint64(shift)
+        result = addend >> places
     else:
-        result = -(dealt * ~top) << np.uint64(64 - shift)
+        result = -(dealt * ~top) << np.uint64(64) - places
         if masking.is_leader:  # A signed shift takes off the wrap that its own top bit causes.
             result += ((signed(addend) >> shift) - (offset >> shift)).view(np.uint64)
     if exact:
-        result += to_ring(masking, carry(masking, addend, shift))
+        low = addend << np.uint64(longest) - places if shift.ndim else addend
+        result += to_ring(masking, carry(masking, low[None], longest)[0])
     return result
 
 
@@ -55,11 +60,21 @@ def widen(masking: Masking, x: Words, bits: int) -> Words:
     """Add up the addends' low bits, less their carry.
 
     The offset keeps x out of the lowest eighth of the ring, so the top three bits decide the carry.
+    The arbiter deals it for each digit that the holders' addend may have there.
     """
     offset = np.uint64(9 * masking.is_leader << bits - 4)
-    addend = masking.split(RING, x + offset) & np.uint64((1 << bits) - 1)
-    wrapped = to_ring(masking, carry(masking, addend >> np.uint64(bits - 3), 3)) << np.uint64(bits)
-    return (addend - offset if _counts_addend(masking) else np.uint64(0)) - wrapped
+    addend = masking.split(_ring(bits), x + offset) & np.uint64((1 << bits) - 1)
+    digit, digits = signed(addend) >> bits - 3, np.arange(1, 8).reshape(-1, *[1] * x.ndim)
+    carries = masking.deal(Ring(64 - bits), (7, *x.shape), lambda: words(digit + digits >= 8))
+    if masking.is_arbiter:
+        return addend
+    wrapped: Words = (carries * (digits == digit)).sum(axis=0) << np.uint64(bits)
+    return addend - offset - wrapped if masking.is_leader else -wrapped
+
+
+def _ring(bits: int) -> Ring:
+    """Packing costs more time than a byte of eight saves."""
+    return Ring(bits) if bits <= 56 else RING
 
 
 def _counts_addend(masking: Masking) -> bool:
@@ -67,8 +82,8 @@ def _counts_addend(masking: Masking) -> bool:
     return masking.is_leader or masking.is_arbiter
 
 
-def _sign(masking: Masking, addend: Words, bits: int) -> Flags:
-    return carry(masking, addend, bits - 1, plus_next=_counts_addend(masking))
+def _signs(masking: Masking, addends: Words, bits: int) -> Flags:
+    return carry(masking, addends, bits - 1, plus_next=_counts_addend(masking))
 
 
 def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Words:
@@ -112,7 +127,7 @@ def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Flags,
             addend = x + streams[_PARTNER].words(shape)
             flipped = np.add(negate_where(coin, addend), mask, out=mask)
 
-    sign = _sign(masking, flipped - coin if masking.is_arbiter else flipped, bits)
+    [sign] = _signs(masking, (flipped - coin if masking.is_arbiter else flipped)[None], bits)
     bit = masking.split(BOOLEANS, sign)
     if masking.is_arbiter:
         masking.send(BOOLEANS, [_PARTNER], "dealt", bit)

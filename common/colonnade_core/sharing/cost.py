@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.disclosure import Disclosure, Opening, Role
 from colonnade_core.linalg.arrays import Flags, Words
-from colonnade_core.link import LEADER, Link, Payload
+from colonnade_core.link import ARBITER, LEADER, Link, Payload
 from colonnade_core.sharing.clear import ClearEngine
 from colonnade_core.sharing.engine import Block, Engine, Gather, Result
 from colonnade_core.sharing.gathering import place_bits
@@ -44,29 +44,42 @@ def estimate_cost(algorithm: Callable[[Engine], object], holders: int) -> Cost:
     """
     cost = Cost()
     seed = bytes(SEED_BYTES)
-    masking = _LeaderMasking(_SilentLink(holders, cost), {LEADER: seed}, seed)
+    link = _SilentLink(holders, cost)
+    masking = _LeaderMasking(link, {LEADER: seed}, seed)
     engine = _EstimatingEngine(masking) if holders > 1 else ClearEngine()
     start = time.thread_time()
     algorithm(engine)
+    cost.rounds = int(link.depths[LEADER]) if holders > 1 else 0
     cost.seconds += time.thread_time() - start
     cost.seconds += cost.bytes * _SECONDS_PER_BYTE + cost.rounds * _SECONDS_PER_ROUND
     return cost
 
 
 class _SilentLink(Link):
+    """Counts the leader's traffic, and follows how long each role's chain of messages would be."""
+
     def __init__(self, holders: int, cost: Cost) -> None:
         self.party, self.holders, self.lane = LEADER, holders, ""
         self.cost = cost
+        self.depths = np.array([1, 1, 0])  # The leader's, any participant's and the arbiter's.
+        self._last_sent, self._crossing = "", 0
 
     def send(self, peer: int, step: str, payload: Payload | NDArray[Any]) -> None:
         self.cost.bytes += payload.nbytes if isinstance(payload, np.ndarray) else len(payload)
-        if peer == 1:  # Participants can answer only the leader, so with several it takes two hops.
-            self.cost.rounds += 1 if self.holders == 2 else 2
+        if peer <= 1:
+            self._last_sent, self._crossing = step, self.depths[peer]
+            self.depths[peer] = max(self.depths[peer], self.depths[LEADER] + 1)
 
     def receive_array(
         self, peer: int, step: str, shape: tuple[int, ...], dtype: type[_Scalar]
     ) -> NDArray[_Scalar]:
         self.cost.bytes += math.prod(shape) * np.dtype(dtype).itemsize
+        # Where both sides send and then receive, the messages cross.
+        crossed = step == self._last_sent and (self.holders == 2 or step == "own")
+        depth = self._crossing if crossed else self.depths[min(peer, 1)]
+        receivers = slice(2 if step == "dealt" else 1)  # Any holder may be dealt to.
+        self.depths[receivers] = np.maximum(self.depths[receivers], depth + 1)
+        self._last_sent = step if crossed and self.holders > 2 else ""
         return np.zeros(shape, dtype)
 
 
@@ -95,7 +108,7 @@ class _EstimatingEngine(SharedEngine):
                 )
                 self._link.cost.bytes += offered // 8 * (r.owner != LEADER)
                 self._link.cost.bytes += r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
-        self._link.cost.rounds += 2
+        self._link.depths[ARBITER] = max(*self._link.depths[:2] + 1, self._link.depths[ARBITER])
         return super().gather(requests)
 
     def map_blocks(
@@ -106,12 +119,20 @@ class _EstimatingEngine(SharedEngine):
         one_by_one: bool = False,
     ) -> list[Result]:
         """Run the first and the last block, and count the first for those between."""
+        link, cost, before = self._link, self._link.cost, self._link.depths.copy()
+
+        def run(block: Block) -> Result:
+            self._keep_arbiter_in_step()
+            return work(self, block)
+
         if len(blocks) < 2:
-            return [work(self, block) for block in blocks]
-        cost = self._link.cost
-        sent, rounds, start = cost.bytes, cost.rounds, time.thread_time() + cost.seconds
-        first = work(self, blocks[0])
+            return [run(block) for block in blocks]
+        sent, start = cost.bytes, time.thread_time() + cost.seconds
+        first = run(blocks[0])
         cost.bytes += (cost.bytes - sent) * (len(blocks) - 2)
         cost.seconds += (time.thread_time() + cost.seconds - start) * (len(blocks) - 2)
-        cost.rounds = rounds + one_by_one * (cost.rounds - rounds) * (len(blocks) - 1)
-        return [*[first] * (len(blocks) - 1), work(self, blocks[-1])]
+        after = link.depths
+        link.depths = after + (after - before)[LEADER] * (len(blocks) - 2) if one_by_one else before
+        last = run(blocks[-1])
+        link.depths = np.maximum(link.depths, after)
+        return [*[first] * (len(blocks) - 1), last]

@@ -1,13 +1,15 @@
 """Exact division of shared totals by shared counts."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Words
+from colonnade_core.linalg.arrays import Ints
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.engine import Engine
 from colonnade_core.sharing.secret_numpy import Shares
+from colonnade_core.sharing.tables import Table
 
 
 def divide_by_counts(
@@ -16,42 +18,41 @@ def divide_by_counts(
     """Return each total over its count, rounded half up, and 1 where the count is zero.
 
     The arrays broadcast. A zero count must have a zero total, and gives zero. The `max_` values
-    are public bounds on magnitudes, and `max_mean * max_count` must be below 2^59.
+    are public bounds on magnitudes, and `max_mean * max_count` must be below 2^57.
 
-    1. Look each count's reciprocal up in a public table.
-    2. Multiply by it, and again for the remainder, until the quotient is at most 2 too low.
-    3. Compare the remainder with the count, which also removes what the masks left in step 2.
+    1. Look each count's reciprocal up in a public table, in limbs whose products fit a word.
+    2. Multiply by it, which gives the quotient with `point` fraction bits, within a few units.
+    3. Round. A quotient that is not on a boundary is further than that from it, so this is exact.
     """
-    precision = 61 - max_mean.bit_length()
-    if max_count.bit_length() >= precision:
+    total_bits = max(max_total, max_count).bit_length()
+    limb, room = 61 - total_bits, 62 - (max_mean + 2).bit_length()
+    needed = (10 * max_count).bit_length()  # Then five units are at most 1 / (2 count).
+    if needed > room or limb < 2:
         raise ValueError("The counts and the means are too large to divide in 64 bits.")
-    table = _reciprocals(max(max_count.bit_length(), 6), precision)
-    entry = engine.to_ring(engine.look_up(counts, table, precision + 2))
-    empty = entry[..., 0]
-    reciprocals = (entry[..., 1:] << np.arange(precision + 1, dtype=np.uint64)).sum(axis=-1)
-    counts = counts + empty
+    point = min(max(needed, needed + total_bits - limb), room)
+    widths = tuple(min(rest, limb) for rest in range(needed + total_bits - point, 0, -limb))
 
-    remainder, reciprocal, count = engine.mask(totals, reciprocals, counts)
-    quotients = snp.zeros(1)
-    while True:
-        step = engine.truncate(engine.product(remainder, reciprocal), precision, exact=False)
-        quotients = quotients + step
-        totals = totals - engine.product(engine.mask(step)[0], count)
-        error = max_total / 2 ** (precision + 1)
-        if error < 0.5:
-            break
-        max_total = int(max_count * (2 + error)) + 1
-        [remainder] = engine.mask(totals)
-
-    short = snp.stack([2 * totals - counts, 2 * totals - 3 * counts])
-    reached = engine.negate(engine.is_negative(short, max_count.bit_length() + 4))
-    return quotients + engine.to_ring(reached).sum(axis=0), empty
+    empty, *limbs = _reciprocals(max(max_count.bit_length(), 6), point, widths).read(engine, counts)
+    total, top, *lower = engine.mask(totals, *limbs)
+    carried = snp.zeros(1)
+    for part, width in zip(lower[::-1], widths[::-1], strict=True):
+        carried = engine.truncate(engine.product(total, part) + carried, width, exact=False)
+    # The quotient is less than four units too low, or one too high.
+    rounding = engine.constant((1 << point - 1) + (4 << point - needed))
+    return engine.truncate(engine.product(total, top) + carried + rounding, point), empty
 
 
-@lru_cache(maxsize=1)
-def _reciprocals(count_bits: int, precision: int) -> Words:
-    """Return 2^precision / count, rounded, above a low bit that says whether the count is zero."""
-    table = np.arange(1 << count_bits, dtype=np.uint64)
-    table[1:] = (np.uint64(2 << precision) // table[1:] + np.uint64(1)) & ~np.uint64(1)
-    table[0] = 1
-    return table
+@lru_cache(maxsize=2)
+def _reciprocals(count_bits: int, point: int, widths: tuple[int, ...]) -> Table:
+    """Return whether each count is zero, and limbs of 2^point / count by long division."""
+
+    def columns() -> Iterator[Ints]:
+        counts = np.arange(1 << count_bits)
+        yield (counts == 0).astype(np.int64)
+        rest = np.minimum(counts, 1)
+        counts[0] = 1
+        for width in point, *widths:
+            limb, rest = np.divmod(rest << width, counts)
+            yield limb
+
+    return Table(columns())

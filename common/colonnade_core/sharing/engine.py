@@ -110,6 +110,9 @@ class Engine(ABC):
     def negate(self, bits: Bits) -> Bits:
         return as_bits(~addend(bits)) if self.is_leader else bits
 
+    def is_negative(self, x: Shares, bits: int = 64) -> Bits:
+        return self.is_below(x, 0, bits)[0, ...]
+
     def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two secrets; by default their broadcast product."""
         left, right = self.mask(x, y)
@@ -205,16 +208,21 @@ class Engine(ABC):
         """Return bits as settled shares of 0 and 1, modulo 2^bits."""
 
     @abstractmethod
-    def is_negative(self, x: Shares, bits: int = 64) -> Bits: ...
+    def is_below(self, x: Shares, limits: ArrayLike, bits: int = 64) -> Bits:
+        """Return whether x is below each of some public limits, along a new first axis.
+
+        `bits` must hold the differences. A further limit costs a third of the first.
+        """
 
     @abstractmethod
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
         """Return whether x < 0, and min(x, 0), for little more than the first alone."""
 
     @abstractmethod
-    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
+    def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
         """Return floor(x / 2^shift) for x in [-2^62, 2^62) and shift in [0, 62].
 
+        An array of shifts, none of them zero, is broadcast with x and takes no more rounds.
         If not `exact` it takes one round, but may be 1 too low depending on the masks, so the
         caller must correct it before it can reach a result.
         """
@@ -230,8 +238,8 @@ class Engine(ABC):
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
         """Return the low bits of `table[index]` along a new last axis, lowest first.
 
-        The table is public, and its length a power of two from 64 up. Each index costs a bit of
-        traffic for each entry.
+        The table is public, and its length a power of two from 64 up. Entries of several words lie
+        along a first axis. Each index costs a bit of traffic for each entry.
         """
 
     @abstractmethod
@@ -305,3 +313,9 @@ def low_bits(x: Words | Flags, bits: int) -> Words:
     for digit in x[::-1]:
         integers += integers + digit
     return integers
+
+
+def digits_of(entries: Words, bits: int) -> Flags:
+    """Return the low bits, along a new last axis, of entries whose words lie along the first."""
+    octets = np.ascontiguousarray(np.moveaxis(entries, 0, -1)).view(np.uint8)
+    return np.unpackbits(octets, -1, bits, "little").view(np.bool_)

@@ -1,6 +1,6 @@
 """Wide products, quotients, roots and logarithms of shares. No result depends on the masks.
 
-All but the product bring their argument into [1, 2) by its leading bit, and read a table of
+All but the product shift their argument until its leading bit is at the top, and read a table of
 parabolas there. They are off by at most one unit plus 2^-27 of the result.
 """
 
@@ -15,12 +15,13 @@ from colonnade_core.linalg.arrays import Floats, Words, words
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.engine import Bilinear, Engine
 from colonnade_core.sharing.secret_numpy import Shares
+from colonnade_core.sharing.tables import Table
 
 POINT = 30  # Fraction bits of logarithms, and of the tables.
+ROUGH = 18  # Fraction bits of cheaper tables, which are off by 2^-15.
 _LIMB = 21
 _TOP = 61  # Where a normalised number has its leading bit.
-_INDEX_BITS = 9
-_REST_BITS = POINT - _INDEX_BITS
+_COARSE = np.arange(8)  # Steps of eight bits, by which it is first shifted.
 
 
 def wide_product(
@@ -39,13 +40,24 @@ def wide_product(
     if shift:
         place, bit = divmod(shift - 1, _LIMB)
         digits[place] = digits[place] + engine.constant(1 << bit)
-    while shift > _LIMB:
+    while shift > 60:
         digits[:2] = [engine.truncate(digits[0], _LIMB) + digits[1]]
         shift -= _LIMB
-    result = engine.truncate(digits[0], shift)
-    for place, digit in enumerate(digits[1:], 1):
-        result = result + digit * np.uint64((1 << _LIMB * place - shift) % (1 << 64))
-    return result
+
+    # Cut the digits that straddle the point. All that lies below it then fits one word.
+    fraction, result = digits[0], snp.zeros(1)
+    if cuts := [*range(shift - _LIMB, 0, -_LIMB)]:
+        shifts = np.reshape(cuts, (-1, *[1] * fraction.ndim))
+        straddling = snp.stack(digits[1 : 1 + len(cuts)])
+        high = engine.truncate(straddling, shifts, exact=False)
+        low = straddling - (high << words(shifts))
+        fraction = (
+            fraction + (low << words(shift - shifts)).sum(axis=0) - engine.constant(2 << shift)
+        )
+        result = high.sum(axis=0) + engine.constant(2)
+    for place in range(1 + len(cuts), len(digits)):
+        result = result + digits[place] * np.uint64((1 << _LIMB * place - shift) % (1 << 64))
+    return result + engine.truncate(fraction, shift)
 
 
 def divide(engine: Engine, numerators: Shares, denominators: Shares, precision: int) -> Shares:
@@ -53,28 +65,26 @@ def divide(engine: Engine, numerators: Shares, denominators: Shares, precision: 
 
     The arrays broadcast. Denominators lie in [0, 2^62), and zero counts as one.
     """
-    number = _normalise(engine, denominators)
-    scaled = wide_product(engine, numerators, number.scale(engine), _TOP - 2 - precision)
-    return wide_product(engine, scaled, _evaluate(engine, _reciprocal, number.fraction), POINT + 2)
+    number = _normalise(engine, denominators, 1)
+    scale = engine.multiply(number.by_coarse(1 << 8 * _COARSE), number.by_fine(1 << np.arange(8)))
+    scaled = wide_product(engine, numerators, scale, _TOP - 2 - precision)
+    return wide_product(engine, scaled, _evaluate(engine, _reciprocal, number.excess), POINT + 2)
 
 
-def square_root(engine: Engine, x: Shares, precision: int = 0) -> Shares:
-    """Return roots with `precision` fraction bits, at most 28, for x in [0, 2^62)."""
-    number = _normalise(engine, x)
-    steps = np.arange(8)
-    fine = _choose(number.fine, np.rint(2 ** (POINT + (1 - steps) / 2)))
-    root = engine.multiply(_evaluate(engine, _root, number.fraction), fine)
-    coarse = _choose(number.coarse, 1 << 28 - 4 * steps) - number.zero  # Zero is in the last.
-    root = engine.multiply(engine.truncate(root, POINT), coarse)
-    return engine.truncate(root + engine.constant(1 << 28 - precision >> 1), 28 - precision)
+def square_root(engine: Engine, x: Shares, precision: int = 0, point: int = POINT) -> Shares:
+    """Return roots with `precision` fraction bits, at most `point`, for x in [0, 2^62)."""
+    number = _normalise(engine, x, 2)
+    coarse = number.by_coarse(1 << 28 - 4 * _COARSE) - number.zero  # Zero is in the last step.
+    scale = engine.multiply(coarse, number.by_fine([8, 4, 2, 1]))
+    root = engine.multiply(_evaluate(engine, _root, number.excess, _TOP + 1, point), scale)
+    return engine.truncate(root + engine.constant(1 << point - precision >> 1), point - precision)
 
 
 def log2(engine: Engine, x: Shares) -> Shares:
     """Return logarithms with POINT fraction bits, for x in [0, 2^62). Zero counts as one."""
-    number = _normalise(engine, x)
-    steps = np.arange(8)
-    whole = _choose(number.coarse, _TOP - 8 * steps) + _choose(number.fine, -steps)
-    return (whole << np.uint64(POINT)) + _evaluate(engine, _logarithm, number.fraction)
+    number = _normalise(engine, x, 1)
+    whole = number.by_coarse(_TOP - 8 * _COARSE) + number.by_fine(-np.arange(8))
+    return (whole << np.uint64(POINT)) + _evaluate(engine, _logarithm, number.excess)
 
 
 def exp2(engine: Engine, y: Shares) -> Shares:
@@ -82,73 +92,62 @@ def exp2(engine: Engine, y: Shares) -> Shares:
     raised = y + engine.constant(2 << POINT)
     raised -= engine.negative_part(raised)[1]  # Below 2^-2, all round to zero.
     whole = engine.truncate(raised, POINT)
-    marks = engine.look_up(whole, np.uint64(1) << np.arange(64, dtype=np.uint64), _TOP + 1)
-    mantissa = _evaluate(engine, np.exp2, raised - (whole << np.uint64(POINT)))
-    return wide_product(engine, mantissa, _join_bits(engine.to_ring(marks)), POINT + 2)
+    [power] = Table([1 << np.minimum(np.arange(64), _TOP)]).read(engine, whole)
+    mantissa = _evaluate(engine, np.exp2, 2 * (raised - (whole << np.uint64(POINT))), POINT + 1)
+    return wide_product(engine, mantissa, power, POINT + 2)
 
 
 @dataclass(frozen=True, repr=False)
 class _Normalised:
-    """A number as (1 + fraction / 2^POINT) * 2^(61 - 8 coarse - fine), the last two one-hot."""
+    """A number shifted left by coarse steps and then fine ones, as far as it stays below 2^62."""
 
-    fraction: Shares
-    coarse: Shares
-    fine: Shares
+    excess: Shares  # Over the least that it can then be.
+    by_coarse: Callable[[ArrayLike], Shares]  # Picks from public values by the count of steps.
+    by_fine: Callable[[ArrayLike], Shares]
     zero: Shares  # 1 where the number was zero, and was taken as one.
 
-    def scale(self, engine: Engine) -> Shares:
-        """Return the power of two that moves the leading bit to the top."""
-        steps = np.arange(8)
-        return engine.multiply(_choose(self.coarse, 1 << 8 * steps), _choose(self.fine, 1 << steps))
 
-
-def _normalise(engine: Engine, x: Shares) -> _Normalised:
+def _normalise(engine: Engine, x: Shares, fine_step: int) -> _Normalised:
     def below(x: Shares, powers: list[int]) -> Shares:
-        limits = engine.constant([1 << power for power in powers])
-        return engine.to_ring(engine.is_negative(x[..., None] - limits, 63))
+        small = engine.to_ring(engine.is_below(x, [1 << power for power in powers], 63))
+        return small.transpose(*range(1, small.ndim), 0)
 
-    def lift(x: Shares, small: Shares, step: int) -> tuple[Shares, Shares]:
-        edge = snp.zeros((*x.shape, 1))
-        marks = -snp.diff(small, prepend=edge + engine.constant(1), append=edge)
-        return engine.multiply(x, _choose(marks, 1 << step * np.arange(8))), marks
+    def chooser(small: Shares) -> Callable[[ArrayLike], Shares]:
+        return lambda values: engine.constant(values)[:1] + small @ np.diff(words(values))
 
     small = below(x, [*range(_TOP - 7, 0, -8), 0])
-    zero = small[..., -1]
-    x, coarse = lift(x + zero, small[..., :-1], 8)
-    x, fine = lift(x, below(x, [*range(_TOP, _TOP - 7, -1)]), 1)
-    fraction = engine.truncate(x - engine.constant(1 << _TOP), _TOP - POINT)
-    return _Normalised(fraction, coarse, fine, zero)
+    zero, by_coarse = small[..., -1], chooser(small[..., :-1])
+    x = engine.multiply(x + zero, by_coarse(1 << 8 * _COARSE))
+    least = _TOP + 1 - fine_step
+    by_fine = chooser(below(x, [*range(least, _TOP - 7, -fine_step)]))
+    x = engine.multiply(x, by_fine(1 << np.arange(0, 8, fine_step)))
+    return _Normalised(x - engine.constant(1 << least), by_coarse, by_fine, zero)
 
 
-def _evaluate(engine: Engine, function: Callable[[Floats], Floats], x: Shares) -> Shares:
-    """Return a smooth function of x in [0, 1), both with POINT fraction bits."""
-    table, lowest, ends = _parabolas(function)
-    index = engine.truncate(x, _REST_BITS)
-    entry = engine.to_ring(engine.look_up(index, table, ends[-1]))
-    fields = snp.split(entry, ends[:-1], axis=-1)
-    value, *others = (
-        _join_bits(field) + engine.constant(low) for field, low in zip(fields, lowest, strict=True)
-    )
-    [rest] = engine.mask(x - (index << np.uint64(_REST_BITS)))
-    for coefficient in others:
-        product = engine.product(engine.mask(value)[0], rest)
-        value = coefficient + engine.truncate(
-            product + engine.constant(1 << _REST_BITS - 1), _REST_BITS
-        )
-    return value
+def _evaluate(
+    engine: Engine,
+    function: Callable[[Floats], Floats],
+    x: Shares,
+    bits: int = _TOP,
+    point: int = POINT,
+) -> Shares:
+    """Return, with `point` fraction bits, a smooth function of x in [0, 1), which has `bits`."""
+    rest_bits = point - point // 3
+    shifts = np.reshape([bits - point // 3, bits - point], (2, *[1] * x.ndim))
+    index, rounded = engine.truncate(x, shifts)
+    curve, slope, start = _parabolas(function, point).read(engine, index)
+    rest, masked_curve = engine.mask(rounded - (index << np.uint64(rest_bits)), curve)
+    [chord] = engine.mask((slope << np.uint64(rest_bits)) + engine.product(masked_curve, rest))
+    rise = engine.product(chord, rest) + engine.constant(1 << 2 * rest_bits - 1)
+    return start + engine.truncate(rise, 2 * rest_bits)
 
 
 @cache
-def _parabolas(function: Callable[[Floats], Floats]) -> tuple[Words, list[int], list[int]]:
-    """Return each interval's packed coefficients, the least of each kind, and where each ends."""
-    nodes = np.array([0, 0.4, 0.9])  # The first makes powers of two exact.
-    values = function((np.arange(1 << _INDEX_BITS) + nodes[:, None]) / (1 << _INDEX_BITS))
-    coefficients = np.rint(np.linalg.solve(np.vander(nodes), values) * 2**POINT).astype(np.int64)
-    table, ends = np.zeros(1 << _INDEX_BITS, np.uint64), [0]
-    for row in coefficients:
-        table |= words(row - row.min()) << np.uint64(ends[-1])
-        ends.append(ends[-1] + int(np.ptp(row)).bit_length())
-    return table, coefficients.min(axis=1).tolist(), ends[1:]
+def _parabolas(function: Callable[[Floats], Floats], point: int) -> Table:
+    """Return each interval's coefficients, highest first."""
+    nodes, intervals = np.array([0, 0.4, 0.9]), 1 << point // 3  # Zero makes powers of two exact.
+    values = function((np.arange(intervals) + nodes[:, None]) / intervals)
+    return Table(np.rint(np.linalg.solve(np.vander(nodes), values) * 2**point).astype(np.int64))
 
 
 def _reciprocal(fraction: Floats) -> Floats:
@@ -156,7 +155,7 @@ def _reciprocal(fraction: Floats) -> Floats:
 
 
 def _root(fraction: Floats) -> Floats:
-    return np.sqrt(1 + fraction)
+    return np.sqrt(1 / 4 + fraction)
 
 
 def _logarithm(fraction: Floats) -> Floats:
@@ -165,22 +164,11 @@ def _logarithm(fraction: Floats) -> Floats:
 
 def _limbs(engine: Engine, x: Shares, y: Shares) -> tuple[Shares, Shares]:
     """Cut each into three limbs. Where exactly the cuts fall does not change a product."""
-    rest, limbs = snp.concatenate([x.reshape(-1), y.reshape(-1)]), []
-    for _ in range(2):
-        high = engine.truncate(rest, _LIMB, exact=False)
-        limbs.append(rest - (high << np.uint64(_LIMB)))
-        rest = high
-    both = snp.stack([*limbs, rest])
+    whole = snp.concatenate([x.reshape(-1), y.reshape(-1)])
+    upper, top = engine.truncate(whole, np.array([[_LIMB], [2 * _LIMB]]), exact=False)
+    both = snp.stack([whole - upper * (1 << _LIMB), upper - top * (1 << _LIMB), top])
     return both[:, : x.size].reshape(3, *x.shape), both[:, x.size :].reshape(3, *y.shape)
 
 
 def _pick(index: int) -> Callable[[Words], Words]:
     return lambda limbs: limbs[index]
-
-
-def _choose(marks: Shares, values: ArrayLike) -> Shares:
-    return marks @ words(values)
-
-
-def _join_bits(bits: Shares) -> Shares:
-    return _choose(bits, 1 << np.arange(bits.shape[-1]))

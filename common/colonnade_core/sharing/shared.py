@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from typing_extensions import Self
 
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure, Opening, Role
-from colonnade_core.linalg.arrays import Flags, Shape, Words, signed, slices
+from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, slices, words
 from colonnade_core.linalg.bits import xor_marked_entries
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import ARBITER, LEADER
@@ -28,6 +29,7 @@ from colonnade_core.sharing.engine import (
     Masked,
     Result,
     Secret,
+    digits_of,
     low_bits,
 )
 from colonnade_core.sharing.masking import Masking, total
@@ -82,40 +84,41 @@ class SharedEngine(Engine):
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
         return as_shares(comparison.to_ring(self._masking, addend(x), bits))
 
-    def is_negative(self, x: Shares, bits: int = 64) -> Bits:
-        return as_bits(comparison.is_negative(self._masking, addend(x), bits))
+    def is_below(self, x: Shares, limits: ArrayLike, bits: int = 64) -> Bits:
+        return as_bits(comparison.is_below(self._masking, addend(x), words(limits), bits))
 
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
         negative, part = comparison.negative_part(self._masking, addend(x), bits)
         return as_bits(negative), as_shares(part)
 
-    def truncate(self, x: Shares, shift: int, *, exact: bool = True) -> Shares:
-        return (
-            as_shares(comparison.truncate(self._masking, addend(x), shift, exact)) if shift else x
-        )
+    def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
+        if not np.any(shift):
+            return x
+        return as_shares(comparison.truncate(self._masking, addend(x), np.asarray(shift), exact))
 
     def widen(self, x: Shares, bits: int) -> Shares:
         return as_shares(comparison.widen(self._masking, addend(x), bits)) if bits < 64 else x
 
     def look_up(self, index: Shares, table: Words, bits: int) -> Bits:
         """The arbiter deals a mark at its addend. The holders rotate the table by theirs."""
-        if len(table) < 64 or len(table).bit_count() != 1:
+        size = table.shape[-1]
+        if size < 64 or size.bit_count() != 1:
             raise ValueError("The table's length must be a power of two, 64 or more.")
-        part = np.ascontiguousarray(self._masking.split(RING, addend(index))).reshape(-1)
-        shape = len(part), len(table) // 64
+        offsets = self._masking.split(Ring(size.bit_length() - 1), addend(index)).ravel()
+        shape = len(offsets), size // 64
 
         def marks() -> Words:
-            word, bit = np.divmod(signed(part) % len(table), 64)
+            word, bit = np.divmod(signed(offsets) % size, 64)
             planes = np.zeros(shape, np.uint64)
-            planes[np.arange(len(part)), word] = np.uint64(1) << bit.view(np.uint64)
+            planes[np.arange(len(offsets)), word] = np.uint64(1) << bit.view(np.uint64)
             return planes
 
         dealt = self._masking.deal(PLANES, shape, marks)
-        entries = np.zeros(len(part), np.uint64)
+        entries = np.zeros((table.size // size, len(offsets)), np.uint64)
         if not self.is_arbiter:
-            xor_marked_entries(dealt, part, table, entries)
-        octets = entries.view(np.uint8).reshape(*index.shape, 8)
-        return as_bits(np.unpackbits(octets, -1, bits, "little").view(np.bool_))
+            for column, out in zip(np.atleast_2d(table), entries, strict=True):
+                xor_marked_entries(dealt, offsets, column, out)
+        return as_bits(digits_of(entries.reshape(len(entries), *index.shape), bits))
 
     def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
         return [[*map(as_shares, gathering.gather(self._masking, r))] for r in requests]
