@@ -205,7 +205,7 @@ def test_bytes_and_rounds_stay_within_their_budgets():
         for count in (1, 2)
     )
     assert (few_bytes + 9 * (more_bytes - few_bytes)) / (100_000 * 8 * 11) <= 64
-    assert more_rounds - few_rounds <= 80
+    assert more_rounds - few_rounds <= 45
 
 
 @pytest.mark.parametrize("holders", [2, 4])
@@ -215,4 +215,4 @@ def test_the_estimate_predicts_the_cost(holders, monkeypatch):
     sent, rounds = measure(3000, holders, chosen)
     cost = estimate(3000, [20 // holders] * holders, "standard", chosen)
     assert cost.bytes == pytest.approx(sent, rel=0.01)
-    assert cost.rounds == pytest.approx(rounds, rel=0.2)
+    assert cost.rounds == pytest.approx(rounds, rel=0.03)

@@ -17,6 +17,7 @@ from colonnade_core.sharing.engine import (
     Engine,
     Gather,
     Masked,
+    MaskedBits,
     Result,
     Secret,
     digits_of,
@@ -44,8 +45,8 @@ class ClearEngine(Engine):
     def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
         return as_shares(inner(own, own))
 
-    def and_(self, x: Bits, y: Bits) -> Bits:
-        return x & addend(y)
+    def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
+        return x & (y.opened if isinstance(y, MaskedBits) else addend(y))
 
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
         return as_shares(addend(x).astype(np.uint64))
@@ -56,9 +57,9 @@ class ClearEngine(Engine):
         differences <<= np.uint64(64 - bits)
         return as_bits(signed(differences) < 0)
 
-    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
-        negative = self.is_negative(x, bits)
-        return negative, x * addend(negative)
+    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
+        negative = addend(self.is_negative(x, bits))
+        return MaskedBits(negative, np.zeros_like(negative)), x * negative
 
     def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
         return as_shares(words(signed(addend(x)) >> shift))

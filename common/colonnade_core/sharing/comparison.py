@@ -11,6 +11,7 @@ from colonnade_core.linalg.flags import add_flagged, negate_where
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.carry import carry
 from colonnade_core.sharing.domains import BOOLEANS, RING, Ring
+from colonnade_core.sharing.engine import MaskedBits
 from colonnade_core.sharing.masking import Masking
 
 _PARTNER = 1  # The participant, where there is just one.
@@ -28,14 +29,16 @@ def is_below(masking: Masking, x: Words, limits: Words, bits: int) -> Flags:
     return _signs(masking, addend, bits)
 
 
-def negative_part(masking: Masking, x: Words, bits: int) -> tuple[Flags, Words]:
+def negative_part(masking: Masking, x: Words, bits: int) -> tuple[MaskedBits, Words]:
     if masking.link.holders == 2:
         return _negative_part_of_two(masking, x, bits)
     addend = masking.split(RING, x)
     [negative] = _signs(masking, addend[None], bits)
     bit = masking.split(BOOLEANS, negative)
     part = bit * _deal_for_product(masking, bit, addend)
-    return negative, part + _addends_to_ring(masking, bit, 64) * addend
+    ones = _addends_to_ring(masking, bit, 64)  # Their lowest bits are shares of the sign too.
+    mask = bit if masking.is_arbiter else (ones.astype(np.uint8) & 1).view(np.bool_)
+    return MaskedBits(bit, mask ^ bit if masking.is_leader else mask), part + ones * addend
 
 
 def truncate(masking: Masking, x: Words, shift: Ints, exact: bool) -> Words:
@@ -103,7 +106,7 @@ def _deal_for_product(masking: Masking, bit: Flags, addend: Words) -> Words:
     return addend if masking.is_arbiter else dealt
 
 
-def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Flags, Words]:
+def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[MaskedBits, Words]:
     """As for more holders, but with one dealt word fewer.
 
     1. The leader, which alone learns the holders' addend of x, negates it by a secret coin f and
@@ -132,9 +135,10 @@ def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Flags,
     if masking.is_arbiter:
         masking.send(BOOLEANS, [_PARTNER], "dealt", bit)
     elif masking.party == _PARTNER:
-        sign = bit ^ masking.receive(BOOLEANS, ARBITER, "dealt", shape)
+        sign_mask = masking.receive(BOOLEANS, ARBITER, "dealt", shape)
 
     dealt = _deal_for_product(masking, bit, flipped)
     if masking.party == _PARTNER:
-        return sign, add_flagged(bit, dealt, sign, flipped)
-    return coin if masking.is_leader else np.zeros_like(coin), add_flagged(bit, dealt, coin, addend)
+        return MaskedBits(bit, sign_mask), add_flagged(bit, dealt, bit ^ sign_mask, flipped)
+    negative = MaskedBits(bit, coin if masking.is_leader else bit ^ coin)
+    return negative, add_flagged(bit, dealt, coin, addend)

@@ -61,6 +61,14 @@ class Masked:
 
 
 @dataclass(frozen=True, repr=False)
+class MaskedBits:
+    """Secret bits opened under a mask, of which each holder has a share and the arbiter all."""
+
+    opened: Flags
+    mask: Flags
+
+
+@dataclass(frozen=True, repr=False)
 class Gather:
     """Rows that one holder chooses in secret from another's tables.
 
@@ -112,6 +120,16 @@ class Engine(ABC):
 
     def is_negative(self, x: Shares, bits: int = 64) -> Bits:
         return self.is_below(x, 0, bits)[0, ...]
+
+    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+        """Return whether x < 0, and min(x, 0), for little more than the first alone."""
+        negative, part = self.masked_negative_part(x, bits)
+        return self.unmask(negative), part
+
+    def unmask(self, x: MaskedBits) -> Bits:
+        if self.is_arbiter:
+            return snp.zero_bits(x.mask.shape)
+        return as_bits(x.opened ^ x.mask if self.is_leader else x.mask)
 
     def multiply(self, x: Shares, y: Shares, operation: Bilinear = np.multiply) -> Shares:
         """Return a bilinear function of two secrets; by default their broadcast product."""
@@ -200,7 +218,7 @@ class Engine(ABC):
         """Return the inner products of all holders' own rows with one another."""
 
     @abstractmethod
-    def and_(self, x: Bits, y: Bits) -> Bits:
+    def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
         """Return the broadcast AND."""
 
     @abstractmethod
@@ -215,8 +233,8 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
-        """Return whether x < 0, and min(x, 0), for little more than the first alone."""
+    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
+        """As `negative_part`, but keep the signs as they were opened on the way, for `and_`."""
 
     @abstractmethod
     def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from colonnade_core.sharing import secret_numpy as snp
-from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.engine import Engine, MaskedBits
 from colonnade_core.sharing.secret_numpy import Bits, Shares
 
 # A long tournament ends by comparing all pairs, once they cost less than its rounds of waiting.
@@ -20,7 +20,7 @@ def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
 
 def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
     """Return one-hot marks of the minimum along the first axis; the first wins a tie."""
-    upsets: list[Bits] = []
+    upsets: list[MaskedBits] = []
     while len(values) > 2:
         if len(values) > _SHORT and len(values) * values.size <= 2 * _FEW_COMPARISONS:
             places = ranks(engine, values, bits)
@@ -28,9 +28,10 @@ def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
             return _trace_winner(engine, upsets, first)
         upset, values = _play_round(engine, values, bits)
         upsets.append(upset)
-    if len(values) == 2:
-        upsets.append(engine.is_negative(values[1:] - values[:1], bits))
-    return _trace_winner(engine, upsets, _sole_winner(engine, values))
+    if len(values) == 1:
+        return _sole_winner(engine, values)
+    last = engine.is_negative(values[1:] - values[:1], bits)
+    return _trace_winner(engine, upsets, snp.concatenate([engine.negate(last), last]))
 
 
 def argmin_and_minimum(engine: Engine, values: Shares, bits: int = 64) -> tuple[Bits, Shares]:
@@ -73,11 +74,11 @@ def index_bits(marks: Bits) -> Bits:
     return snp.stack([snp.xor(marks[positions >> p & 1 == 1]) for p in places])
 
 
-def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[Bits, Shares]:
+def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[MaskedBits, Shares]:
     """Pair neighbours. Return whether the second of each pair is less, and the winners."""
     paired = len(values) // 2 * 2
     first, second = values[0:paired:2], values[1:paired:2]
-    upset, gain = engine.negative_part(second - first, bits)
+    upset, gain = engine.masked_negative_part(second - first, bits)
     gain += first
     return upset, gain if paired == len(values) else snp.concatenate([gain, values[paired:]])
 
@@ -86,11 +87,11 @@ def _sole_winner(engine: Engine, values: Shares) -> Bits:
     return engine.negate(snp.zero_bits((1, *values.shape[1:])))
 
 
-def _trace_winner(engine: Engine, upsets: list[Bits], marks: Bits) -> Bits:
+def _trace_winner(engine: Engine, upsets: list[MaskedBits], marks: Bits) -> Bits:
     """Walk down from the last round's marks, passing each to whoever won the match before."""
     for upset in reversed(upsets):
-        pairs = len(upset)
-        second = upset if len(marks) == 1 else engine.and_(marks[:pairs], upset)
+        pairs = len(upset.mask)
+        second = engine.unmask(upset) if len(marks) == 1 else engine.and_(marks[:pairs], upset)
         wider = snp.zero_bits((len(marks) + pairs, *marks.shape[1:]))
         wider[0 : 2 * pairs : 2], wider[1 : 2 * pairs : 2] = marks[:pairs] ^ second, second
         wider[2 * pairs :] = marks[pairs:]

@@ -27,6 +27,7 @@ from colonnade_core.sharing.engine import (
     Engine,
     Gather,
     Masked,
+    MaskedBits,
     Result,
     Secret,
     digits_of,
@@ -77,8 +78,12 @@ class SharedEngine(Engine):
             gram[places[self.party], places[self.party]] = inner(own, own)
         return as_shares(gram)
 
-    def and_(self, x: Bits, y: Bits) -> Bits:
-        left, right = self._open_together(BOOLEANS, (addend(x), addend(y)), settled=False)
+    def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
+        if isinstance(y, MaskedBits):
+            [left] = self._open_together(BOOLEANS, [addend(x)], settled=False)
+            right = Masked(cast(Array, y.opened), {self.party: cast(Array, y.mask)})
+        else:
+            left, right = self._open_together(BOOLEANS, (addend(x), addend(y)), settled=False)
         return as_bits(self._masking.product(BOOLEANS, left, right, np.bitwise_and))
 
     def to_ring(self, x: Bits, bits: int = 64) -> Shares:
@@ -87,9 +92,9 @@ class SharedEngine(Engine):
     def is_below(self, x: Shares, limits: ArrayLike, bits: int = 64) -> Bits:
         return as_bits(comparison.is_below(self._masking, addend(x), words(limits), bits))
 
-    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
         negative, part = comparison.negative_part(self._masking, addend(x), bits)
-        return as_bits(negative), as_shares(part)
+        return negative, as_shares(part)
 
     def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
         if not np.any(shift):
