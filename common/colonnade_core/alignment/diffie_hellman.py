@@ -242,7 +242,7 @@ def _swap(link: Link, step: str, messages: dict[int, bytes], size: int) -> dict[
 
 
 def _relay(link: Link, step: str, size: int) -> None:
-    """Play the leader's part in `_swap`."""
+    """Run the leader's part in `_swap`."""
     for sender in link.participants:
         for receiver in link.participants:
             if receiver != sender:

@@ -26,7 +26,7 @@ def tag_ids(key: bytes, ids: IdList) -> Words:
     if (longest := ids.lengths.max(initial=0)) > MAX_ID_BYTES:
         raise InputError(
             f"An ID has {longest:,} bytes, and the limit is {MAX_ID_BYTES:,}. "
-            "Check that --id names the right column."
+            "Check that the ID column is the right one."
         )
     tags = np.empty((2, len(ids)), np.uint64)
     starts = ids.starts

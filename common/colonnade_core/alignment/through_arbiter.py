@@ -78,7 +78,7 @@ def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
 
 
 def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overlap:
-    """Play the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
+    """Run the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
     holders = range(link.holders)
     terms, lists = zip(*(_receive_offer(link, holder, admit) for holder in holders), strict=True)
     found = _in_every_list(lists)

@@ -14,7 +14,7 @@ _FEW_COMPARISONS = 1 << 14
 def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
     """Return the minimum along the first axis. `bits` must hold the values' differences."""
     while len(values) > 1:
-        _, values = _play_round(engine, values, bits)
+        _, values = _tournament_round(engine, values, bits)
     return values[0, ...]
 
 
@@ -26,7 +26,7 @@ def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
             places = ranks(engine, values, bits)
             first = engine.is_negative(places - engine.constant(1), rank_bits(len(values)))
             return _trace_winner(engine, upsets, first)
-        upset, values = _play_round(engine, values, bits)
+        upset, values = _tournament_round(engine, values, bits)
         upsets.append(upset)
     if len(values) == 1:
         return _sole_winner(engine, values)
@@ -37,7 +37,7 @@ def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
 def argmin_and_minimum(engine: Engine, values: Shares, bits: int = 64) -> tuple[Bits, Shares]:
     upsets = []
     while len(values) > 1:
-        upset, values = _play_round(engine, values, bits)
+        upset, values = _tournament_round(engine, values, bits)
         upsets.append(upset)
     return _trace_winner(engine, upsets, _sole_winner(engine, values)), values[0, ...]
 
@@ -74,7 +74,7 @@ def index_bits(marks: Bits) -> Bits:
     return snp.stack([snp.xor(marks[positions >> p & 1 == 1]) for p in places])
 
 
-def _play_round(engine: Engine, values: Shares, bits: int) -> tuple[MaskedBits, Shares]:
+def _tournament_round(engine: Engine, values: Shares, bits: int) -> tuple[MaskedBits, Shares]:
     """Pair neighbours. Return whether the second of each pair is less, and the winners."""
     paired = len(values) // 2 * 2
     first, second = values[0:paired:2], values[1:paired:2]

@@ -7,13 +7,13 @@ import gmpy2
 
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import ModelPart
-from colonnade_core.algorithms.paillier_kmeans import model
 from colonnade_core.algorithms.paillier_kmeans.layout import (
     Layout,
     check_sizes,
     offset_blocks,
     offset_slots,
 )
+from colonnade_core.algorithms.paillier_kmeans.model import LeaderModel
 from colonnade_core.algorithms.paillier_kmeans.profiles import profile_layout
 from colonnade_core.sharing.cost import Cost
 
@@ -41,10 +41,11 @@ def estimate(rows: int, widths: tuple[int, ...], settings: ClusterSettings, key_
 
 def estimate_assign(rows: int, widths: tuple[int, ...], part: ModelPart) -> Cost:
     """Return the cost of assigning new rows, given the leader's part of the model."""
-    key_bits = model.private_key(part).public.bits
+    model = LeaderModel.from_arrays(part)
+    key_bits = model.key.public.bits
     check_sizes(rows, key_bits)
     tally = _Tally(key_bits, widths)
-    tally.add_returned(Layout.for_model(int(part["k"]), key_bits).groups * sum(widths[1:]))
+    tally.add_returned(Layout.for_model(len(model.centres), key_bits).groups * sum(widths[1:]))
     tally.add_offsets(rows)
     return tally.cost()
 

@@ -77,7 +77,7 @@ def cluster(
     progress: Progress = no_progress,
     originals: Floats | None = None,
 ) -> Clustering:
-    """Play this holder's part. `originals` are given by the participants in `settings.profiled`."""
+    """Run this holder's part. `originals` are given by the participants in `settings.profiled`."""
     check_sizes(columns.rows, key_bits)
     for shown in SCALED_VALUES, *[PROFILES, ORIGINAL_VALUES] * bool(settings.profiled):
         link.declarations.open(shown, BUSINESS, 1)
@@ -115,7 +115,7 @@ def _lead(
     unit = (lloyd.scale / grid.scale) ** 2
     return replace(
         found,
-        model=model.of_leader(key, grid, centres[LEADER] + values[:, 0]),
+        model=model.LeaderModel(grid, key, centres[LEADER] + values[:, 0]).to_arrays(),
         scores=tuple(replace(s, inertia=s.inertia and s.inertia * unit) for s in found.scores),
         profiles=profiles.gather(
             link, settings.profiled, key, lloyd.encrypt, labels, found.k, columns.widths
@@ -157,11 +157,11 @@ def _take_part(
     result = step.result
     if not passes or result.k not in settings.ks:
         wire.refuse(LEADER, "a result that the settings do not allow")
-    part = model.of_participant(key, grid, result.k, result.ciphertexts, values[:, 0])
+    part = model.ParticipantModel.received(grid, key, result.k, result.ciphertexts, values[:, 0])
     if link.party in settings.profiled:
         assert originals is not None
         profiles.offer(link, key, originals, result.k, columns.widths)
-    return Clustering(result.k, result.iterations, part)
+    return Clustering(result.k, result.iterations, part.to_arrays())
 
 
 def _accept_setup(

@@ -28,7 +28,7 @@ def check_sizes(rows: int, key_bits: int) -> None:
         raise open_input_error(f"A Paillier key has 2048 or 3072 bits, not {key_bits}.")
     if rows > ROW_LIMIT:
         raise open_input_error(
-            f"--protocol paillier takes at most {ROW_LIMIT:,} rows, and {rows:,} matched. "
+            f"The paillier protocol takes at most {ROW_LIMIT:,} rows, and {rows:,} matched. "
             "The default protocol has no such limit."
         )
 

@@ -7,13 +7,13 @@ import numpy as np
 from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.models import KMeansModel
-from colonnade_core.algorithms.paillier_kmeans import model
 from colonnade_core.algorithms.paillier_kmeans.differences import (
     SCALED_VALUES,
     receive_differences,
     send_differences,
 )
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout, check_sizes
+from colonnade_core.algorithms.paillier_kmeans.model import LeaderModel, ParticipantModel
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
@@ -32,25 +32,26 @@ def assign(
 ) -> Ints | None:
     """Return the leader each row's cluster. It also learns every scaled value of these rows."""
     link.declarations.open(SCALED_VALUES, BUSINESS, 1)
-    grid, k = Grid.from_arrays(part), int(part["k"])
-    grid.check(columns.own)
-    values = signed(grid.encode(columns.own))
-    if link.party != LEADER:
-        public, centres = model.encrypted_centres(part)
-        check_sizes(columns.rows, public.bits)
-        send_differences(link, public, Layout.for_model(k, public.bits), values, centres)
+    model = (LeaderModel if link.party == LEADER else ParticipantModel).from_arrays(part)
+    model.grid.check(columns.own)
+    values = signed(model.grid.encode(columns.own))
+    if isinstance(model, ParticipantModel):
+        check_sizes(columns.rows, model.key.bits)
+        layout = Layout.for_model(model.k, model.key.bits)
+        send_differences(link, model.key, layout, values, model.centres)
         return None
 
-    key = model.private_key(part)
+    key = model.key
     check_sizes(columns.rows, key.public.bits)
-    layout = Layout.for_model(k, key.public.bits)
+    layout = Layout.for_model(len(model.centres), key.public.bits)
     matrices = [
         receive_differences(link, peer, key, layout, (columns.rows, columns.widths[peer]), progress)
         for peer in link.participants
     ]
     rows = np.hstack([values.T, *(matrix.row_offsets for matrix in matrices)])
     joined = Columns(rows.astype(float), (columns.width,), columns.scaling)
-    all_centres = np.hstack([part["centres"], *(matrix.centres() for matrix in matrices)])
-    default = KMeansModel.from_arrays(model.of_default_protocol(all_centres))
+    all_centres = np.hstack([model.centres, *(matrix.centres() for matrix in matrices)])
+    engine, zeros = ClearEngine(), np.zeros(columns.width)  # The rows are on the grid already.
+    default = KMeansModel(Grid(zeros, zeros, 1.0, np.inf), engine.constant(all_centres))
     default.check_rows(joined.own)
-    return default.predict(ClearEngine(), joined)
+    return default.predict(engine, joined)

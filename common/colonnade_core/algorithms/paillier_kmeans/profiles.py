@@ -55,7 +55,7 @@ def gather(
 
 
 def offer(link: Link, key: PublicKey, originals: Floats, k: int, widths: tuple[int, ...]) -> None:
-    """Play a consenting participant's part."""
+    """Run a consenting participant's part."""
     layout = profile_layout(len(originals), k, key.bits)
     means = originals.mean(axis=0)
     _, exponents = np.frexp(np.abs(originals - means).max(axis=0))

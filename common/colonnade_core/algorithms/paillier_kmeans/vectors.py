@@ -52,7 +52,7 @@ def send_vectors(
     blocks: Sequence[slice],
     on_rows: Callable[[int], None],
 ) -> None:
-    """Play the business node's part."""
+    """Run the business node's part."""
 
     def message(block: slice) -> EncryptedClusterVectors:
         on_rows(block.start)
@@ -67,7 +67,7 @@ def send_vectors(
 def receive_centres(
     link: Link, key: PublicKey, layout: Layout, values: Ints, blocks: Sequence[slice]
 ) -> list[Ciphertext]:
-    """Play a participant's part, and return the verified vectors times its columns by rows."""
+    """Run a participant's part, and return the verified vectors times its columns by rows."""
     groups = layout.groups
     counts = [groups * (block.stop - block.start) for block in blocks]
     messages = wire.receive_blocks(link, LEADER, EncryptedClusterVectors, key, counts)
