@@ -73,3 +73,9 @@ def test_a_folder_that_changes_while_it_is_read_is_refused(folder, monkeypatch):
     monkeypatch.setattr(folders, "check_memory", lambda *_: FRAME[2:].write_csv(folder / "b.csv"))
     with pytest.raises(InputError, match="changed while it was being read"):
         read_table(folder)
+
+
+def test_a_loop_of_links_is_refused(folder):
+    (folder / "again").symlink_to(folder)
+    with pytest.raises(InputError, match="link to a folder"):
+        read_table(folder)

@@ -94,6 +94,6 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(save, tmp_path):
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("id\na\n", 0o600)
 
 
-def test_options_and_schemas_load_without_polars():
-    code = "import sys, colonnade.tables; sys.exit('polars' in sys.modules)"
+def test_options_and_schemas_load_without_polars_or_a_module_that_windows_lacks():
+    code = "import sys, colonnade.tables; sys.exit('polars' in sys.modules or 'resource' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,7 +6,6 @@ import sqlite3
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from datetime import time, timedelta
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,6 +60,11 @@ def read_postgresql(url: DatabaseUrl, sql: str | None) -> QueryResult:
             text = str(data, "ascii")
             return "" if text.endswith("infinity") else text.removesuffix("+00")
 
+    class DecimalLoader(TextLoader):  # As a float, a long ID would lose digits.
+        def load(self, data: Any) -> str:
+            text = str(data, "ascii")
+            return text.rstrip("0").rstrip(".") if "." in text else text
+
     if not sql:
         raise InputError(f"{url}: name a table or give a query with --sql.")
     try:
@@ -73,6 +77,7 @@ def read_postgresql(url: DatabaseUrl, sql: str | None) -> QueryResult:
             connection.execute("SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC")
             for kind in ("date", "timestamp", "timestamptz"):
                 connection.adapters.register_loader(kind, InstantLoader)
+            connection.adapters.register_loader("numeric", DecimalLoader)
             with connection.cursor("colonnade") as cursor:  # Named, so the server sends in parts.
                 cursor.execute(_statement(sql).encode())
                 return QueryResult(cursor, str(url))
@@ -122,11 +127,4 @@ def _column(cells: Sequence[Any]) -> pl.Series:
         return nested_column("", len(cells))
     if kinds <= {int, float} or kinds in ({str}, {bool}, {time}, {timedelta}):
         return pl.Series(cells, strict=False)
-    return pl.Series([None if cell is None else _text(cell) for cell in cells], dtype=pl.String)
-
-
-def _text(cell: Any) -> str:
-    if not isinstance(cell, Decimal):
-        return str(cell)
-    digits = f"{cell:f}"  # As a float, a long ID would lose digits.
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)

@@ -83,6 +83,8 @@ class Folder:
                 if path.name.startswith(("_", ".")) and "=" not in path.name:
                     continue
                 if path.is_dir():
+                    if path.is_symlink():  # Following links could go round for ever.
+                        raise InputError(f"{path} is a link to a folder. Move its files instead.")
                     folders.append(path)
                 elif (status := path.stat()).st_size:
                     version = status.st_ino, status.st_size, status.st_mtime_ns

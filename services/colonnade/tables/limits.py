@@ -1,7 +1,6 @@
 """The largest table that a node reads."""
 
 import os
-import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +29,8 @@ def check_shape(file: object, rows: int, columns: int) -> None:
 
 def memory_limit() -> int:
     """Return the bytes that one table may take, leaving room to sort and encode it."""
+    import resource  # Not at the top: Windows lacks it, and must get as far as a clear error.
+
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     sizes += (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     for path in _CONTAINER_LIMITS:
