@@ -165,3 +165,8 @@ def test_a_sheet_is_read_as_it_is_shown(tmp_path):
         ("East", "90210", 3),
         ("West", "90210", 4),
     ]
+
+
+def test_the_owner_is_told_of_categories_that_may_be_one(read):
+    (note,) = read(table_with(["Inc", "inc.", "Ltd"])).notes
+    assert note.endswith("differ only in case or a period: 'Inc', 'inc.'.")

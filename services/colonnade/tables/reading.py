@@ -205,6 +205,7 @@ def _notes(column: Column, values: pl.Series) -> Iterator[str]:
         if unseen := len(values) - values.is_in(column.categories, nulls_equal=True).sum():
             cells = counted(int(unseen), "cell")
             yield f"{name} has {cells} of an unseen category, which set no indicator."
-        spellings = Counter(value.casefold() for value in column.categories if value)
-        if alike := [v for v in column.categories if v and spellings[v.casefold()] > 1]:
-            yield f"{name} has categories that differ only in letter case: {listed(alike)}."
+        folded = {value: value.casefold().rstrip(".") for value in column.categories if value}
+        counts = Counter(folded.values())
+        if alike := [value for value, key in folded.items() if counts[key] > 1]:
+            yield f"{name} has categories that differ only in case or a period: {listed(alike)}."
