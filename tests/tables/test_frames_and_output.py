@@ -95,5 +95,5 @@ def test_a_replaced_file_keeps_its_permissions_and_its_links(save, tmp_path):
 
 
 def test_options_and_schemas_load_without_polars_or_a_module_that_windows_lacks():
-    code = "import sys, colonnade.tables; sys.exit('polars' in sys.modules or 'resource' in sys.modules)"
+    code = "import sys, colonnade.tables; sys.exit(bool({'polars', 'resource'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
