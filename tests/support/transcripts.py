@@ -17,7 +17,8 @@ from support.parties import recording, run_parties
 HOLDER_STEPS = {"seed", "own", "masked", "dealt", "announced"}
 ENGINE_STEPS = {LEADER: {*HOLDER_STEPS, "result"}, ARBITER: {"ready", "announced", "permuted"}}
 # A gather's places are uniform in their range and not as bytes, so test_gather.py checks them.
-PLAIN_STEPS = {ARBITER: {"announced", "places"}}
+# So is the order of shuffled records, which test_sorting.py checks.
+PLAIN_STEPS = {ARBITER: {"announced", "order", "places"}}
 PREFIX = 8  # Words of each message that are compared with every other's.
 
 
@@ -29,10 +30,15 @@ class Transcript:
     revealed: list  # The shape of each array of integers opened to the leader, and their bits.
 
     def shapes(self):
-        shapes = defaultdict(list)
+        """Return each lane's steps and sizes, up to where it follows a shuffle's random order."""
+        shapes, sorting = defaultdict(list), set()
         for party, frames in self.received.items():
             for sender, frame in frames:
                 shapes[party, sender, frame.lane].append((frame.step, frame.size))
+                sorting |= {frame.lane} if frame.step == "order" else set()
+        for key in shapes:
+            if key[2] in sorting:
+                del shapes[key][1:]
         return dict(shapes)
 
     def payloads(self, party, step):
@@ -46,12 +52,13 @@ def record(program, holders, **options):
 
     def named_start(stream, seed, purpose):
         start(stream, seed, purpose)
-        stream.seed = seed
+        stream.seed, stream.purpose = seed, purpose
 
     def recorded_draw(stream, shape):
         words = draw(stream, shape)
         with lock:
-            drawn.append((stream.seed, words.reshape(-1)[:PREFIX].copy()))
+            if stream.purpose != "shuffle":  # Every holder draws that, and it masks nothing.
+                drawn.append((stream.seed, words.reshape(-1)[:PREFIX].copy()))
         return words
 
     def recorded_reveal(engine, x, bits, *terms):
@@ -78,7 +85,10 @@ def check_private(first, second, masked=None, plain=None):
     assert first.revealed == second.revealed, "what is opened depends on the data"
     for transcript in (first, second):
         for party, frames in transcript.received.items():
-            disclosed = {*PLAIN_STEPS.get(party, ["announced"]), *(plain or {}).get(party, ())}
+            disclosed = {
+                *PLAIN_STEPS.get(party, ["announced", "order"]),
+                *(plain or {}).get(party, ()),
+            }
             hidden = {*ENGINE_STEPS.get(party, HOLDER_STEPS), *(masked or {}).get(party, ())}
             steps = {frame.step for _, frame in frames}
             assert steps <= hidden | disclosed, f"party {party} is sent {steps - hidden}"

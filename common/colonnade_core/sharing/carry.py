@@ -6,10 +6,12 @@ holders pick, with no traffic, shares of whether the digit generates a carry and
 one on. A tree of ANDs then joins the digits. 63 bits take about 35 bytes and 3 to 5 rounds.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from colonnade_core.linalg.arrays import Flags, Ints, Words
-from colonnade_core.linalg.bits import TILE, load_planes, plane_words
+from colonnade_core.linalg.bits import TILE, load_planes, pack_low_bits, plane_words
 from colonnade_core.linalg.compiled import INT, inlined, kernel, reads, writes
 from colonnade_core.sharing.carry_tree import Level, plan
 from colonnade_core.sharing.domains import PLANES
@@ -28,6 +30,36 @@ def carry(masking: Masking, addends: Words, bits: int, *, plus_next: bool = Fals
     With `plus_next`, this party XORs its addend's next bit into its share.
     """
     flat = np.ascontiguousarray(addends).reshape(len(addends), -1)
+    planes = _join_digits(masking, _digit_signals(masking, flat, bits), flat.size)
+    carries = np.empty(flat.shape, np.bool_)
+    for plane, addend, out in zip(planes.reshape(len(flat), -1), flat, carries, strict=True):
+        _spread_carries(plane, addend, bits, plus_next, out)
+    return carries.reshape(addends.shape)
+
+
+def precedes(masking: Masking, gaps: Sequence[Words], bits: Sequence[int]) -> Flags:
+    """Return shares of whether one record is less than another, by their first unequal fields.
+
+    `gaps` are flat addends of the second's fields less the first's, and `bits` are 1 more than a
+    multiple of 3. The first is less unless its gap - 1, plus whether its later fields are less, is
+    negative. So that bit is the carry into a field, and one tree joins all the fields' digits.
+    """
+    counts = masking.is_leader or masking.is_arbiter
+    addends = [gap if masking.is_arbiter else gap - np.uint64(1) for gap in gaps]
+    signals = [_digit_signals(masking, x[None], b - 1) for x, b in zip(addends, bits, strict=True)]
+    for addend, width, digits in zip(addends[1:], bits[1:], signals[1:], strict=True):
+        sign = _plane(addend >> np.uint64(width - 1))
+        dealt = masking.deal(PLANES, sign.shape, sign.copy)
+        if not masking.is_arbiter:
+            digits[0, -1] ^= dealt ^ ~sign if masking.is_leader else dealt
+    negative = np.empty(len(addends[0]), np.bool_)
+    plane = _join_digits(masking, np.concatenate(signals[::-1], axis=1), len(negative))
+    _spread_carries(plane, addends[0], bits[0] - 1, counts, negative)
+    return ~negative if masking.is_leader else negative
+
+
+def _digit_signals(masking: Masking, flat: Words, bits: int) -> Words:
+    """Return settled planes: whether each digit generates a carry, and whether it passes one."""
     digits, padding, width = -(-bits // 3), -bits % 3, plane_words(flat.shape[1])
 
     def thresholds() -> Words:
@@ -36,24 +68,29 @@ def carry(masking: Masking, addends: Words, bits: int, *, plus_next: bool = Fals
         return table[_UNUSED_ROWS[padding] :]
 
     table = masking.deal(PLANES, (7 * digits - _UNUSED_ROWS[padding], width), thresholds)
-    picked = (np.zeros if masking.is_arbiter else np.empty)(
-        (len(flat), 2 * digits, width), np.uint64
-    )
+    make = np.zeros if masking.is_arbiter else np.empty
+    picked = make((len(flat), 2 * digits, width), np.uint64)
     if not masking.is_arbiter:
         for addend, own in zip(flat, picked, strict=True):
             _pick_thresholds(addend, padding, table, masking.is_leader, own[:digits], own[digits:])
+    return np.ascontiguousarray(picked.swapaxes(0, 1)).reshape(2, digits, len(flat) * width)
 
-    signals = np.ascontiguousarray(picked.swapaxes(0, 1)).reshape(2 * digits, -1)
-    opening_bits = 2 * (masking.link.holders - 1)
+
+def _join_digits(masking: Masking, signals: Words, values: int) -> Words:
+    digits, opening_bits = signals.shape[1], 2 * (masking.link.holders - 1)
+    signals = signals.reshape(2 * digits, signals.shape[2])
     # A round is worth about two opened signals of many values, and any number of few.
-    for level in plan(digits, opening_bits, 2 * opening_bits - 1 if flat.size >= _MANY else 1000):
+    for level in plan(digits, opening_bits, 2 * opening_bits - 1 if values >= _MANY else 1000):
         _join(masking, level, signals)
+    plane: Words = signals[digits - 1]
+    return plane
 
-    carries = np.empty(flat.shape, np.bool_)
-    planes = signals[digits - 1].reshape(len(flat), width)
-    for plane, addend, out in zip(planes, flat, carries, strict=True):
-        _spread_carries(plane, addend, bits, plus_next, out)
-    return carries.reshape(addends.shape)
+
+def _plane(values: Words) -> Words:
+    """Return the plane of the values' lowest bits."""
+    plane = np.empty((1, plane_words(len(values))), np.uint64)
+    pack_low_bits(np.resize(values, (64, plane.size)), 1, plane)
+    return plane.reshape(-1)
 
 
 def _join(masking: Masking, level: Level, signals: Words) -> None:

@@ -75,6 +75,12 @@ class ClearEngine(Engine):
     def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
         return [[as_shares(r.take(table, r.rows)) for table in r.tables] for r in requests]
 
+    def least(
+        self, fields: Sequence[Shares], bits: Sequence[int], count: int, *, settled: bool = False
+    ) -> list[Shares]:
+        order = np.lexsort([addend(field) for field in fields[-2::-1]])[:, :count]
+        return [as_shares(np.take_along_axis(addend(field), order, 1)) for field in fields]
+
     def settle(self, x: Secret) -> Secret:
         return x
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from colonnade_core.crypto.streams import SEED_BYTES
 from colonnade_core.disclosure import Disclosure, Opening, Role
-from colonnade_core.linalg.arrays import Flags, Words
+from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link, Payload
+from colonnade_core.sharing import sorting
 from colonnade_core.sharing.clear import ClearEngine
 from colonnade_core.sharing.engine import Block, Engine, Gather, Result
 from colonnade_core.sharing.gathering import place_bits
@@ -110,6 +111,22 @@ class _EstimatingEngine(SharedEngine):
                 self._link.cost.bytes += r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
         self._link.depths[ARBITER] = max(*self._link.depths[:2] + 1, self._link.depths[ARBITER])
         return super().gather(requests)
+
+    def _quickselect(self, fields: list[Words], bits: list[int], count: int) -> Ints:
+        """Silent peers give no consistent order, so take the median cost of some made-up ones."""
+        shape, trials = fields[0].shape, []
+        for seed in range(9 if fields[0].size < 1 << 16 else 1):
+            ranks, steps = np.random.default_rng(seed).random(fields[0].size), list[Ints]()
+
+            def less(left: Ints, right: Ints, ranks: Any = ranks, steps: Any = steps) -> Any:
+                steps.append(left)
+                return ranks[left] < ranks[right]
+
+            places = sorting.quickselect(shape, count, less)
+            trials.append(steps)
+        for step in sorted(trials, key=lambda steps: sum(map(len, steps)))[len(trials) // 2]:
+            sorting.open_order(self._masking, fields, bits, step, step)
+        return places
 
     def map_blocks(
         self,

@@ -35,6 +35,10 @@ Result = TypeVar("Result")
 
 BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
 
+SHUFFLED_ORDER = Disclosure(
+    "the order of records after a secret shuffle, which is random", EVERYONE, count=1 << 40
+)
+
 
 def bits_to_widen(magnitude: int) -> int:
     """Return the fewest bits from which `Engine.widen` restores values of this size."""
@@ -266,6 +270,17 @@ class Engine(ABC):
 
         Nobody learns the values, and nobody but the chooser the rows. All requests take one
         exchange together. Each costs its whole tables, unless the owner is the chooser.
+        """
+
+    @abstractmethod
+    def least(
+        self, fields: Sequence[Shares], bits: Sequence[int], count: int, *, settled: bool = False
+    ) -> list[Shares]:
+        """Return the fields of each row's `count` least records, in order, right in `bits` only.
+
+        Fields are rows by records, and not negative. The first decides, then the second and so on,
+        but the last is only carried along. The others must make each row's records distinct, as
+        only then is the SHUFFLED_ORDER that it opens independent of them.
         """
 
     @abstractmethod

@@ -49,6 +49,12 @@ def place_bits(request: Gather) -> int:
     return _length(request).bit_length()
 
 
+def draw_permutations(stream: Stream, count: int, length: int) -> Places:
+    places = np.empty((count, length), np.uint32)
+    _shuffle(stream.words(places.shape), places)
+    return places
+
+
 def _offer(masking: Masking, request: Gather, seed: bytes) -> None:
     tables = [_batched(request, table) for table in request.tables]
     offers = [Stream(seed, f"mask {n}").words(table.shape) for n, table in enumerate(tables)]
@@ -109,10 +115,7 @@ def _chunks(request: Gather) -> list[slice]:
 def _permutations(request: Gather, seed: bytes) -> Iterator[tuple[slice, Places]]:
     stream = Stream(seed, "permutation")
     for chunk in _chunks(request):
-        draws = stream.words((chunk.stop - chunk.start, _length(request)))
-        places = np.empty(draws.shape, np.uint32)
-        _shuffle(draws, places)
-        yield chunk, places
+        yield chunk, draw_permutations(stream, chunk.stop - chunk.start, _length(request))
 
 
 @kernel(reads(2), writes(2, "uint32"))

@@ -6,6 +6,7 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -18,10 +19,11 @@ from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, slic
 from colonnade_core.linalg.bits import xor_marked_entries
 from colonnade_core.linalg.products import inner
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import comparison, gathering
+from colonnade_core.sharing import comparison, gathering, sorting
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
 from colonnade_core.sharing.engine import (
     BLOCKS_IN_FLIGHT,
+    SHUFFLED_ORDER,
     Bilinear,
     Block,
     Engine,
@@ -127,6 +129,29 @@ class SharedEngine(Engine):
 
     def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
         return [[*map(as_shares, gathering.gather(self._masking, r))] for r in requests]
+
+    def least(
+        self, fields: Sequence[Shares], bits: Sequence[int], count: int, *, settled: bool = False
+    ) -> list[Shares]:
+        self._permit(SHUFFLED_ORDER, SHUFFLED_ORDER.to, 1)
+        widths = [*(width + (1 - width) % 3 for width in bits[:-1]), bits[-1]]
+
+        def select(engine: Engine, _: None) -> list[Shares]:
+            assert isinstance(engine, SharedEngine)
+            masking, own = engine._masking, [addend(field) for field in fields]
+            if not settled:
+                own = [masking.settle(Ring(b), x) for x, b in zip(own, widths, strict=True)]
+            own = sorting.shuffle(masking, own, widths)
+            places = engine._quickselect(own[:-1], widths[:-1], count)
+            counts = np.uint64(engine.is_leader or engine.is_arbiter)
+            return [as_shares(x.take(places) * counts) for x in own]
+
+        # In a lane of its own, as the sizes of its messages are random.
+        return self.map_blocks(select, [None])[0]
+
+    def _quickselect(self, fields: list[Words], bits: list[int], count: int) -> Ints:
+        less = partial(sorting.open_order, self._masking, fields, bits)
+        return sorting.quickselect(fields[0].shape, count, less)
 
     def settle(self, x: Secret) -> Secret:
         domain = BOOLEANS if x.dtype == np.bool_ else RING
