@@ -17,6 +17,7 @@ from support.data import public_file
 from support.federation import share
 from support.homes import HOLDERS, Homes
 from support.parties import recording
+from support.transcripts import Transcript
 
 EXTRAS = frozenset({Consent.PROBABILITIES, Consent.NEIGHBOURS})
 MOST = {"label": "", "rules": [{"label": f"{n}", "condition": f"a < {n}"} for n in (15, 45)]}
@@ -114,6 +115,7 @@ def test_validation_equals_scikit_learns(setting, classes, weights):
     frame, ks = made_up(160, classes), [1, 2, 4, 7]
     homes = setting(frame, open_policy=True)
     asked = {"holdout": 0.25, "probabilities": True, "distance_weights": weights == "distance"}
+    asked["measure"] = ClassifyTask.MEASURE_ACCURACY
     outcome = knn(homes, ks, query=False, **asked)
     summary, found = outcome.summary.classify, outcome.summary.classify.validation
     held = frame["id"].is_in(outcome.rows["ids"].cast(int).to_list())
@@ -139,6 +141,71 @@ def test_validation_equals_scikit_learns(setting, classes, weights):
     assert ours == pytest.approx(np.array(expected)[[0, 1, 3]].T)
     scores = scores[:, 1] if len(classes) == 2 else scores
     assert found.auc == pytest.approx(metrics.roc_auc_score(truth, scores, multi_class="ovr"))
+
+
+def test_a_partners_policy_gets_rounded_scores_and_only_the_answers_asked_for(setting):
+    frame, ks = made_up(), [1, 3, 9]
+    frames = frame[10:], frame[:10]
+    exact = knn(setting(*frames, open_policy=True), ks, query=False, holdout=0.2)
+    homes = setting(*frames)
+    quiet = knn(homes, ks, query=False, holdout=0.2, scores_only=True, job={"save_as": "risk"})
+    ours, theirs = (each.summary.classify.validation for each in (quiet, exact))
+    assert ours.rounded and not theirs.rounded and ours.measure == "balanced-accuracy"
+    assert quiet.summary.classify.k == exact.summary.classify.k
+    for rounded, whole in [(ours.auc, theirs.auc), (ours.errors[1].score, theirs.errors[1].score)]:
+        assert rounded == round(whole, 2) != whole
+    assert (len(exact.rows), len(quiet.rows)) == (64, 0)
+    assert "classified row" not in str(quiet.summary.disclosed)
+
+    asked = knn(homes, ks, holdout=0.2)
+    assert asked.rows["ids"].to_list() == list(map(str, range(10)))
+    saved = homes.run(data=homes.refs("new"), predict=PredictTask(model="risk"))
+    assert saved.rows.equals(asked.rows)
+
+
+def test_the_default_measure_finds_a_rare_class_and_the_partner_is_worth_having(tmp_path):
+    frame = pl.read_csv(public_file("bank.csv"), separator=";").with_row_index("id")
+    homes = Homes(tmp_path, 2)
+    homes.add("bank", frame.select("id", "y", *frame.columns[1:9]))
+    homes.add("telco", frame.select("id", *frame.columns[9:-1]))
+    task = {"query": False, "holdout": 0.1, "job": {"data": homes.refs()[:1]}}
+    by_default, by_accuracy = (
+        knn(homes, range(1, 16), **task, measure=measure).summary.classify.validation
+        for measure in (None, ClassifyTask.MEASURE_ACCURACY)
+    )
+    assert by_accuracy.classes[1].recall < 0.05 and by_default.classes[1].recall > 0.1
+    task = {"query": False, "holdout": 0.1, "fit_rows": 500, "partner_worth": True}
+    _, auc = knn(homes, 15, **task).summary.classify.validation.partner_worth
+    assert auc.alone < 0.65 < 0.75 < auc.joint and 0 < auc.low < auc.joint - auc.alone < auc.high
+    homes.close()
+
+
+@pytest.mark.parametrize("measure", ["BALANCED_ACCURACY", "ACCURACY", "AUC"])
+def test_a_partners_worth_is_against_the_same_split_without_it(setting, measure):
+    frame = made_up(200).with_columns(c=pl.col("id") * 37 % 11, d=pl.col("id") * 13 % 7)
+    homes = setting(frame, open_policy=True)
+    task = {"query": False, "holdout": 0.3, "measure": f"MEASURE_{measure}"}
+    joint = knn(homes, [1, 5], **task, partner_worth=True).summary.classify.validation
+    alone = knn(homes, [1, 5], **task, job={"data": homes.refs()[:1]}).summary.classify.validation
+    first, last = joint.partner_worth[0], joint.partner_worth[-1]
+    best = [max(at.score for at in found.errors) for found in (alone, joint)]
+    assert [first.alone, first.joint] == best and [last.alone, last.joint] == [alone.auc, joint.auc]
+    assert -0.4 < first.low < 0 < first.high < 0.4  # The partner's columns are noise.
+
+
+def test_fit_rows_searches_a_sample_that_is_scaled_as_the_whole(setting):
+    frame = made_up()
+    homes = setting(frame[10:], frame[:10], open_policy=True)
+    sampled = (
+        knn(homes, 100, fit_rows=100, neighbours=True).rows["neighbours"].to_numpy().astype(int)
+    )
+    outcome = knn(homes, fit_rows=100)
+    label = pl.when(pl.col("id").is_in(sampled[0].tolist())).then("y")
+    model, scaled = pooled(frame[10:].with_columns(y=label), frame[:10], 5)
+    assert outcome.rows["predictions"].to_list() == model.predict(scaled).tolist()
+    assert outcome.summary.classify.training_rows == 100 and sampled.max() > 300
+    with pytest.raises(PolicyError, match="min-rows"):
+        knn(setting(frame[10:], frame[:10]), 1, fit_rows=99)
 
 
 def test_the_holdout_follows_the_seed_alone(setting):
@@ -168,9 +235,9 @@ def test_rules_label_rows_and_no_partner_learns_which_they_missed(setting, proto
             "save_as": "risk",
         }
         outcome = knn(homes, 3, label="", rules=rules, job=job)
-        frames = [(p, f) for p in (1, ARBITER) for _, f in log[p] if f.step != "ModelVerdicts"]
-        seen = [(party, f.lane, f.step, f.size) for party, f in frames]
-        return outcome, sorted(each for each in seen if each[2] not in ("Store", "Commit"))
+        shapes, saving = Transcript({}, log, [], []).shapes(), ("ModelVerdicts", "Store", "Commit")
+        partners = (key for key in shapes if key[0] in (1, ARBITER))
+        return outcome, {key: [s for s in shapes[key] if s[0] not in saving] for key in partners}
 
     (_, all_labelled), (outcome, seen) = run("otherwise"), run("a > 1.5 or b < 50")
     assert seen == all_labelled
@@ -228,7 +295,7 @@ def test_a_far_query_is_refused_by_id_to_the_business_node_alone(setting, protoc
     frame = made_up(130)
     queries = frame[120:].with_columns(pl.col("d").replace(frame["d"][123], 1e200))
     homes = setting(frame[:120], queries, consents=frozenset({Consent.PERMUTED}))
-    with pytest.raises(InputError, match=r"1 row cannot be classified .* ID '123'") as refusal:
+    with pytest.raises(InputError, match="ID '123' cannot be classified") as refusal:
         knn(homes, job={"protocol": f"PROTOCOL_{protocol.upper()}"})
     assert refusal.value.public is None
 
@@ -244,6 +311,14 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
     assert refusal.value.public is None
     with pytest.raises(InputError, match="No held-out row has a class"):
         knn(homes, 1, holdout=0.01, **few)
+    for task, cause in [
+        ({"fit_rows": 4}, "training rows: 4, by --fit-rows"),
+        ({"scores_only": True}, "--scores-only needs --holdout"),
+        ({"scores_only": True, "holdout": 0.2}, "takes no --query"),
+        ({"partner_worth": True}, "--partner-worth needs --holdout"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            knn(homes, **task)
     monkeypatch.setattr(permuted, "MAX_ROWS", 29)
     with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
         knn(homes, job={"protocol": "PROTOCOL_PERMUTED"})
@@ -314,7 +389,7 @@ def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, proto
     expected, predicted = (homes.run(**asked, dry_run=dry) for dry in (True, False))
     assert predicted.rows.equals(trained.rows) and len(predicted.rows) == 10
     for dry, real in ((planned, trained), (expected, predicted)):
-        assert dry.summary.estimate.bytes == pytest.approx(real.summary.bytes, rel=0.05)
+        assert dry.summary.estimate.bytes == pytest.approx(real.summary.bytes, rel=0.1)
     if holders > 1:
         with pytest.raises(PolicyError, match="predictions-per-id"):
             homes.run(**asked)

@@ -1,10 +1,12 @@
 """What each role receives in both protocols, and what `permuted` does with a bad message."""
 
 import dataclasses
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
+from colonnade_core.algorithms.knn import candidates
 from colonnade_core.algorithms.knn.permuted import estimate, protocol
 from colonnade_core.algorithms.knn.permuted.permutation import Permutation
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds
@@ -12,6 +14,7 @@ from colonnade_core.crypto.streams import Stream
 from colonnade_core.errors import ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.messages import permuted_pb2
+from colonnade_core.sharing.shared import SharedEngine
 from support.knn import classify, pooled, program, sample
 from support.parties import recording, run_parties
 from support.transcripts import check_private, check_uniform, record
@@ -21,24 +24,51 @@ from support.transcripts import check_private, check_uniform, record
 @pytest.mark.parametrize(
     ("asked", "opened"),
     [
-        ({}, [((1,), 1), ((4, 1), 2)]),
-        ({"p": 5, "distance_weights": True, "balanced": True}, [((1,), 1), ((4, 1), 2)]),
-        (
-            {"probabilities": True, "neighbours": True},
-            [((1,), 1), ((4, 1), 2), ((4, 1, 3), 2), ((4, 3), 10)],
-        ),
+        ({}, [((2,), 1), ((4,), 2)]),
+        ({"p": 5, "distance_weights": True, "balanced": True}, [((1,), 1), ((4,), 2)]),
+        ({"probabilities": True, "neighbours": True}, [((2,), 1), ((4, 1), 4), ((4, 3), 9)]),
+        ({"probabilities": True, "distance_weights": True}, [((2,), 1), ((4,), 2), ((4, 3), 4)]),
     ],
 )
-def test_shares_opens_only_what_was_asked_for(holders, asked, opened):
-    runs = [record(program(*sample(70, 4, 4, seed=s), 3, **asked), holders) for s in (1, 2)]
+def test_shares_opens_only_what_was_asked_for(holders, asked, opened, monkeypatch):
+    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 70 if holders == 2 else 0)
+    programs = [program(*sample(140, 4, 4, seed=s), 3, exact=False, **asked) for s in (1, 2)]
+    check_private(*(runs := [record(each, holders) for each in programs]))
+    assert runs[0].revealed == opened  # The checks of the search, then each query's answer.
+
+
+def test_the_threshold_algorithm_among_three_holders_sends_only_masked_values(monkeypatch):
+    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 100)
+    runs = [record(program(*sample(200, 3, 4, seed=s), 3), 3) for s in (1, 2)]
     check_private(*runs)
-    assert runs[0].revealed == opened  # The check of precision, then each query's class.
+    assert len(runs[0].payloads(ARBITER, "places")) == 6
+
+
+@pytest.mark.parametrize("picks", [0, 30])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_records_whose_order_is_opened_are_distinct(picks, weighted, monkeypatch):
+    """Equal ones would show in the order. Here all distances are equal, or saturated."""
+    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
+    least, sorted_fields = SharedEngine.least, defaultdict(list)
+
+    def keep(engine, fields, *arguments, **options):
+        sorted_fields[engine._link.lane, next(engine._lanes)].append(np.array(fields[:-1]))
+        return least(engine, fields, *arguments, **options)
+
+    monkeypatch.setattr(SharedEngine, "least", keep)
+    labels = np.arange(40) % 2
+    asked = {"distance_weights": weighted, "excluded": {0: range(20), 1: range(10), 2: range(5)}}
+    classify(3, np.zeros((40, 3)), labels, np.ones((1, 3)), 3, **asked)
+    assert sorted_fields
+    for addends in sorted_fields.values():
+        records = sum(addends)[:, 0].T
+        assert len(np.unique(records, axis=0)) == len(records) > 30
 
 
 @pytest.mark.parametrize("holder", [0, 1])
 def test_shares_shows_no_sign_of_excluded_rows(holder):
-    data = sample(70, 4, 4)
-    runs = [record(program(*data, 3, excluded={holder: rows}), 2) for rows in ([], range(67))]
+    data = sample(400, 4, 4)
+    runs = [record(program(*data, 3, excluded={holder: rows}), 2) for rows in ([], range(396))]
     check_private(*runs)
     assert runs[0].payloads(ARBITER, "announced") == runs[1].payloads(ARBITER, "announced")
 
@@ -107,7 +137,7 @@ def test_permuted_lets_the_arbiter_recover_components_and_the_leader_the_ranking
     play = program(
         points, labels, queries, 29, protocol="permuted", neighbours=True, excluded={0: [7]}
     )
-    found = run_parties(play, 2, record=log)[LEADER]
+    found = run_parties(play, 2, record=log)[LEADER].predictions
     squares = (points - queries) ** 2
     ranking = squares.sum(axis=1).argsort()
     assert (found.neighbours[0] == ranking[ranking != 7]).all()  # The arbiter sees 7 as any row.
@@ -151,8 +181,8 @@ def test_permuted_streams_a_few_blocks_at_a_time_and_costs_what_it_predicts(monk
     play = program(points, labels, queries, 3, protocol="permuted")
     results = run_parties(lambda link: (play(link), link), 3, tamper=watch)
     assert len(answered) == 33 and max(ahead) <= protocol.BLOCKS_IN_FLIGHT
-    assert (results[LEADER][0].classes == found.classes).all()
-    assert (found.classes[:, 0] == pooled(points, labels, 3).predict(queries)).all()
+    assert (results[LEADER][0].predictions.classes == found.classes).all()
+    assert (found.classes == pooled(points, labels, 3).predict(queries)).all()
     total = sum(link.traffic.sent.total() for _, link in results.values())
     assert estimate(100, 3, 3).bytes == pytest.approx(total, rel=0.01)
 

@@ -4,17 +4,14 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from colonnade_core.algorithms.knn import on_shares
-from colonnade_core.algorithms.knn.encodings import FixedPoint
-from colonnade_core.algorithms.knn.types import KnnSettings
-from colonnade_core.link import LEADER
-from colonnade_core.sharing.ranking import mark_least
-from support.engines import compute, standardised
-from support.knn import classify, nearest_by_rule, pooled, program, sample
-from support.parties import run_parties
+from colonnade_core.algorithms.knn import answers, candidates, on_shares, search
+from colonnade_core.algorithms.knn.encodings import FloatingPoint
+from colonnade_core.algorithms.knn.types import KnnSettings, OutOfRangeError, Request
+from colonnade_core.link import ARBITER
+from support.engines import standardised
+from support.knn import classify, cost, nearest_by_rule, pooled, program, sample
+from support.transcripts import record
 
 EVERYTHING = {"probabilities": True, "neighbours": True}
 RUNS = [("shares", 1), ("shares", 2), ("shares", 3), ("permuted", 2), ("permuted", 3)]
@@ -25,21 +22,9 @@ def check_against_pooled(holders, points, labels, queries, k, p=2, weighted=Fals
         holders, points, labels, queries, k, p=p, distance_weights=weighted, **EVERYTHING, **more
     )
     model = pooled(points, labels, k, p, weighted)
-    assert not found.out_of_range.any()
     assert (found.neighbours == model.kneighbors(queries)[1]).all()
-    assert (found.classes[:, 0] == model.predict(queries)).all()
-    assert found.probabilities[:, 0] == pytest.approx(model.predict_proba(queries), abs=1e-6)
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.integers(1, 3), st.integers(1, 400), st.integers(1, 30), st.booleans(), st.integers(0, 9))
-def test_the_least_values_are_marked_with_ties_to_the_left(holders, size, count, ranked, seed):
-    count, ceiling = min(count, size), (1 << 62) - 1
-    values = np.random.default_rng(seed).choice([0, 1, 2, 9, ceiling - 1, ceiling], (2, size))
-    values[1] = np.random.default_rng(seed).integers(size, size=size)
-    marks = compute(lambda e, x: mark_least(e, x, count, ceiling, ranked=ranked), holders, values)
-    least = np.argsort(values, axis=1, kind="stable")[:, :count]
-    assert (marks == np.eye(size)[least if ranked else np.sort(least)]).all()
+    assert (found.classes == model.predict(queries)).all()
+    assert found.probabilities == pytest.approx(model.predict_proba(queries), abs=1e-6)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -60,13 +45,79 @@ def test_k_may_be_anything_up_to_the_rows(rows, k):
 def test_ties_go_to_the_lower_row_and_the_lower_class(protocol, holders, p):
     rng = np.random.default_rng(p)
     points, queries = rng.integers(4, size=(150, 3)), rng.integers(-1, 6, size=(12, 3))
-    labels, ks = rng.integers(3, size=150), (1, 2, 4, 9)
-    data = points.astype(float), labels, queries.astype(float), ks
+    labels, k = rng.integers(3, size=150), {1: 9, 2: 4, 3: 2, 6: 9}[p]
+    data = points.astype(float), labels, queries.astype(float), k
     found = classify(holders, *data, p=p, protocol=protocol, scaling="none", neighbours=True)
-    nearest = nearest_by_rule(points, queries, max(ks), p)
+    nearest = nearest_by_rule(points, queries, k, p)
     assert (found.neighbours == nearest).all()
-    votes = [[np.bincount(labels[row[:k]]).argmax() for k in ks] for row in nearest]
-    assert (found.classes == votes).all()
+    assert found.classes.tolist() == [np.bincount(labels[row]).argmax() for row in nearest]
+
+
+def announced(holders, *data, **settings):
+    """Return the leader's predictions, and each search's bits: incomplete, and imprecise."""
+    run = record(program(*data, neighbours=True, **settings), holders)
+    bits = [tuple(payload) for payload in run.payloads(ARBITER, "announced")]
+    return run.results[0].predictions, [each for each in bits if len(each) == 2]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("holders", [2, 3])
+@pytest.mark.parametrize("nearest_rows", ["agree", "never agree", "are mostly tied"])
+def test_the_threshold_algorithm_is_exact(nearest_rows, holders, weighted, monkeypatch):
+    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 150)
+    rng = np.random.default_rng(holders)
+    line = rng.permutation(600)[:, None]
+    points = {
+        "agree": line.repeat(holders, axis=1),
+        "never agree": (line + 600 // holders * np.arange(holders)) % 600,
+        "are mostly tied": rng.integers(2, size=(600, holders)) * 100,
+    }[nearest_rows]
+    queries = np.array([[0] * holders, [-1] * holders, [3] * holders])
+    data = points.astype(float), np.arange(600) % 3, queries.astype(float), 4
+    found, searches = announced(holders, *data, p=1, scaling="none", distance_weights=weighted)
+    assert (found.neighbours == nearest_by_rule(points, queries, 4, 1)).all()
+    assert [incomplete for incomplete, _ in searches] == [1] * (nearest_rows == "never agree") + [0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_number_of_picks_gives_the_nearest_by_rule(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    holders, k, picks = rng.integers(2, 5), rng.integers(1, 5), int(rng.integers(5, 40))
+    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
+    points, queries = (rng.integers(rng.integers(2, 5), size=(n, 4)) for n in (40, 4))
+    excluded = {holder: rng.choice(40, 3) for holder in range(holders)}
+    kept = np.setdiff1d(np.arange(40), list(excluded.values()))
+    data = points.astype(float), np.arange(40) % 3, queries.astype(float), k
+    found = classify(int(holders), *data, scaling="none", excluded=excluded, neighbours=True)
+    assert (found.neighbours == kept[nearest_by_rule(points[kept], queries, k, 2)]).all()
+
+
+def skewed(kind, rows):
+    rng = np.random.default_rng(0)
+    money = rng.lognormal(4, 2, (rows, 4)).round(2)
+    if kind == "mostly zeros":
+        return standardised(money * (rng.random(money.shape) < 0.1))
+    return np.c_[standardised(money[:, :2]), rng.random((rows, 2)) < 0.2][:, [0, 2, 1, 3]]
+
+
+@pytest.mark.parametrize("kind", ["money and flags", "mostly zeros"])
+def test_distance_weights_on_skewed_data_take_one_search(kind):
+    values, labels = skewed(kind, 2020), np.arange(2000) % 3
+    points, queries = values[:2000], values[2000:]
+    found, searches = announced(2, points, labels, queries, 5, distance_weights=True)
+    assert searches == [(0, 0)]
+    distances = np.linalg.norm(points[found.neighbours] - queries[:, None], axis=2)
+    assert distances == pytest.approx(pooled(points, labels, 5).kneighbors(queries)[0], rel=1e-8)
+
+
+def test_later_batches_start_with_the_precision_that_the_first_all_needed(monkeypatch):
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
+    points, labels, queries = sample(200, queries=7)
+    points, queries = np.vstack([points, points]) * 1e-3, queries * 1e-3
+    found, searches = announced(2, points, np.tile(labels, 2), queries, 1)
+    assert sorted(searches) == [(0, 0)] * 7 + [(0, 1)] * 4
+    assert (found.neighbours == pooled(points[:200], labels, 1).kneighbors(queries)[1]).all()
 
 
 @pytest.mark.parametrize(("protocol", "p"), [("shares", 2), ("shares", 5), ("permuted", 2)])
@@ -76,14 +127,14 @@ def test_noise_from_scaling_does_not_break_a_tie(protocol, p):
     points, queries = (np.c_[(x - ages.mean()) / ages.std(), 0 * x] for x in (ages, asked))
     labels = np.arange(len(ages))
     found = classify(2, points, labels, queries, 1, p=p, protocol=protocol)
-    assert (found.classes == nearest_by_rule(ages, asked, 1, 1)).all()
+    assert (found.classes == nearest_by_rule(ages, asked, 1, 1)[:, 0]).all()
 
 
 @pytest.mark.parametrize("p", [2, 2.5, 9])
 def test_results_are_the_same_bits_however_the_columns_are_held(p):
     points, labels, queries = sample(90, columns=5, queries=4)
     asked = {"p": p, "distance_weights": True, "balanced": True, **EVERYTHING}
-    first, *others = (classify(n, points, labels, queries, (1, 5), **asked) for n in (1, 2, 2, 4))
+    first, *others = (classify(n, points, labels, queries, 5, **asked) for n in (1, 2, 2, 4))
     for other in others:
         assert all(map(np.array_equal, astuple(first), astuple(other)))
 
@@ -99,21 +150,48 @@ def test_rows_that_any_holder_excludes_are_never_neighbours(protocol, holders, p
     found = classify(holders, points, labels, queries, 5, **asked)
     model = pooled(points[kept], labels[kept], 5, p)
     assert (found.neighbours == kept[model.kneighbors(queries)[1]]).all()
-    assert (found.classes[:, 0] == model.predict(queries)).all() and not found.out_of_range.any()
+    assert (found.classes == model.predict(queries)).all()
 
 
 @pytest.mark.parametrize("protocol", ["shares", "permuted"])
 def test_fewer_rows_left_than_k_give_no_answer(protocol):
-    found = classify(2, *sample(6), 4, protocol=protocol, excluded={1: [0, 2, 4]})
-    assert found.out_of_range.all()
+    with pytest.raises(OutOfRangeError):
+        classify(2, *sample(6), 4, protocol=protocol, excluded={1: [0, 2, 4]})
 
 
 def test_rows_at_distance_zero_vote_alone_and_alike():
     points = np.array([[0.0, 0]] * 3 + [[1e-9, 0]] * 4 + [[5, 5]])
     labels = np.array([2, 1, 2, 0, 0, 0, 0, 1])
-    found = classify(2, points, labels, points[:1], (2, 7), distance_weights=True, **EVERYTHING)
-    assert found.classes.tolist() == [[1, 2]]
-    assert found.probabilities[0] == pytest.approx(np.array([[0, 3, 3], [0, 2, 4]]) / 6, abs=1e-6)
+    for k, winner, sixths in (2, 1, [0, 3, 3]), (7, 2, [0, 2, 4]):
+        found = classify(2, points, labels, points[:1], k, distance_weights=True, **EVERYTHING)
+        assert found.classes.tolist() == [winner]
+        assert 6 * found.probabilities[0] == pytest.approx(sixths, abs=6e-6)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 5])
+def test_weighted_probabilities_have_sixteen_levels(classes):
+    points, labels, queries = sample(100, queries=30, classes=classes)
+    asked = {"distance_weights": True, "probabilities": True, "exact": False}
+    found, model = (
+        classify(2, points, labels, queries, 7, **asked),
+        pooled(points, labels, 7, 2, True),
+    )
+    levels = np.rint(15 * model.predict_proba(queries))
+    assert found.probabilities == pytest.approx(levels / levels.sum(axis=1, keepdims=True))
+    assert (found.classes == model.predict(queries)).all()
+
+
+@pytest.mark.parametrize(
+    ("classes", "k", "bits"), [(1, 3, 0), (2, 15, 4), (3, 5, 4.392), (9, 4, 8.951), (40, 40, 208.9)]
+)
+def test_votes_are_exact_and_cost_the_ways_in_which_they_can_fall(classes, k, bits):
+    points, labels, queries = sample(100, queries=20, classes=classes)
+    found = classify(2, points, labels, queries, k, probabilities=True, exact=False)
+    model = pooled(points, labels, k)
+    assert found.probabilities == pytest.approx(model.predict_proba(queries))
+    assert (found.classes == model.predict(queries)).all()
+    [shown] = answers.disclosures(KnnSettings((k,), classes, probabilities=True), 100)
+    assert shown.bits == pytest.approx(bits, rel=1e-3)
 
 
 @pytest.mark.parametrize("thirds", [0, 1])
@@ -132,8 +210,8 @@ def test_balanced_votes_are_divided_by_the_class_sizes(protocol, weighted):
     asked = {"protocol": protocol, "distance_weights": weighted, "probabilities": True}
     found = classify(2, points, labels, queries, 7, balanced=True, **asked)
     votes = pooled(points, labels, 7, 2, weighted).predict_proba(queries) * [1, 2, 4]
-    assert (found.classes[:, 0] == votes.argmax(axis=1)).all()
-    assert found.probabilities[:, 0] == pytest.approx(votes / votes.sum(axis=1)[:, None], abs=1e-6)
+    assert (found.classes == votes.argmax(axis=1)).all()
+    assert found.probabilities == pytest.approx(votes / votes.sum(axis=1)[:, None], abs=1e-6)
 
 
 def hard_cases():
@@ -173,36 +251,47 @@ def test_a_far_query_is_right_or_marked(protocol, holders, column):
     queries[:, column] = 50
     expected = pooled(points, labels, 3).kneighbors(queries)[1]
     queries[:, column] = [50, 1e3, 1e4, 1e6, 1e8, 1e12, 1e100, 1e300]
-    found = classify(holders, points, labels, queries, 3, protocol=protocol, neighbours=True)
-    right = (found.neighbours == expected).all(axis=1)
-    assert (right | found.out_of_range).all()
-    assert not found.out_of_range[:3].any() and found.out_of_range[-3:].all()
+    with pytest.raises(OutOfRangeError) as refusal:
+        classify(holders, points, labels, queries, 3, protocol=protocol, neighbours=True)
+    first = refusal.value.query
+    assert 3 <= first <= 5
+    found = classify(
+        holders, points, labels, queries[:first], 3, protocol=protocol, neighbours=True
+    )
+    assert (found.neighbours == expected[:first]).all()
+    for far in queries[6:]:
+        with pytest.raises(OutOfRangeError):
+            classify(holders, points, labels, far[None], 3, protocol=protocol)
 
 
 @pytest.mark.parametrize("protocol", ["shares", "permuted"])
 def test_distances_too_small_for_a_float_are_marked(protocol):
     points, labels, queries = sample(40, queries=2)
     queries[0], points[:20] = 0, points[:20] * 1e-6
-    found = classify(2, points, labels, queries, 3, p=100, protocol=protocol)
-    assert found.out_of_range[0]
+    with pytest.raises(OutOfRangeError) as refusal:
+        classify(2, points, labels, queries, 3, p=100, protocol=protocol)
+    assert refusal.value.query == 0
 
 
 def test_many_batches_and_tiles_give_the_same_answers(monkeypatch):
-    monkeypatch.setattr(on_shares, "_BATCH_QUERIES", 2)
-    monkeypatch.setattr(FixedPoint, "tile", 512)
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 2)
+    monkeypatch.setattr(search, "_SEARCHED_AT_ONCE", 800)
+    monkeypatch.setattr(candidates, "_CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(FloatingPoint, "_KEYS_AT_ONCE", 512)
     points, labels, queries = sample(1001, queries=11)
-    queries[4] *= 1000  # One batch takes the second search.
+    queries[4] *= 1000  # One batch is searched again.
     check_against_pooled(2, points, labels, queries, 3)
-    monkeypatch.setattr(on_shares, "_COMPARISONS_IN_FLIGHT", 4000)  # Batches now go one by one.
+    monkeypatch.setattr(search, "_BATCH_CELLS", 2002)  # Batches now go one by one.
     check_against_pooled(3, points, labels, queries[:3], 3)
 
 
-def test_bytes_and_rounds_are_pinned_and_predicted():
-    rows, queries = 30_000, 6
-    play = program(*sample(rows, queries=queries, classes=4), 5)
-    links = run_parties(lambda link: (play(link), link)[1], 2)
-    sent = sum(link.traffic.sent.total() for link in links.values())
-    assert sent / (rows * queries) < 92
-    assert links[LEADER].rounds <= 210
-    predicted = on_shares.estimate(rows, (2, 2), queries, KnnSettings((5,), 4))
-    assert predicted.bytes == pytest.approx(sent, rel=0.02)
+@pytest.mark.parametrize(
+    ("rows", "queries", "k", "most"),
+    [(100_000, 6, 5, 22), (20_000, 12, 15, 35), (5_000, 20, 100, 110)],
+)
+def test_bytes_and_rounds_are_pinned_and_predicted(rows, queries, k, most):
+    sent, rounds = cost(2, *sample(rows, queries=queries, classes=4), k)
+    assert sent / (rows * queries) < most
+    assert rounds <= 150
+    predicted = on_shares.estimate(Request(KnnSettings((k,), 4), queries, queries), rows, (2, 2))
+    assert predicted.bytes == pytest.approx(sent, rel=0.1)

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 from colonnade_core.algorithms.knn import on_shares, permuted
-from colonnade_core.algorithms.knn.types import KnnSettings, TrainingSet
+from colonnade_core.algorithms.knn.types import KnnSettings, OutOfRangeError, Request, TrainingSet
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
 from support.engines import own_columns
@@ -12,31 +12,65 @@ from support.parties import run_parties
 
 
 def program(
-    points, labels, queries, ks, *, protocol="shares", scaling="standard", excluded=None, **settings
+    points,
+    labels,
+    queries,
+    ks,
+    *,
+    protocol="shares",
+    scaling="standard",
+    excluded=None,
+    truth=None,
+    held_out=0,
+    **settings,
 ):
     """Return what every party runs on its link. `excluded` has rows by holder."""
-    settings = KnnSettings(tuple(np.atleast_1d(ks).tolist()), int(labels.max()) + 1, **settings)
+    ks, classes = tuple(np.atleast_1d(ks).tolist()), int(labels.max()) + 1
+    settings = KnnSettings(ks, classes, **{"exact": True, **settings})
+    request = Request(settings, len(queries), held_out or len(queries), held_out)
 
     def play(link):
         columns = own_columns(link.party, link.holders, points, scaling)
         asked = own_columns(link.party, link.holders, queries).own
         flags = np.isin(np.arange(len(points)), (excluded or {}).get(link.party, []))
-        training = TrainingSet(columns, labels if link.party == LEADER else None, flags)
-        arguments = training, asked, settings
+        known = (labels, truth) if link.party == LEADER else (None, None)
+        arguments = TrainingSet(columns, known[0], flags), asked, known[1], request
         if protocol == "permuted":
-            link.declarations.declare(*permuted.disclosures(settings, link.holders, scaling))
+            link.declarations.declare(*permuted.disclosures(request, link.holders, scaling))
             return permuted.classify(link, *arguments)
-        sizes = len(points), len(queries), link.holders
-        link.declarations.declare(*on_shares.disclosures(settings, *sizes, scaling))
+        shown = on_shares.disclosures(request, len(points), link.holders, scaling)
+        link.declarations.declare(*shown)
         return on_shares.classify(start_engine(link), *arguments)
 
     return play
 
 
+def outcome(holders, *data, **settings):
+    """Return the leader's, having checked that the others learn k alone."""
+    play = program(*data, **settings)
+
+    def leaving_errors_to_the_leader(link):
+        try:
+            return play(link)
+        except OutOfRangeError as error:
+            assert (error.query is None) == (link.party != LEADER)
+            if link.party == LEADER:
+                raise
+
+    found = (results := run_parties(leaving_errors_to_the_leader, holders)).pop(LEADER)
+    assert all(other == on_shares.Outcome(found.k) for other in results.values())
+    return found
+
+
 def classify(holders, *data, **settings):
-    results = run_parties(program(*data, **settings), holders)
-    assert all(result is None for party, result in results.items() if party != LEADER)
-    return results[LEADER]
+    return outcome(holders, *data, **settings).predictions
+
+
+def cost(holders, *data, **settings):
+    """Return the bytes that all parties send, and the leader's exchanges."""
+    play = program(*data, **settings)
+    links = run_parties(lambda link: (play(link), link)[1], holders)
+    return sum(link.traffic.sent.total() for link in links.values()), links[LEADER].rounds
 
 
 def pooled(points, labels, k, p=2, distance_weights=False):

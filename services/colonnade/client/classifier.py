@@ -13,9 +13,9 @@ class KNeighborsClassifier(Estimator):
     """Classification by the nearest neighbours over every holder's columns together.
 
     `holdout` is the share of matched rows set aside for validation; with it, `n_neighbors` may be
-    several, and the one with the least held-out error is kept. In `fit`, `y` is the label column's
-    name, a mapping from class to condition (the first that a row meets counts), or a fitted
-    clusterer. Classes are text.
+    several, and the one with the best held-out `measure` is kept. In `fit`, `y` is the label
+    column's name, a mapping from class to condition (the first that a row meets counts), or a
+    fitted clusterer. Classes are text.
     """
 
     task = knn.TASK
@@ -31,6 +31,10 @@ class KNeighborsClassifier(Estimator):
         p: float = 2,
         class_weight: str | None = None,
         holdout: float | None = None,
+        measure: str = "balanced-accuracy",
+        scores_only: bool = False,
+        partner_worth: bool = False,
+        fit_rows: int | None = None,
         random_state: int | None = None,
         scale: str = "standard",
         protocol: str = "shares",
@@ -40,6 +44,10 @@ class KNeighborsClassifier(Estimator):
         self.p = p
         self.class_weight = class_weight
         self.holdout = holdout
+        self.measure = measure
+        self.scores_only = scores_only
+        self.partner_worth = partner_worth
+        self.fit_rows = fit_rows
         self.random_state = random_state
         self.scale = scale
         self.protocol = protocol

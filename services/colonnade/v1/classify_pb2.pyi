@@ -28,23 +28,6 @@ class ClassCount(google.protobuf.message.Message):
 global___ClassCount = ClassCount
 
 @typing.final
-class ChosenK(google.protobuf.message.Message):
-    """To every other party, after validation."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    K_FIELD_NUMBER: builtins.int
-    k: builtins.int
-    def __init__(
-        self,
-        *,
-        k: builtins.int = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["k", b"k"]) -> None: ...
-
-global___ChosenK = ChosenK
-
-@typing.final
 class KnnModel(google.protobuf.message.Message):
     """In a prediction, from every holder to the arbiter, which stores nothing: the saved model's sizes
     and settings. All must agree.

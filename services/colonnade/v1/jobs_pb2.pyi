@@ -350,6 +350,29 @@ class ClassifyTask(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    class _Measure:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _MeasureEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[ClassifyTask._Measure.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        MEASURE_UNSPECIFIED: ClassifyTask._Measure.ValueType  # 0
+        """Balanced accuracy."""
+        MEASURE_BALANCED_ACCURACY: ClassifyTask._Measure.ValueType  # 1
+        """The mean of the classes' recalls."""
+        MEASURE_ACCURACY: ClassifyTask._Measure.ValueType  # 2
+        MEASURE_AUC: ClassifyTask._Measure.ValueType  # 3
+        """For at most 32 classes."""
+
+    class Measure(_Measure, metaclass=_MeasureEnumTypeWrapper): ...
+    MEASURE_UNSPECIFIED: ClassifyTask.Measure.ValueType  # 0
+    """Balanced accuracy."""
+    MEASURE_BALANCED_ACCURACY: ClassifyTask.Measure.ValueType  # 1
+    """The mean of the classes' recalls."""
+    MEASURE_ACCURACY: ClassifyTask.Measure.ValueType  # 2
+    MEASURE_AUC: ClassifyTask.Measure.ValueType  # 3
+    """For at most 32 classes."""
+
     K_FIELD_NUMBER: builtins.int
     P_FIELD_NUMBER: builtins.int
     DISTANCE_WEIGHTS_FIELD_NUMBER: builtins.int
@@ -360,6 +383,10 @@ class ClassifyTask(google.protobuf.message.Message):
     NEIGHBOURS_FIELD_NUMBER: builtins.int
     RULES_FIELD_NUMBER: builtins.int
     LABELS_FROM_JOB_FIELD_NUMBER: builtins.int
+    MEASURE_FIELD_NUMBER: builtins.int
+    SCORES_ONLY_FIELD_NUMBER: builtins.int
+    FIT_ROWS_FIELD_NUMBER: builtins.int
+    PARTNER_WORTH_FIELD_NUMBER: builtins.int
     p: builtins.float
     """The Lp distance, from 1 to 100; 2 if absent."""
     distance_weights: builtins.bool
@@ -374,6 +401,14 @@ class ClassifyTask(google.protobuf.message.Message):
     """Return the neighbours' IDs. Partners must consent."""
     labels_from_job: builtins.str
     """In place of `JobSpec.label`: the ID of a clustering job whose clusters are the classes."""
+    measure: global___ClassifyTask.Measure.ValueType
+    """By which the holdout picks k."""
+    scores_only: builtins.bool
+    """Validate, and open no row's class. It takes no `query`."""
+    fit_rows: builtins.int
+    """Search a sample of this many training rows, drawn from the seed alone."""
+    partner_worth: builtins.bool
+    """Also validate on the business node's own columns, and compare."""
     @property
     def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of neighbours, at most 1,000. With several, the holdout picks one."""
@@ -399,9 +434,16 @@ class ClassifyTask(google.protobuf.message.Message):
         neighbours: builtins.bool = ...,
         rules: collections.abc.Iterable[global___LabelRule] | None = ...,
         labels_from_job: builtins.str = ...,
+        measure: global___ClassifyTask.Measure.ValueType = ...,
+        scores_only: builtins.bool = ...,
+        fit_rows: builtins.int | None = ...,
+        partner_worth: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_p", b"_p", "p", b"p"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_p", b"_p", "balanced", b"balanced", "distance_weights", b"distance_weights", "holdout", b"holdout", "k", b"k", "labels_from_job", b"labels_from_job", "neighbours", b"neighbours", "p", b"p", "probabilities", b"probabilities", "query", b"query", "rules", b"rules"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_p", b"_p", "fit_rows", b"fit_rows", "p", b"p"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_p", b"_p", "balanced", b"balanced", "distance_weights", b"distance_weights", "fit_rows", b"fit_rows", "holdout", b"holdout", "k", b"k", "labels_from_job", b"labels_from_job", "measure", b"measure", "neighbours", b"neighbours", "p", b"p", "partner_worth", b"partner_worth", "probabilities", b"probabilities", "query", b"query", "rules", b"rules", "scores_only", b"scores_only"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_fit_rows", b"_fit_rows"]) -> typing.Literal["fit_rows"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_p", b"_p"]) -> typing.Literal["p"] | None: ...
 
 global___ClassifyTask = ClassifyTask
@@ -831,19 +873,53 @@ class ErrorAtK(google.protobuf.message.Message):
     K_FIELD_NUMBER: builtins.int
     TRAINING_ERROR_FIELD_NUMBER: builtins.int
     HOLDOUT_ERROR_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
     k: builtins.int
     training_error: builtins.float
     holdout_error: builtins.float
+    score: builtins.float
+    """By `Validation.measure`, on the held-out rows."""
     def __init__(
         self,
         *,
         k: builtins.int = ...,
         training_error: builtins.float = ...,
         holdout_error: builtins.float = ...,
+        score: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["holdout_error", b"holdout_error", "k", b"k", "training_error", b"training_error"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["holdout_error", b"holdout_error", "k", b"k", "score", b"score", "training_error", b"training_error"]) -> None: ...
 
 global___ErrorAtK = ErrorAtK
+
+@typing.final
+class Comparison(google.protobuf.message.Message):
+    """One measure on the business node's columns alone and on all, each at its own best k."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MEASURE_FIELD_NUMBER: builtins.int
+    ALONE_FIELD_NUMBER: builtins.int
+    JOINT_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    measure: builtins.str
+    alone: builtins.float
+    joint: builtins.float
+    low: builtins.float
+    """A 95% interval for joint less alone."""
+    high: builtins.float
+    def __init__(
+        self,
+        *,
+        measure: builtins.str = ...,
+        alone: builtins.float = ...,
+        joint: builtins.float = ...,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["alone", b"alone", "high", b"high", "joint", b"joint", "low", b"low", "measure", b"measure"]) -> None: ...
+
+global___Comparison = Comparison
 
 @typing.final
 class Validation(google.protobuf.message.Message):
@@ -859,20 +935,35 @@ class Validation(google.protobuf.message.Message):
     AUC_FIELD_NUMBER: builtins.int
     ERRORS_FIELD_NUMBER: builtins.int
     TRAINING_ERROR_ROWS_FIELD_NUMBER: builtins.int
+    MEASURE_FIELD_NUMBER: builtins.int
+    ROUNDED_FIELD_NUMBER: builtins.int
+    PARTNER_WORTH_FIELD_NUMBER: builtins.int
     rows: builtins.int
     accuracy: builtins.float
     majority_baseline: builtins.float
     """The accuracy of always answering the commonest training class."""
     auc: builtins.float
-    """With probabilities; one class against the rest, averaged, for more than two."""
+    """One class against the rest, averaged, for more than two."""
     training_error_rows: builtins.int
     """The training rows, a seeded sample of at most 1,000, on which the training error was taken."""
+    measure: builtins.str
+    """"balanced-accuracy", "accuracy" or "auc"."""
+    rounded: builtins.bool
+    """Whether the scores are rounded to 0.01, as they are unless every policy is open."""
     @property
-    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]: ...
+    def classes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClassScores]:
+        """If `rounded`, for at most 32 classes."""
+
     @property
-    def confusion(self) -> global___CountTable: ...
+    def confusion(self) -> global___CountTable:
+        """If `rounded`, for at most 6 classes, and worked out from rounded shares of each true class."""
+
     @property
     def errors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ErrorAtK]: ...
+    @property
+    def partner_worth(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Comparison]:
+        """With `partner_worth`: by `measure`, and by the AUC."""
+
     def __init__(
         self,
         *,
@@ -884,9 +975,12 @@ class Validation(google.protobuf.message.Message):
         auc: builtins.float | None = ...,
         errors: collections.abc.Iterable[global___ErrorAtK] | None = ...,
         training_error_rows: builtins.int = ...,
+        measure: builtins.str = ...,
+        rounded: builtins.bool = ...,
+        partner_worth: collections.abc.Iterable[global___Comparison] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_auc", b"_auc", "auc", b"auc", "confusion", b"confusion"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "majority_baseline", b"majority_baseline", "rows", b"rows", "training_error_rows", b"training_error_rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "majority_baseline", b"majority_baseline", "measure", b"measure", "partner_worth", b"partner_worth", "rounded", b"rounded", "rows", b"rows", "training_error_rows", b"training_error_rows"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_auc", b"_auc"]) -> typing.Literal["auc"] | None: ...
 
 global___Validation = Validation

@@ -30,6 +30,7 @@ _LEAST, _GREATEST = 2.0**-EXPONENT_LIMIT, 2.0**EXPONENT_LIMIT
 _DROPPED = 53 - DIFFERENCE_BITS
 _HALF = np.uint64(1 << _DROPPED - 1)
 _KEPT = np.uint64((1 << 63) - (1 << _DROPPED))  # All but the sign and the dropped bits.
+_SPLITTER = 2.0**81  # Adding this and taking it off rounds a float to a multiple of 2^29.
 _CHUNK = 256  # Rows to work on at a time, so that they stay in the cache for every query.
 
 
@@ -60,48 +61,49 @@ class Components:
             _add_terms(np.ascontiguousarray(column), origin, 2.0**-self.exponent, self.p, sums)
         return sums
 
-    def integers(self, queries: Floats, rows: Ints, fraction_bits: int, cap: int) -> Words:
-        """Return fixed-point sums of at most `cap`.
+    def integers(
+        self, queries: Floats, rows: slice, fraction_bits: int, extra_bits: int, cap: int
+    ) -> Words:
+        """Return fixed-point sums of at most `cap` and, above them, any extra fraction bits.
 
         Each term is rounded up by itself, so that a total does not depend on who holds which
         columns, and is zero only for equal rows.
         """
-        out = np.zeros((len(queries), len(rows)), np.int64)
-        _sum_integers(*self._arguments(queries, rows), 2.0**fraction_bits, cap, out)
-        out[:, self.excluded.take(rows, mode="clip")] = cap
+        out = np.empty((2 if extra_bits else 1, len(queries), rows.stop - rows.start), np.int64)
+        _sum_integers(*self._arguments(queries, rows), 2.0**fraction_bits, extra_bits, cap, out)
+        excluded = np.flatnonzero(self.excluded[rows])
+        out[0, :, excluded], out[1:, :, excluded] = cap, 0
         return out.view(np.uint64)
 
-    def windows(self, queries: Floats, rows: Ints, bits: int, step: int) -> tuple[Words, Words]:
+    def windows(self, queries: Floats, rows: slice, bits: int, step: int) -> tuple[Words, Words]:
         """Return the finest window in which every term has at most `bits` bits, and sums.
 
         Window j counts in units of 2^(j * step - EXPONENT_LIMIT). The sums, along a new first
         axis, are for that window and each coarser one in which a term can be other than zero.
         """
-        finest = np.zeros((len(queries), len(rows)), np.int64)
+        finest = np.zeros((len(queries), rows.stop - rows.start), np.int64)
         sums = np.zeros((-(-bits // step), *finest.shape), np.int64)
         _sum_windows(*self._arguments(queries, rows), bits, step, finest, sums)
-        excluded = self.excluded.take(rows, mode="clip")
+        excluded = self.excluded[rows]
         finest[:, excluded] = last = -((bits - 1 - 2 * EXPONENT_LIMIT) // step)
         greatest = 1 << 2 * EXPONENT_LIMIT - last * step
         sums[:, :, excluded] = greatest >> step * np.arange(len(sums))[:, None, None]
         return finest.view(np.uint64), sums.view(np.uint64)
 
-    def _arguments(self, queries: Floats, rows: Ints) -> tuple[Floats, Ints, Floats, float, float]:
-        if queries.shape[1] != self.training.shape[1]:
-            raise ValueError("The queries do not have the columns of the training rows.")
-        rows = np.minimum(rows, len(self.training) - 1)  # Callers pad the last run.
-        return self.training, rows, np.ascontiguousarray(queries), 2.0**-self.exponent, self.p
+    def _arguments(self, queries: Floats, rows: slice) -> tuple[Floats, Floats, float, float]:
+        if queries.shape[1] != self.training.shape[1] or rows.stop > len(self.training):
+            raise ValueError("The queries or the rows do not fit the training rows.")
+        return self.training[rows], np.ascontiguousarray(queries), 2.0**-self.exponent, self.p
 
 
-_INPUTS = reads(2, "float64"), reads(1, "int64"), reads(2, "float64"), FLOAT, FLOAT
+_INPUTS = reads(2, "float64"), reads(2, "float64"), FLOAT, FLOAT
 
 
 @inlined
-def _gather(training: Floats, rows: Ints, columns: Floats) -> None:
-    for i in range(len(rows)):
-        row = training[rows[i]]
-        for j in range(len(row)):
-            columns[j, i] = row[j]
+def _transpose(rows: Floats, columns: Floats) -> None:
+    for j in range(len(columns)):
+        for i in range(len(rows)):
+            columns[j, i] = rows[i, j]
 
 
 @inlined
@@ -134,34 +136,65 @@ def _add_terms(column: Floats, origin: float, scale: float, p: float, sums: Floa
     sums += terms
 
 
-@kernel(*_INPUTS, FLOAT, INT, writes(2, "int64"))
+@inlined
+def _square(magnitude: float, one: float) -> float:
+    """Return a term for p = 2 that is above zero if the magnitude is, with no slow `max`."""
+    term, least = magnitude * magnitude * one, magnitude if magnitude < _LEAST else _LEAST
+    return term if term > least else least
+
+
+@inlined
+def _add_rounded_up(term: float, extra_one: float, sums: Floats, i: int) -> None:
+    """Add a term in pieces that floats sum exactly, as converting each to an integer is slow."""
+    high = (term + _SPLITTER) - _SPLITTER
+    sums[0, i] += high
+    if extra_one == 1:
+        sums[1, i] += np.ceil(term - high)
+    else:
+        sums[1, i] += np.floor(term) - high
+        sums[2, i] += np.ceil((term - np.floor(term)) * extra_one)
+
+
+@kernel(*_INPUTS, FLOAT, INT, INT, writes(3, "int64"))
 def _sum_integers(
     training: Floats,
-    rows: Ints,
     queries: Floats,
     scale: float,
     p: float,
     one: float,
+    extra_bits: int,
     cap: int,
     out: Ints,
 ) -> None:
-    columns, scratch = np.empty((training.shape[1], _CHUNK)), np.empty(_CHUNK)
-    for start in range(0, len(rows), _CHUNK):
-        _gather(training, rows[start : start + _CHUNK], columns)
+    columns, terms = np.zeros((training.shape[1], _CHUNK)), np.empty(_CHUNK)
+    sums, extra_one = np.empty((3, _CHUNK)), np.float64(1 << extra_bits)
+    for start in range(0, len(training), _CHUNK):
+        count = min(_CHUNK, len(training) - start)
+        _transpose(training[start : start + count], columns)
         for q in range(len(queries)):
-            sums = out[q, start : start + _CHUNK]
-            terms = scratch[: len(sums)]
-            for j in range(len(columns)):
-                _fill_terms(columns[j], queries[q, j], scale, p, terms)
-                for i in range(len(sums)):
-                    term = np.int64(np.ceil(min(terms[i] * one, np.float64(cap))))
-                    sums[i] = min(sums[i] + term, cap)
+            sums.fill(0)
+            for j, origin in enumerate(queries[q]):
+                if p == 2 and not extra_bits:  # The usual case, in one pass.
+                    for i in range(_CHUNK):
+                        term = _square(_magnitude((columns[j, i] - origin) * scale), one)
+                        _add_rounded_up(term, 1.0, sums, i)
+                    continue
+                _fill_terms(columns[j], origin, scale, p, terms)
+                for i in range(_CHUNK):
+                    _add_rounded_up(terms[i] * one, extra_one, sums, i)
+            totals, fractions = out[0, q, start : start + count], out[-1, q, start : start + count]
+            for i in range(count):
+                total = np.int64(sums[0, i]) + np.int64(sums[1, i]) if sums[0, i] < 2 * cap else cap
+                if extra_bits:
+                    extra = np.int64(sums[2, i]) if total < cap else 0
+                    total += extra >> extra_bits
+                    fractions[i] = extra & (1 << extra_bits) - 1 if total < cap else 0
+                totals[i] = total if total < cap else cap
 
 
 @kernel(*_INPUTS, INT, INT, writes(2, "int64"), writes(3, "int64"))
 def _sum_windows(
     training: Floats,
-    rows: Ints,
     queries: Floats,
     scale: float,
     p: float,
@@ -171,9 +204,9 @@ def _sum_windows(
     sums: Ints,
 ) -> None:
     columns, terms = np.empty((2, training.shape[1], _CHUNK))
-    for start in range(0, len(rows), _CHUNK):
-        count = min(_CHUNK, len(rows) - start)
-        _gather(training, rows[start : start + count], columns)
+    for start in range(0, len(training), _CHUNK):
+        count = min(_CHUNK, len(training) - start)
+        _transpose(training[start : start + count], columns)
         for q in range(len(queries)):
             for j in range(len(columns)):
                 _fill_terms(columns[j], queries[q, j], scale, p, terms[j, :count])

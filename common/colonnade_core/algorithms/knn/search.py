@@ -6,80 +6,184 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms.knn.encodings import DistanceEncoding
-from colonnade_core.linalg.arrays import Floats, Words, spans
-from colonnade_core.linalg.products import inner
-from colonnade_core.sharing import Engine, Masked, Shares, snp
-from colonnade_core.sharing.ranking import mark_least, run_length, run_minima
+from colonnade_core.algorithms.inputs import Scaling, scaling_disclosures
+from colonnade_core.algorithms.knn import candidates, voting
+from colonnade_core.algorithms.knn.components import Components
+from colonnade_core.algorithms.knn.encodings import DistanceEncoding, FixedPoint, encodings_to_try
+from colonnade_core.algorithms.knn.types import (
+    KnnSettings,
+    Neighbours,
+    OutOfRangeError,
+    TrainingSet,
+)
+from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
+from colonnade_core.linalg.arrays import Floats, Words, spans, words
+from colonnade_core.progress import Progress
+from colonnade_core.sharing import Bits, Engine, Shares, snp
+from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT, SHUFFLED_ORDER
+from colonnade_core.sharing.selection import argmin, index_bits
 
-_HALVINGS_IN_A_TILE = 3  # After these, tiles are small enough to share their rounds.
+_BATCH_QUERIES = 256  # One query can have its whole batch searched again.
+_BATCH_CELLS = 1 << 23  # Queries times rows.
+_SEARCHED_AT_ONCE = 1 << 19
+
+SEARCHED_AGAIN = Disclosure(
+    "for each batch of queries, whether it was searched again, among all rows or more precisely",
+    EVERYONE,
+    "all rows",
+    rare=True,
+)
+ANY_OUT_OF_RANGE = Disclosure(
+    "whether any query cannot be classified exactly", EVERYONE, "all rows", rare=True
+)
+FIRST_OUT_OF_RANGE = Disclosure("if so, the first such query", BUSINESS, "all rows")
+
+
+def disclosures(queries: int, holders: int, scaling: Scaling) -> list[Disclosure]:
+    """Return all that one call of `find_neighbours` shows."""
+    return [
+        *scaling_disclosures(scaling, holders),
+        SHUFFLED_ORDER,
+        SEARCHED_AGAIN.sized(2, 6 * queries),  # Two bits after each of a batch's three searches.
+        ANY_OUT_OF_RANGE,
+        FIRST_OUT_OF_RANGE.sized(queries),
+    ]
+
+
+def find_neighbours(
+    engine: Engine,
+    training: TrainingSet,
+    queries: Floats,
+    settings: KnnSettings,
+    progress: Progress,
+) -> Neighbours:
+    """Search for the queries, of which each holder passes its own columns, batch by batch.
+
+    Where all of the first few batches need a dearer method, the rest start with that.
+    """
+    components = Components.of(training, settings.p, lambda: engine)
+    labels = np.zeros(training.rows, np.int64) if training.labels is None else training.labels
+    batches = _batches(training.rows, len(queries), engine.holders, settings)
+    encodings = encodings_to_try(components, training.columns.width, settings)
+    search = _Search(encodings, words(labels), settings, alone=len(batches) == 1)
+
+    def run(some: list[slice], start: _Method) -> list[_Found]:
+        def run_one(engine: Engine, batch: slice) -> _Found:
+            found = search.run(engine, queries[batch], start)
+            progress("classifying", batch.stop, len(queries))
+            return found
+
+        return engine.map_blocks(run_one, some, one_by_one=4 * training.rows > _BATCH_CELLS)
+
+    progress("classifying", 0, len(queries))
+    found = run(batches[:BLOCKS_IN_FLIGHT], _Method(0, every_row=False))
+    needed = _Method(min(f.method.encoding for f in found), all(f.method.every_row for f in found))
+    found += run(batches[BLOCKS_IN_FLIGHT:], needed)
+    if any(each.method.encoding == len(encodings) - 1 for each in found):
+        _refuse_any(engine, snp.concatenate([each.out_of_range for each in found]))
+    return Neighbours.joined([each.neighbours for each in found])
+
+
+@dataclass(frozen=True)
+class _Method:
+    encoding: int  # Its place among those to try.
+    every_row: bool
 
 
 @dataclass(frozen=True, repr=False)
-class Search:
-    """The first step of `mark_least`, spelled out so that no array has a mark for every row.
+class _Found:
+    neighbours: Neighbours
+    out_of_range: Bits
+    method: _Method
 
-    Run r holds the rows from r * length on. Arrays have the runs along their last axis.
-    """
 
-    rows: int
-    count: int
-    tags: Masked  # A secret word for each training row, to be fetched with its key.
-    alone: bool  # Whether no other search is in flight, so that memory allows several tiles to be.
+@dataclass(frozen=True, repr=False)
+class _Search:
+    encodings: list[DistanceEncoding]
+    labels: Words  # The leader's, and zeros at the others.
+    settings: KnnSettings
+    alone: bool  # Whether there is just one batch, so that memory allows several tiles at once.
 
-    @classmethod
-    def over(cls, engine: Engine, tags: Shares, count: int, *, alone: bool) -> Search:
-        """Prepare to find `count` rows, which may be one more than there are. Tags are settled."""
-        length = run_length(len(tags), count)
-        padded = snp.zeros((max(-(-len(tags) // length), count), length))
-        padded.reshape(-1)[: len(tags)] = tags
-        [hidden] = engine.mask(snp.ascontiguousarray(padded.T), settled=True)
-        return cls(len(tags), count, hidden, alone)
+    def run(self, engine: Engine, queries: Floats, method: _Method) -> _Found:
+        """Search one batch.
 
-    def nearest(
-        self, engine: Engine, encoding: DistanceEncoding, queries: Floats
-    ) -> tuple[Shares, Shares]:
-        """Return the keys and the tags of each query's nearest rows, nearest first.
-
-        1. Tile by tile, measure the keys, open them under a mask, and take each run's minimum.
-        2. Mark the best runs, and fetch their keys and tags by a product with the marks.
-        3. Rank what was fetched.
+        1. Find the k + 1 nearest of the threshold algorithm's candidates, or of all rows.
+        2. Check that the threshold is not among them, and that rounding cannot have decided.
+        3. Announce those two bits. If either check fails for any query, search again: among all
+           rows, or in the next encoding. A query that fails in the last is out of range.
         """
-        length, runs = self.tags.opened.shape
-        bits = encoding.ceiling.bit_length() + 1
-        tiles = spans(runs, max(encoding.tile // (len(queries) * length), 1))
+        settings, k = self.settings, max(self.settings.ks)
+        encoding = self.encodings[method.encoding]
+        *digits, rows, labels = self._nearest(engine, encoding, queries, method.every_row)
+        keys = encoding.keys(engine, digits)
+        if keys.shape[1] == k:  # Every row is a neighbour.
+            keys = snp.hstack([keys, engine.constant(np.full((len(keys), 1), encoding.ceiling))])
+        risks = encoding.rounding_risks(engine, keys, settings)
 
-        def measure(engine: Engine, tile: slice) -> tuple[Masked, Shares]:
-            rows = np.arange(tile.start, tile.stop) * length + np.arange(length)[:, None]
-            keys = encoding.keys(engine, queries, rows.reshape(-1)).reshape(-1, *rows.shape)
-            if rows[-1, -1] >= self.rows:
-                keys[:, rows >= self.rows] = engine.constant(encoding.ceiling)
-            hidden = engine.mask_compactly(keys, settled=encoding.settled)
-            return hidden, run_minima(engine, keys, bits, max(length >> _HALVINGS_IN_A_TILE, 1))
+        out_of_range = snp.zero_bits(len(queries))
+        if encoding is self.encodings[-1]:
+            out_of_range = _any(engine, risks)
+        else:
+            checks = snp.zero_bits((2, max(rows.size, risks.size)))
+            checks[0, : rows.size] = engine.negate(_is_odd(rows)).ravel()
+            checks[1, : risks.size] = risks.ravel()
+            incomplete, imprecise = engine.announce(_any(engine, checks), SEARCHED_AGAIN)
+            if incomplete and not method.every_row:
+                return self.run(engine, queries, _Method(method.encoding, every_row=True))
+            if imprecise:
+                return self.run(engine, queries, _Method(method.encoding + 1, method.every_row))
 
-        measured = engine.map_blocks(measure, tiles, one_by_one=not self.alone)
-        hidden, halved = zip(*measured, strict=True)
-        minima = run_minima(engine, snp.concatenate(halved, axis=2), bits)[:, 0]
-        [best] = engine.mask(mark_least(engine, minima, self.count, encoding.ceiling, ranked=False))
+        weights = keys[:, :0]
+        if settings.distance_weights:
+            weights = voting.weigh(engine, encoding, keys[:, :k])
+        neighbours = Neighbours(labels[:, :k], weights, rows[:, : k * settings.neighbours])
+        return _Found(neighbours, out_of_range, method)
 
-        fetched = snp.zeros((2, len(queries), self.count, length))
-        for tile, keys in zip(tiles, hidden, strict=True):
-            fetched[0] += engine.product(_within(best, tile), keys, _fetch_own)
-        fetched[1] = engine.product(best, self.tags, _fetch_common)
-        fetched = fetched.reshape(2, len(queries), -1, 1)
+    def _nearest(
+        self, engine: Engine, encoding: DistanceEncoding, queries: Floats, every_row: bool
+    ) -> list[Shares]:
+        """Return the digits, the rows and the labels of the k + 1 nearest, as `candidates` does."""
+        rows, count = len(self.labels), max(self.settings.ks) + 1
+        label_bits = self.settings.label_bits
+        bits = *encoding.digit_bits, (2 * rows).bit_length() + 1, label_bits
+        picks = candidates.picks_for(rows, count, engine.holders, len(encoding.digit_bits))
+        if picks and not every_row and isinstance(encoding, FixedPoint):
+            fields = candidates.gather(engine, encoding, self.labels, label_bits, queries, picks)
+            return engine.least(fields, bits, count)
 
-        marks = mark_least(engine, fetched[0, ..., 0], self.count, encoding.ceiling, ranked=True)
-        keys, tags = engine.multiply(marks, fetched, np.matmul)[..., 0]
-        return keys, tags
+        def in_tile(engine: Engine, tile: slice) -> list[Shares]:
+            digits = encoding.digits(engine, queries, tile)
+            known = 2 * np.arange(tile.start, tile.stop) + 1, self.labels[tile]
+            fields = [snp.broadcast_to(engine.constant(each), digits[0].shape) for each in known]
+            return engine.least([*digits, *fields], bits, count, settled=encoding.settled)
+
+        tiles = spans(rows, max(_SEARCHED_AT_ONCE // len(queries), 2 * count))
+        found = engine.map_blocks(in_tile, tiles, one_by_one=not self.alone)
+        if len(found) == 1:
+            return found[0]
+        return engine.least([snp.hstack(field) for field in zip(*found, strict=True)], bits, count)
 
 
-def _within(marks: Masked, tile: slice) -> Masked:
-    return marks.map(lambda array: array[..., tile])
+def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> list[slice]:
+    count = max(settings.ks) + 1
+    searched = holders * candidates.picks_for(rows, count, holders, 1) or min(rows, 256 * count)
+    weighed = 64 * count * settings.distance_weights
+    most = min(_BATCH_QUERIES, _BATCH_CELLS // rows, _SEARCHED_AT_ONCE // max(searched, weighed))
+    return spans(queries, max(most, 1))
 
 
-def _fetch_own(marks: Words, runs: Words) -> Words:
-    return np.stack([inner(*of_query) for of_query in zip(marks, runs, strict=True)])
+def _is_odd(x: Shares) -> Bits:
+    return snp.as_bits((snp.addend(x) & np.uint64(1)).astype(np.bool_))
 
 
-def _fetch_common(marks: Words, runs: Words) -> Words:
-    return inner(marks.reshape(-1, marks.shape[-1]), runs).reshape(*marks.shape[:-1], -1)
+def _any(engine: Engine, flags: Bits) -> Bits:
+    """Return whether any is set, along the last axis."""
+    bits = flags.shape[-1].bit_length() + 1
+    return engine.is_negative(-engine.to_ring(flags, bits).sum(axis=-1), bits)
+
+
+def _refuse_any(engine: Engine, out_of_range: Bits) -> None:
+    if engine.announce(_any(engine, out_of_range[None]), ANY_OUT_OF_RANGE):
+        first = index_bits(argmin(engine, -engine.to_ring(out_of_range, 2)[:, None], 2))
+        place = engine.reveal(first, FIRST_OUT_OF_RANGE.sized(len(out_of_range)))
+        raise OutOfRangeError(None if place is None else int(place[0]))

@@ -19,7 +19,7 @@ from colonnade.jobs.options import (
 )
 from colonnade.jobs.protocols import PERMUTED, SHARES
 from colonnade.jobs.task import Task
-from colonnade.jobs.values import Choice, Counts, Number, Share, Text, require
+from colonnade.jobs.values import Choice, Counts, Number, Share, Switch, Text, Whole, require
 from colonnade_core.disclosure import BUSINESS, EVERYONE
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_RULES = 1_000
 MAX_P = 100
+MEASURES = "balanced-accuracy", "accuracy", "auc"
 
 
 class Rules(Text):
@@ -84,6 +85,42 @@ class Knn(Task):
             metavar="SHARE",
         ),
         Option(
+            "measure",
+            "--measure",
+            Choice({name: f"MEASURE_{name.upper().replace('-', '_')}" for name in MEASURES}),
+            "by which the holdout picks k",
+            told=EVERYONE,
+            default=MEASURES[0],
+            parameter="measure",
+        ),
+        Option(
+            "scores_only",
+            "--scores-only",
+            Switch(),
+            "validate, but open no row's class",
+            told=EVERYONE,
+            default=False,
+            parameter="scores_only",
+        ),
+        Option(
+            "partner_worth",
+            "--partner-worth",
+            Switch(),
+            "also validate on the business node's columns alone, and compare",
+            told=BUSINESS,
+            default=False,
+            parameter="partner_worth",
+        ),
+        Option(
+            "fit_rows",
+            "--fit-rows",
+            Whole(),
+            "search a random sample of this many training rows",
+            told=EVERYONE,
+            parameter="fit_rows",
+            metavar="N",
+        ),
+        Option(
             "p", "-p", Number(1, MAX_P), "the Lp distance", told=EVERYONE, default=2, parameter="p"
         ),
         Option(
@@ -124,6 +161,12 @@ class Knn(Task):
     def check(self, options: Options) -> None:
         several = len(options["k"]) > 1
         require(options["holdout"] or not several, "Choosing among several k needs --holdout.")
+        if options["scores_only"]:
+            require(options["holdout"], "--scores-only needs --holdout, to have rows to score.")
+            require(
+                not any(options[name] for name in ("query", "probabilities", "neighbours")),
+                "--scores-only classifies no row, so it takes no --query, --proba or --neighbours.",
+            )
         require(
             options["protocol"] != PERMUTED.name or options["distance_weights"] == "uniform",
             "--protocol permuted opens no distances, so it cannot do --weights distance.",
@@ -139,15 +182,20 @@ class Knn(Task):
             "kNN has nothing to do: give --query to classify new rows, --holdout to validate, "
             "or --save.",
         )
+        require(
+            not options["partner_worth"] or (options["holdout"] and len(spec.data) > 1),
+            "--partner-worth needs --holdout, and a partner's data.",
+        )
 
     def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
         require(
             values["query"] or values["holdout"] or not args.out,
             "--out needs rows to classify: give --query once for each holder",
         )
+        require(not (values["scores_only"] and args.out), "--scores-only gives no rows for --out")
 
     def draws(self, options: Options) -> bool:
-        return bool(options["holdout"])
+        return bool(options["holdout"] or options["fit_rows"])
 
     def prints_rows(self, options: Options) -> bool:
         return bool(options["query"])

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect
 from colonnade.jobs.values import MAX_K
-from colonnade.tables.wording import counted, listed
+from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import MAX_P
 from colonnade.v1.classify_pb2 import KnnModel
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.knn import on_shares
-from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
+from colonnade_core.algorithms.knn.on_shares import Outcome
+from colonnade_core.algorithms.knn.types import (
+    MAX_CLASSES,
+    KnnSettings,
+    OutOfRangeError,
+    Predictions,
+    Request,
+    TrainingSet,
+)
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.sharing import start_engine
+from colonnade_core.sharing import ClearEngine, start_engine
 from colonnade_core.sharing.cost import Cost
 
 if TYPE_CHECKING:
@@ -36,12 +44,12 @@ class Answers:
     ids: pl.Series
 
     def rows(self, ids: pl.Series, found: Predictions) -> pl.DataFrame:
-        """Return the result's rows, for predictions at a single k."""
+        """Return the result's rows."""
         import polars as pl
 
-        columns = {"ids": ids, "predictions": pl.Series(self.classes).gather(found.classes[:, 0])}
+        columns = {"ids": ids, "predictions": pl.Series(self.classes).gather(found.classes)}
         if found.probabilities is not None:
-            columns["probabilities"] = pl.Series(found.probabilities[:, 0])
+            columns["probabilities"] = pl.Series(found.probabilities)
         if found.neighbours is not None:
             flat = self.ids.gather(found.neighbours.ravel())
             columns["neighbours"] = flat.reshape(found.neighbours.shape)
@@ -53,22 +61,34 @@ class SharesSearch:
     """The steps that another protocol does in its own way."""
 
     job: JobContext
+    rounds_scores: ClassVar[bool] = True
 
     def check_rows(self, rows: int) -> None:
         """Refuse more training rows than the protocol takes."""
 
-    def disclosures(self, rows: int, queries: int, settings: KnnSettings) -> list[Disclosure]:
-        job = self.job
-        return on_shares.disclosures(settings, rows, queries, job.link.holders, job.scaling)
+    def disclosures(self, request: Request, rows: int) -> list[Disclosure]:
+        return on_shares.disclosures(request, rows, self.job.link.holders, self.job.scaling)
 
     def classify(
-        self, training: TrainingSet, queries: Floats, settings: KnnSettings
-    ) -> Predictions | None:
+        self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request
+    ) -> Outcome:
         engine = start_engine(self.job.link)
-        return on_shares.classify(engine, training, queries, settings, self.job.progress)
+        return on_shares.classify(engine, training, queries, truth, request, self.job.progress)
 
-    def cost(self, rows: int, queries: int, settings: KnnSettings) -> Cost:
-        return on_shares.estimate(rows, self.job.widths, queries, settings)
+    def cost(self, request: Request, rows: int) -> Cost:
+        return on_shares.estimate(request, rows, self.job.widths)
+
+
+class OwnColumnsSearch(SharesSearch):
+    """The leader's search by itself, in the clear."""
+
+    def classify(
+        self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request
+    ) -> Outcome:
+        columns = replace(training.columns, widths=training.columns.widths[:1])
+        request = replace(request, settings=replace(request.settings, exact=True), answered=0)
+        alone = replace(training, columns=columns)
+        return on_shares.classify(ClearEngine(), alone, queries, truth, request, self.job.progress)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,18 +99,21 @@ class Classifier:
     settings: KnnSettings
     answers: Answers | None  # The leader's alone.
 
-    def classify(self, queries: Floats, ids: pl.Series | None) -> Predictions | None:
-        """Return the predictions at the leader, which refuses by ID what was out of range."""
-        found = self.search.classify(self.training, queries, self.settings)
-        if found and ids is not None and found.out_of_range.any():
-            refused = ids.filter(found.out_of_range)
+    def classify(
+        self, queries: Floats, ids: pl.Series | None, request: Request, truth: Ints | None = None
+    ) -> Outcome:
+        """Search for the queries. The leader refuses, by its ID, one that is out of range."""
+        try:
+            return self.search.classify(self.training, queries, truth, request)
+        except OutOfRangeError as error:
+            if error.query is None or ids is None:
+                self.job.fail("A row cannot be classified exactly.")
             raise InputError(
-                f"{counted(len(refused), 'row')} cannot be classified exactly, such as ID "
-                f"{listed(refused.head(5))}: too far outside the training data, or its distances "
-                f"out of range for -p {self.settings.p:g}.\n"
+                f"The row with ID {quoted(ids[error.query])} cannot be classified exactly: it is "
+                "too far outside the training data, or its distances are out of range for "
+                f"-p {self.settings.p:g}.\n"
                 "Correct such rows or leave them out, or use a lower -p."
-            )
-        return found
+            ) from None
 
     def with_k(self, k: int) -> Classifier:
         return replace(self, settings=replace(self.settings, ks=(k,)))
@@ -150,6 +173,7 @@ class Classifier:
             stored.balanced,
             asked.probabilities,
             asked.neighbours,
+            exact=job.exact,
         )
         training = TrainingSet(Columns(own, job.widths, job.scaling), labels, excluded)
         return cls(job, search, training, settings, answers)

@@ -1,4 +1,4 @@
-"""The holdout. Every holder draws it from the seed alone, so it says nothing about the labels."""
+"""The holdout and the samples, which come from the seed alone and so say nothing of labels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from colonnade_core.crypto.streams import Stream
-from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.linalg.arrays import Ints
 
 SAMPLE_ROWS = 1_000  # For the training error, whose standard error is then at most 0.016.
 
@@ -17,14 +17,16 @@ SAMPLE_ROWS = 1_000  # For the training error, whose standard error is then at m
 class Sizes:
     """What every party can work out from the count of matched rows."""
 
+    matched: int
     training: int
     held_out: int
     sample: int
 
     @classmethod
-    def of(cls, rows: int, share: float) -> Sizes:
+    def of(cls, rows: int, share: float, fit_rows: int | None) -> Sizes:
         held_out = max(math.ceil(round(share * rows, 6)), 1) if share else 0
-        return cls(rows - held_out, held_out, min(rows - held_out, SAMPLE_ROWS) if share else 0)
+        training = min(rows - held_out, fit_rows or rows)
+        return cls(rows, training, held_out, min(training, SAMPLE_ROWS) if share else 0)
 
     @property
     def validated(self) -> int:
@@ -33,18 +35,23 @@ class Sizes:
 
 @dataclass(frozen=True, repr=False)
 class Split:
-    held_out: Flags  # By matched row.
+    """Places among the matched rows."""
+
+    held_out: Ints
+    kept: Ints  # All the others, on which scaling is fitted.
+    training: Ints  # Those of them that are searched.
     sample: Ints  # Places among the training rows.
 
     @classmethod
     def draw(cls, sizes: Sizes, seed: int) -> Split:
-        held_out = np.zeros(sizes.training + sizes.held_out, np.bool_)
-        held_out[_choose(len(held_out), sizes.held_out, seed, "holdout")] = True
-        return cls(held_out, _choose(sizes.training, sizes.sample, seed, "sample"))
+        held_out = _choose(sizes.matched, sizes.held_out, seed, "holdout")
+        kept = np.delete(np.arange(sizes.matched), held_out)
+        training = kept[_choose(len(kept), sizes.training, seed, "training")]
+        return cls(held_out, kept, training, _choose(sizes.training, sizes.sample, seed, "sample"))
 
 
 def _choose(rows: int, count: int, seed: int, purpose: str) -> Ints:
-    if not count:
-        return np.zeros(0, np.int64)
+    if count in (0, rows):
+        return np.arange(count)
     lots = Stream(seed.to_bytes(8, "big"), purpose).words((rows,))
     return np.sort(np.argpartition(lots, count - 1)[:count])

@@ -11,16 +11,15 @@ from colonnade.tables import Table
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
-from colonnade_core.algorithms.knn.types import MAX_CLASSES
+from colonnade_core.algorithms.knn.types import MAX_CLASSES, UNLABELLED
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.linalg.arrays import Ints
 
 
 @dataclass(frozen=True, repr=False)
 class Labels:
     classes: list[str]  # In the order that breaks tied votes.
-    codes: Ints  # Each row's place in `classes`, or 0 if it has no label.
-    missing: Flags
+    codes: Ints  # Each row's place in `classes`, or UNLABELLED.
 
     @classmethod
     def of(cls, table: Table, *, required: bool) -> "Labels":
@@ -34,11 +33,8 @@ class Labels:
         classes = classes_of(table.labels)
         if not classes:
             raise InputError(f"{table.file}: none of the rows that every holder has gets a class.")
-        codes = table.labels.cast(pl.Enum(classes)).to_physical().fill_null(0).to_numpy()
-        return cls(classes, codes.astype(np.int64), table.labels.is_null().to_numpy())
-
-    def take(self, rows: Flags | Ints) -> "Labels":
-        return Labels(self.classes, self.codes[rows], self.missing[rows])
+        codes = table.labels.cast(pl.Enum(classes)).to_physical().cast(pl.Int64)
+        return cls(classes, codes.fill_null(UNLABELLED).to_numpy())
 
 
 def classes_of(labels: pl.Series) -> list[str]:

@@ -3,13 +3,16 @@
 from colonnade.tasks.knn.classifier import SharesSearch
 from colonnade.tasks.knn.runner import KnnRunner
 from colonnade_core.algorithms.knn import permuted
-from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
+from colonnade_core.algorithms.knn.on_shares import Outcome
+from colonnade_core.algorithms.knn.types import Request, TrainingSet
 from colonnade_core.disclosure import Disclosure
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.sharing.cost import Cost
 
 
 class PermutedSearch(SharesSearch):
+    rounds_scores = False  # The ranking gives them exactly.
+
     def check_rows(self, rows: int) -> None:
         if rows > permuted.MAX_ROWS:
             self.job.fail(
@@ -18,16 +21,17 @@ class PermutedSearch(SharesSearch):
                 "Use the default, --protocol shares, which also discloses less."
             )
 
-    def disclosures(self, rows: int, queries: int, settings: KnnSettings) -> list[Disclosure]:
-        return permuted.disclosures(settings, self.job.link.holders, self.job.scaling)
+    def disclosures(self, request: Request, rows: int) -> list[Disclosure]:
+        return permuted.disclosures(request, self.job.link.holders, self.job.scaling)
 
     def classify(
-        self, training: TrainingSet, queries: Floats, settings: KnnSettings
-    ) -> Predictions | None:
-        return permuted.classify(self.job.link, training, queries, settings, self.job.progress)
+        self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request
+    ) -> Outcome:
+        link, progress = self.job.link, self.job.progress
+        return permuted.classify(link, training, queries, truth, request, progress)
 
-    def cost(self, rows: int, queries: int, settings: KnnSettings) -> Cost:
-        return permuted.estimate(rows, self.job.link.holders, queries)
+    def cost(self, request: Request, rows: int) -> Cost:
+        return permuted.estimate(rows, self.job.link.holders, request.queries)
 
 
 class PermutedRunner(KnnRunner):

@@ -6,6 +6,8 @@ from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, table
 from colonnade.report.wording import counted
 from colonnade.v1.jobs_pb2 import JobSpec, Summary, Validation
 
+ROUNDED_COUNTS = "These counts come from each true class's shares, rounded to 1%."
+
 
 def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     found = summary.classify
@@ -26,27 +28,59 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     if validation.errors:
         yield ""
         if len(validation.errors) > 1:
-            yield f"k = {found.k} has the least held-out error:"
+            yield f"k = {found.k} has the best held-out {measure_name(validation.measure)}:"
         yield table(errors(validation))
-    auc = f", AUC {validation.auc:.3f}" if validation.HasField("auc") else ""
+    auc = f", AUC {fraction(validation, validation.auc)}" if validation.HasField("auc") else ""
     yield (
-        f"\nOn {counted(validation.rows, 'held-out row')}: accuracy {validation.accuracy:.1%} "
-        f"(majority baseline {validation.majority_baseline:.1%}){auc}"
+        f"\nOn {counted(validation.rows, 'held-out row')}: "
+        f"accuracy {percent(validation, validation.accuracy)} "
+        f"(majority baseline {percent(validation, validation.majority_baseline)}){auc}"
     )
-    yield table(classes(validation))
-    if len(found.classes) <= MAX_CLASSES_SHOWN:
+    if validation.classes:
+        yield table(classes(validation))
+    if 0 < len(validation.confusion.rows) <= MAX_CLASSES_SHOWN:
         yield "\n" + table(count_grid(validation.confusion, "true \\ predicted"))
+        if validation.rounded:
+            yield ROUNDED_COUNTS
+    if validation.partner_worth:
+        yield "\nWhat the partners' columns add, on the same rows and split:"
+        yield table(partner_worth(validation))
+
+
+def measure_name(measure: str) -> str:
+    """Results stored before there was a choice name no measure."""
+    return "AUC" if measure == "auc" else measure.replace("-", " ") or "accuracy"
+
+
+def percent(validation: Validation, value: float) -> str:
+    return f"{value:.0%}" if validation.rounded else f"{value:.1%}"
+
+
+def fraction(validation: Validation, value: float) -> str:
+    return f"{value:.2f}" if validation.rounded else f"{value:.3f}"
 
 
 def errors(validation: Validation) -> Grid:
-    return [["k", "training error", "held-out error"]] + [
-        [str(at.k), f"{at.training_error:.1%}", f"{at.holdout_error:.1%}"]
-        for at in validation.errors
-    ]
+    measure = measure_name(validation.measure)
+    grid = [["k", "training error", "held-out error", measure]]
+    for at in validation.errors:
+        shown = (percent(validation, error) for error in (at.training_error, at.holdout_error))
+        grid.append([str(at.k), *shown, fraction(validation, at.score)])
+    return [row[: 3 if measure == "accuracy" else 4] for row in grid]
 
 
 def classes(validation: Validation) -> Grid:
-    return [["class", "precision", "recall", "held-out rows"]] + [
-        [scores.label, f"{scores.precision:.1%}", f"{scores.recall:.1%}", f"{scores.support:,}"]
-        for scores in validation.classes
-    ]
+    grid = [["class", "precision", "recall", "held-out rows"]]
+    for each in validation.classes:
+        shown = (percent(validation, score) for score in (each.precision, each.recall))
+        grid.append([each.label, *shown, f"{each.support:,}"])
+    return grid
+
+
+def partner_worth(validation: Validation) -> Grid:
+    grid = [["measure", "alone", "jointly", "gain", "95% interval"]]
+    for each in validation.partner_worth:
+        scores = (fraction(validation, score) for score in (each.alone, each.joint))
+        gains = f"{each.joint - each.alone:+.2f}", f"{each.low:+.2f} to {each.high:+.2f}"
+        grid.append([measure_name(each.measure), *scores, *gains])
+    return grid

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
-from google.protobuf.message import Message
 
 from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
 from colonnade.jobs.task import Result, Runner
 from colonnade.tasks.knn import validation
-from colonnade.tasks.knn.classifier import Answers, Classifier, SharesSearch
+from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch, SharesSearch
 from colonnade.tasks.knn.holdout import Sizes, Split
-from colonnade.v1.classify_pb2 import ChosenK, ClassCount
+from colonnade.v1.classify_pb2 import ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
 from colonnade_core.algorithms.knn import class_sizes
-from colonnade_core.algorithms.knn.types import MAX_CLASSES, KnnSettings, Predictions, TrainingSet
+from colonnade_core.algorithms.knn.types import (
+    MAX_CLASSES,
+    UNLABELLED,
+    KnnSettings,
+    Request,
+    TrainingSet,
+)
+from colonnade_core.algorithms.knn.validation import MAX_SCORED_CLASSES, Truth
 from colonnade_core.disclosure import PARTICIPANTS, THE_ARBITER, Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
-from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing.cost import Cost
 
 if TYPE_CHECKING:
@@ -30,12 +36,10 @@ if TYPE_CHECKING:
     from colonnade.tasks.knn.labels import Labels
 
 CLASS_COUNT = Disclosure("the number of classes", (*PARTICIPANTS, *THE_ARBITER))
-SPLIT = Disclosure("which matched rows are held out or sampled for validation", PARTICIPANTS)
-CHOSEN_K = Disclosure("which k was chosen", (*PARTICIPANTS, *THE_ARBITER))
+SPLIT = Disclosure("which matched rows are held out or sampled", PARTICIPANTS)
 MODEL_SHAPE = Disclosure("the model's settings, and its counts of rows and classes", THE_ARBITER)
 
-_Message = TypeVar("_Message", bound=Message)
-_ASSUMED = "No batch of queries is searched twice, and the network is fast."
+_ASSUMED = "No batch of queries is searched again, and the network is fast."
 
 
 class KnnRunner(Runner):
@@ -57,7 +61,7 @@ class KnnRunner(Runner):
         job = self.job
         queries, search = job.align(), self.search(job)
         classifier = Classifier.load(job, search)
-        sizes = classifier.training.rows, queries.count, classifier.settings
+        sizes = Request(classifier.settings, queries.count, queries.count), classifier.training.rows
         job.declare(MODEL_SHAPE, *search.disclosures(*sizes))
         if not job.spec.dry_run:
             return _answer(classifier, queries, ClassifySummary(), None)
@@ -65,50 +69,67 @@ class KnnRunner(Runner):
 
 
 def _train(job: JobContext, search: SharesSearch) -> Result:
-    task = job.spec.classify
     matched = job.align()
-    queries = job.align_queries() if task.query else Matched(0)
-    sizes = Sizes.of(matched.count, task.holdout)
+    queries = job.align_queries() if job.options["query"] else Matched(0)
+    sizes = Sizes.of(matched.count, job.spec.classify.holdout, job.options["fit_rows"])
     _check_sizes(job, sizes)
     search.check_rows(sizes.training)
-    labels, settings = _agree_classes(job, matched)
+    labels, settings = _agree_classes(job, matched, job.exact or not search.rounds_scores)
     job.permit(rows=sizes.training, k=max(settings.ks), classes=settings.classes)
     if sizes.validated:
         job.spend_queries(sizes.validated + (queries.count if job.spec.dry_run else 0))
+
+    validating = _validation_request(job, sizes, settings)
+    answering = Request(settings, queries.count, queries.count)
+    requests = [request for request in (validating, answering) if request.queries]
     job.declare(CLASS_COUNT, *class_sizes.disclosures(job.link.holders))
-    job.declare(*[SPLIT] * bool(sizes.held_out), *[CHOSEN_K] * (len(settings.ks) > 1))
-    searches = [
-        (sizes.training, count, replace(settings, ks=ks))
-        for count, ks in ((sizes.validated, settings.ks), (queries.count, settings.ks[-1:]))
-        if count
-    ]
-    for each in searches:
-        job.declare(*search.disclosures(*each))
+    job.declare(*[SPLIT] * (sizes.training < sizes.matched))
+    for request in requests:
+        job.declare(*search.disclosures(request, sizes.training))
     if job.spec.dry_run:
-        return Result(_estimate(job, [search.cost(*each) for each in searches if job.leads]))
+        return Result(_estimate(job, search, requests, sizes.training) if job.leads else None)
 
     split = Split.draw(sizes, job.spec.seed)
-    held_out = matched.take(np.flatnonzero(split.held_out))
-    if sizes.held_out:
-        matched = _keep(matched, np.flatnonzero(~split.held_out))
-    answers, codes, excluded = None, None, np.zeros(sizes.training, np.bool_)
-    if labels and matched.table is not None:
-        answers = Answers(labels.classes, matched.table.ids)
-        codes, excluded = labels.codes[~split.held_out], labels.missing[~split.held_out]
+    held_out = matched.take(split.held_out)
+    if labels:
         _check_labelled(labels, split, max(settings.ks))
-    job.fit(matched)
-    training = TrainingSet(job.encode(matched), codes, excluded)
-    matched.release()
-    _check_class_sizes(job, training, settings)
-    classifier = Classifier(job, search, training, settings, answers)
-
-    summary = ClassifySummary(unlabelled_rows=int(labels.missing.sum()) if labels else 0)
-    rows = None
+    classifier = _fit(job, search, matched, labels, split, settings)
+    summary, rows = ClassifySummary(), None
+    if labels:
+        summary.unlabelled_rows = int(np.count_nonzero(labels.codes == UNLABELLED))
     if sizes.held_out:
-        truth = labels.take(split.held_out) if labels else None
-        classifier, rows = _validate(classifier, held_out, truth, split.sample, summary)
+        classifier, rows = _validate(classifier, held_out, labels, split, validating, summary)
     classifier.save()
     return _answer(classifier, queries, summary, rows)
+
+
+def _validation_request(job: JobContext, sizes: Sizes, settings: KnnSettings) -> Request:
+    """The held-out rows' predictions are the result only of a job that has no other."""
+    if job.options["query"] or job.options["scores_only"]:
+        settings = replace(settings, probabilities=False, neighbours=False)
+        return Request(settings, sizes.validated, 0, sizes.held_out)
+    return Request(settings, sizes.validated, sizes.held_out, sizes.held_out)
+
+
+def _fit(
+    job: JobContext,
+    search: SharesSearch,
+    matched: Matched,
+    labels: Labels | None,
+    split: Split,
+    settings: KnnSettings,
+) -> Classifier:
+    kept = _keep(matched, split.kept)
+    job.fit(kept)
+    kept = _keep(kept, np.searchsorted(split.kept, split.training))
+    answers, codes, excluded = None, None, np.zeros(kept.count, np.bool_)
+    if labels and kept.ids is not None:
+        answers, codes = Answers(labels.classes, kept.ids), labels.codes[split.training]
+        codes, excluded = np.maximum(codes, 0), codes == UNLABELLED
+    training = TrainingSet(job.encode(kept), codes, excluded)
+    kept.release()
+    _check_class_sizes(job, training, settings)
+    return Classifier(job, search, training, settings, answers)
 
 
 def _answer(
@@ -117,7 +138,8 @@ def _answer(
     """Classify any queries, whose predictions then take the place of `rows`."""
     answers, ids = classifier.answers, queries.ids
     if queries.count:
-        found = classifier.classify(classifier.job.encode(queries).own, ids)
+        request = Request(classifier.settings, queries.count, queries.count)
+        found = classifier.classify(classifier.job.encode(queries).own, ids, request).predictions
         if answers and found and ids is not None:
             rows = answers.rows(ids, found)
     if answers is None:
@@ -132,63 +154,51 @@ def _answer(
 def _validate(
     classifier: Classifier,
     held_out: Matched,
-    truth: Labels | None,
-    sample: Ints,
+    labels: Labels | None,
+    split: Split,
+    request: Request,
     summary: ClassifySummary,
 ) -> tuple[Classifier, pl.DataFrame | None]:
-    """Score every k from one search. Return the classifier at the best, and its predictions."""
-    job, answers, ks = classifier.job, classifier.answers, classifier.settings.ks
-    queries = np.concatenate([job.encode(held_out).own, classifier.training.columns.own[sample]])
-    held_ids = held_out.ids
-    if answers is None or truth is None or held_ids is None:
-        classifier.classify(queries, None)
-        chosen = _tell(job.link, ChosenK())
-        expect(chosen.k in ks, LEADER, chosen)
-        return classifier.with_k(chosen.k), None
+    """Score every k from one search. Return the classifier at the best, and any predictions."""
+    job, answers, training = classifier.job, classifier.answers, classifier.training
+    queries = np.concatenate([job.encode(held_out).own, training.columns.own[split.sample]])
+    if answers is None or labels is None or held_out.ids is None:
+        return classifier.with_k(classifier.classify(queries, None, request).k), None
 
-    found = classifier.classify(queries, held_ids.clone().append(answers.ids.gather(sample)))
-    labels, excluded = classifier.training.labels, classifier.training.excluded
-    assert found is not None and labels is not None
-    wrong = found.classes != np.concatenate([truth.codes, labels[sample]])[:, None]
-    scored = ~truth.missing
-    errors = validation.errors_by_k(
-        ks, wrong[np.concatenate([scored, ~excluded[sample]])], int(scored.sum())
-    )
-    best = min(range(len(ks)), key=lambda place: errors[place].holdout_error)
-    _tell(job.link, ChosenK(k=ks[best]))
+    truth = Truth(labels.codes[split.held_out], labels.codes[split.training[split.sample]])
+    ids = held_out.ids.clone().append(answers.ids.gather(split.sample))
+    arguments = queries, ids, request, np.concatenate([truth.held_out, truth.sample])
+    alone = None
+    if job.options["partner_worth"]:
+        alone = replace(classifier, search=OwnColumnsSearch(job)).classify(*arguments)
+    outcome = classifier.classify(*arguments)
 
-    held, at = slice(held_out.count), slice(best, best + 1)
-    found = Predictions(
-        found.classes[held, at],
-        found.out_of_range[held],
-        None if found.probabilities is None else found.probabilities[held, at],
-        None if found.neighbours is None else found.neighbours[held, : ks[best]],
-    )
-    scores = None if found.probabilities is None else found.probabilities[scored, 0]
+    settings, sizes = request.settings, training.class_sizes(request.settings.classes)
+    assert sizes is not None
     summary.validation.CopyFrom(
-        validation.validate(
-            answers.classes,
-            labels[~excluded],
-            truth.codes[scored],
-            found.classes[scored, 0],
-            scores,
-        )
+        validation.describe(outcome, truth, answers.classes, sizes, settings)
     )
-    summary.validation.errors.extend(errors)
-    summary.validation.training_error_rows = int(np.count_nonzero(~excluded[sample]))
-    return classifier.with_k(ks[best]), answers.rows(held_ids, found)
+    if alone:
+        summary.validation.partner_worth.extend(validation.compare(alone, outcome, truth, settings))
+    rows = answers.rows(held_out.ids, outcome.predictions) if outcome.predictions else None
+    return classifier.with_k(outcome.k), rows
 
 
 def _check_sizes(job: JobContext, sizes: Sizes) -> None:
     if (k := max(job.options["k"])) > sizes.training:
         after = f" after {sizes.held_out:,} are held out" if sizes.held_out else ""
+        after = ", by --fit-rows" if sizes.training + sizes.held_out < sizes.matched else after
         job.fail(
             f"-k {k} asks for more neighbours than there are training rows: "
             f"{sizes.training:,}{after}."
         )
+    if job.leads and job.options["partner_worth"] and not job.widths[0]:
+        raise InputError("--partner-worth needs a column of the business node's own to compare.")
 
 
-def _agree_classes(job: JobContext, matched: Matched) -> tuple[Labels | None, KnnSettings]:
+def _agree_classes(
+    job: JobContext, matched: Matched, exact: bool
+) -> tuple[Labels | None, KnnSettings]:
     """The count of classes binds the leader, as the vote has no more outcomes than that."""
     labels, count = None, ClassCount()
     if job.leads:
@@ -200,8 +210,15 @@ def _agree_classes(job: JobContext, matched: Matched) -> tuple[Labels | None, Kn
         else:  # A dry run does not know which rows match.
             assert job.table is not None and job.table.labels is not None
             count.classes = max(len(classes_of(job.table.labels)), 1)
-    count = _tell(job.link, count)
+        for peer in (*job.link.participants, ARBITER) if job.link.holders > 1 else ():
+            job.link.send_message(peer, count)
+    else:
+        count = job.link.receive_message(LEADER, ClassCount)
     expect(1 <= count.classes <= MAX_CLASSES, LEADER, count)
+    if job.options["measure"] == "auc" and count.classes > MAX_SCORED_CLASSES:
+        job.fail(
+            f"--measure auc takes {MAX_SCORED_CLASSES} classes at most, not {count.classes:,}."
+        )
     task = job.spec.classify
     return labels, KnnSettings(
         tuple(sorted(job.options["k"])),
@@ -211,17 +228,19 @@ def _agree_classes(job: JobContext, matched: Matched) -> tuple[Labels | None, Kn
         task.balanced,
         task.probabilities,
         task.neighbours,
+        job.options["measure"],
+        exact,
     )
 
 
 def _check_labelled(labels: Labels, split: Split, k: int) -> None:
     """Refuse, with counts that only the leader may see, what too few labels cannot do."""
-    labelled = ~labels.missing
-    if k > (rows := np.count_nonzero(labelled & ~split.held_out)):
+    labelled = labels.codes != UNLABELLED
+    if k > (rows := np.count_nonzero(labelled[split.training])):
         raise InputError(
             f"-k {k} asks for more neighbours than there are training rows with a class: {rows:,}."
         )
-    if split.held_out.any() and not labelled[split.held_out].any():
+    if len(split.held_out) and not labelled[split.held_out].any():
         raise InputError("No held-out row has a class. Give --holdout a larger share.")
 
 
@@ -235,7 +254,13 @@ def _check_class_sizes(job: JobContext, training: TrainingSet, settings: KnnSett
     job.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))
 
 
-def _estimate(job: JobContext, costs: list[Cost]) -> Estimate:
+def _estimate(
+    job: JobContext, search: SharesSearch, requests: list[Request], rows: int
+) -> Estimate:
+    costs = []
+    for request in requests:
+        ks = request.settings.ks if request.held_out else request.settings.ks[-1:]
+        costs.append(search.cost(replace(request, settings=replace(request.settings, ks=ks)), rows))
     assumptions = _ASSUMED
     if len(job.options["k"]) > 1 and job.options["query"]:
         assumptions += " The largest k is chosen."
@@ -253,16 +278,9 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
     )
 
 
-def _tell(link: Link, message: _Message) -> _Message:
-    """Return the leader's message at every party."""
-    if link.party != LEADER:
-        return link.receive_message(LEADER, type(message))
-    for peer in (*link.participants, ARBITER) if link.holders > 1 else ():
-        link.send_message(peer, message)
-    return message
-
-
 def _keep(matched: Matched, rows: Ints) -> Matched:
+    if len(rows) == matched.count:
+        return matched
     kept = matched.take(rows)
     matched.release()
     return kept

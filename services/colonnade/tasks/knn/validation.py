@@ -1,58 +1,97 @@
-"""How the classifier did on the held-out rows, as scikit-learn scores it."""
+"""The scores on the held-out rows as the summary gives them, and what partners add to them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from colonnade.v1.jobs_pb2 import ClassScores, CountTable, ErrorAtK, Validation
-from colonnade_core.linalg.arrays import Flags, Floats, Ints
+from colonnade.v1.jobs_pb2 import ClassScores, Comparison, CountTable, ErrorAtK, Validation
+from colonnade_core.algorithms.knn.on_shares import Outcome
+from colonnade_core.algorithms.knn.types import KnnSettings
+from colonnade_core.algorithms.knn.validation import STEPS, Truth
+from colonnade_core.linalg.arrays import Ints
+
+_DEVIATIONS = 1.96  # Of a 95% interval.
 
 
-def errors_by_k(ks: Sequence[int], wrong: Flags, held_out: int) -> list[ErrorAtK]:
-    """`wrong` is rows by k: first the held-out rows, then the sample of training rows."""
-    held, trained = (part.sum(axis=0) / max(len(part), 1) for part in np.split(wrong, [held_out]))
-    return [
-        ErrorAtK(k=k, holdout_error=held[i], training_error=trained[i]) for i, k in enumerate(ks)
-    ]
-
-
-def validate(
-    classes: Sequence[str],
-    training: Ints,
-    truth: Ints,
-    predicted: Ints,
-    probabilities: Floats | None,
+def describe(
+    outcome: Outcome, truth: Truth, classes: Sequence[str], sizes: Ints, settings: KnnSettings
 ) -> Validation:
-    """Score the predictions. A precision or a recall with nothing to count is zero."""
-    count = len(classes)
-    confusion = np.bincount(truth * count + predicted, minlength=count**2).reshape(count, count)
-    right, support, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    precisions, recalls = right / np.maximum(called, 1), right / np.maximum(support, 1)
-    return Validation(
-        rows=len(truth),
-        accuracy=right.sum() / len(truth),
-        majority_baseline=support[np.bincount(training).argmax()] / len(truth),
-        classes=[
-            ClassScores(label=name, precision=precisions[c], recall=recalls[c], support=support[c])
-            for c, name in enumerate(classes)
-        ],
-        confusion=CountTable(rows=classes, columns=classes, counts=confusion.ravel().tolist()),
-        auc=None if probabilities is None else _mean_auc(truth, probabilities),
+    """`sizes` are the classes' training rows. A precision or a recall of no rows is zero."""
+    scores, supports = outcome.scores, truth.supports(len(classes))
+    assert scores is not None
+    sampled = int(np.count_nonzero(truth.sample >= 0))
+    errors = zip(
+        settings.ks,
+        (1 - scores.training_accuracies).round(11) * bool(sampled),
+        (1 - scores.accuracies).round(11),
+        scores.measures,
+        strict=True,
     )
+    found = Validation(
+        rows=supports.sum(),
+        accuracy=scores.accuracies[settings.ks.index(outcome.k)],
+        majority_baseline=supports[sizes.argmax()] / supports.sum(),
+        auc=scores.auc,
+        errors=[ErrorAtK(k=k, training_error=t, holdout_error=h, score=s) for k, t, h, s in errors],
+        training_error_rows=sampled,
+        measure=settings.measure,
+        rounded=not settings.exact,
+    )
+    if scores.precisions is not None and scores.recalls is not None:
+        found.classes.extend(
+            ClassScores(label=label, precision=precision, recall=recall, support=support)
+            for label, precision, recall, support in zip(
+                classes, scores.precisions, scores.recalls, supports, strict=True
+            )
+        )
+    if scores.confusion is not None:
+        counts = scores.confusion.ravel().tolist()
+        found.confusion.CopyFrom(CountTable(rows=classes, columns=classes, counts=counts))
+    return found
 
 
-def _mean_auc(truth: Ints, probabilities: Floats) -> float | None:
-    """Return the mean, over the classes held out, of the area for that class against the rest."""
-    present = np.unique(truth)
-    if len(present) < 2:
-        return None
-    scored = [1] if probabilities.shape[1] == 2 else present
-    return float(np.mean([_auc(probabilities[:, c], truth == c) for c in scored]))
+def compare(
+    alone: Outcome, joint: Outcome, truth: Truth, settings: KnnSettings
+) -> list[Comparison]:
+    """Return the chosen measure and the AUC of both models.
+
+    The interval takes the two scores as independent, which needs nothing more opened. The same
+    rows tend to be hard for both, so it errs on the wide side.
+    """
+    supports, comparisons = truth.supports(settings.classes), []
+    for measure in dict.fromkeys([settings.measure, "auc"]):
+        first, second = (_estimate(each, measure, supports, settings) for each in (alone, joint))
+        if first and second:
+            gain, deviation = second[0] - first[0], math.hypot(first[1], second[1])
+            margin = _DEVIATIONS * deviation + (0 if settings.exact else 0.5 / STEPS)
+            bounds = {"low": max(gain - margin, -1), "high": min(gain + margin, 1)}
+            comparisons.append(
+                Comparison(measure=measure, alone=first[0], joint=second[0], **bounds)
+            )
+    return comparisons
 
 
-def _auc(scores: Floats, positive: Flags) -> float:
-    """Return the share of pairs in which the positive row scores higher. A tie counts half."""
-    negatives = np.sort(scores[~positive])
-    below = np.searchsorted(negatives, scores[positive], "left")
-    not_above = np.searchsorted(negatives, scores[positive], "right")
-    return float((below + not_above).mean() / (2 * len(negatives)))
+def _estimate(
+    outcome: Outcome, measure: str, supports: Ints, settings: KnnSettings
+) -> tuple[float, float] | None:
+    """Return a score and its standard error."""
+    scores, rows, present = outcome.scores, supports.sum(), supports > 0
+    assert scores is not None
+    if measure == "auc":
+        if (area := scores.auc) is None:
+            return None
+        # Hanley and McNeil's formula, with the smaller side as the positive one.
+        few = np.minimum(supports, rows - supports)[present]
+        a, many = (area * few + 1) / (few + 2), rows - few
+        terms = a * (1 - a) + (few - 1) * (a / (2 - a) - a * a)
+        terms += (many - 1) * (2 * a * a / (1 + a) - a * a)
+        return area, float(np.sqrt(terms / (few * many)).mean())
+
+    score = float(scores.measures[settings.ks.index(outcome.k)])
+    shares, counts = np.array([score]), np.array([rows])
+    if measure == "balanced-accuracy":
+        counts = supports[present]
+        shares = shares if scores.recalls is None else scores.recalls[present]
+    shares = (shares * counts + 1) / (counts + 2)  # So that 0 and 1 are not taken as certain.
+    return score, math.sqrt((shares * (1 - shares) / (counts + 2)).sum()) / len(counts)

@@ -19,8 +19,8 @@ from dataclasses import replace
 import numpy as np
 
 from colonnade_core.algorithms.inputs import Scaling, scaling_disclosures
-from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import EXPONENT_LIMIT, FAR_BITS, Components
+from colonnade_core.algorithms.knn.on_shares import Outcome, conclude
 from colonnade_core.algorithms.knn.permuted.permutation import (
     Pairs,
     Permutation,
@@ -28,7 +28,14 @@ from colonnade_core.algorithms.knn.permuted.permutation import (
     add_signs,
 )
 from colonnade_core.algorithms.knn.permuted.seeds import Seeds, verifying
-from colonnade_core.algorithms.knn.types import KnnSettings, Predictions, TrainingSet
+from colonnade_core.algorithms.knn.types import (
+    KnnSettings,
+    Neighbours,
+    OutOfRangeError,
+    Request,
+    TrainingSet,
+)
+from colonnade_core.algorithms.knn.validation import CHOSEN_K
 from colonnade_core.disclosure import BUSINESS, THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans
 from colonnade_core.link import ARBITER, FRAME_BYTES, LEADER, Link
@@ -48,7 +55,6 @@ BLOCKS_IN_FLIGHT = 8
 
 _SEED_MESSAGE_BYTES = 186, 86  # A permutation's and a mask's.
 _SECONDS_PER_ENTRY = 1.2e-8  # For each holder, roughly.
-_VOTES_AT_ONCE = 256
 _BEYOND_ALL = 2.0 ** (EXPONENT_LIMIT + 10)  # More than any sum of components that are in range.
 
 RANKING = Disclosure(
@@ -65,27 +71,51 @@ COMPONENTS = Disclosure(
 )
 
 
-def disclosures(settings: KnnSettings, holders: int, scaling: Scaling) -> list[Disclosure]:
-    """Return all that one call of `classify` shows."""
-    classes = replace(voting.disclosures(settings)[0], consent="permuted")
-    return [*scaling_disclosures(scaling, holders), classes, RANKING, COMPONENTS]
+def disclosures(request: Request, holders: int, scaling: Scaling) -> list[Disclosure]:
+    """Return all that one call of `classify` shows. The answers and scores follow from these."""
+    chosen = [replace(CHOSEN_K, consent="permuted")] * (
+        request.held_out and len(request.settings.ks) > 1
+    )
+    return [*scaling_disclosures(scaling, holders), RANKING, COMPONENTS, *chosen]
 
 
 def classify(
     link: Link,
     training: TrainingSet,
     queries: Floats,
-    settings: KnnSettings,
+    truth: Ints | None,
+    request: Request,
     progress: Progress = no_progress,
-) -> Predictions | None:
-    """Classify the queries, of which each holder passes its own columns. The leader has the labels.
-
-    Nobody learns a distance, so votes cannot be weighed by it.
-    """
+) -> Outcome:
+    """Do as `on_shares.classify` does. Nobody learns a distance, so none can weigh a vote."""
+    settings = replace(request.settings, exact=True)
     if training.rows > MAX_ROWS or settings.distance_weights:
         raise ValueError("The permuted protocol cannot do this.")
     for shown in RANKING, COMPONENTS:
         link.declarations.open(shown, shown.to, 1)
+    rows, choosing = (
+        _nearest_rows(link, training, queries, settings, progress),
+        len(settings.ks) > 1,
+    )
+    if rows is None or training.labels is None:
+        k = int(link.receive_array(LEADER, "k", (), np.uint16)) if choosing else settings.ks[0]
+        with verifying(LEADER, "k"):
+            settings.ks.index(k)
+        return Outcome(k)
+
+    engine = ClearEngine()
+    neighbours = Neighbours(
+        *map(engine.constant, (training.labels[rows], rows[:, :0], 2 * rows + 1))
+    )
+    outcome = conclude(engine, neighbours, training, truth, replace(request, settings=settings))
+    for peer in (*link.participants, ARBITER) if choosing else ():
+        link.send(peer, "k", np.array(outcome.k, np.uint16))
+    return outcome
+
+
+def _nearest_rows(
+    link: Link, training: TrainingSet, queries: Floats, settings: KnnSettings, progress: Progress
+) -> Ints | None:
     components = Components.of(training, settings.p, lambda: start_engine(link))
     seeds, largest = Seeds(link), max(settings.ks)
     if link.party == ARBITER:
@@ -94,22 +124,24 @@ def classify(
 
     far = np.zeros(len(queries), np.bool_)
     sent = _in_flight(_send_sequences(link, seeds, components, queries, largest, far))
-    if training.labels is None:
+    if link.party != LEADER:
         for _ in sent:
             link.receive_message(ARBITER, BlockReceipt, 0)
         link.send_message(LEADER, RangeReport(out_of_range=np.packbits(far).tobytes()))
         return None
 
-    neighbours = np.empty((len(queries), largest), np.int64)
+    nearest = np.empty((len(queries), largest), np.int64)
     for query, weights in enumerate(_distance_weights(link, sent, training.rows)):
         weights[training.excluded] = training.rows  # More than any sum of signs.
-        neighbours[query] = np.argsort(weights, kind="stable")[:largest]
+        nearest[query] = np.argsort(weights, kind="stable")[:largest]
         progress("classifying", query + 1, len(queries))
     for peer in link.participants:
         report = link.receive_message(peer, RangeReport)
         with verifying(peer, "RangeReport"):
             far |= _unpacked(report.out_of_range, len(far))
-    return _vote(neighbours, far, training, settings)
+    if far.any():
+        raise OutOfRangeError(int(far.argmax()))
+    return nearest
 
 
 def estimate(rows: int, holders: int, queries: int) -> Cost:
@@ -176,20 +208,6 @@ def _distance_weights(link: Link, sent: Iterator[Pairs], rows: int) -> Iterator[
         if entries == rows * rows:
             yield weights
             weights, entries = np.zeros(rows, np.int64), 0
-
-
-def _vote(
-    neighbours: Ints, far: Flags, training: TrainingSet, settings: KnnSettings
-) -> Predictions:
-    engine, labels, sizes = ClearEngine(), training.labels, training.class_sizes(settings.classes)
-    assert labels is not None
-    votes = [
-        voting.vote(engine, engine.constant(labels[neighbours[batch]]), None, sizes, settings)
-        for batch in spans(len(neighbours), _VOTES_AT_ONCE)
-    ]
-    classes, shares = voting.reveal(engine, votes, sizes, settings)
-    assert classes is not None
-    return Predictions(classes, far, shares, neighbours if settings.neighbours else None)
 
 
 def _in_flight(sending: Iterator[Pairs]) -> Iterator[Pairs]:
