@@ -8,8 +8,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from colonnade.home import Consent, new_id
+from colonnade.jobs.disclosures import JobDeclarations
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.algorithms.knn import permuted
+from colonnade_core.disclosure import Opening
 from colonnade_core.errors import InputError, PolicyError
 from colonnade_core.link import ARBITER
 from support.cli import colonnade
@@ -161,6 +163,21 @@ def test_a_partners_policy_gets_rounded_scores_and_only_the_answers_asked_for(se
     assert asked.rows["ids"].to_list() == list(map(str, range(10)))
     saved = homes.run(data=homes.refs("new"), predict=PredictTask(model="risk"))
     assert saved.rows.equals(asked.rows)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_people_whose_answers_are_withheld_are_absent(setting, monkeypatch, weighted):
+    frame, asked = made_up(), {"probabilities": True, "neighbours": True}
+    homes = setting(frame[10:], frame[:10], open_policy=True)
+    whole, withheld = knn(homes, distance_weights=weighted, **asked), np.arange(10) % 3 == 0
+    monkeypatch.setattr(
+        JobDeclarations,
+        "_charge",
+        lambda _, opened: Opening(withheld if opened.about == "each row" else None),
+    )
+    outcome = knn(homes, distance_weights=weighted, **asked)
+    assert outcome.rows.equals(whole.rows.filter(~withheld))
+    assert outcome.summary.classify.queries == 6
 
 
 def test_the_default_measure_finds_a_rare_class_and_the_partner_is_worth_having(tmp_path):

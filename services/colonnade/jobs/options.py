@@ -83,6 +83,15 @@ SEED = Option(
     metavar="N",
     in_job_spec=True,
 )
+SCORES_ONLY = Option(
+    "scores_only",
+    "--scores-only",
+    Switch(),
+    "give the scores and no labels, which spends no person's budget",
+    told=EVERYONE,
+    default=False,
+    parameter="scores_only",
+)
 LABEL = Option(
     "label",
     "--label",

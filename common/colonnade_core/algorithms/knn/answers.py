@@ -1,6 +1,7 @@
 """What the leader is told of each query, in as few bits as will say it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from colonnade_core.sharing import Bits, ClearEngine, Engine, Shares, snp
 from colonnade_core.sharing.selection import index_bits
 
 _STEPS = 15  # A weighted probability is a multiple of 1/15, which takes four bits.
+_Answer = Callable[[Shares | Bits, Disclosure], Ints | None]
 
 CLASSES = Disclosure("the class of each classified row", BUSINESS, "each row")
 VOTES = Disclosure("each classified row's votes for each class", BUSINESS, "each row")
@@ -40,16 +42,20 @@ def predict(
 ) -> Predictions | None:
     """Let the neighbours vote, for a single k, and open the outcome to the leader."""
     sizes, shown = training.class_sizes(settings.classes), disclosures(settings, training.rows)
-    by_votes = settings.probabilities and not settings.distance_weights
-    classes, probabilities = (_by_votes if by_votes else _by_class)(
-        engine, neighbours, sizes, settings, shown
-    )
-    rows = None
-    if settings.neighbours:
-        rows = engine.reveal(neighbours.rows[:, : max(settings.ks)], shown[-1])
+    withheld = np.zeros(len(neighbours), np.bool_)
+
+    def answer(secret: Shares | Bits, disclosure: Disclosure) -> Ints | None:
+        opened, unanswered = engine.answer(secret, disclosure)
+        if unanswered is not None:
+            withheld[unanswered] = True
+        return opened
+
+    method = _by_votes if settings.probabilities and not settings.distance_weights else _by_class
+    classes, probabilities = method(engine, neighbours, sizes, settings, shown, answer)
+    rows = answer(neighbours.rows[:, : settings.ks[0]], shown[-1]) if settings.neighbours else None
     if classes is None:
         return None
-    return Predictions(classes, probabilities, None if rows is None else rows >> 1)
+    return Predictions(classes, withheld, probabilities, None if rows is None else rows >> 1)
 
 
 def _by_class(
@@ -58,6 +64,7 @@ def _by_class(
     sizes: Ints | None,
     settings: KnnSettings,
     shown: list[Disclosure],
+    answer: _Answer,
 ) -> tuple[Ints | None, Floats | None]:
     def vote(engine: Engine, block: slice) -> tuple[Bits, Shares]:
         tally = Tally.of(engine, voting.count(engine, neighbours[block], settings), sizes, settings)
@@ -71,8 +78,8 @@ def _by_class(
         return winners, steps
 
     winners, steps = zip(*engine.map_blocks(vote, voting.blocks(neighbours, settings)), strict=True)
-    classes = engine.reveal(snp.hstack(winners), shown[0])
-    opened = engine.reveal(snp.concatenate(steps), shown[1]) if settings.probabilities else None
+    classes = answer(snp.hstack(winners), shown[0])
+    opened = answer(snp.concatenate(steps), shown[1]) if settings.probabilities else None
     if opened is None:
         return classes, None
     if settings.classes == 2:
@@ -86,6 +93,7 @@ def _by_votes(
     sizes: Ints | None,
     settings: KnnSettings,
     shown: list[Disclosure],
+    answer: _Answer,
 ) -> tuple[Ints | None, Floats | None]:
     """Open the running totals of the votes or, if it can, just their number among all such totals.
 
@@ -103,13 +111,12 @@ def _by_votes(
         totals = voting.count(engine, neighbours[block], settings)[:-1, :, 0].cumsum(axis=0).T
         if not numbered:
             return totals
-        above = engine.is_negative(
-            engine.constant(range(k)) - totals[..., None], k.bit_length() + 1
-        )
-        return engine.to_ring(above).reshape(len(totals), -1) @ words(np.diff(terms)).reshape(-1, 1)
+        above = engine.negate(engine.is_below(totals, np.arange(1, k + 1), k.bit_length() + 1))
+        steps = engine.to_ring(above).transpose(1, 2, 0).reshape(len(totals), -1)
+        return steps @ words(np.diff(terms)).reshape(-1, 1)
 
     secret = snp.concatenate(engine.map_blocks(vote, voting.blocks(neighbours, settings)))
-    totals = engine.reveal(secret, shown[0])
+    totals = answer(secret, shown[0])
     if totals is None or sizes is None:
         return None, None
     if numbered:

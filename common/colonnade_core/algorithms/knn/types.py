@@ -94,6 +94,7 @@ class Predictions:
     """What the leader learns. Each array has a row for each query."""
 
     classes: Ints
+    withheld: Flags  # A holder's budget allows it no answer, so the rest of its row is void.
     probabilities: Floats | None = None  # By class.
     neighbours: Ints | None = None  # Training rows, nearest first.
 

@@ -37,8 +37,8 @@ def weigh(engine: Engine, encoding: DistanceEncoding, keys: Shares) -> Shares:
 def count(engine: Engine, neighbours: Neighbours, settings: KnnSettings) -> Shares:
     """Return the votes as classes by queries by k."""
     neighbours = neighbours[:, : max(settings.ks)]
-    bounds = engine.constant(np.arange(1, settings.classes + 1)[:, None, None])
-    of_class = engine.is_negative(neighbours.labels - bounds, settings.label_bits)
+    bounds = np.arange(1, settings.classes + 1)
+    of_class = engine.is_below(neighbours.labels, bounds, settings.label_bits)
     of_class[1:] ^= of_class[:-1].copy()
     ballots = engine.to_ring(of_class)
     if settings.distance_weights:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Union
 
-from colonnade.jobs.options import LABEL, SCALING, SEED, Option, Options
+from colonnade.jobs.options import LABEL, SCALING, SCORES_ONLY, SEED, Option, Options
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
 from colonnade_core.algorithms.clustering_types import ClusterSettings
@@ -103,15 +103,7 @@ OPTIONS = (
         default=False,
         parameter="all_scores",
     ),
-    Option(
-        "scores_only",
-        "--scores-only",
-        Switch(),
-        "give the scores and no labels, which spends no person's budget",
-        told=EVERYONE,
-        default=False,
-        parameter="scores_only",
-    ),
+    SCORES_ONLY,
     Option(
         "partner_profiles",
         "--profiles",

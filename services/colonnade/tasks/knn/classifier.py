@@ -53,7 +53,7 @@ class Answers:
         if found.neighbours is not None:
             flat = self.ids.gather(found.neighbours.ravel())
             columns["neighbours"] = flat.reshape(found.neighbours.shape)
-        return pl.DataFrame(columns)
+        return pl.DataFrame(columns).filter(~found.withheld)
 
 
 @dataclass(frozen=True, repr=False)

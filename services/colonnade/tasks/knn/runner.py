@@ -142,12 +142,13 @@ def _answer(
         found = classifier.classify(classifier.job.encode(queries).own, ids, request).predictions
         if answers and found and ids is not None:
             rows = answers.rows(ids, found)
+            summary.queries = len(rows)
     if answers is None:
         return Result()
     [summary.k] = classifier.settings.ks
     summary.classes.extend(answers.classes)
     summary.training_rows = int(np.count_nonzero(~classifier.training.excluded))
-    summary.queries, summary.unmatched_queries = queries.count, queries.unmatched
+    summary.unmatched_queries = queries.unmatched
     return Result(summary, rows)
 
 
