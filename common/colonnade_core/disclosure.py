@@ -94,6 +94,11 @@ class Declarations:
                 raise ProtocolError(message, public=message)
             return self._charge(disclosure.sized(disclosure.values, items))
 
+    def unopened(self) -> list[Disclosure]:
+        """Return what is left of each declaration."""
+        declared = self.declared.items()
+        return [each.sized(each.values, each.count - self._opened[what]) for what, each in declared]
+
     def _charge(self, opened: Disclosure) -> Opening:
         """Pay for an opening, before any share of it leaves. A job's ledger does it here."""
         return Opening()

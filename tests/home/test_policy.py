@@ -1,13 +1,7 @@
 """Every row of the policy table, and the budgets."""
 
-import subprocess
-import sys
-import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from random import Random
 
-import polars as pl
 import pytest
 
 from colonnade.home import UNLIMITED, Consent, Facts, Grant, Home, Policy
@@ -86,7 +80,7 @@ def test_an_owner_can_register_one_scaling(telco):
 
 
 def test_a_lopsided_list_is_refused_by_its_limit(telco):
-    told = allow(telco).refuse_overlap("max_ratio").public
+    told = allow(telco).refuse_over("max_ratio").public
     assert "at most 100 times the overlap" in told and "--limit max-ratio=N" in told
 
 
@@ -135,48 +129,14 @@ def test_a_budget_survives_a_restart_and_renews_the_next_day(telco, wait_days, k
     access.spend(**{kind: 3})
 
 
-def test_a_refused_or_rehearsed_charge_costs_nothing(telco, wait_days):
-    access, ids = allow(telco, predictions_per_id=1), pl.Series(["a", "b"])
-    access.spend(jobs=1, queries=2, model_id="m", ids=ids, check_only=True)
-    access.spend(jobs=1, queries=1, model_id="m", ids=ids[1:])
+def test_a_refused_or_only_checked_charge_costs_nothing(telco, wait_days):
+    access = allow(telco, queries_per_day=2)
+    access.spend(jobs=1, queries=2, check_only=True)
+    access.spend(jobs=1, queries=1)
     for check_only in (True, False):
-        with pytest.raises(PolicyError, match="predictions-per-id"):
-            access.spend(jobs=1, queries=2, model_id="m", ids=ids, check_only=check_only)
+        with pytest.raises(PolicyError, match="queries-per-day"):
+            access.spend(jobs=1, queries=2, check_only=check_only)
     assert telco.budgets.spent("usage", "bank") == (1, 0, 1)
-    access.spend(model_id="m", ids=ids[:1])
-
-
-def test_predictions_are_counted_as_a_plain_counter_would(telco, wait_days):
-    access, random, counts, refused = allow(telco), Random(0), Counter(), 0
-    for _ in range(60):
-        model, ids = random.choice("mn"), random.sample(range(30), random.randrange(12))
-        charge = {"model_id": model, "ids": pl.Series(ids, dtype=pl.Int64).cast(pl.String)}
-        if any(counts[model, each] == 3 for each in ids):
-            refused += 1
-            with pytest.raises(PolicyError):
-                access.spend(**charge)
-        else:
-            access.spend(**charge)
-            counts.update((model, each) for each in ids)
-    assert 0 < refused < 55
-
-
-def test_one_of_a_million_ids_is_remembered_by_another_process(telco, wait_days):
-    ids = pl.int_range(1_000_000, eager=True).cast(pl.String)
-    allow(telco, predictions_per_id=1).spend(model_id="m", ids=ids)
-    script = f"""
-import sys, time, polars
-time.time = lambda: {time.time()}
-from colonnade.home import Home
-access = Home(sys.argv[1]).access("usage", "bank")
-access.spend(model_id="m", ids=polars.Series(["1000000"]))
-print("a new ID passed")
-access.spend(model_id="m", ids=polars.Series(["765432"]))
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script, telco.path], capture_output=True, text=True
-    )
-    assert done.stdout == "a new ID passed\n" and "predictions-per-id" in done.stderr
 
 
 def test_jobs_at_once_cannot_overspend(telco, wait_days):

@@ -164,7 +164,7 @@ def test_exact_inertia_needs_every_holders_consent(make_homes):
 
 def test_profiles_come_from_the_partners_that_consent_and_only_if_asked(make_homes):
     homes = make_homes(3)
-    homes.allow("insurer", consents=frozenset({Consent.PROFILES}))
+    homes.allow("insurer", consents=frozenset({Consent.EXACT_PROFILES}))
     for asked, holders in ((False, {"bank"}), (True, {"bank", "insurer"})):
         summary = homes.run(cluster=QUICK | {"partner_profiles": asked}).summary
         assert {profile.holder for profile in summary.cluster.profiles} == holders
@@ -176,7 +176,7 @@ def test_a_partners_profile_hides_clusters_under_10_rows(homes, size, hidden):
     far = pl.when(pl.col("id") < f"c{size:05}").then(1000).otherwise(0)
     for holder in homes.holders:
         frame = customers(holder, range(200)).with_columns(pl.exclude("id") + far)
-        homes.add(holder, frame, consents=frozenset({Consent.PROFILES}))
+        homes.add(holder, frame, consents=frozenset({Consent.EXACT_PROFILES}))
     found = homes.run(cluster={"k": [2], "partner_profiles": True}).summary.cluster
     small = list(found.sizes).index(size)
     for profile in found.profiles:
@@ -185,7 +185,7 @@ def test_a_partners_profile_hides_clusters_under_10_rows(homes, size, hidden):
 
 
 def test_two_profiles_one_id_apart_give_that_row_as_the_docs_warn(homes):
-    homes.allow("telco", consents=frozenset({Consent.PROFILES}))
+    homes.allow("telco", consents=frozenset({Consent.EXACT_PROFILES}))
     totals = []
     for rows in (200, 199):
         homes.add("bank", customers("bank", range(rows)))
@@ -195,7 +195,7 @@ def test_two_profiles_one_id_apart_give_that_row_as_the_docs_warn(homes):
     assert totals[0] - totals[1] == pytest.approx(last, abs=1e-6)
 
 
-@pytest.mark.parametrize("extra", ["inertia", "profiles", "exact"])
+@pytest.mark.parametrize("extra", ["inertia", "profiles", "exact-profiles", "exact"])
 def test_an_owner_stops_a_leader_that_plans_extras_without_consent(homes, extra):
     def overreach(plan):
         plan.extras[0].consents.append(extra)
@@ -232,6 +232,7 @@ def test_queries_need_no_minimum_but_have_a_budget_that_survives_a_restart(homes
     homes.add_customers(range(3), "new")
     assert homes.run(**predict).summary.rows == 3
     homes.restart()
+    homes.add_customers(range(3, 6), "new")
     refused(homes, "5 queries a day", **predict)
     assert spent(homes)[2] == spent(homes, "new")[2] == 3
 
@@ -251,7 +252,12 @@ def test_one_id_is_predicted_three_times_a_day_even_from_other_data_sets(homes):
         homes.add_customers([0, 1 + day_part], f"new{day_part}")
         homes.run(data=homes.refs(f"new{day_part}"), **predict)
     homes.restart()
-    refused(homes, "3 predictions a day", data=homes.refs("new0"), **predict)
+    homes.add_customers([0], "again")
+    refused(homes, "3 predictions a day", data=homes.refs("again"), **predict)
+    homes.add_customers([0, 9], "mixed")
+    assert (
+        homes.run(data=homes.refs("mixed"), **predict).rows.drop_nulls()["ids"].item() == "c00009"
+    )
     homes.add_customers([1, 2], "others")
     assert homes.run(data=homes.refs("others"), **predict).summary.rows == 2
 
@@ -261,6 +267,7 @@ def test_the_new_rows_own_limit_on_predictions_applies(homes):
     homes.add_customers(range(5), "new", predictions_per_id=1)
     predict = {"cluster": None, "predict": {"model": "segments"}, "data": homes.refs("new")}
     homes.run(**predict)
+    homes.add("bank", customers("bank", range(4)), "new")
     refused(homes, "update new --allow bank --limit predictions-per-id", **predict)
 
 

@@ -9,10 +9,10 @@ from colonnade.home import Consent, new_id
 from colonnade.v1 import session_pb2
 from colonnade.v1.session_pb2 import (
     Acceptance,
-    ColumnNames,
     Invitation,
     ModelVerdicts,
     Plan,
+    ProfileColumns,
     StartRows,
 )
 from colonnade_core.errors import InputError, PolicyError, ProtocolError
@@ -80,7 +80,7 @@ def test_a_garbled_or_misplaced_message_ends_the_job(consenting, step, damage, f
         (StartRows, 1, "rows", [0]),
         (StartRows, 1, "rows", [5, 5]),
         (StartRows, 1, "rows", [0, 200]),
-        (ColumnNames, LEADER, "names", ["one"]),
+        (ProfileColumns, LEADER, "names", ["one"]),
         (ModelVerdicts, 1, "discard", ["../config"]),
         (ModelVerdicts, 1, "keep", ["0" * 32]),
     ],
@@ -110,7 +110,12 @@ def test_no_party_is_sent_anothers_names_or_ids(make_homes):
     for place, holder in enumerate(homes.holders):
         frame = customers(holder, [*range(200), 900 + place], columns=3)
         frame = frame.with_columns(**{f"{holder}_tier": 1})
-        homes.add(holder, frame, f"{holder}-set", consents=frozenset(Consent) - {Consent.PROFILES})
+        homes.add(
+            holder,
+            frame,
+            f"{holder}-set",
+            consents=frozenset(Consent) - {Consent.PROFILES, Consent.EXACT_PROFILES},
+        )
         data.append({"holder": holder, "dataset": f"{holder}-set", "drop": [f"{holder}_0"]})
     record = recording()
     summary = homes.run(data=data, label="bank_tier", record=record, **EVERYTHING).summary

@@ -397,7 +397,14 @@ def test_no_class_name_or_label_column_leaves_the_business_node(setting):
 def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, protocol, holders):
     frame, extras = made_up(), {"probabilities": True, "neighbours": True}
     consents = EXTRAS | {Consent.PERMUTED}
-    homes = setting(frame[10:], frame[:10], holders, consents=consents, predictions_per_id=1)
+    homes = setting(
+        frame[10:],
+        frame[:10],
+        holders,
+        consents=consents,
+        predictions_per_id=1,
+        bits_per_person=100,
+    )
     task = {"p": 3, "balanced": True, "distance_weights": protocol == "shares", **extras}
     job = {"protocol": f"PROTOCOL_{protocol.upper()}", "save_as": "risk"}
     trained, planned = (knn(homes, **task, job={**job, "dry_run": dry}) for dry in (False, True))
@@ -408,6 +415,7 @@ def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, proto
     for dry, real in ((planned, trained), (expected, predicted)):
         assert dry.summary.estimate.bytes == pytest.approx(real.summary.bytes, rel=0.1)
     if holders > 1:
+        asked["predict"].neighbours = False
         with pytest.raises(PolicyError, match="predictions-per-id"):
             homes.run(**asked)
 

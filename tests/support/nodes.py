@@ -18,7 +18,13 @@ from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsStub
 from support.homes import customers
 
-_GENEROUS = Grant(frozenset(Consent), jobs_per_day=10_000, predictions_per_id=10_000)
+_GENEROUS = Grant(
+    frozenset(Consent),
+    jobs_per_day=10_000,
+    predictions_per_id=10_000,
+    bits_per_person=10**6,
+    summary_bits=10**9,
+)
 
 
 class Nodes(ExitStack):

@@ -14,19 +14,11 @@ Scaling = Literal["standard", "minmax", "none"]
 ModelPart = dict[str, NDArray[Any]]
 
 EACH_BOUND = Disclosure(
-    "a power-of-two bound on each holder's unscaled values",
-    BUSINESS,
-    "all rows",
-    1 << 16,
-    consent="unscaled",
+    "a power-of-two bound on each holder's unscaled values", BUSINESS, "all rows", 1 << 16
 )
 LARGEST_BOUND = Disclosure(
-    "the largest of the holders' power-of-two bounds on unscaled values",
-    PARTICIPANTS,
-    "all rows",
-    1 << 16,
-    consent="unscaled",
-)
+    "the largest of the holders' power-of-two bounds on unscaled values", PARTICIPANTS, "all rows"
+).sized(EACH_BOUND.values)
 
 
 def scaling_disclosures(scaling: Scaling, holders: int) -> list[Disclosure]:

@@ -22,7 +22,9 @@ def pages(rows: pl.DataFrame, *, arrow: bool) -> Iterator[GetResultResponse]:
         stream = rows.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
         yield GetResultResponse(arrow=stream.getvalue())
     else:
-        yield GetResultResponse(rows=Rows(**{c.name: _flat(c).to_list() for c in rows}))
+        answered = rows.to_series(-1).is_not_null()
+        columns = {c.name: _flat(c).to_list() for c in rows.filter(answered)}
+        yield GetResultResponse(rows=Rows(**columns, withheld=rows["ids"].filter(~answered)))
 
 
 def _flat(column: pl.Series) -> pl.Series:

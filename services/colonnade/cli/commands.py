@@ -77,7 +77,9 @@ def _task(commands: Commands, task: Task) -> None:
         parser,
         "Each repeats, and may be meant for one holder, named after its file: --id telco:msisdn.",
     )
-    _add_connection(parser).add_argument(
+    group = _add_connection(parser)
+    group.add_argument("--purpose", metavar="TEXT", default="", help="tell the partners why")
+    group.add_argument(
         "--detach", action="store_true", help="print the job's ID and leave it running"
     )
 
@@ -105,7 +107,9 @@ def _inspect(commands: Commands) -> None:
 
 
 def _jobs(commands: Commands) -> None:
-    parser = add_command(commands, "jobs", "follow a business node's jobs", None)
+    parser = add_command(
+        commands, "jobs", "follow your jobs or, at a participant, partners' jobs", None
+    )
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     for name, function, summary in (
         ("list", "list_jobs", "list jobs, newest first"),
@@ -125,6 +129,12 @@ def _jobs(commands: Commands) -> None:
         if name == "result":
             _add_report(_add_outputs(action))
         _add_connection(action)
+    for name in ("approve", "reject"):
+        summary = f"at a participant, {name} a job that waits"
+        action = add_command(actions, name, summary, "colonnade.cli.admin.partner_jobs:decide")
+        action.add_argument("job", metavar="JOB", help="the job's ID, or its start")
+        action.set_defaults(approve=name == "approve")
+        add_home(action)
 
 
 def _models(commands: Commands) -> None:

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from google.protobuf.text_format import MessageToString
 
+from colonnade.cli.admin import partner_jobs
+from colonnade.cli.admin.common import is_participant
 from colonnade.cli.outputs import Outputs
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import Connection, connect
@@ -17,8 +19,12 @@ from colonnade_core.errors import InputError
 
 
 def list_jobs(args: argparse.Namespace) -> None:
+    Whole().check("--limit", args.limit)
+    if is_participant(args):
+        partner_jobs.list_jobs(args)
+        return
     with _connect(args) as federation:
-        jobs = [_facts(job) for job in federation.jobs(Whole().check("--limit", args.limit))]
+        jobs = [_facts(job) for job in federation.jobs(args.limit)]
     if not jobs:
         print("No jobs yet.", file=sys.stderr)
         return
@@ -28,6 +34,9 @@ def list_jobs(args: argparse.Namespace) -> None:
 
 
 def show_job(args: argparse.Namespace) -> None:
+    if is_participant(args):
+        partner_jobs.show_job(args)
+        return
     with _connect(args) as federation:
         job = federation.job(args.job)
     settings = MessageToString(job.spec, as_one_line=True, as_utf8=True)

@@ -3,16 +3,22 @@
 import argparse
 import sys
 
+from colonnade.cli.admin.common import is_participant, open_home
 from colonnade.cli.jobs import local_time
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import connect
 from colonnade.client.local_models import LocalModelStore
+from colonnade.home import Home
+from colonnade.jobs.registry import task_named
 from colonnade.jobs.spec import protocol_of
 from colonnade.report.text import table
 from colonnade_core.errors import InputError
 
 
 def list_models(args: argparse.Namespace) -> None:
+    if is_participant(args) and not args.local:
+        _list_parts(open_home(args))
+        return
     if _is_local(args):
         models = LocalModelStore(home_path(args)).describe()
     else:
@@ -30,13 +36,38 @@ def list_models(args: argparse.Namespace) -> None:
 
 
 def delete_model(args: argparse.Namespace) -> None:
-    if _is_local(args):
+    if is_participant(args) and not args.local:
+        _delete_part(open_home(args), args.model)
+    elif _is_local(args):
         store = LocalModelStore(home_path(args))
         store.delete(store.find(args.model))
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             federation.delete_model(args.model)
     print(f"Deleted the model {args.model}.", file=sys.stderr)
+
+
+def _list_parts(home: Home) -> None:
+    """A participant knows a model by the ID of the job that trained it."""
+    rows = [["id", "partner", "algorithm", "k", "data set", "people held", "saved"]]
+    for info in [*home.models.list(), *home.models.staged()]:
+        ids = home.models.load(info.id, info.leader).ids
+        unknown = "not recorded" if task_named(info.algorithm).keeps_people else "0"
+        held = unknown if ids is None else f"{(ids != '').sum():,}"
+        facts = [info.leader, info.algorithm, str(info.k), info.dataset, held]
+        rows.append([info.id, *facts, local_time(info.created)])
+    if len(rows) == 1:
+        print("No partner has saved a model here.", file=sys.stderr)
+    else:
+        print(table(rows, indent="", numbers=False))
+
+
+def _delete_part(home: Home, start: str) -> None:
+    parts = [*home.models.list(), *home.models.staged()]
+    found = [info for info in parts if start and info.id.startswith(start)]
+    if len(found) != 1:
+        raise InputError(f"No one model has the ID {start[:80]!r}. See: colonnade models list")
+    home.delete_model(found[0], asked_by=home.config.name)
 
 
 def _is_local(args: argparse.Namespace) -> bool:

@@ -47,7 +47,7 @@ def _job_spec(
 ) -> JobSpec:
     spec: JobSpec = args.task.job_spec(values | {"query": queries})
     spec.data.extend(data)
-    spec.dry_run = args.dry_run
+    spec.dry_run, spec.purpose = args.dry_run, args.purpose
     if args.save is not None:
         spec.save_as = check_name(args.save, "model")
     check_spec(spec)

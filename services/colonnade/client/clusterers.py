@@ -21,6 +21,7 @@ class Clusterer(Estimator):
     cluster_sizes_: list[int]
     scores_: Frame  # A row for each k tried.
     profiles_: Frame  # `holder`, `column`, and each cluster's mean in original units.
+    profile_margins_: Frame  # Likewise, the 95% margins of error of the means that have noise.
 
     scores_only: bool
 
@@ -53,6 +54,8 @@ class Clusterer(Estimator):
             f"cluster_{cluster}": pl.Float64 for cluster in range(found.k)
         }
         profiles = [(profile.holder, profile.column, *profile.means) for profile in found.profiles]
+        margins = [(one.holder, one.column, *one.margins) for one in found.profiles if one.margins]
+        self.profile_margins_ = frame(pl.DataFrame(margins, schema, orient="row"))
         self.profiles_ = frame(pl.DataFrame(profiles, schema, orient="row"))
 
 

@@ -30,15 +30,20 @@ def connect(
     home: str | os.PathLike[str] | None = None,
     frames: Frames = "polars",
     progress: bool = True,
+    purpose: str = "",
 ) -> "Connection":
     """Connect to a business node whose card this client has pinned.
 
     `address` is HOST:PORT or the node's name, and may be left out if only one is pinned. `home` is
     the folder made by `colonnade init --role client`; by default $COLONNADE_HOME or ~/.colonnade.
+    The partners are told the `purpose` with each job.
     """
     client = Home(Path(home).expanduser() if home else default_home())
     card = _business_card(client, address)
-    return Connection(client, card, None if address == card.name else address, frames, progress)
+    address = None if address == card.name else address
+    connection = Connection(client, card, address, frames, progress)
+    connection.purpose = purpose
+    return connection
 
 
 def _business_card(client: Home, address: str | None) -> Card:
@@ -66,6 +71,7 @@ class Connection(Federation):
         self, client: Home, card: Card, address: str | None, frames: Frames, progress: bool
     ) -> None:
         super().__init__(frames, progress)
+        self.purpose = ""  # For each job that states none of its own.
         self._node = card.name
         self._channel = open_channel(client, card, address)
         self._stub = JobsStub(self._channel)
@@ -78,6 +84,7 @@ class Connection(Federation):
         """Queue a job, and return its ID at once."""
         with self._calling():
             request = api.SubmitJobRequest(spec=spec)
+            request.spec.purpose = spec.purpose or self.purpose
             return self._stub.SubmitJob(request, timeout=_CALL_SECONDS).job.id
 
     def wait(self, job_id: str) -> api.Job:

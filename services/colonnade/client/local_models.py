@@ -71,6 +71,18 @@ class LocalModelStore:
                 home.models.commit(info.id)
         return reading
 
+    def stores(self) -> builtins.list[Models]:
+        places = (folder.name for folder in self.folder.glob("*") if folder.is_dir())
+        return [self._store(int(place)) for place in places]
+
+    def readings(self) -> builtins.list[ReadOptions]:
+        """Return how each file behind each model was read."""
+        return [
+            ReadOptions.from_json(self._store(place).load(info.id, info.leader).details["reading"])
+            for info in self.list()
+            for place in range(len(info.holders))
+        ]
+
     def delete(self, info: ModelInfo) -> None:
         for place in range(len(info.holders)):
             self._store(place).delete(info.id, info.leader)

@@ -22,7 +22,10 @@ from colonnade_core.errors import InputError
 MODEL_FORMAT = 1
 
 _Parameters = dict[str, tuple[Any, Any, str]]  # By name: type, default and description.
-_DATASET = {"dataset": (str, None, "this party's registered data set, whose policy applies")}
+_COMMON = {
+    "dataset": (str, None, "this party's registered data set, whose policy applies"),
+    "purpose": (str, "", "the guest's reason for the job, which the hosts' owners see"),
+}
 _LABEL = {"label": (str, None, "the guest's label column; for kNN, the dataframe's by default")}
 
 
@@ -46,6 +49,7 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
                 settings["n_components"] = int(count)
             label = given["label"] or (None if clusters else rows.label)
             spec = estimator(**settings).job_spec(job.data, label)
+            spec.purpose = given["purpose"]
             spec.save_as = f"fate-{job.id}"
             return spec
 
@@ -60,20 +64,20 @@ def _component(name: str, estimator: type[Estimator]) -> Any:
                 probabilities=given.get("probabilities", False),
                 neighbours=given.get("neighbours", False),
             )
-            return JobSpec(data=job.data, predict=task)
+            return JobSpec(data=job.data, predict=task, purpose=given["purpose"])
 
         _run(ctx, given["dataset"], given["test_data"], given["test_output_data"], make_spec)
 
     _declare(
         train,
-        _DATASET | _LABEL | _parameters(estimator),
+        _COMMON | _LABEL | _parameters(estimator),
         train_data=cpn.dataframe_input(roles=[GUEST, HOST]),
         output_model=cpn.json_model_output(roles=[GUEST]),
         **({"train_output_data": cpn.dataframe_output(roles=[GUEST])} if clusters else {}),
     )
     _declare(
         predict,
-        _DATASET | {option.name: (bool, False, option.help) for option in extras},
+        _COMMON | {option.name: (bool, False, option.help) for option in extras},
         test_data=cpn.dataframe_input(roles=[GUEST, HOST]),
         input_model=cpn.json_model_input(roles=[GUEST]),
         test_output_data=cpn.dataframe_output(roles=[GUEST]),

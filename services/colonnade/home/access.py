@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from colonnade.home.budgets import Budgets, OverBudgetError, Spent
 from colonnade.home.config import Config
@@ -22,9 +21,6 @@ from colonnade.home.policy import (
 )
 from colonnade_core.errors import PolicyError
 
-if TYPE_CHECKING:
-    import polars as pl
-
 
 @dataclass(frozen=True)
 class Access:
@@ -41,46 +37,38 @@ class Access:
         if found := list(objections(self.grant, facts)):
             raise self._refusal(found)
 
-    def refuse_overlap(self, limit: str) -> PolicyError:
+    def refuse_over(self, limit: str) -> PolicyError:
         return self._refusal([over_limit(self.grant, limit)])
 
+    def explain(self, limit: str) -> str:
+        """Say why a limit withheld something, and how the owner can allow it."""
+        return self._explanation("withheld part of this result", [over_limit(self.grant, limit)])
+
     def spend(
-        self,
-        *,
-        jobs: int = 0,
-        dry_runs: int = 0,
-        queries: int = 0,
-        model_id: str | None = None,
-        ids: pl.Series | None = None,
-        check_only: bool = False,
+        self, *, jobs: int = 0, dry_runs: int = 0, queries: int = 0, check_only: bool = False
     ) -> None:
-        """Charge today's budgets, all or nothing. Each of `ids` is one prediction by the model."""
+        """Charge today's budgets, all or nothing."""
         if self.budgets is None:
             return
-        wanted = Spent(jobs, dry_runs, queries)
+        name, wanted = self.dataset.name, Spent(jobs, dry_runs, queries)
         try:
-            self.budgets.spend(
-                self.dataset.name,
-                self.partner,
-                self.grant,
-                wanted,
-                model_id,
-                ids,
-                check_only=check_only,
-            )
+            self.budgets.spend(name, self.partner, self.grant, wanted, check_only=check_only)
         except OverBudgetError as error:
-            raise self._refusal([over_limit(self.grant, error.limit)]) from None
+            raise self.refuse_over(error.limit) from None
 
     def _refusal(self, found: Sequence[Objection]) -> PolicyError:
+        message = self._explanation("refuses this job", found)
+        return PolicyError(message, public=message)
+
+    def _explanation(self, decision: str, found: Sequence[Objection]) -> str:
         allow = [] if self.partner == self.owner else ["--allow", self.partner]
         options = " ".join([*allow, *(each.option for each in found)])
-        message = (
-            f"{self.owner} refuses this job on its data set {self.dataset.name}: "
+        return (
+            f"{self.owner} {decision} on its data set {self.dataset.name}: "
             f"{'; '.join(each.reason for each in found)}.\n"
             f"{self.owner} can allow it with: "
             f"colonnade dataset update {self.dataset.name} {options}"
         )
-        return PolicyError(message, public=message)
 
 
 def open_access(

@@ -1,4 +1,4 @@
-"""The SQLite file that holds jobs and budgets."""
+"""The SQLite file that holds jobs, budgets and the ledger."""
 
 import sqlite3
 import threading
@@ -9,9 +9,10 @@ from pathlib import Path
 from colonnade.home.stored import PRIVATE_FILE, check_format
 from colonnade_core.errors import NodeError
 
-FORMAT = 1
+FORMAT = 2
 _LOCK_WAIT_SECONDS = 30
 
+# This also upgrades format 1, which had no ledger and kept the day's predictions by unkeyed hash.
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS jobs (
@@ -21,9 +22,19 @@ CREATE TABLE IF NOT EXISTS spent (
     day INTEGER, dataset TEXT, partner TEXT,
     jobs INTEGER NOT NULL, dry_runs INTEGER NOT NULL, queries INTEGER NOT NULL,
     PRIMARY KEY (day, dataset, partner));
-CREATE TABLE IF NOT EXISTS predicted (
-    day INTEGER, model TEXT, bucket INTEGER, hashes BLOB NOT NULL,
-    PRIMARY KEY (day, model, bucket));
+DROP TABLE IF EXISTS predicted;
+CREATE TABLE IF NOT EXISTS ledger_key (only INTEGER PRIMARY KEY, key BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS accounts (
+    partner TEXT PRIMARY KEY, summary_bits REAL NOT NULL, rho REAL NOT NULL, renewed REAL NOT NULL);
+CREATE TABLE IF NOT EXISTS tallies (
+    scope TEXT, bucket INTEGER, hashes BLOB NOT NULL, counts BLOB NOT NULL,
+    PRIMARY KEY (scope, bucket));
+CREATE TABLE IF NOT EXISTS charges (
+    number INTEGER PRIMARY KEY, job TEXT NOT NULL, partner TEXT NOT NULL,
+    summary_bits REAL NOT NULL, rho REAL NOT NULL, people INTEGER NOT NULL,
+    bits_per_person REAL NOT NULL, fingerprint TEXT, withheld BLOB, noise BLOB);
+CREATE INDEX IF NOT EXISTS receipts ON charges (partner, fingerprint);
+CREATE TABLE IF NOT EXISTS approvals (job TEXT PRIMARY KEY, approved INTEGER);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -64,7 +75,8 @@ class Database:
         try:
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             check_format(found, FORMAT, self._path)
-            if not found:
+            connection.execute("PRAGMA secure_delete = ON")  # Jobs and summaries hold IDs.
+            if found < FORMAT:
                 connection.executescript(_TABLES)
         except BaseException:
             connection.close()

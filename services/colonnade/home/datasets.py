@@ -3,17 +3,20 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from colonnade.home.names import check_name, is_name
 from colonnade.home.policy import Policy
 from colonnade.home.stored import locked, parsing, read_document, write_document
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate, stored_form
+from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class DataSet:
     options: ReadOptions
     schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
     policy: Policy
+    bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
 
 
 class DataSets:
@@ -37,11 +41,17 @@ class DataSets:
         *,
         schema: Schema | None = None,
         policy: Policy | None = None,
+        bounds: Bounds | None = None,
         replace: bool = False,
     ) -> DataSet:
         check_name(name, "data set")
         dataset = DataSet(
-            name, absolute(locate(path)), options or ReadOptions(), schema, policy or Policy()
+            name,
+            absolute(locate(path)),
+            options or ReadOptions(),
+            schema,
+            policy or Policy(),
+            bounds or {},
         )
         with locked(self._folder):
             if not replace and self._file(name).exists():
@@ -70,6 +80,7 @@ class DataSets:
                     ReadOptions.from_json(json.dumps(document["options"])),
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
+                    msgspec.convert(document.get("bounds", {}), Bounds),
                 )
         return None
 
@@ -92,6 +103,7 @@ class DataSets:
             "format": FORMAT,
             "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
+            "bounds": dataset.bounds,
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),
         }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from colonnade.home.access import Access, open_access
+from colonnade.home.approvals import Approvals
 from colonnade.home.audit import AuditLog
 from colonnade.home.budgets import Budgets
 from colonnade.home.cards import Card
@@ -16,6 +17,7 @@ from colonnade.home.config import Config, Limits, Role
 from colonnade.home.database import Database
 from colonnade.home.datasets import DataSets
 from colonnade.home.identity import Identity
+from colonnade.home.ledger import Ledger
 from colonnade.home.models import ModelInfo, Models
 from colonnade.home.stored import PRIVATE_FOLDER, locked
 from colonnade.home.trust import Trust
@@ -51,6 +53,8 @@ class Home:
         self.trust = Trust(path / "trust", self.config.name, self.identity)
         self.datasets = DataSets(path / "datasets")
         self.budgets = Budgets(self._database)
+        self.ledger = Ledger(self._database)
+        self.approvals = Approvals(self._database)
         self.models = Models(path / "models", self.config.name)
         self.audit = AuditLog(path / "audit")
         self.card_path = path / f"{self.config.name}.card"
@@ -142,6 +146,7 @@ class Home:
     def _recover(self) -> None:
         if (self.path / DATABASE).exists():
             self.jobs.fail_unfinished()
+            self.approvals.clear()
             self.finish_saves()
         self.models.recover()
         for folder in ("models", "results"):

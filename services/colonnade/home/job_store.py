@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message
 
 from colonnade.home.database import Database
 from colonnade.home.names import is_name
@@ -33,8 +36,7 @@ class JobStore:
 
     def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
         """Store the rows first, so that a job which has succeeded always has them."""
-        with atomic_file(self._rows_file(job.id), mode=PRIVATE_FILE) as file:
-            rows.write_parquet(file, compression="lz4", statistics=False)
+        self._write_rows(job.id, rows)
         try:
             self.put(job, summary)
         except BaseException:
@@ -61,8 +63,28 @@ class JobStore:
         """Delete the rows first, so that a crash leaves none that no job leads to."""
         self._rows_file(job_id).unlink(missing_ok=True)
         with self._database.transaction() as connection:
-            connection.execute("PRAGMA secure_delete = ON")  # A summary holds means and IDs.
             connection.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+
+    def erase(self, ids: pl.Series) -> int:
+        """Remove people from every stored result and job, and return how many results changed."""
+        import polars as pl
+
+        changed, gone = 0, set(ids)
+        for job in self.list(-1):
+            summary = self.summary(job.id)
+            if summary is not None and self._rows_file(job.id).exists():
+                before = self.rows(job.id)
+                rows = before.filter(~pl.col("ids").is_in(ids.implode()))
+                if "neighbours" in rows:
+                    named = pl.when(pl.element().is_in(ids.implode())).then(pl.lit(""))
+                    blanked = pl.col("neighbours").arr.eval(named.otherwise(pl.element()))
+                    rows = rows.with_columns(blanked)
+                if not rows.equals(before):
+                    changed += 1
+                    self._write_rows(job.id, rows)
+            if sum(_blank(message, gone) for message in (job, summary) if message is not None):
+                self.put(job, summary)
+        return changed
 
     def fail_unfinished(self) -> None:
         """Close the jobs that a crash left queued or running."""
@@ -75,6 +97,10 @@ class JobStore:
             job.end_time.GetCurrentTime()
             self._rows_file(job.id).unlink(missing_ok=True)
             self.put(job)
+
+    def _write_rows(self, job_id: str, rows: pl.DataFrame) -> None:
+        with atomic_file(self._rows_file(job_id), mode=PRIVATE_FILE) as file:
+            rows.write_parquet(file, compression="lz4", statistics=False)
 
     def _rows_file(self, job_id: str) -> Path:
         if not is_name(job_id):
@@ -93,3 +119,18 @@ class JobStore:
             limit,
         )
         return [Job.FromString(stored) for stored in found]
+
+
+def _blank(message: Message, gone: set[str]) -> bool:
+    """Blank these IDs in every field named `..._ids`, and where a failure quotes them."""
+    before = message.SerializeToString()
+    for field, value in message.ListFields():
+        if field.name.endswith("_ids"):
+            value[:] = ["" if each in gone else each for each in value]
+        elif isinstance(value, Failure):
+            value.message = re.sub(
+                "'([^']*)'", lambda quoted: "''" if quoted[1] in gone else quoted[0], value.message
+            )
+        elif isinstance(value, Message):
+            _blank(value, gone)
+    return message.SerializeToString() != before

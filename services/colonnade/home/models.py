@@ -9,7 +9,7 @@ from __future__ import annotations
 import builtins
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -26,6 +26,10 @@ from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
 
 if TYPE_CHECKING:
+    import numpy as np
+    import polars as pl
+    from numpy.typing import NDArray
+
     from colonnade_core.algorithms.inputs import ModelPart
 
 FORMAT = 2
@@ -54,6 +58,7 @@ class ModelSetup:
     scaling: str
     encoder: str
     facts: Facts
+    erased: int = 0  # People, since training.
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +71,25 @@ class Model:
     def setup(self) -> ModelSetup:
         return msgspec.convert(self.details, ModelSetup)
 
+    @cached_property
+    def ids(self) -> pl.Series | None:
+        """Return the people whose values it holds, if it knows them. An erased one is empty."""
+        if "ids" not in self.arrays:
+            return None
+        import polars as pl
+
+        return pl.read_ipc_stream(self.arrays["ids"].tobytes()).to_series()
+
+
+def pack_ids(ids: pl.Series) -> NDArray[np.uint8]:
+    import numpy as np
+    import polars as pl
+
+    # The oldest layout has no string views, whose buffers could keep an ID that was erased.
+    oldest = pl.CompatLevel.oldest()
+    stream = ids.to_frame("ids").write_ipc_stream(None, compression="zstd", compat_level=oldest)
+    return np.frombuffer(stream.getvalue(), np.uint8)
+
 
 class Models:
     def __init__(self, folder: Path, own_name: str) -> None:
@@ -74,21 +98,20 @@ class Models:
 
     def stage(self, model: Model) -> None:
         """Store a part durably. It can be loaded by its ID, but is not yet found by its name."""
-        from numpy.lib.format import write_array
-
         info = model.info
         check_name(info.name)
         if not is_id(info.id) or self._existing(info.id):
             raise open_input_error("A new model needs a new ID of 32 hexadecimal digits.")
-        with (
-            atomic_file(self._folder / (info.id + _STAGED), mode=PRIVATE_FILE) as file,
-            ZipFile(file, "w") as archive,
-        ):
-            archive.writestr("info.json", json.dumps({"format": FORMAT, **asdict(info)}))
-            archive.writestr("details.json", json.dumps(model.details))
-            for name, array in model.arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    write_array(member, array, allow_pickle=False)
+        _write(self._folder / (info.id + _STAGED), model)
+
+    def rewrite_all(self, change: Callable[[Model], Model | None]) -> None:
+        """Replace each part, staged ones too, by what `change` makes of it. None deletes it."""
+        with locked(self._folder):
+            for path in [*self._folder.glob(f"*{_STAGED}"), *self._folder.glob(f"*{_COMMITTED}")]:
+                if (changed := change(model := _read(path))) is None:
+                    path.unlink()
+                elif changed is not model:
+                    _write(path, changed)
 
     def commit(self, model_id: str, replaces: Sequence[str] | None = None) -> builtins.list[str]:
         """Make a staged part the model of its name, and return the IDs of those that it replaces.
@@ -110,25 +133,14 @@ class Models:
         return replaced
 
     def load(self, model_id: str, leader: str) -> Model:
-        from numpy.lib.format import read_array
-
         with locked(self._folder):
             path = self._existing(model_id)
-            if path is None or (info := _read_info(path)).leader != leader:
+            if path is None or _read_info(path).leader != leader:
                 raise open_input_error(
-                    f"{self._own_name} holds no part of this model. If it was restored from a "
-                    "backup older than the model, train and save the model again."
+                    f"{self._own_name} holds no part of this model: its owner may have deleted "
+                    "or retired it, or restored an older backup. Train and save the model again."
                 )
-            with _opened(path) as archive:
-                arrays = {
-                    name.removesuffix(".npy"): read_array(archive.open(name), allow_pickle=False)
-                    for name in archive.namelist()
-                    if name.endswith(".npy")
-                }
-                details = json.loads(archive.read("details.json"))
-                if json.loads(archive.read("info.json"))["format"] == 1:
-                    _name_consents(details.get("part", details)["facts"])  # Or a local model's.
-                return Model(info, details, arrays)
+            return _read(path)
 
     def find(self, name: str, leader: str) -> ModelInfo:
         with locked(self._folder):
@@ -144,7 +156,7 @@ class Models:
     def is_staged(self, model_id: str) -> bool:
         return (self._folder / (model_id + _STAGED)).exists()
 
-    def staged(self, leader: str) -> builtins.list[ModelInfo]:
+    def staged(self, leader: str | None = None) -> builtins.list[ModelInfo]:
         return self._scan(_STAGED, leader)
 
     def list(self, leader: str | None = None) -> builtins.list[ModelInfo]:
@@ -178,6 +190,33 @@ class Models:
                 found.append(_read_info(path))
         found.sort(key=lambda info: info.created)
         return [info for info in found if leader in (None, info.leader)]
+
+
+def _write(path: Path, model: Model) -> None:
+    from numpy.lib.format import write_array
+
+    with atomic_file(path, mode=PRIVATE_FILE) as file, ZipFile(file, "w") as archive:
+        archive.writestr("info.json", json.dumps({"format": FORMAT, **asdict(model.info)}))
+        archive.writestr("details.json", json.dumps(model.details))
+        for name, array in model.arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write_array(member, array, allow_pickle=False)
+
+
+def _read(path: Path) -> Model:
+    from numpy.lib.format import read_array
+
+    info = _read_info(path)
+    with _opened(path) as archive:
+        arrays = {
+            name.removesuffix(".npy"): read_array(archive.open(name), allow_pickle=False)
+            for name in archive.namelist()
+            if name.endswith(".npy")
+        }
+        details = json.loads(archive.read("details.json"))
+        if json.loads(archive.read("info.json"))["format"] == 1:
+            _name_consents(details.get("part", details)["facts"])  # A local model's are nested.
+    return Model(info, details, arrays)
 
 
 def _name_consents(facts: dict[str, Any]) -> None:

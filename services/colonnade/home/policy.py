@@ -1,8 +1,10 @@
-"""What a data set's owner lets each partner do. Pure decisions: nothing here reads or writes."""
+"""What a data set's owner lets each partner do. Nothing here reads or writes a file."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from datetime import date
 from enum import Enum
 from typing import Any
 
@@ -22,12 +24,15 @@ class Consent(str, Enum):
     PROBABILITIES = "probabilities"
     NEIGHBOURS = "neighbours"
     PROFILES = "profiles"
+    EXACT_PROFILES = "exact-profiles"
 
     __str__ = str.__str__
 
 
 SCALINGS = frozenset({"standard", "minmax"})
 PUBLISHED_PROTOCOLS = frozenset({Consent.PAILLIER, Consent.PERMUTED})
+# These open more than any budget could cover.
+OUTSIDE_BUDGET = PUBLISHED_PROTOCOLS | {Consent.NEIGHBOURS, Consent.INERTIA, Consent.EXACT_PROFILES}
 
 MEANINGS = {
     Consent.PAILLIER: "the paillier protocol, which shows the business node every scaled value",
@@ -39,7 +44,8 @@ MEANINGS = {
     Consent.INERTIA: "the exact inertia",
     Consent.PROBABILITIES: "class probabilities",
     Consent.NEIGHBOURS: "neighbours' IDs",
-    Consent.PROFILES: "cluster profiles of its columns",
+    Consent.PROFILES: "differentially private cluster profiles of its columns",
+    Consent.EXACT_PROFILES: "exact cluster means, from which two jobs give one person's values",
 }
 
 
@@ -61,12 +67,26 @@ class Grant:
     jobs_per_day: int = 100
     queries_per_day: int = 100_000
     predictions_per_id: int = 3  # In a day, with one model.
+    bits_per_person: int = 8  # This and the next three are for life, over all data sets.
+    summary_bits: int = 2_000
+    bits_per_month: int = 0
+    epsilon: int | float = 4
+    monthly_since: float = 0.0  # When `bits_per_month` was set.
+    algorithms: frozenset[str] | None = None  # None for all.
+    until: date | None = None  # Its last day, by UTC.
+    approval: bool = False  # Whether the owner approves each job.
+
+    def bits_allowed(self, renewed: float) -> int:
+        """Return the bits for each person, with a top-up for each calendar month begun since."""
+        start, now = time.gmtime(max(self.monthly_since, renewed)), time.gmtime(time.time())
+        months = 12 * (now.tm_year - start.tm_year) + now.tm_mon - start.tm_mon
+        return self.bits_per_person + self.bits_per_month * max(months, 0)
 
     def limits(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in LIMITS}
 
 
-LIMITS = tuple(each.name for each in fields(Grant) if isinstance(each.default, int))
+LIMITS = tuple(each.name for each in fields(Grant) if type(each.default) is int)
 MAX_LIMIT = 10**15
 
 UNLIMITED = Grant(
@@ -80,6 +100,8 @@ UNLIMITED = Grant(
     jobs_per_day=MAX_LIMIT,
     queries_per_day=MAX_LIMIT,
     predictions_per_id=MAX_LIMIT,
+    bits_per_person=MAX_LIMIT,
+    summary_bits=MAX_LIMIT,
 )
 
 
@@ -111,6 +133,7 @@ class Facts:
     rows: int | None = None  # Matched training rows.
     classes: int = 0
     smallest_class: int | None = None
+    algorithm: str = ""  # Empty for a job that uses no column.
 
     def of_queries(self) -> "Facts":
         """Return the facts without those that are about the training data alone."""
@@ -128,6 +151,11 @@ class Objection:
 
 def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
     """Yield every reason why the grant does not cover the job."""
+    if grant.until and grant.until < date(*time.gmtime(time.time())[:3]):
+        yield Objection(f"its grant ended on {grant.until}", "--until DATE")
+    if facts.algorithm and grant.algorithms is not None and facts.algorithm not in grant.algorithms:
+        wanted = ",".join(sorted(grant.algorithms | {facts.algorithm}))
+        yield Objection(f"it does not allow {facts.algorithm}", f"--algorithm {wanted}")
     for consent in Consent:
         if consent in facts.consents - grant.consents:
             yield Objection(f"it has not consented to {MEANINGS[consent]}", f"--consent {consent}")
@@ -156,9 +184,14 @@ _LIMIT_REASONS = {
     "jobs_per_day": "it allows {:,} jobs a day (UTC)",
     "queries_per_day": "it allows {:,} queries a day (UTC)",
     "predictions_per_id": "it allows {:,} predictions a day (UTC) for one model and ID",
+    "bits_per_person": "it allows {:,} bits of answers for each person, and too few are left",
+    "summary_bits": "it allows {:,} bits of summaries, and too few are left",
+    "epsilon": "it allows profiles up to an epsilon of {:g}, and too little is left",
 }
+_RENEWABLE = ("bits_per_person", "summary_bits", "epsilon")
 
 
 def over_limit(grant: Grant, limit: str) -> Objection:
     reason = _LIMIT_REASONS[limit].format(getattr(grant, limit))
-    return Objection(reason, f"--limit {limit.replace('_', '-')}=N")
+    raising = f"--limit {limit.replace('_', '-')}=N"
+    return Objection(reason, f"--renew  # or {raising}" if limit in _RENEWABLE else raising)

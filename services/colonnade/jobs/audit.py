@@ -41,6 +41,9 @@ class JobAudit:
     def record(self, event: str, **details: Any) -> None:
         self._audit.record(event, **self._job, **details)
 
+    def waiting(self) -> None:
+        self.record("job.waiting", **self._request())
+
     def accepted(self) -> None:
         self.record("job.accepted", **self._request())
 
@@ -56,9 +59,20 @@ class JobAudit:
         for name, value in settings.items():
             if isinstance(value, list) and name in job.task.private_options:  # It may quote data.
                 settings[name] = len(value)
-        return {"spec": spec, "fingerprints": job.own.fingerprints if job.own else {}}
+        request: dict[str, Any] = {"spec": spec, "task": job.task.title}
+        if job.own:
+            plan = job.plan
+            holders = zip(plan.names, plan.widths, plan.fingerprints, strict=False)
+            request |= {
+                "fingerprints": job.own.fingerprints,
+                "holders": [{"name": n, "columns": w, "inputs": f} for n, w, f in holders],
+                "lists": {"business": list(plan.leaders_lists), "own": job.own.list_sizes},
+            }
+        return request
 
     def _outcome(self) -> dict[str, Any]:
         if self.job is None:
             return {}
-        return {"rows": self.job.matched_rows, "disclosed": self.job.declarations.by_role()}
+        job = self.job
+        outcome = {"rows": job.matched_rows, "disclosed": job.declarations.by_role()}
+        return outcome | ({"charged": job.account.charge._asdict()} if job.account else {})

@@ -10,13 +10,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from secrets import token_bytes
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from colonnade import tables
 from colonnade.home import Grant, Home, Model
-from colonnade.jobs.disclosures import ANONYMOUS_SETTINGS, SETTINGS, WIDTHS, JobDeclarations
+from colonnade.home.models import pack_ids
+from colonnade.jobs import disclosures as shown
+from colonnade.jobs import fingerprints
+from colonnade.jobs.account import JobAccount
 from colonnade.jobs.meter import Usage
 from colonnade.jobs.own_data import Files, OwnData, packed
 from colonnade.jobs.registry import task_named
@@ -26,7 +30,7 @@ from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
-from colonnade_core.disclosure import EVERYONE, Disclosure
+from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.link import ARBITER, LEADER, Link
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
     from colonnade.tables import Encoder, Table
 
 EXACT = "exact"  # An extra that only an open policy gives: figures that are not rounded.
+_CHECKS_OF_VALUES = 8  # At most: in fitting, and in encoding each set of rows.
 
 
 @dataclass(repr=False)
@@ -99,12 +104,15 @@ class JobContext:
         self.own: OwnData | None = None
         self.encoder: Encoder | None = None
         self.trained: Trained | None = None
+        self.account: JobAccount | None = None  # At a participant that keeps a ledger.
+        self.answered = Matched(0)  # The rows aligned last, unless the task answers others.
+        self._unspent_queries = 0
         self.matched_rows = 0
         self.align_seconds = 0.0
         self._aligned = Usage.of(link)
         roles = 1 + (link.holders > 1) + self.protocol.has_arbiter(link.holders)
-        self.declarations = link.declarations = JobDeclarations(EVERYONE[:roles])
-        self.declarations.declare(SETTINGS, ANONYMOUS_SETTINGS)
+        self.declarations = link.declarations = shown.JobDeclarations(self, EVERYONE[:roles])
+        self.declarations.declare(shown.SETTINGS, shown.ANONYMOUS_SETTINGS)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -130,6 +138,18 @@ class JobContext:
         """Whether no policy asks for figures to be rounded, as in a one-machine run."""
         return self.all_consent(EXACT)
 
+    @property
+    def withholds(self) -> bool:
+        """Whether this party takes part in withholding the answers that a budget cannot pay for.
+
+        A published protocol gives the leader more than the answers, so it can withhold none.
+        """
+        return self.holds and not (self.exact or self.protocol.meant_for)
+
+    def secret_seed(self) -> bytes:
+        """Return a seed that no other party knows, and that an unchanged rerun gets again."""
+        return fingerprints.of_job(self, "seed") if self.holds and not self.exact else token_bytes()
+
     def consenting(self, extra: str) -> tuple[int, ...]:
         """Return the participants that consent to one of the task's extras."""
         given = enumerate(self.plan.extras, start=1)
@@ -149,22 +169,68 @@ class JobContext:
         return self.own
 
     def agree(self, plan: Plan) -> None:
-        """Take up a plan that this party has checked, and pay for the job."""
+        """Take up a plan that this party has checked."""
         self.home.config.check_size(columns=sum(plan.widths))
         self.plan = plan
+        self.declarations.declare(shown.INPUTS, shown.LEADERS_LISTS)
         if self.task.reads_columns:
-            self.declarations.declare(WIDTHS)
-        if self.own:
-            self.own.spend_job()
+            self.declarations.declare(shown.WIDTHS)
+        if self.own and self.own.accesses[0].budgets:
+            model_id = self.model.info.id if self.model else ""
+            fingerprint = fingerprints.of_job(self, "receipt").hex()
+            self.account = JobAccount(
+                self.home, self.own.accesses, self.job_id, fingerprint, model_id
+            )
 
     def run(self) -> Result:
+        if self.own:  # A dry run learns the overlap's size, so it has an allowance of its own.
+            self.own.spend(jobs=int(not self.spec.dry_run), dry_runs=int(self.spec.dry_run))
         result = self.runner.predict() if self.predicts else self.runner.run()
-        return result if self.leads else Result()
+        if not self.spec.dry_run:
+            self.spend_queries()
+            if self.account:
+                self.account.close()
+        withheld, ids = self.declarations.withheld, self.answered.ids
+        if not self.leads:
+            return Result()
+        if withheld is None or not withheld.any() or ids is None or result.rows is None:
+            return result
+        answers = result.rows.join(ids.filter(~withheld).to_frame("ids"), on="ids")
+        rows = ids.to_frame("ids").join(answers, on="ids", how="left", maintain_order="left")
+        return Result(result.detail, rows)
 
     def declare(self, *disclosures: Disclosure) -> None:
-        """Say what the work is going to open. The engine opens nothing else."""
+        """Say all that the work is going to open, which budgets must cover. Nothing else opens."""
         declarations = self.declarations
+        disclosures = (*disclosures, shown.UNUSABLE_VALUES.sized(2, _CHECKS_OF_VALUES))
+        answers = any(each.about == "each row" for each in disclosures)
+        if answers and not (self.exact or self.protocol.meant_for):
+            disclosures = (*disclosures, shown.WITHHELD)
+        if self.account:
+            self.account.check([*declarations.unopened(), *disclosures], self.answered.ids)
         (declarations.foresee if self.spec.dry_run else declarations.declare)(*disclosures)
+        if answers and self.account and self.answered.ids is not None and not self.withholds:
+            self.spend_queries()
+            self.account.pay_for_all(self.answered.ids)
+
+    @contextmanager
+    def checking_values(self, rows: Matched) -> Iterator[None]:
+        """Wrap a step that this holder's own values can stop, which is a disclosure too."""
+        opening, stopped = Opening(), False
+        if self.account:
+            opening = self.declarations.open(shown.UNUSABLE_VALUES, BUSINESS, 1)
+        try:
+            yield
+        except InputError as error:
+            stopped = True
+            if not isinstance(error, FarRowError) or rows.ids is None:
+                raise
+            raise InputError(
+                f"The row with ID {rows.ids[error.row]!r} lies too far outside the training data "
+                "to be placed exactly. Correct it or leave it out."
+            ) from None
+        finally:
+            opening.on_outcome(np.array([stopped]))
 
     def check_rows(self, rows: int) -> None:
         """Refuse this many rows of the agreed columns, if they are past this node's limits."""
@@ -189,25 +255,44 @@ class JobContext:
         if self.own:
             self.own.permit(**facts)
 
-    def spend_queries(self, count: int) -> None:
-        if self.own:
-            self.own.spend_queries(count)
+    def reserve_queries(self, count: int) -> None:
+        """Check that today's budget has room. They are spent when answers are opened."""
+        if self.own and not (self.account and self.account.repeats):
+            self._unspent_queries += count
+            self.own.spend(queries=self._unspent_queries, check_only=True)
+
+    def spend_queries(self) -> None:
+        if self.own and self._unspent_queries:
+            self.own.spend(queries=self._unspent_queries)
+            self._unspent_queries = 0
 
     def fit(self, training: Matched) -> None:
         if self.own and training.table is not None:
-            self.encoder = tables.Encoder.fit(training.table, self.scaling)
+            with self.checking_values(training):
+                self.encoder = tables.Encoder.fit(training.table, self.scaling)
             self.own.notes += self.encoder.notes
 
     def encode(self, rows: Matched) -> Columns:
         if not self.holds:
             return Columns(np.empty((rows.count, 0)), self.widths, self.scaling)
         assert self.encoder is not None and rows.table is not None
-        return Columns(self.encoder.transform(rows.table), self.widths, self.scaling)
+        with self.checking_values(rows):
+            return Columns(self.encoder.transform(rows.table), self.widths, self.scaling)
 
-    def save(self, k: int, arrays: ModelPart, details: dict[str, Any] | None = None) -> None:
-        """Keep this part of the model, if the job asks for it, to be saved when the task ends."""
+    def save(
+        self,
+        k: int,
+        arrays: ModelPart,
+        details: dict[str, Any] | None = None,
+        people: pl.Series | None = None,
+    ) -> None:
+        """Keep this part of the model, if the job asks for it, to be saved when the task ends.
+
+        `people` are the IDs of those whose values it holds, so that they can be erased.
+        """
         if self.holds and self.spec.save_as:
-            self.trained = Trained(k, arrays, details or {})
+            ids = {} if people is None else {"ids": pack_ids(people)}
+            self.trained = Trained(k, arrays | ids, details or {})
 
     def cost(self) -> Usage:
         """Return what this party has spent since the end of alignment."""
@@ -239,21 +324,22 @@ class JobContext:
                     "not 7."
                 )
         self.check_rows(matched.count)
-        if self.own and queries:
-            self.own.spend_queries(matched.count, matched.ids)
+        self.answered = matched
+        if queries:
+            self.reserve_queries(matched.count)
         self._aligned = Usage.of(self.link)
         self.align_seconds += self._aligned.seconds - start.seconds
         return matched
 
     def _declare_alignment(self, method: Any, queries: bool) -> None:
-        def shown(count_only: bool) -> list[Disclosure]:
+        def of(count_only: bool) -> list[Disclosure]:
             found = method.disclosures(self.link.holders, count_only=count_only)
             ids = "query IDs" if queries else "IDs"
             return [replace(each, what=each.what.replace("IDs", ids)) for each in found]
 
-        now = shown(self.spec.dry_run)
+        now = of(self.spec.dry_run)
         self.declarations.declare(*now)
-        self.declare(*(each for each in shown(False) if each not in now))
+        self.declarations.foresee(*(each for each in of(False) if each not in now))
 
     def _match(self, method: Any, table: Table | None, queries: bool) -> Matched:
         if self.own is None or table is None:
@@ -269,7 +355,7 @@ class JobContext:
                 return Matched(overlap, None, table.rows - overlap)
             rows = method.match(self.link, ids, limits)
         except OverlapRefusedError as refusal:
-            raise self.own.access(queries=queries).refuse_overlap(refusal.limit) from None
+            raise self.own.access(queries=queries).refuse_over(refusal.limit) from None
         unmatched = table.rows - len(rows)
         if unmatched and (cause := table.few_matches_cause(rows)):
             self.own.notes.append(cause)
@@ -285,16 +371,3 @@ def _naming_why_few_match(table: Table | None) -> Iterator[None]:
         if table is not None and (cause := table.few_matches_cause()):
             error.args = (f"{error} {cause}",)
         raise
-
-
-@contextmanager
-def naming_far_rows(rows: Matched) -> Iterator[None]:
-    """Tell a row's owner which ID it is, if one of these rows is too far out to be placed."""
-    try:
-        yield
-    except FarRowError as error:
-        assert rows.ids is not None
-        raise InputError(
-            f"The row with ID {rows.ids[error.row]!r} lies too far outside the training data to be "
-            "placed exactly. Correct it or leave it out."
-        ) from None

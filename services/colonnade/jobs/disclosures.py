@@ -1,26 +1,48 @@
-"""What a job has declared, in words for its summary and the audit logs."""
+"""What a job has declared: charged as it is opened, and put in words for people."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from colonnade.jobs.invitations import expect
+from colonnade.v1.session_pb2 import Withheld
 from colonnade_core.disclosure import (
+    BUSINESS,
     EVERYONE,
+    HOLDERS,
     PARTICIPANTS,
     THE_ARBITER,
     Declarations,
     Disclosure,
+    Opening,
     Role,
 )
+from colonnade_core.linalg.arrays import Flags
+from colonnade_core.link import LEADER
+
+if TYPE_CHECKING:
+    from colonnade.jobs.context import JobContext
 
 SETTINGS = Disclosure("the job's settings", PARTICIPANTS)
 ANONYMOUS_SETTINGS = Disclosure("the job's settings, without IDs or names", THE_ARBITER)
 WIDTHS = Disclosure("each holder's count of encoded columns", EVERYONE)
+INPUTS = Disclosure("who the holders are, and whether their inputs have changed", HOLDERS)
+LEADERS_LISTS = Disclosure("how many IDs the business node brings", PARTICIPANTS)
+WITHHELD = Disclosure("who gets no answer for want of budget", HOLDERS)
+UNUSABLE_VALUES = Disclosure(
+    "whether a participant's values stopped the job", BUSINESS, "all rows", rare=True
+)
 
 
 class JobDeclarations(Declarations):
-    def __init__(self, roles: Sequence[Role]) -> None:
+    def __init__(self, job: JobContext, roles: Sequence[Role]) -> None:
         super().__init__()
-        self._roles = roles  # Of the parties that the job has.
+        self._job, self._roles = job, roles  # The roles that the job has.
         self._not_in_dry_run: set[str] = set()
+        self.withheld: Flags | None = None  # Of the answered rows, once answers are opened.
 
     def foresee(self, *disclosures: Disclosure) -> None:
         """Declare what a dry run does not open, but the real job would."""
@@ -38,3 +60,43 @@ class JobDeclarations(Declarations):
             ]
             for role in self._roles
         }
+
+    def _charge(self, opened: Disclosure) -> Opening:
+        job = self._job
+        if opened.about != "each row":
+            return job.account.pay(opened) if job.account and opened.counted else Opening()
+        if self.withheld is None and job.withholds:
+            # A person gets all of an answer or none, so its other parts are paid for now too.
+            others = (each.bits for each in self.unopened() if each.about == "each row")
+            self.withheld = self._withhold(opened.bits + sum(others))
+        return Opening(self.withheld)
+
+    def _withhold(self, bits: float) -> Flags:
+        job, rows = self._job, self._job.answered
+        job.spend_queries()
+        nobody = np.zeros(rows.count, np.bool_)
+        if job.account is None or rows.ids is None:
+            return self._agree(nobody)
+        return job.account.pay_for_answers(rows.ids, bits, self._agree)
+
+    def _agree(self, own: Flags) -> Flags:
+        """Return the rows that any participant withholds."""
+        link = self._job.link
+
+        def send(peer: int, rows: Flags) -> None:
+            link.send_message(peer, Withheld(rows=np.packbits(rows).tobytes() * bool(rows.any())))
+
+        def receive(peer: int) -> Flags:
+            size = -(-len(own) // 8)
+            message = link.receive_message(peer, Withheld, size + 16)
+            expect(len(message.rows) in (0, size), peer, message)
+            packed = np.frombuffer(message.rows.ljust(size, b"\0"), np.uint8)
+            return np.unpackbits(packed, count=len(own)).view(np.bool_)
+
+        if link.party != LEADER:
+            send(LEADER, own)
+            return own | receive(LEADER) if link.holders > 2 else own
+        withheld: Flags = np.any([receive(peer) for peer in link.participants], axis=0)
+        for peer in link.participants if link.holders > 2 else ():
+            send(peer, withheld)
+        return withheld

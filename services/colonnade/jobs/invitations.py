@@ -3,6 +3,7 @@
 from google.protobuf.message import Message
 
 from colonnade.home import ModelInfo
+from colonnade.home.names import is_id, is_name
 from colonnade.jobs.registry import task_of
 from colonnade.jobs.spec import MAX_SPEC_BYTES, protocol_of
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
@@ -30,7 +31,7 @@ def invitation_for(
             invitation.hidden_options.append(option.name)
     view = invitation.spec
     view.CopyFrom(task.job_spec(told))
-    view.dry_run = spec.dry_run
+    view.dry_run, view.purpose = spec.dry_run, spec.purpose * holds
     view.data.append(spec.data[party] if holds else DataRef())
     if spec.save_as:
         view.save_as = model_id if holds else "unnamed"
@@ -62,7 +63,16 @@ def receive_invitation(link: Link) -> Invitation:
 
 def receive_plan(link: Link) -> Plan:
     plan = link.receive_message(LEADER, Plan)
-    expect(len(plan.widths) == len(plan.extras) + 1 == link.holders, LEADER, plan)
+    told = link.holders * (link.party != ARBITER)
+    expect(
+        len(plan.widths) == len(plan.extras) + 1 == link.holders
+        and len(plan.names) == len(plan.fingerprints) == told
+        and len(plan.leaders_lists) <= 2
+        and all(map(is_name, plan.names))
+        and all(map(is_id, plan.fingerprints)),
+        LEADER,
+        plan,
+    )
     return plan
 
 

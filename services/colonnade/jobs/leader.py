@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from colonnade.home import Home, Model, ModelInfo, check_name
-from colonnade.jobs import saving
+from colonnade.jobs import fingerprints, saving
 from colonnade.jobs.audit import JobAudit
 from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect, invitation_for
@@ -22,7 +22,7 @@ from colonnade.tables import MAX_COLUMNS
 from colonnade.tables.wording import listed
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
-from colonnade.v1.session_pb2 import Acceptance, Done, Invitation, Plan, Report, Store
+from colonnade.v1.session_pb2 import Acceptance, Approved, Done, Invitation, Plan, Report, Store
 from colonnade_core.errors import ColonnadeError, InputError, PolicyError
 from colonnade_core.link import ARBITER, LEADER, Frame, Link
 from colonnade_core.mailbox import Mailbox
@@ -84,10 +84,7 @@ def lead(
             job.runner.prepare()
 
         saving.judge_parts(link, home)
-        plan = _plan(job)
-        job.agree(plan)
-        for party in _partners(job):
-            link.send_message(party, plan)
+        _agree_on_plan(job)
         audit.accepted()
 
         result = job.run()
@@ -180,11 +177,16 @@ def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
     return spec
 
 
-def _plan(job: JobContext) -> Plan:
+def _agree_on_plan(job: JobContext) -> None:
     """Gather the acceptances, and plan for the extras that they consent to."""
-    link = job.link
-    assert job.table is not None
-    plan = Plan(widths=[job.table.schema.width])
+    link, approvers = job.link, []
+    assert job.table is not None and job.own is not None
+    plan = Plan(
+        widths=[job.table.schema.width],
+        names=[ref.holder for ref in job.spec.data],
+        fingerprints=[fingerprints.of_inputs(job, job.own)] if link.holders > 1 else [],
+        leaders_lists=job.own.list_sizes,
+    )
     for participant in link.participants:
         acceptance = link.receive_message(participant, Acceptance)
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
@@ -193,6 +195,8 @@ def _plan(job: JobContext) -> Plan:
             expect(acceptance.columns == trained_on, participant, acceptance)
         plan.widths.append(acceptance.columns)
         plan.extras.append(acceptance.extras)
+        plan.fingerprints.append(acceptance.fingerprint)
+        approvers += [participant] * acceptance.needs_approval
     if not any(plan.widths) and job.task.reads_columns:
         unused = [column.name for column in job.table.schema.columns]
         own = f" Constant or empty in {job.home.config.name}'s data: {listed(unused)}."
@@ -200,7 +204,13 @@ def _plan(job: JobContext) -> Plan:
             "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
             f"that are constant or empty.{own if unused else ''}"
         )
-    return plan
+    job.agree(plan)
+    anonymous = Plan(widths=plan.widths, extras=plan.extras)
+    for party in _partners(job):
+        link.send_message(party, anonymous if party == ARBITER else plan)
+    for participant in approvers:
+        job.progress(f"waiting for {plan.names[participant]} to approve", 0, 0)
+        link.receive_message(participant, Approved)
 
 
 def _partners(job: JobContext) -> list[int]:

@@ -44,7 +44,8 @@ class OwnData:
         options: Options,
         model: Model | None,
     ) -> None:
-        self._spec, self._task, self._options, self._model = spec, task, options, model
+        self._home, self._spec, self._task, self._options = home, spec, task, options
+        self.leader = leader
         self.training: Access | None = None
         self.queried: Access | None = None
         asked = {option.consent_for(options[option.name]) for option in task.options}
@@ -55,23 +56,26 @@ class OwnData:
             # that a prediction asks for afresh.
             trained = model.setup.facts
             afresh = {each.consent for each in task.options if isinstance(each.consent, str)}
-            self.facts = replace(trained, consents=consents | (trained.consents - afresh))
+            consents |= trained.consents - afresh
+            self.facts = replace(trained, consents=consents, algorithm=model.info.algorithm)
             if leader != home.config.name and not home.config.open_policy:
                 self.training = home.access(model.info.dataset, leader)
             self.queried = home.access(spec.data[0].dataset, leader)
         else:
-            self.facts = Facts(consents, options.get("scaling"), max(options.get("k", [0])))
+            k, algorithm = max(options.get("k", [0])), task.name * task.reads_columns
+            self.facts = Facts(consents, options.get("scaling"), k, algorithm=algorithm)
             self.training = home.access(spec.data[0].dataset, leader)
             if queries := options.get("query"):
                 self.queried = home.access(queries[0].dataset, leader)
         self.permit()
-        self._spend(jobs=1, check_only=True)
+        self.spend(jobs=1, check_only=True)
 
         self.table: Table | None = None
         self.queries: Table | None = None
         self.fingerprints: dict[str, str] = {}
         self.id_column = ""
         self.rows_read = 0
+        self.list_sizes: list[int] = []
         self.notes: list[str] = []
 
     def read(self, files: Files, *, joined: bool, model_schema: Schema | None) -> None:
@@ -81,9 +85,26 @@ class OwnData:
             self.table = self._read_training_rows(files, joined)
         self.id_column, self.rows_read = self.table.id_column, self.table.rows
         self.notes += self.table.notes
+        self.list_sizes.append(self.table.rows)
         if self._options.get("query"):
             self.queries = self._read_new_rows(files, self.table.schema, joined)
             self.notes += (f"Queries: {note}" for note in self.queries.notes)
+            self.list_sizes.append(self.queries.rows)
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Return one for each data set whose policy applies."""
+        return [
+            *{each.dataset.name: each for each in (self.queried, self.training) if each}.values()
+        ]
+
+    def reread_policy(self) -> None:
+        """Apply what the owner has changed while the job waited."""
+        self.training, self.queried = (
+            each and replace(each, grant=self._home.access(each.dataset.name, self.leader).grant)
+            for each in (self.training, self.queried)
+        )
+        self.permit()
 
     def permit(self, **facts: Any) -> None:
         """Check the policy again, with more facts that this holder has verified."""
@@ -105,27 +126,11 @@ class OwnData:
         grant = self.access(queries=queries).grant
         return OverlapLimits(0 if queries else grant.min_rows, grant.max_ratio, leader_only=queries)
 
-    def spend_job(self) -> None:
-        # A dry run learns the overlap's size, so it has an allowance of its own.
-        self._spend(jobs=int(not self._spec.dry_run), dry_runs=int(self._spec.dry_run))
-
-    def spend_queries(self, count: int, ids: pl.Series | None = None) -> None:
-        """Spend the budget of queries and, on a saved model, that of predictions for each ID."""
-        self._spend(queries=count, ids=ids, check_only=self._spec.dry_run)
-
-    def _spend(
-        self, *, ids: pl.Series | None = None, check_only: bool = False, **amounts: Any
-    ) -> None:
-        """Spend on each data set used, and on neither if one would refuse."""
-        used = {access.dataset.name: access for access in (self.queried, self.training) if access}
-        # Predictions are counted once, against the lower of the limits.
-        strictest, *others = sorted(used.values(), key=lambda a: a.grant.predictions_per_id)
-        for access in others:
-            access.spend(**amounts, check_only=True)
-        model_id = self._model.info.id if self._model else None
-        strictest.spend(**amounts, model_id=model_id, ids=ids, check_only=check_only)
-        for access in others:
-            access.spend(**amounts, check_only=check_only)
+    def spend(self, *, check_only: bool = False, **amounts: int) -> None:
+        """Charge today's budgets of each data set used, and of neither if one would refuse."""
+        for checking in (True, *[False] * (not check_only)):
+            for access in self.accesses:
+                access.spend(**amounts, check_only=checking)
 
     def _read_training_rows(self, files: Files, joined: bool) -> Table:
         dataset = self.access(queries=False).dataset
@@ -139,8 +144,23 @@ class OwnData:
             drop = (*options.drop, *asked, *filter(None, [options.label]))
             options = replace(options, label=self._options.get("label"), drop=drop)
             table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
+            if self.allows("profiles") and self.access(queries=False).budgets:
+                self._add_missing_bounds(table)
         self.fingerprints[dataset.name] = table.fingerprint
         return table
+
+    def _add_missing_bounds(self, table: Table) -> None:
+        """Fix, once, the bounds of a data set that was registered without them."""
+        from colonnade.tables.bounds import column_bounds
+
+        access = self.access(queries=False)
+        numeric = {each.name for each in table.schema.columns if each.kind in ("number", "date")}
+        if numeric - access.dataset.bounds.keys():
+            found = column_bounds(table)
+            dataset = self._home.datasets.update(
+                access.dataset.name, lambda now: replace(now, bounds=found | now.bounds)
+            )
+            self.training = replace(access, dataset=dataset)
 
     def _read_new_rows(self, files: Files, schema: Schema, joined: bool) -> Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
@@ -180,7 +200,7 @@ def _check_offered(dataset: DataSet, trained: Schema, offered: Schema) -> None:
 def _check_drops(dataset: DataSet, names: Sequence[str]) -> None:
     """Refuse a misspelt column, which would stay in the job, and name none of the real ones."""
     if dataset.schema is None:
-        return  # Usage the file finds it.
+        return  # Reading the file finds it.
     offered = [column.name for column in dataset.schema.columns]
     for name in names:
         if match_name(name, offered) is None:

@@ -1,18 +1,39 @@
 """A participant's part in a job. It takes the leader's word on nothing that it can check."""
 
+import time
+
 from colonnade.home import Home, Model
 from colonnade.home.names import is_id
-from colonnade.jobs import saving
+from colonnade.jobs import fingerprints, saving
 from colonnade.jobs.audit import JobAudit
 from colonnade.jobs.context import EXACT, JobContext
 from colonnade.jobs.invitations import expect, receive_invitation, receive_plan
 from colonnade.jobs.own_data import Files, OwnData
-from colonnade.v1.session_pb2 import Acceptance, Done, Extras, Invitation, Plan, Report, Store
+from colonnade.v1.session_pb2 import (
+    Acceptance,
+    Approved,
+    Done,
+    Extras,
+    Invitation,
+    Plan,
+    Report,
+    Store,
+)
+from colonnade_core.errors import PolicyError
 from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.progress import Progress, no_progress
+
+APPROVAL_HOURS = 24
+_POLL_SECONDS = 0.2
 
 
 def take_part(
-    link: Link, home: Home, job_id: str, leader_name: str, files: Files | None = None
+    link: Link,
+    home: Home,
+    job_id: str,
+    leader_name: str,
+    files: Files | None = None,
+    progress: Progress = no_progress,
 ) -> None:
     """Do what the leader asks, as far as this node's policy for that leader allows."""
     with JobAudit(home, job_id, leader_name) as audit:
@@ -22,12 +43,14 @@ def take_part(
             return
         parts = saving.list_parts(link, home, leader_name)
         model = _model_to_apply(link, home, leader_name, invitation)
-        job = audit.job = JobContext(link, home, job_id, invitation, model)
+        job = audit.job = JobContext(link, home, job_id, invitation, model, progress)
         own = job.load(leader_name, files or {})
         acceptance = _acceptance(job, own)
         link.send_message(LEADER, acceptance)
         saving.apply_verdicts(link, home, job_id, parts)
         job.agree(_checked_plan(job, acceptance))
+        if acceptance.needs_approval:
+            _await_approval(job, audit)
         audit.accepted()
 
         job.run()
@@ -63,7 +86,30 @@ def _acceptance(job: JobContext, own: OwnData) -> Acceptance:
     assert job.table is not None
     extras = [*filter(own.allows, job.task.extras(job.options))]
     extras += [EXACT] * job.home.config.open_policy
-    return Acceptance(columns=job.table.schema.width, extras=Extras(consents=extras))
+    return Acceptance(
+        columns=job.table.schema.width,
+        extras=Extras(consents=extras),
+        fingerprint=fingerprints.of_inputs(job, own),
+        needs_approval=any(access.grant.approval for access in own.accesses),
+    )
+
+
+def _await_approval(job: JobContext, audit: JobAudit) -> None:
+    deadline = time.monotonic() + APPROVAL_HOURS * 3600
+    with job.home.approvals.requested(job.job_id) as decision:
+        audit.waiting()
+        while (approved := decision()) is None and time.monotonic() < deadline:
+            job.progress("waiting for approval", 0, 0)  # It raises if the job has ended.
+            time.sleep(_POLL_SECONDS)
+    if not approved:
+        late = f"nobody approved it in {APPROVAL_HOURS} hours"
+        why = late if approved is None else "its owner rejected it"
+        message = f"{job.home.config.name} refuses this job: {why}."
+        raise PolicyError(message, public=message)
+    assert job.own is not None
+    job.own.reread_policy()
+    job.agree(job.plan)
+    job.link.send_message(LEADER, Approved())
 
 
 def _checked_plan(job: JobContext, acceptance: Acceptance) -> Plan:
@@ -71,7 +117,8 @@ def _checked_plan(job: JobContext, acceptance: Acceptance) -> Plan:
     expect(
         plan.widths[party] == acceptance.columns
         and (job.model is None or tuple(plan.widths) == job.model.setup.widths)
-        and plan.extras[party - 1] == acceptance.extras,
+        and plan.extras[party - 1] == acceptance.extras
+        and plan.fingerprints[party] == acceptance.fingerprint,
         LEADER,
         plan,
     )
@@ -81,6 +128,8 @@ def _checked_plan(job: JobContext, acceptance: Acceptance) -> Plan:
 def _report(job: JobContext, own: OwnData) -> Report:
     cost = job.cost()
     report = Report(bytes_to_arbiter=cost.sent[ARBITER], bytes_from_arbiter=cost.received[ARBITER])
+    if job.account:
+        report.charge.CopyFrom(job.account.describe())
     if job.home.config.open_policy:
         report.rows_read = own.rows_read
         report.notes.extend(own.notes)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_SPEC_BYTES = 1 << 20
 MAX_HOLDERS = 16
+MAX_PURPOSE = 500
 
 
 def protocol_of(message: JobSpec | jobs_pb2.Summary | jobs_pb2.Model) -> Protocol:
@@ -54,6 +55,7 @@ def check_spec(spec: JobSpec) -> Options:
 def check_settings(spec: JobSpec) -> tuple[Task, dict[str, Any]]:
     """Check the part of a spec that every party is told, as each does for itself."""
     require(spec.ByteSize() <= MAX_SPEC_BYTES, f"A job's spec may have {MAX_SPEC_BYTES:,} bytes.")
+    require(len(spec.purpose) <= MAX_PURPOSE, f"--purpose may have {MAX_PURPOSE} characters.")
     task, protocol = task_of(spec), protocol_of(spec)
     require(
         protocol in task.runners,

@@ -1,5 +1,6 @@
 """The summary that the leader gives its client."""
 
+from colonnade.jobs.account import declared_bits
 from colonnade.jobs.context import JobContext
 from colonnade.jobs.meter import Usage
 from colonnade.jobs.task import Result
@@ -34,11 +35,18 @@ def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report
     )
     mine = Report(rows_read=own.rows_read, notes=own.notes)
     if not job.home.config.open_policy:  # A partner's words are not shown as this node's own.
-        reports = [Report() for _ in reports]
+        reports = [Report(charge=report.charge) for report in reports]
     for ref, width, report in zip(job.spec.data, job.widths, [mine, *reports], strict=True):
         holder = summary.holders.add(name=ref.holder, columns=width, notes=report.notes)
         if report.HasField("rows_read"):
             holder.rows_read = report.rows_read
+        if report.charge.ByteSize():
+            holder.charge.CopyFrom(report.charge)
+    if job.link.holders > 1:
+        declared = job.declarations.declared.values()
+        summary.bits_per_person, summary.summary_bits = declared_bits(declared)
+    if job.declarations.withheld is not None:
+        summary.withheld = int(job.declarations.withheld.sum())
     if (detail := result.detail) is not None:
         if name := _DETAILS.get(detail.DESCRIPTOR.full_name):
             getattr(summary, name).CopyFrom(detail)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from colonnade.jobs.context import JobContext
     from colonnade.v1.jobs_pb2 import JobSpec, Summary
+    from colonnade_core.algorithms.inputs import ModelPart
+    from colonnade_core.linalg.arrays import Ints
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,6 +64,7 @@ class Task:
     consents: ClassVar[tuple[str, ...]] = ()  # That it needs whatever its options.
     reads_columns: ClassVar[bool] = True
     saves_model: ClassVar[bool] = False
+    keeps_people: ClassVar[bool] = False  # Its models hold single people's values.
 
     @property
     def private_options(self) -> set[str]:
@@ -94,6 +97,10 @@ class Task:
     def prints_rows(self, options: Options) -> bool:
         """Return whether the rows go to standard output if no file is named."""
         return True
+
+    def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart | None:
+        """Return a model's part without these of its people, or None if it must be retired."""
+        return None
 
     def runner(self, protocol: Protocol) -> Callable[[JobContext], Runner]:
         runner: Callable[[JobContext], Runner] = resolve_name(self.runners[protocol])

@@ -72,7 +72,14 @@ class Participant(Node):
 
             transport.say_ready()
             link = Link(transport, summons.party, summons.holders)
-            take_part(link, self.home, summons.job_id, leader.name)
+            take_part(
+                link,
+                self.home,
+                summons.job_id,
+                leader.name,
+                None,
+                lambda *_: transport.raise_if_failed(),
+            )
         transport.finish()
 
     def _pinned_arbiter(self, leader: Card, summons: Summons) -> Card:

@@ -18,7 +18,7 @@ def describe(spec: JobSpec, summary: Summary) -> str:
     found = _estimate(summary) if spec.dry_run else task_of(spec).describe(spec, summary)
     sections = [_holders(spec, summary), found]
     heading = "What each party learns:" if spec.dry_run else "What each party learned:"
-    sections += [disclosures(summary, heading), _closing(spec, summary)]
+    sections += [disclosures(summary, heading), budget(spec, summary), _closing(spec, summary)]
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections)))
 
 
@@ -113,6 +113,31 @@ def _estimate(summary: Summary) -> Iterator[str]:
         yield f"Expect about {duration(estimate.seconds)}."
     if estimate.assumptions:
         yield wrapped(estimate.assumptions)
+
+
+def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
+    """Say what the job costs in bits, and whom that left without an answer."""
+    charged = [holder for holder in summary.holders if holder.HasField("charge")]
+    if len(summary.holders) > 1 and (spec.dry_run or not charged):
+        yield (
+            f"It costs each partner's budget up to {summary.bits_per_person:.3g} bits a person, "
+            f"and {summary.summary_bits:,.1f} summary bits."
+        )
+    for holder in charged:
+        charge = holder.charge
+        said = [f"has {charge.summary_bits_left:,.0f} summary bits left"]
+        if not spec.dry_run:
+            people = counted(charge.people, "person", "people")
+            said[:0] = [
+                f"charged {charge.bits_per_person:.3g} bits each for {people}",
+                f"{charge.summary_bits:,.1f} summary bits",
+            ]
+        repeats = " This job repeats an earlier one, which is free." * charge.repeated
+        yield f"{holder.name} {', and '.join(said)}.{repeats}"
+        yield from map(printable, charge.remedy.splitlines())
+    if summary.withheld:
+        people = counted(summary.withheld, "person", "people")
+        yield f"No answer for {people}: their rows in the result are empty."
 
 
 def _closing(spec: JobSpec, summary: Summary) -> Iterator[str]:

@@ -94,7 +94,7 @@ class Encoder:
     def fit(cls, training: Table, scaling: Scaling) -> Encoder:
         scales = []
         for column in training.schema.columns:
-            for values in _encode(column, training.frame[column.name]):
+            for values in encode_column(column, training.frame[column.name]):
                 scale = Scale.fit(
                     values, "none" if column.kind == "category" else scaling, column.transform
                 )
@@ -168,7 +168,7 @@ class Encoder:
             encoded = (
                 (column, values)
                 for column, series in zip(used, cells, strict=True)
-                for values in _encode(column, series.slice(start, step))
+                for values in encode_column(column, series.slice(start, step))
             )
             for position, (column, values) in enumerate(encoded):
                 try:
@@ -195,7 +195,7 @@ def _fences(values: Floats) -> tuple[float, float]:
     return min(low - reach, usual), max(high + reach, usual)
 
 
-def _encode(column: Column, cells: pl.Series) -> Iterator[Floats]:
+def encode_column(column: Column, cells: pl.Series) -> Iterator[Floats]:
     """Give each of a column's encoded columns, unscaled, with NaN for a missing number."""
     if column.kind == "number":
         yield cells.to_numpy()

@@ -13,6 +13,7 @@ from colonnade_core.errors import InputError
 FORMAT_VERSION = 2  # It added fields, whose defaults read format 1 as it was.
 ID_KINDS = ("number", "email", "phone", "uuid")
 
+Bounds = dict[str, tuple[float, float, float]]  # By column: low, what a missing value is, high.
 Kind = Literal["number", "date", "category", "unused"]
 Transform = Literal["log", "robust"]
 

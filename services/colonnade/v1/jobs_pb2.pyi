@@ -120,6 +120,7 @@ class JobSpec(google.protobuf.message.Message):
     SEED_FIELD_NUMBER: builtins.int
     SAVE_AS_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
+    PURPOSE_FIELD_NUMBER: builtins.int
     protocol: global___Protocol.ValueType
     scaling: global___Scaling.ValueType
     label: builtins.str
@@ -132,6 +133,8 @@ class JobSpec(google.protobuf.message.Message):
     """Check the data and the policies, count the matched rows and estimate the cost. Nobody learns
     which IDs match. It spends no job or query, but a partner allows as many a day as it does jobs.
     """
+    purpose: builtins.str
+    """Why the job is run, in at most 500 characters. The partners' owners see it."""
     @property
     def data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
         """One data set a holder, the business node's first; at most 16."""
@@ -161,9 +164,10 @@ class JobSpec(google.protobuf.message.Message):
         seed: builtins.int | None = ...,
         save_as: builtins.str = ...,
         dry_run: builtins.bool = ...,
+        purpose: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload
@@ -668,6 +672,7 @@ class HolderSummary(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     ROWS_READ_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    CHARGE_FIELD_NUMBER: builtins.int
     name: builtins.str
     columns: builtins.int
     """Encoded columns."""
@@ -677,6 +682,10 @@ class HolderSummary(google.protobuf.message.Message):
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What was decided about its file; a partner's only in a one-machine run."""
 
+    @property
+    def charge(self) -> global___Charge:
+        """Of a partner that keeps a ledger."""
+
     def __init__(
         self,
         *,
@@ -684,12 +693,47 @@ class HolderSummary(google.protobuf.message.Message):
         columns: builtins.int = ...,
         rows_read: builtins.int | None = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        charge: global___Charge | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "rows_read", b"rows_read"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "columns", b"columns", "name", b"name", "notes", b"notes", "rows_read", b"rows_read"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "charge", b"charge", "rows_read", b"rows_read"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "charge", b"charge", "columns", b"columns", "name", b"name", "notes", b"notes", "rows_read", b"rows_read"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows_read", b"_rows_read"]) -> typing.Literal["rows_read"] | None: ...
 
 global___HolderSummary = HolderSummary
+
+@typing.final
+class Charge(google.protobuf.message.Message):
+    """What a partner has charged for a job. In a dry run, nothing."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PEOPLE_FIELD_NUMBER: builtins.int
+    BITS_PER_PERSON_FIELD_NUMBER: builtins.int
+    SUMMARY_BITS_FIELD_NUMBER: builtins.int
+    SUMMARY_BITS_LEFT_FIELD_NUMBER: builtins.int
+    REPEATED_FIELD_NUMBER: builtins.int
+    REMEDY_FIELD_NUMBER: builtins.int
+    people: builtins.int
+    bits_per_person: builtins.float
+    summary_bits: builtins.float
+    summary_bits_left: builtins.float
+    repeated: builtins.bool
+    """The settings and inputs are those of an earlier job, so all that was opened then is free."""
+    remedy: builtins.str
+    """If it withheld anything: why, and how its owner can allow more."""
+    def __init__(
+        self,
+        *,
+        people: builtins.int = ...,
+        bits_per_person: builtins.float = ...,
+        summary_bits: builtins.float = ...,
+        summary_bits_left: builtins.float = ...,
+        repeated: builtins.bool = ...,
+        remedy: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bits_per_person", b"bits_per_person", "people", b"people", "remedy", b"remedy", "repeated", b"repeated", "summary_bits", b"summary_bits", "summary_bits_left", b"summary_bits_left"]) -> None: ...
+
+global___Charge = Charge
 
 @typing.final
 class CountTable(google.protobuf.message.Message):
@@ -768,11 +812,16 @@ class Profile(google.protobuf.message.Message):
     HOLDER_FIELD_NUMBER: builtins.int
     COLUMN_FIELD_NUMBER: builtins.int
     MEANS_FIELD_NUMBER: builtins.int
+    MARGINS_FIELD_NUMBER: builtins.int
     holder: builtins.str
     column: builtins.str
     @property
     def means(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """NaN for an empty cluster and, of a partner's column, for one under 10 rows."""
+
+    @property
+    def margins(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Of differentially private means: the noise is within these 95% of the time. Else empty."""
 
     def __init__(
         self,
@@ -780,8 +829,9 @@ class Profile(google.protobuf.message.Message):
         holder: builtins.str = ...,
         column: builtins.str = ...,
         means: collections.abc.Iterable[builtins.float] | None = ...,
+        margins: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "holder", b"holder", "means", b"means"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "holder", b"holder", "margins", b"margins", "means", b"means"]) -> None: ...
 
 global___Profile = Profile
 
@@ -1075,6 +1125,9 @@ class Summary(google.protobuf.message.Message):
     ESTIMATE_FIELD_NUMBER: builtins.int
     PLUGIN_FIELD_NUMBER: builtins.int
     BUSIEST_LINK_BYTES_FIELD_NUMBER: builtins.int
+    BITS_PER_PERSON_FIELD_NUMBER: builtins.int
+    SUMMARY_BITS_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
     rows: builtins.int
     """Matched rows."""
     seconds: builtins.float
@@ -1093,6 +1146,13 @@ class Summary(google.protobuf.message.Message):
     """A plugged-in task's own message."""
     busiest_link_bytes: builtins.int
     """Of `bytes`, the most that one node sent to one other."""
+    bits_per_person: builtins.float
+    """The most that the job costs at each partner, as declared before its work. An unlikely turn,
+    such as a refusal or a second search, adds about 10 summary bits.
+    """
+    summary_bits: builtins.float
+    withheld: builtins.int
+    """People who got no answer, as a partner's budget for them is spent."""
     @property
     def disclosed(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Disclosure]: ...
     @property
@@ -1121,9 +1181,12 @@ class Summary(google.protobuf.message.Message):
         estimate: global___Estimate | None = ...,
         plugin: builtins.bytes = ...,
         busiest_link_bytes: builtins.int = ...,
+        bits_per_person: builtins.float = ...,
+        summary_bits: builtins.float = ...,
+        withheld: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["classify", b"classify", "cluster", b"cluster", "detail", b"detail", "estimate", b"estimate", "plugin", b"plugin"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "holders", b"holders", "id_column", b"id_column", "plugin", b"plugin", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "bits_per_person", b"bits_per_person", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "holders", b"holders", "id_column", b"id_column", "plugin", b"plugin", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed", "summary_bits", b"summary_bits", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["cluster", "classify", "estimate", "plugin"] | None: ...
 
 global___Summary = Summary
@@ -1139,6 +1202,7 @@ class Rows(google.protobuf.message.Message):
     PREDICTIONS_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
     NEIGHBOURS_FIELD_NUMBER: builtins.int
+    WITHHELD_FIELD_NUMBER: builtins.int
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -1153,6 +1217,10 @@ class Rows(google.protobuf.message.Message):
     def neighbours(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Row by row, k for each, nearest first."""
 
+    @property
+    def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """People who got no answer, and are not in `ids`. In an Arrow page they are rows of nulls."""
+
     def __init__(
         self,
         *,
@@ -1161,8 +1229,9 @@ class Rows(google.protobuf.message.Message):
         predictions: collections.abc.Iterable[builtins.str] | None = ...,
         probabilities: collections.abc.Iterable[builtins.float] | None = ...,
         neighbours: collections.abc.Iterable[builtins.str] | None = ...,
+        withheld: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "ids", b"ids", "neighbours", b"neighbours", "predictions", b"predictions", "probabilities", b"probabilities"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "ids", b"ids", "neighbours", b"neighbours", "predictions", b"predictions", "probabilities", b"probabilities", "withheld", b"withheld"]) -> None: ...
 
 global___Rows = Rows
 

@@ -62,8 +62,14 @@ class Acceptance(google.protobuf.message.Message):
 
     COLUMNS_FIELD_NUMBER: builtins.int
     EXTRAS_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
+    fingerprint: builtins.str
+    """A digest of its inputs, under a key that never leaves it."""
+    needs_approval: builtins.bool
+    """It sends Approved once its owner has seen the plan and agreed."""
     @property
     def extras(self) -> global___Extras: ...
     def __init__(
@@ -71,11 +77,23 @@ class Acceptance(google.protobuf.message.Message):
         *,
         columns: builtins.int = ...,
         extras: global___Extras | None = ...,
+        fingerprint: builtins.str = ...,
+        needs_approval: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["extras", b"extras"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "extras", b"extras"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "extras", b"extras", "fingerprint", b"fingerprint", "needs_approval", b"needs_approval"]) -> None: ...
 
 global___Acceptance = Acceptance
+
+@typing.final
+class Approved(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Approved = Approved
 
 @typing.final
 class Extras(google.protobuf.message.Message):
@@ -143,6 +161,9 @@ class Plan(google.protobuf.message.Message):
 
     WIDTHS_FIELD_NUMBER: builtins.int
     EXTRAS_FIELD_NUMBER: builtins.int
+    NAMES_FIELD_NUMBER: builtins.int
+    FINGERPRINTS_FIELD_NUMBER: builtins.int
+    LEADERS_LISTS_FIELD_NUMBER: builtins.int
     @property
     def widths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Each holder's encoded columns, the leader's first."""
@@ -151,15 +172,48 @@ class Plan(google.protobuf.message.Message):
     def extras(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Extras]:
         """Each participant's."""
 
+    @property
+    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The rest is not told to the arbiter. Each holder's name, and the digest of its inputs."""
+
+    @property
+    def fingerprints(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def leaders_lists(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The sizes of the leader's lists of IDs: the job's rows, and any queries."""
+
     def __init__(
         self,
         *,
         widths: collections.abc.Iterable[builtins.int] | None = ...,
         extras: collections.abc.Iterable[global___Extras] | None = ...,
+        names: collections.abc.Iterable[builtins.str] | None = ...,
+        fingerprints: collections.abc.Iterable[builtins.str] | None = ...,
+        leaders_lists: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["extras", b"extras", "widths", b"widths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["extras", b"extras", "fingerprints", b"fingerprints", "leaders_lists", b"leaders_lists", "names", b"names", "widths", b"widths"]) -> None: ...
 
 global___Plan = Plan
+
+@typing.final
+class Withheld(google.protobuf.message.Message):
+    """Before answers are opened, from each participant to the leader. With several participants, the
+    leader then tells them all the union.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    rows: builtins.bytes
+    """A bit for each answered row, the first in the top bit of the first byte. Empty if none is set."""
+    def __init__(
+        self,
+        *,
+        rows: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rows", b"rows"]) -> None: ...
+
+global___Withheld = Withheld
 
 @typing.final
 class StartRows(google.protobuf.message.Message):
@@ -180,22 +234,37 @@ class StartRows(google.protobuf.message.Message):
 global___StartRows = StartRows
 
 @typing.final
-class ColumnNames(google.protobuf.message.Message):
-    """From a participant that consents to profiles."""
+class ProfileColumns(google.protobuf.message.Message):
+    """From a participant that consents to profiles, once they are opened."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     NAMES_FIELD_NUMBER: builtins.int
+    LOWS_FIELD_NUMBER: builtins.int
+    HIGHS_FIELD_NUMBER: builtins.int
+    NOISE_SCALE_FIELD_NUMBER: builtins.int
+    noise_scale: builtins.float
     @property
     def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def lows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The rest is for differentially private ones: each column's bounds, and the standard deviation
+        of a sum's noise in units of their range. That is 0 if the epsilon is spent.
+        """
+
+    @property
+    def highs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
         names: collections.abc.Iterable[builtins.str] | None = ...,
+        lows: collections.abc.Iterable[builtins.float] | None = ...,
+        highs: collections.abc.Iterable[builtins.float] | None = ...,
+        noise_scale: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["highs", b"highs", "lows", b"lows", "names", b"names", "noise_scale", b"noise_scale"]) -> None: ...
 
-global___ColumnNames = ColumnNames
+global___ProfileColumns = ProfileColumns
 
 @typing.final
 class Store(google.protobuf.message.Message):
@@ -219,6 +288,7 @@ class Report(google.protobuf.message.Message):
     BYTES_FROM_ARBITER_FIELD_NUMBER: builtins.int
     ROWS_READ_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    CHARGE_FIELD_NUMBER: builtins.int
     bytes_to_arbiter: builtins.int
     """Exchanged with the arbiter since the end of alignment."""
     bytes_from_arbiter: builtins.int
@@ -226,6 +296,8 @@ class Report(google.protobuf.message.Message):
     """These two only in a one-machine run."""
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def charge(self) -> colonnade.v1.jobs_pb2.Charge: ...
     def __init__(
         self,
         *,
@@ -233,9 +305,10 @@ class Report(google.protobuf.message.Message):
         bytes_from_arbiter: builtins.int = ...,
         rows_read: builtins.int | None = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        charge: colonnade.v1.jobs_pb2.Charge | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "rows_read", b"rows_read"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "bytes_from_arbiter", b"bytes_from_arbiter", "bytes_to_arbiter", b"bytes_to_arbiter", "notes", b"notes", "rows_read", b"rows_read"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "charge", b"charge", "rows_read", b"rows_read"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_rows_read", b"_rows_read", "bytes_from_arbiter", b"bytes_from_arbiter", "bytes_to_arbiter", b"bytes_to_arbiter", "charge", b"charge", "notes", b"notes", "rows_read", b"rows_read"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_rows_read", b"_rows_read"]) -> typing.Literal["rows_read"] | None: ...
 
 global___Report = Report

@@ -5,7 +5,7 @@ import os
 import sys
 
 from colonnade.cli.parsing import home_path
-from colonnade.home import Home
+from colonnade.home import Config, Home
 from colonnade.home.folder import CONFIG
 from colonnade_core.errors import InputError
 
@@ -16,6 +16,12 @@ def open_home(args: argparse.Namespace) -> Home:
     if (path / CONFIG).exists() and (owner := (path / CONFIG).stat().st_uid) != os.getuid():
         raise InputError(f"{path} belongs to the user with ID {owner}. Run this as that user.")
     return Home(path)
+
+
+def is_participant(args: argparse.Namespace) -> bool:
+    """Return whether a command is meant for a participant's own home."""
+    config = home_path(args) / CONFIG
+    return not args.connect and config.exists() and Config.load(config).role == "participant"
 
 
 def record_change(home: Home, event: str, **details: object) -> None:

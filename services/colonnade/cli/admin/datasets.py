@@ -7,44 +7,47 @@ from colonnade import tables
 from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.cli.admin.grants import PolicyChange
 from colonnade.cli.parsing import reading_options, reading_settings
-from colonnade.home import DataSet, Home, Policy, check_name
+from colonnade.home import DataSet, Grant, Home, Policy, check_name
 from colonnade.home.access import own_grant
-from colonnade.home.policy import MEANINGS, PUBLISHED_PROTOCOLS
+from colonnade.home.policy import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate
+from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
 
 
 def add(args: argparse.Namespace) -> None:
     home = _open_holder(args)
     check_name(args.name, "data set")
-    change = PolicyChange.parse(args.allow, args.consent, args.scale, args.limit)
+    change = PolicyChange.parse(args)
     policy, options = _apply(home, change, Policy()), reading_options(args)
     path = locate(args.file)
-    schema, fingerprint = _read_schema(home, path, options)
+    schema, bounds, fingerprint = _read(home, path, options)
     dataset = home.datasets.add(
-        args.name, path, options, schema=schema, policy=policy, replace=args.replace
+        args.name, path, options, schema=schema, policy=policy, bounds=bounds, replace=args.replace
     )
     _report(home, "dataset.added", dataset, change, data=fingerprint)
 
 
 def update(args: argparse.Namespace) -> None:
     home = _open_holder(args)
-    change = PolicyChange.parse(
-        args.allow, args.consent, args.scale, args.limit, args.deny, args.withdraw
-    )
+    change = PolicyChange.parse(args)
     before, settings = home.datasets.get(args.name), reading_settings(vars(args))
     reread, details = None, {}
     if args.file or settings:
         path = absolute(locate(args.file or before.path))
         options = replace(before.options, **settings)
-        schema, details["data"] = _read_schema(home, path, options)
-        reread = replace(before, path=path, options=options, schema=schema)
+        schema, bounds, details["data"] = _read(home, path, options)
+        reread = replace(before, path=path, options=options, schema=schema, bounds=bounds)
     elif not (change.allow or change.deny or change.changes_terms):
         raise InputError("Nothing to change. See: colonnade dataset update --help")
     dataset = home.datasets.update(
         args.name, lambda now: replace(reread or now, policy=_apply(home, change, now.policy))
     )
+    for partner in change.partners([*dataset.policy.grants]) if change.renew else ():
+        record_change(home, "ledger.renewed", partner=partner)
+        home.ledger.renew(partner)
+        tell(f"Renewed the budgets of {partner}, on every data set of {home.config.name}.")
     _report(home, "dataset.updated", dataset, change, **details)
 
 
@@ -80,10 +83,12 @@ def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
     return change.for_partners(policy)
 
 
-def _read_schema(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, str]:
+def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Bounds, str]:
+    from colonnade.tables.bounds import column_bounds
+
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
-    return table.schema, table.fingerprint
+    return table.schema, column_bounds(table), table.fingerprint
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
@@ -100,8 +105,8 @@ def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **de
         if change.allow:
             tell("On a business node --allow changes nothing: `colonnade trust` admits clients.")
         return
-    for consent in sorted(change.consents & PUBLISHED_PROTOCOLS):
-        tell(f"You have consented to {MEANINGS[consent]}.")
+    for consent in sorted(change.consents & OUTSIDE_BUDGET):
+        tell(f"You have consented to {MEANINGS[consent]}. No budget of bits covers that.")
     for partner in change.allow:
         if home.trust.find(partner) is None:
             tell(f"{partner} is not pinned yet. Pin it with: colonnade trust {partner}.card")
@@ -124,9 +129,30 @@ def _describe(home: Home, dataset: DataSet) -> str:
             f"  allowed: {partner}",
             f"    consents: {', '.join(sorted(grant.consents)) or 'none'}",
             f"    scalings: {', '.join(sorted(grant.scalings))}",
+            f"    algorithms: {', '.join(sorted(grant.algorithms or ['all']))}",
+            f"    until: {grant.until or 'withdrawn'}",
+            f"    approval: {'required' if grant.approval else 'none'}",
             f"    limits: {' '.join(limits)}",
             f"    today: {spent.jobs} jobs, {spent.dry_runs} dry runs, {spent.queries} queries",
+            *_describe_use(home, partner, grant),
         ]
     if not dataset.policy.grants:
         lines.append("  allowed: nobody (see --allow)")
     return "\n".join(lines)
+
+
+def _describe_use(home: Home, partner: str, grant: Grant) -> list[str]:
+    """The ledger counts over all data sets, so what is used is the same under each."""
+    account, (people, most) = home.ledger.account(partner), home.ledger.people(partner)
+    allowed, summary = grant.bits_allowed(account.renewed), account.summary_bits
+    lines = [
+        f"    bits per person: up to {most:.3g} used for each of {people:,} people, "
+        f"at least {max(allowed - most, 0):.3g} left",
+        f"    summary bits: {summary:,.1f} used, {max(grant.summary_bits - summary, 0):,.1f} left",
+    ]
+    if account.rho:
+        from colonnade.tasks.clustering.private_profiles import rho_for
+
+        share = account.rho / max(rho_for(grant.epsilon), account.rho)
+        lines.append(f"    profiles: {share:.0%} of the privacy budget used")
+    return lines

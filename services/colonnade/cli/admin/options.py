@@ -3,6 +3,7 @@
 import argparse
 
 from colonnade.cli.parsing import Commands, add_command, add_home, add_reading
+from colonnade.home.policy import LIMITS, Consent
 
 
 def register(commands: Commands) -> None:
@@ -12,6 +13,7 @@ def register(commands: Commands) -> None:
     _add(commands, "serve", "run this node until it is stopped", "node:serve")
     _add_key(commands)
     _add_audit(commands)
+    _add_erase(commands)
     _add(commands, "doctor", "test the set-up and each path to a partner", "doctor:run")
     _add(commands, "health", "exit 0 if this home's node is serving", "node:health")
 
@@ -63,10 +65,11 @@ def _add_dataset(commands: Commands) -> None:
     add.add_argument("name", metavar="NAME")
     add.add_argument("file", metavar="FILE", help="a file, a folder or a postgresql:// URL")
     add.add_argument("--replace", action="store_true", help="discard any entry of this name")
+    add.set_defaults(deny=[], withdraw=[], renew=False)
     _add_policy(add)
     add_reading(add)
 
-    _add(actions, "list", "show each data set, its policy and today's use", "datasets:show")
+    _add(actions, "list", "show each data set, its policy and the budgets used", "datasets:show")
 
     update = _add(actions, "update", "change a data set's file or policy", "datasets:update")
     update.add_argument("name", metavar="NAME")
@@ -76,6 +79,7 @@ def _add_dataset(commands: Commands) -> None:
     policy = _add_policy(update)
     _add_repeated(policy, "--deny", "PARTNER", "take away all that a partner was allowed")
     _add_repeated(policy, "--withdraw", "CONSENT", "take back a consent")
+    policy.add_argument("--renew", action="store_true", help="give a partner its budgets afresh")
     add_reading(update, "An option that is given replaces its registered value.")
 
     remove = _add(actions, "remove", "forget a data set; its file stays", "datasets:remove")
@@ -87,19 +91,13 @@ def _add_policy(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
         "policy", "Each option repeats. Consents and limits go to the partners named by --allow."
     )
     _add_repeated(group, "--allow", "PARTNER", "a business node that may run `shares` jobs on it")
-    _add_repeated(
-        group,
-        "--consent",
-        "CONSENT",
-        "allow more: paillier, permuted, unscaled, drop, align, init-ids, inertia, probabilities, "
-        "neighbours or profiles",
-    )
-    _add_repeated(
-        group,
-        "--limit",
-        "LIMIT=N",
-        "set min-rows, max-ratio, max-k, rows-per-k, max-classes, min-class-rows, jobs-per-day, "
-        "queries-per-day or predictions-per-id",
+    _add_repeated(group, "--consent", "CONSENT", f"allow more: {', '.join(Consent)}")
+    limits = ", ".join(name.replace("_", "-") for name in LIMITS)
+    _add_repeated(group, "--limit", "LIMIT=N", f"set one of {limits}")
+    _add_repeated(group, "--algorithm", "NAME", "allow only these, such as kmeans,knn; or all")
+    group.add_argument("--until", metavar="DATE", help="the grant's last day, or never")
+    group.add_argument(
+        "--approval", choices=("required", "none"), help="whether each job waits for `jobs approve`"
     )
     _add_repeated(group, "--scale", "SCALING", "allow only standard or minmax (default: both)")
     return group
@@ -136,3 +134,10 @@ def _add_audit(commands: Commands) -> None:
     parser.add_argument(
         "--anchor", metavar="HASH", help="a hash from an earlier run, which the log must contain"
     )
+
+
+def _add_erase(commands: Commands) -> None:
+    parser = _add(commands, "erase", "remove people from stored models and results", "erase:run")
+    parser.add_argument("ids", metavar="ID", nargs="*")
+    parser.add_argument("--from", dest="file", metavar="FILE", help="a table of IDs")
+    parser.add_argument("--id", metavar="COLUMN", help="that table's ID column (default: id)")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Union
 
 from colonnade.jobs.options import LABEL, SCALING, SCORES_ONLY, SEED, Option, Options
+from colonnade.jobs.protocols import SHARES
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
 from colonnade_core.algorithms.clustering_types import ClusterSettings
@@ -171,7 +172,10 @@ class ClusteringTask(Task):
             yield describe_profiles(summary.cluster)
 
     def extras(self, options: Options) -> Iterable[str]:
-        return ["inertia", *["profiles"] * options["partner_profiles"]]
+        if options["scores_only"] or not options["partner_profiles"]:
+            return ["inertia"]
+        # Under Paillier the leader has every scaled value, so noise would protect nothing.
+        return ["inertia", "exact-profiles", *["profiles"] * (options["protocol"] == SHARES.name)]
 
     def draws(self, options: Options) -> bool:
         return bool(options["fit_rows"] or not options["init_ids"])

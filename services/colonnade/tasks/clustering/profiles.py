@@ -1,63 +1,95 @@
 """Each cluster's means in original units: the leader's always, a partner's by its consent."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
 from colonnade.v1.jobs_pb2 import Profile
-from colonnade.v1.session_pb2 import ColumnNames
-from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering
+from colonnade.v1.session_pb2 import ProfileColumns
+from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
 
+if TYPE_CHECKING:
+    from colonnade_core.algorithms.noisy_profiles import NoisyColumns
+
 _BLOCK_CELLS = 1 << 16
 
 
-def offer(job: JobContext, matched: Matched) -> Floats | None:
-    """At a consenting participant, name its columns and return them in original units."""
-    if job.link.party not in job.consenting("profiles"):
-        return None
-    assert job.encoder is not None and matched.table is not None
-    job.link.send_message(LEADER, ColumnNames(names=job.encoder.names))
-    return job.encoder.originals(matched.table)
+class Profiles:
+    """One party's side. Make it while the matched table is still there."""
 
+    def __init__(self, job: JobContext, matched: Matched, settings: ClusterSettings) -> None:
+        self._job, party, table = job, job.link.party, matched.table
+        self._partners = sorted({*settings.profiled, *settings.noisily_profiled})
+        self._terms = ProfileColumns()
+        self._transformed: dict[int, Floats] = {}  # Their means do not follow from scaled values.
+        self.originals: Floats | None = None
+        self.noisy: NoisyColumns | None = None
+        if job.encoder is None or table is None:
+            return
+        if job.leads:
+            self._transformed = job.encoder.transformed_columns(table)
+        elif party in settings.profiled:
+            self.originals = job.encoder.originals(table)
+        elif party in settings.noisily_profiled:
+            from colonnade.tasks.clustering.private_profiles import PrivateColumns
 
-def receive_names(job: JobContext) -> dict[int, list[str]]:
-    """At the leader, return the consenting participants' column names."""
-    names = {}
-    for participant in job.consenting("profiles") if job.leads else ():
-        message = job.link.receive_message(participant, ColumnNames)
-        expect(len(message.names) == job.widths[participant], participant, message)
-        names[participant] = list(message.names)
-    return names
+            private = PrivateColumns(job, table)
+            self.noisy, self._terms = private.columns, private.terms
 
+    def gather(self, columns: Columns, found: Clustering) -> list[Profile]:
+        """Return the leader all the profiles. Each participant that gives one describes it now."""
+        job = self._job
+        if job.link.party in self._partners and job.encoder:
+            self._terms.names.extend(job.encoder.names)
+            job.link.send_message(LEADER, self._terms)
+        if job.encoder is None or found.labels is None:
+            return []
+        own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
+        for position, values in self._transformed.items():
+            own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
+        profiles = self._of(LEADER, job.encoder.names, own, None)
+        for party in self._partners:
+            profiles += self._receive(party, found, found.labels)
+        return profiles
 
-def own_transformed_columns(job: JobContext, matched: Matched) -> dict[int, Floats]:
-    """At the leader, return the columns whose means do not follow from their scaled values."""
-    if not job.leads:
-        return {}
-    assert job.encoder is not None and matched.table is not None
-    return job.encoder.transformed_columns(matched.table)
+    def _receive(self, party: int, found: Clustering, labels: Ints) -> list[Profile]:
+        terms, width = (
+            self._job.link.receive_message(party, ProfileColumns),
+            self._job.widths[party],
+        )
+        expect(len(terms.names) == width, party, terms)
+        if party in found.profiles:
+            return self._of(party, terms.names, found.profiles[party], None)
+        if not terms.noise_scale:  # Its epsilon is spent.
+            return []
+        from colonnade.tasks.clustering.private_profiles import means_and_margins
 
+        expect(len(terms.lows) == len(terms.highs) == width, party, terms)
+        sizes = np.bincount(labels[labels != WITHHELD], minlength=found.k)
+        return self._of(
+            party, terms.names, *means_and_margins(found.noisy_sums[party], sizes, terms)
+        )
 
-def gather(
-    job: JobContext,
-    columns: Columns,
-    found: Clustering,
-    names: dict[int, list[str]],
-    transformed: dict[int, Floats],
-) -> list[Profile]:
-    assert job.encoder is not None and found.labels is not None
-    own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
-    for position, values in transformed.items():
-        own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
-    means = {LEADER: own, **found.profiles}
-    return [
-        Profile(holder=job.spec.data[holder].holder, column=name, means=column.tolist())
-        for holder, column_names in {LEADER: list(job.encoder.names), **names}.items()
-        for name, column in zip(column_names, means[holder].T, strict=True)
-    ]
+    def _of(
+        self, party: int, names: Sequence[str], means: Floats, margins: Floats | None
+    ) -> list[Profile]:
+        return [
+            Profile(
+                holder=self._job.spec.data[party].holder,
+                column=name,
+                means=means[:, place].tolist(),
+                margins=[] if margins is None else margins[:, place].tolist(),
+            )
+            for place, name in enumerate(names)
+        ]
 
 
 def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:

@@ -1,11 +1,13 @@
 """A clustering's summary for people to read."""
 
+import math
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from colonnade.jobs.registry import task_of
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, printable, table, wrapped
 from colonnade.report.wording import counted, figure, score
-from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec, Summary
+from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec, Profile, Summary
 
 _MAX_CLUSTERS_SHOWN = 20
 
@@ -77,6 +79,11 @@ def clusters(found: ClusterSummary) -> Grid:
 
 def profiles(found: ClusterSummary) -> Grid:
     return [["mean in cluster", *map(str, range(found.k))]] + [
-        [f"{profile.holder}: {profile.column}", *map(figure, profile.means)]
+        [f"{profile.holder}: {profile.column}", *_with_margins(profile)]
         for profile in found.profiles
     ]
+
+
+def _with_margins(profile: Profile) -> Iterator[str]:
+    for mean, margin in zip_longest(profile.means, profile.margins, fillvalue=math.nan):
+        yield figure(mean) + f" ± {figure(float(f'{margin:.2g}'))}" * (not math.isnan(margin))

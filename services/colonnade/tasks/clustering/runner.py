@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from colonnade.jobs.context import Matched, naming_far_rows
+from colonnade.jobs.context import Matched
 from colonnade.jobs.invitations import expect
 from colonnade.jobs.task import Result, Runner
 from colonnade.tables.wording import listed
-from colonnade.tasks.clustering import profiles
+from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms import clustering
@@ -20,7 +20,8 @@ from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.models import MODELS, ClusterModel
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
@@ -61,27 +62,28 @@ class ClusterRunner(Runner):
             settings = replace(settings, start_rows=self.start_rows(matched, largest))
         job.fit(matched)
         columns = job.encode(matched)
-        originals = profiles.offer(job, matched)
-        partners_columns = profiles.receive_names(job)
+        profiles = Profiles(job, matched, settings)
         classes = matched.table.labels if matched.table and job.options["label"] else None
-        transformed = profiles.own_transformed_columns(job, matched)
         matched.release()
 
-        found = self.cluster(columns, settings, originals)
+        found = self.cluster(columns, settings, profiles)
         if matched.ids is None:
             return Result()
         medoids = [] if found.medoid_rows is None else matched.ids[found.medoid_rows].to_list()
-        job.save(found.k, found.model, {"medoid_ids": medoids} if medoids else None)
+        people = None
+        if job.task.keeps_people:  # Where the medoids stay secret, any row may be one.
+            people = matched.ids if found.medoid_rows is None else matched.ids[found.medoid_rows]
+        job.save(found.k, found.model, people=people)
         summary = ClusterSummary(
             k=found.k,
             iterations=found.iterations,
             scores=[ClusterScores(**asdict(scores)) for scores in found.scores],
             medoid_ids=medoids,
             components=found.components or 0,
+            profiles=profiles.gather(columns, found),
         )
         if found.labels is None:
             return Result(summary, _rows(matched.ids[:0], np.empty(0, np.int64)))
-        summary.profiles.extend(profiles.gather(job, columns, found, partners_columns, transformed))
         if classes is not None:
             from colonnade.tasks.clustering.agreement import add_agreement
 
@@ -98,8 +100,9 @@ class ClusterRunner(Runner):
             return Result(Estimate(**asdict(cost), assumptions="The network is fast."))
         columns = job.encode(matched)
         matched.release()
-        with naming_far_rows(matched):
-            labels = self.assign(columns, model)
+        with job.checking_values(matched):
+            self.check_rows(columns, model)
+        labels = self.assign(columns, model)
         if matched.ids is None or labels is None:
             return Result()
         return _with_labels(ClusterSummary(k=job.model_k), matched.ids, labels)
@@ -110,10 +113,11 @@ class ClusterRunner(Runner):
         return clustering.disclosures(settings, rows, self.job.widths, self.job.scaling)
 
     def cluster(
-        self, columns: Columns, settings: ClusterSettings, originals: Floats | None
+        self, columns: Columns, settings: ClusterSettings, profiles: Profiles
     ) -> Clustering:
         engine = start_engine(self.job.link)
-        return clustering.cluster(engine, columns, settings, self.job.progress, originals)
+        arguments = engine, columns, settings, self.job.progress, profiles.originals
+        return clustering.cluster(*arguments, noisy=profiles.noisy, secret=self.job.secret_seed())
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
         return clustering.estimate(rows, self.job.widths, self.job.scaling, settings)
@@ -134,11 +138,13 @@ class ClusterRunner(Runner):
     def assign_disclosures(self) -> list[Disclosure]:
         return ClusterModel.disclosures(self.job.model_k)
 
+    def check_rows(self, columns: Columns, model: ModelPart) -> None:
+        if self.job.holds:
+            Grid.from_arrays(model).check(columns.own)
+
     def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
-        typed = self._typed(model)
-        typed.check_rows(columns.own)
         self.job.progress("assigning", 0, 1)
-        return typed.predict(start_engine(self.job.link), columns)
+        return self._typed(model).predict(start_engine(self.job.link), columns)
 
     def assign_cost(self, rows: int, model: ModelPart) -> Cost:
         widths = self.job.widths
@@ -166,11 +172,13 @@ class ClusterRunner(Runner):
         given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
         # With several k, one poor random start would decide which is chosen.
         init = options["init"] or ("random" if len(options["k"]) == 1 else "k-means++")
+        exact = job.consenting("exact-profiles")
         given.update(
             ks=tuple(sorted(options["k"])),
             init="given" if options["init_ids"] else init,
             exact_inertia=job.all_consent("inertia"),
-            profiled=job.consenting("profiles"),
+            profiled=exact,
+            noisily_profiled=tuple(p for p in job.consenting("profiles") if p not in exact),
             all_scores=options["all_scores"] or options["scores_only"],
             saved=bool(job.spec.save_as),
         )

@@ -1,12 +1,13 @@
 """k-means by the published Paillier protocol."""
 
 from colonnade.jobs.context import Matched
+from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.runner import ClusterRunner
 from colonnade_core.algorithms import paillier_kmeans
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.disclosure import Disclosure
-from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.arrays import Ints
 from colonnade_core.sharing.cost import Cost
 
 
@@ -19,10 +20,12 @@ class PaillierRunner(ClusterRunner):
         return paillier_kmeans.disclosures(settings, self.job.link.holders, self.job.scaling)
 
     def cluster(
-        self, columns: Columns, settings: ClusterSettings, originals: Floats | None
+        self, columns: Columns, settings: ClusterSettings, profiles: Profiles
     ) -> Clustering:
         link, progress = self.job.link, self.job.progress
-        return paillier_kmeans.cluster(link, columns, settings, self.key_bits, progress, originals)
+        return paillier_kmeans.cluster(
+            link, columns, settings, self.key_bits, progress, profiles.originals
+        )
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
         return paillier_kmeans.estimate(rows, self.job.widths, settings, self.key_bits)

@@ -58,6 +58,7 @@ class KMedoids(ClusteringTask):
         protocol_option(help="k-medoids has only this one", parameter=""),
     )
     runners = {SHARES: "colonnade.tasks.clustering.runner:ClusterRunner"}  # noqa: RUF012
+    keeps_people = True
 
     def takes(self, spec: JobSpec) -> bool:
         return spec.cluster.method == spec.cluster.METHOD_KMEDOIDS

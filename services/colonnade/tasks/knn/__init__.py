@@ -25,6 +25,8 @@ from colonnade_core.disclosure import BUSINESS, EVERYONE
 
 if TYPE_CHECKING:
     from colonnade.v1.jobs_pb2 import JobSpec
+    from colonnade_core.algorithms.inputs import ModelPart
+    from colonnade_core.linalg.arrays import Ints
 
 MAX_RULES = 1_000
 MAX_P = 100
@@ -149,7 +151,7 @@ class Knn(Task):
     }
     report = __name__
     has_page = True
-    saves_model = True
+    saves_model = keeps_people = True
 
     def check(self, options: Options) -> None:
         several = len(options["k"]) > 1
@@ -186,6 +188,16 @@ class Knn(Task):
             "--out needs rows to classify: give --query once for each holder",
         )
         require(not (values["scores_only"] and args.out), "--scores-only gives no rows for --out")
+
+    def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart:
+        """The rows stay as blanks that are never neighbours, so the partners' parts still fit."""
+        import numpy as np
+
+        blanked = {name: arrays[name].copy() for name in ("training", "labels") if name in arrays}
+        for values in blanked.values():
+            values[rows] = 0
+        excluded = np.union1d(arrays.get("excluded", rows), rows).astype(np.int64)
+        return arrays | blanked | {"excluded": excluded}
 
     def draws(self, options: Options) -> bool:
         return bool(options["holdout"] or options["fit_rows"])

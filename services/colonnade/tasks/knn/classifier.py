@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -118,7 +117,7 @@ class Classifier:
     def with_k(self, k: int) -> Classifier:
         return replace(self, settings=replace(self.settings, ks=(k,)))
 
-    def save(self) -> None:
+    def save(self, people: pl.Series | None) -> None:
         if not self.job.spec.save_as:
             return
         labels, excluded = self.training.labels, self.training.excluded
@@ -130,13 +129,8 @@ class Classifier:
             "knn": {field.name: getattr(stored, field.name) for field in _FIELDS}
         }
         if self.answers and labels is not None:
-            ids = self.answers.ids.to_frame("ids").write_ipc_stream(None, compression="zstd")
-            arrays |= {
-                "labels": labels.astype(np.uint16),
-                "ids": np.frombuffer(ids.getvalue(), np.uint8),
-            }
-            details["classes"] = self.answers.classes
-        self.job.save(self.settings.ks[0], arrays, details)
+            arrays["labels"], details["classes"] = labels.astype(np.uint16), self.answers.classes
+        self.job.save(self.settings.ks[0], arrays, details, people)
 
     @classmethod
     def load(cls, job: JobContext, search: SharesSearch) -> Classifier:
@@ -155,11 +149,8 @@ class Classifier:
             job.check_rows(stored.rows)
             if link.holders > 1:
                 link.send_message(ARBITER, stored)
-        if model and job.leads:
-            import polars as pl
-
-            ids = pl.read_ipc_stream(io.BytesIO(model.arrays["ids"].tobytes())).to_series()
-            answers = Answers(model.details["classes"], ids)
+        if model and job.leads and model.ids is not None:
+            answers = Answers(model.details["classes"], model.ids)
             labels = model.arrays["labels"].astype(np.int64)
         excluded = np.zeros(stored.rows, np.bool_)
         if model and "excluded" in model.arrays:

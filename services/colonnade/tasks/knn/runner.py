@@ -76,9 +76,11 @@ def _train(job: JobContext, search: SharesSearch) -> Result:
     search.check_rows(sizes.training)
     labels, settings = _agree_classes(job, matched, job.exact or not search.rounds_scores)
     job.permit(rows=sizes.training, k=max(settings.ks), classes=settings.classes)
-    if sizes.validated:
-        job.spend_queries(sizes.validated + (queries.count if job.spec.dry_run else 0))
+    job.reserve_queries(sizes.validated)
 
+    split = Split.draw(sizes, job.spec.seed)
+    held_out = matched.take(split.held_out)
+    job.answered = queries if queries.count else held_out
     validating = _validation_request(job, sizes, settings)
     answering = Request(settings, queries.count, queries.count)
     requests = [request for request in (validating, answering) if request.queries]
@@ -89,17 +91,16 @@ def _train(job: JobContext, search: SharesSearch) -> Result:
     if job.spec.dry_run:
         return Result(_estimate(job, search, requests, sizes.training) if job.leads else None)
 
-    split = Split.draw(sizes, job.spec.seed)
-    held_out = matched.take(split.held_out)
     if labels:
         _check_labelled(labels, split, max(settings.ks))
+    people = None if matched.ids is None else matched.ids.gather(split.training)
     classifier = _fit(job, search, matched, labels, split, settings)
     summary, rows = ClassifySummary(), None
     if labels:
         summary.unlabelled_rows = int(np.count_nonzero(labels.codes == UNLABELLED))
     if sizes.held_out:
         classifier, rows = _validate(classifier, held_out, labels, split, validating, summary)
-    classifier.save()
+    classifier.save(people)
     return _answer(classifier, queries, summary, rows)
 
 

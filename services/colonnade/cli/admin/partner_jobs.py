@@ -1,0 +1,98 @@
+"""`jobs` at a participant: what partners have asked of its data, and what that cost."""
+
+import argparse
+import json
+from typing import Any
+
+from colonnade.cli.admin.common import open_home, record_change, tell
+from colonnade.home import Home
+from colonnade.home.ledger import Charge
+from colonnade.report.text import table
+from colonnade_core.errors import InputError
+
+_Job = dict[str, Any]
+
+
+def list_jobs(args: argparse.Namespace) -> None:
+    jobs = [*_jobs(open_home(args)).values()][::-1][: args.limit]
+    if not jobs:
+        tell("No partner has asked for a job yet.")
+        return
+    columns = ("id", "asked", "by", "task", "state", "their inputs", "bits", "purpose")
+    rows = [columns, *([facts[column] for column in columns] for facts in map(_facts, jobs))]
+    print(table(rows, indent="", numbers=False))
+
+
+def show_job(args: argparse.Namespace) -> None:
+    job = _find(open_home(args), args.job)
+    lists = job.get("lists", {})
+    facts = [
+        *_facts(job).items(),
+        ("reason", job.get("reason", "")),
+        *(
+            (f"holder {each['name']}", f"{each['columns']} columns, inputs {each['inputs']}")
+            for each in job.get("holders", ())
+        ),
+        (f"IDs of {job['asked_by']}", ", ".join(f"{size:,}" for size in lists.get("business", ()))),
+        ("own IDs", ", ".join(f"{size:,}" for size in lists.get("own", ()))),
+        ("matched", f"{job['rows']:,}" if "rows" in job else ""),
+        ("settings", json.dumps(job.get("spec", {}), ensure_ascii=False)),
+        *((f"{job['asked_by']} learned", what) for what in _learned(job)),
+    ]
+    print(table([fact for fact in facts if fact[1]], indent="", numbers=False))
+
+
+def decide(args: argparse.Namespace) -> None:
+    home = open_home(args)
+    job_id, verdict = _find(home, args.job)["job"], "approved" if args.approve else "rejected"
+    home.approvals.decide(job_id, approved=args.approve)
+    record_change(home, f"approval.{verdict}", job=job_id)
+    tell(f"Job {job_id} is {verdict}.")
+
+
+def _jobs(home: Home) -> dict[str, _Job]:
+    """Put each job together from the audit log and the ledger, oldest first."""
+    jobs: dict[str, _Job] = {}
+    for entry in home.audit.entries():
+        if entry["event"].startswith("job."):
+            job = jobs.setdefault(entry["details"]["job"], {"asked": entry["time"]})
+            job.update(entry["details"], state=entry["event"].removeprefix("job."))
+    charges, waiting = home.ledger.charges(), home.approvals.waiting()
+    seen: dict[tuple[str, str], list[str]] = {}  # By partner and task: its inputs so far.
+    for job_id, job in jobs.items():
+        job["charge"] = charges.get(job_id, Charge())
+        if job["state"] in ("accepted", "waiting"):  # No end is recorded: it runs, or was killed.
+            job["state"] = "waiting" if job_id in waiting else "unfinished"
+        if holders := job.get("holders"):
+            earlier, now = seen.setdefault((job["asked_by"], job["task"]), []), holders[0]["inputs"]
+            change = "" if not earlier else " same" if now in earlier else " changed"
+            earlier += [now] * (now not in earlier)
+            job["inputs"] = f"{now[:8]}{change}" + f" ({len(earlier)})" * (change == " changed")
+    return jobs
+
+
+def _find(home: Home, start: str) -> _Job:
+    found = [job for job_id, job in _jobs(home).items() if job_id.startswith(start)]
+    if len(found) != 1:
+        raise InputError(f"No one job has the ID {start[:80]!r}. See: colonnade jobs list")
+    return found[0]
+
+
+def _facts(job: _Job) -> dict[str, str]:
+    spec, charge = job.get("spec", {}), job["charge"]
+    bits = [f"{charge.bits_per_person:.3g} x {charge.people:,} people"] * bool(charge.people)
+    bits += [f"{charge.summary_bits:,.1f} summary"] * bool(charge.summary_bits)
+    return {
+        "id": job["job"],
+        "asked": job["asked"][:19].replace("T", " "),
+        "by": job["asked_by"],
+        "task": job.get("task", "") + " (dry run)" * spec.get("dry_run", False),
+        "state": job["state"],
+        "their inputs": job.get("inputs", ""),
+        "bits": ", ".join(bits) or "0",
+        "purpose": spec.get("purpose", ""),
+    }
+
+
+def _learned(job: _Job) -> list[str]:
+    return list(job.get("disclosed", {}).get("business", ()))
