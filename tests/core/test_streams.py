@@ -1,5 +1,6 @@
 import hmac
 
+import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
@@ -18,3 +19,5 @@ def test_a_stream_is_aes_ctr_under_successive_nonces_however_it_is_drawn(monkeyp
         counter = modes.CTR(nonce.to_bytes(12, "big") + (2).to_bytes(4, "big"))
         expected.append(Cipher(cipher, counter).encryptor().update(bytes(per_nonce)))
     assert drawn == b"".join(expected)[: 8 * sum(sizes)]
+    places = np.random.default_rng(0).integers(sum(sizes), size=(3, 50))
+    assert (stream.words_at(places) == np.frombuffer(drawn, np.uint64)[places]).all()

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from colonnade_core.linalg.arrays import Flags, Shape, Words
+from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words
 
 SEED_BYTES = 32
 _BYTES_PER_NONCE = 1 << 35  # GCM allows just under twice as many.
@@ -36,6 +36,15 @@ class Stream:
             start += len(zeros)
             self._drawn += len(zeros)
         return words[:count].reshape(shape)
+
+    def words_at(self, places: Ints) -> Words:
+        """Return the words at these places from the stream's start, without making the others."""
+        nonces, offsets = np.divmod(places.reshape(-1), _BYTES_PER_NONCE // 8)
+        counters = np.zeros((len(offsets), 4), ">u4")
+        counters[:, 2], counters[:, 3] = nonces, 2 + offsets // 2
+        cipher = Cipher(algorithms.AES(self._key), modes.ECB()).encryptor()
+        blocks = np.frombuffer(cipher.update(counters.tobytes()), np.uint64)
+        return blocks[2 * np.arange(len(offsets)) + offsets % 2].reshape(places.shape)
 
     def flags(self, shape: Shape) -> Flags:
         count = math.prod(shape)

@@ -76,12 +76,10 @@ def _choose(masking: Masking, request: Gather, seed: bytes) -> list[Words]:
 
     addends = []
     for number, table in enumerate(request.tables):
-        stream, shape = Stream(seed, f"mask {number}"), _batched(request, table).shape[1:]
-        masks = [
-            request.take(stream.words((len(chosen[chunk]), *shape)), chosen[chunk])
-            for chunk in _chunks(request)
-        ]
-        addends.append(-np.concatenate(masks).reshape(request.shape(table)))
+        entries, length, width = _batched(request, table).shape
+        firsts = (chosen + length * np.arange(entries)[:, None]) * width
+        masks = Stream(seed, f"mask {number}").words_at(firsts[..., None] + np.arange(width))
+        addends.append(-masks.reshape(request.shape(table)))
     return addends
 
 

@@ -12,13 +12,13 @@ import numpy as np
 
 from colonnade_core.algorithms.knn.encodings import FixedPoint
 from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, spans, words
-from colonnade_core.link import LEADER
+from colonnade_core.link import FRAME_BYTES, LEADER
 from colonnade_core.sharing import Engine, Gather, Shares, snp
 
 # If the holders' components are independent, this many times the rows wanted are in every
 # holder's picks, and so below the threshold. On real data nearly every query needs fewer.
 _MARGIN = 4
-_CELLS_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE = FRAME_BYTES // 8  # A longer message would be copied once more.
 
 
 def picks_for(rows: int, count: int, holders: int, digits: int) -> int:
@@ -89,10 +89,12 @@ def _gather(
 def _nearest(digits: Words, count: int) -> Ints:
     """Return the rows with the `count` least components, and the last of them last."""
     high = signed(digits[0])
-    bound = np.partition(high, count - 1)[count - 1]
-    near = np.flatnonzero(high <= bound)
-    last = high[near] == bound
-    tied = near[last]
+    rank = min(count // 12 + 16, (len(high) - 1) // 16)  # A sample nearly always rules most out.
+    near = np.flatnonzero(high <= np.partition(high[::16], rank)[rank])
+    near = near if len(near) >= count else np.arange(len(high))
+    values = high[near]
+    bound = np.partition(values, count - 1)[count - 1]
+    tied = near[values == bound]
     if len(digits) > 1:
         tied = tied[np.argsort(digits[1, tied], kind="stable")]
-    return np.concatenate([near[~last], tied])[:count]
+    return np.concatenate([near[values < bound], tied])[:count]
