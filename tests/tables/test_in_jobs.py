@@ -114,7 +114,7 @@ def test_results_join_back_to_the_frame(ids, options):
         data = federation.join("bank")
         clusters = KMeans(2, random_state=0).fit_predict(data, "y")
         model = KNeighborsClassifier(1).fit(data, "y")
-        classes = model.predict(federation.add(bank=frame[1:].drop(columns="y")))
+        classes = model.predict(federation.add(bank=frame.iloc[1:].drop(columns="y")))
     joined = frame.join(clusters.set_index("customer")).join(classes.set_index("customer"))
     assert joined["cluster"].tolist() in ([0, 1, 0, 1], [1, 0, 1, 0])
     assert joined["prediction"].tolist()[1:] == list("bab")
