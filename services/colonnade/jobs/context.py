@@ -209,7 +209,8 @@ class JobContext:
         if self.account:
             self.account.check([*declarations.unopened(), *disclosures], self.answered.ids)
         (declarations.foresee if self.spec.dry_run else declarations.declare)(*disclosures)
-        if answers and self.account and self.answered.ids is not None and not self.withholds:
+        published = self.protocol.meant_for and not self.spec.dry_run
+        if published and self.predicts and self.account and self.answered.ids is not None:
             self.spend_queries()
             self.account.pay_for_all(self.answered.ids)
 
