@@ -46,14 +46,21 @@ def test_an_estimator_has_its_tasks_options_and_defaults(estimator):
         assert option.required or made[option.name] == option.default, option.name
 
 
+def disclosures_in(value, depth=3):
+    if isinstance(value, Disclosure):
+        yield value
+    elif depth and isinstance(value, (dict, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from disclosures_in(item, depth - 1)
+
+
 def test_the_security_page_lists_every_disclosure():
     disclosures = {
         value
         for package in (colonnade_core, colonnade)
         for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
         if not found.name.startswith(("colonnade.fate.", "colonnade.__main__"))
-        for value in vars(import_module(found.name)).values()
-        if isinstance(value, Disclosure)
+        for value in disclosures_in(vars(import_module(found.name)))
     }
 
     def row(each):

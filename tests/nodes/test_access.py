@@ -74,11 +74,11 @@ def join(nodes, job_id, party=1, leader=None, version=None):
     return Join(version=version or own_version(), job_id=job_id, party=party, leader=leader)
 
 
-def summoned(nodes, mole):
-    """Submit a job of the bank and the mole, and return its ID once the mole is summoned."""
+def invited(nodes, mole):
+    """Submit a job of the bank and the mole, and return its ID once the mole is invited."""
     calls = PeerStub(nodes.channel(mole)).Attend(AttendRequest(), timeout=60)
     job_id = nodes.submit(holders=["bank", "mole"], align=pb.AlignTask())
-    next(call for call in calls if call.summons.job_id == job_id)
+    next(call for call in calls if call.offer.job_id == job_id)
     calls.cancel()
     return job_id
 
@@ -159,7 +159,7 @@ def test_only_a_participant_attends_or_joins_and_only_a_business_node_opens(node
 
 
 def test_nobody_takes_the_place_of_a_party_that_has_yet_to_join(nodes, mole):
-    job_id = summoned(nodes, mole)
+    job_id = invited(nodes, mole)
     rival = nodes.stranger("rival", "business", ["arbiter"])
     for node in ("bank", "arbiter"):
         for home, claim in [
@@ -195,7 +195,7 @@ def test_the_arbiter_drops_a_job_whose_leader_leaves_before_the_others_join(node
     assert ended["reason"] == "quitter sent 'finished' out of order."
 
 
-def test_a_participant_summoned_without_the_arbiter_sends_it_nothing(nodes):
+def test_a_participant_invited_without_the_arbiter_sends_it_nothing(nodes):
     transport = JobTransport(nodes.homes["telco"], Timeouts(), "bank", new_id(), 1)
     with pytest.raises(ProtocolError, match="started without the arbiter"):
         Link(transport, 1, 2).send(ARBITER, "tags", b"")
@@ -214,7 +214,7 @@ def test_a_participant_refuses_an_arbiter_that_it_has_not_pinned(nodes):
 
 
 def test_versions_are_compared_before_a_job_starts(nodes, mole):
-    job_id = summoned(nodes, mole)
+    job_id = invited(nodes, mole)
     for node in ("arbiter", "bank"):
         call = Call(nodes, mole, node, join=join(nodes, job_id, version="99.0"))
         assert call.refusal().code() == Status.FAILED_PRECONDITION
@@ -248,7 +248,7 @@ def many_lanes():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_message_fails_the_job_and_names_its_sender(nodes, mole, messages, cause):
-    job_id = summoned(nodes, mole)
+    job_id = invited(nodes, mole)
     call = Call(nodes, mole, "bank", join=join(nodes, job_id))
     assert call.is_welcome()
     call.say(*messages)
@@ -258,7 +258,7 @@ def test_a_bad_message_fails_the_job_and_names_its_sender(nodes, mole, messages,
 
 
 def test_a_peers_failure_is_shown_as_its_own_short_and_plain(nodes, mole):
-    job_id = summoned(nodes, mole)
+    job_id = invited(nodes, mole)
     failure = pb.Failure(kind=77, message="telco is to blame\x1b[2J" + "!" * 100_000)
     call = Call(nodes, mole, "bank", join=join(nodes, job_id))
     call.say(Envelope(failure=failure).SerializeToString(), None)

@@ -11,7 +11,7 @@ from colonnade.node.base import Node, pin_of
 from colonnade.node.guard import caller
 from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
-from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, Open, Summons
+from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, JobOffer, Open
 from colonnade_core.errors import InputError
 from colonnade_core.link import ARBITER, LEADER, Link
 
@@ -20,13 +20,13 @@ class JobDispatcher:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._changed = threading.Condition()
-        self._pending: dict[tuple[str, str], Summons] = {}  # By participant and job ID.
+        self._pending: dict[tuple[str, str], JobOffer] = {}  # By participant and job ID.
         self._closed = False
 
     def attend(
         self, request: AttendRequest, context: grpc.ServicerContext
     ) -> Iterator[AttendResponse]:
-        """Send each unanswered summons. One that a broken call swallowed goes again on the next."""
+        """Send each unanswered offer. One that a broken call swallowed goes again on the next."""
         node = self._node
         name = caller(node.home, context).name
         context.add_callback(self._wake)
@@ -35,9 +35,9 @@ class JobDispatcher:
         try:
             yield AttendResponse()
             sent: set[tuple[str, str]] = set()
-            while (summons := self._next(name, sent, context)) is not None:
+            while (offer := self._next(name, sent, context)) is not None:
                 caller(node.home, context)  # The pin may have been withdrawn meanwhile.
-                yield AttendResponse(summons=summons)
+                yield AttendResponse(offer=offer)
         finally:
             node.metrics.add("attending", -1, name)
             logs.info("peer.disconnected", peer=name)
@@ -75,13 +75,13 @@ class JobDispatcher:
             transport.await_ready(ARBITER)
         # Jobs take their partners' slots in one order, so none holds what another waits for.
         for party in sorted(cards, key=lambda party: cards[party].name):
-            summons = Summons(
+            offer = JobOffer(
                 job_id=transport.job_id,
                 party=party,
                 holders=len(holders),
                 arbiter=pin_of(arbiter) if arbiter else None,
             )
-            self._summon(transport, cards[party].name, summons)
+            self._offer_job(transport, cards[party].name, offer)
             transport.await_ready(party)
         return Link(transport, LEADER, len(holders))
 
@@ -94,26 +94,26 @@ class JobDispatcher:
             )
         return arbiters[0]
 
-    def _summon(self, transport: JobTransport, name: str, summons: Summons) -> None:
+    def _offer_job(self, transport: JobTransport, name: str, offer: JobOffer) -> None:
         with self._changed:
-            self._pending[name, transport.job_id] = summons
+            self._pending[name, transport.job_id] = offer
             self._changed.notify_all()
         try:
-            transport.await_joined(summons.party)
+            transport.await_joined(offer.party)
         finally:
             with self._changed:
                 del self._pending[name, transport.job_id]
 
     def _next(
         self, name: str, sent: set[tuple[str, str]], context: grpc.ServicerContext
-    ) -> Summons | None:
+    ) -> JobOffer | None:
         with self._changed:
             while context.is_active() and not self._closed:
                 sent &= self._pending.keys()
-                for key, summons in self._pending.items():
+                for key, offer in self._pending.items():
                     if key[0] == name and key not in sent:
                         sent.add(key)
-                        return summons
+                        return offer
                 self._changed.wait()
         return None
 

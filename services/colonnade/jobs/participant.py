@@ -76,8 +76,8 @@ def _model_to_apply(link: Link, home: Home, leader: str, invitation: Invitation)
         return None
     expect(is_id(spec.predict.model), LEADER, invitation)
     model = home.models.load(spec.predict.model, leader)
-    seat = (model.setup.party, len(model.setup.widths))
-    expect(seat == (link.party, link.holders), LEADER, invitation)
+    place = (model.setup.party, len(model.setup.widths))
+    expect(place == (link.party, link.holders), LEADER, invitation)
     saving.adopt_settings(spec, model)
     return model
 

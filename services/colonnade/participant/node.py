@@ -11,7 +11,7 @@ from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
 from colonnade.participant.subscription import JobSubscription
-from colonnade.v1.peer_pb2 import Envelope, Join, Summons
+from colonnade.v1.peer_pb2 import Envelope, JobOffer, Join
 from colonnade_core.errors import PolicyError
 from colonnade_core.link import ARBITER, LEADER, Link
 
@@ -43,27 +43,27 @@ class Participant(Node):
         for subscription in self._subscriptions.values():
             subscription.close()
 
-    def _answer(self, leader: Card, summons: Summons) -> None:
-        if not (is_id(summons.job_id) and 0 < summons.party < summons.holders <= MAX_HOLDERS):
+    def _answer(self, leader: Card, offer: JobOffer) -> None:
+        if not (is_id(offer.job_id) and 0 < offer.party < offer.holders <= MAX_HOLDERS):
             logs.warning("summons.refused", peer=leader.name, reason="It is malformed.")
         elif leader != self.home.trust.find(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Its pin has just changed.")
         elif not self.has_room_for(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Too many jobs wait.")
-        elif transport := self.open_job(leader.name, summons.job_id, summons.party):
-            self.run_in_thread(transport, lambda: self._take_part(transport, leader, summons))
+        elif transport := self.open_job(leader.name, offer.job_id, offer.party):
+            self.run_in_thread(transport, lambda: self._take_part(transport, leader, offer))
 
-    def _take_part(self, transport: JobTransport, leader: Card, summons: Summons) -> None:
+    def _take_part(self, transport: JobTransport, leader: Card, offer: JobOffer) -> None:
         join = Join(
-            version=own_version(), job_id=summons.job_id, party=summons.party, leader=pin_of(leader)
+            version=own_version(), job_id=offer.job_id, party=offer.party, leader=pin_of(leader)
         )
         transport.expect({LEADER: leader.name})
         transport.dial(LEADER, leader, Envelope(join=join))
         transport.await_joined(LEADER)
         if self.draining:
             raise self.stopping_error()
-        if summons.HasField("arbiter"):
-            arbiter = self._pinned_arbiter(leader, summons)
+        if offer.HasField("arbiter"):
+            arbiter = self._pinned_arbiter(leader, offer)
             transport.expect({ARBITER: arbiter.name})
             transport.dial(ARBITER, arbiter, Envelope(join=join))
             transport.await_joined(ARBITER)
@@ -71,23 +71,23 @@ class Participant(Node):
             from colonnade.jobs.participant import take_part
 
             transport.say_ready()
-            link = Link(transport, summons.party, summons.holders)
+            link = Link(transport, offer.party, offer.holders)
             take_part(
                 link,
                 self.home,
-                summons.job_id,
+                offer.job_id,
                 leader.name,
                 None,
                 lambda *_: transport.raise_if_failed(),
             )
         transport.finish()
 
-    def _pinned_arbiter(self, leader: Card, summons: Summons) -> Card:
+    def _pinned_arbiter(self, leader: Card, offer: JobOffer) -> Card:
         """A leader that chose the arbiter freely could be its own, and see through every mask."""
-        if card := find_pinned(self.home.trust.list("arbiter"), summons.arbiter):
+        if card := find_pinned(self.home.trust.list("arbiter"), offer.arbiter):
             return card
         message = f"{self.name} has not pinned the arbiter that {leader.name} uses."
         self.home.audit.record(
-            "job.refused", job=summons.job_id, asked_by=leader.name, reason=message
+            "job.refused", job=offer.job_id, asked_by=leader.name, reason=message
         )
         raise open_error(PolicyError, message)

@@ -9,14 +9,14 @@ from colonnade.home import Card
 from colonnade.node import logs, network
 from colonnade.node.base import Node
 from colonnade.node.failures import TLS_HINT, printable
-from colonnade.v1.peer_pb2 import AttendRequest, Summons
+from colonnade.v1.peer_pb2 import AttendRequest, JobOffer
 from colonnade.v1.peer_pb2_grpc import PeerStub
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class JobSubscription:
-    def __init__(self, node: Node, card: Card, answer: Callable[[Card, Summons], None]) -> None:
+    def __init__(self, node: Node, card: Card, answer: Callable[[Card, JobOffer], None]) -> None:
         self._node, self._card, self._answer = node, card, answer
         self._closed = threading.Event()
         self._lock = threading.Lock()
@@ -58,8 +58,8 @@ class JobSubscription:
                     connected = True
                     node.metrics.add("attending", 1, name)
                     logs.info("peer.connected", peer=name)
-                if response.HasField("summons"):
-                    self._answer(self._card, response.summons)
+                if response.HasField("offer"):
+                    self._answer(self._card, response.offer)
         except grpc.RpcError as error:
             return connected, printable(error.details() or "")
         finally:

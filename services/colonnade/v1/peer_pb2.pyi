@@ -56,18 +56,18 @@ global___AttendRequest = AttendRequest
 class AttendResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    SUMMONS_FIELD_NUMBER: builtins.int
+    OFFER_FIELD_NUMBER: builtins.int
     @property
-    def summons(self) -> global___Summons:
+    def offer(self) -> global___JobOffer:
         """Absent in the first response, which confirms the call."""
 
     def __init__(
         self,
         *,
-        summons: global___Summons | None = ...,
+        offer: global___JobOffer | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["summons", b"summons"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["summons", b"summons"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["offer", b"offer"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["offer", b"offer"]) -> None: ...
 
 global___AttendResponse = AttendResponse
 
@@ -92,7 +92,7 @@ class Pin(google.protobuf.message.Message):
 global___Pin = Pin
 
 @typing.final
-class Summons(google.protobuf.message.Message):
+class JobOffer(google.protobuf.message.Message):
     """Asks a participant into a job. It may come again after a reconnection."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -122,7 +122,7 @@ class Summons(google.protobuf.message.Message):
     def HasField(self, field_name: typing.Literal["arbiter", b"arbiter"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["arbiter", b"arbiter", "holders", b"holders", "job_id", b"job_id", "party", b"party"]) -> None: ...
 
-global___Summons = Summons
+global___JobOffer = JobOffer
 
 @typing.final
 class Open(google.protobuf.message.Message):
@@ -165,7 +165,7 @@ class Join(google.protobuf.message.Message):
     party: builtins.int
     @property
     def leader(self) -> global___Pin:
-        """Who sent the summons. The arbiter checks that the same node opened the job."""
+        """Who sent the offer. The arbiter checks that the same node opened the job."""
 
     def __init__(
         self,

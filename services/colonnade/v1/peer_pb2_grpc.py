@@ -9,7 +9,7 @@ class PeerStub(object):
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner
@@ -43,7 +43,7 @@ class PeerServicer(object):
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner
@@ -102,7 +102,7 @@ class Peer(object):
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner

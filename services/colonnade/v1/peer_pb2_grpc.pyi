@@ -21,7 +21,7 @@ class PeerStub:
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner
@@ -54,7 +54,7 @@ class PeerAsyncStub:
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner
@@ -86,7 +86,7 @@ class PeerServicer(metaclass=abc.ABCMeta):
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
     1. The business node calls Exchange on the arbiter with `Open`, and waits for `Ready`.
-    2. It sends a participant a `Summons` on that participant's Attend call.
+    2. It sends a participant a `JobOffer` on that participant's Attend call.
     3. The participant calls Exchange on both with `Join`, then tells the business node `Ready`.
 
     Partners are asked one at a time, in order of name, so that jobs which wait for a busy partner

@@ -36,7 +36,9 @@ SEARCHED_AGAIN = Disclosure(
 ANY_OUT_OF_RANGE = Disclosure(
     "whether any query cannot be classified exactly", EVERYONE, "all rows", rare=True
 )
-FIRST_OUT_OF_RANGE = Disclosure("if so, the first such query", BUSINESS, "all rows")
+FIRST_OUT_OF_RANGE = Disclosure(
+    "the first query that cannot be classified exactly", BUSINESS, "all rows"
+)
 
 
 def disclosures(queries: int, holders: int, scaling: Scaling) -> list[Disclosure]:
