@@ -6,10 +6,10 @@ import pytest
 from colonnade_core.linalg.products import matmul
 from colonnade_core.sharing.functions import (
     POINT,
-    ROUGH,
     divide,
     exp2,
     log2,
+    rough_square_root,
     square_root,
     wide_product,
 )
@@ -69,8 +69,9 @@ def test_square_roots(precision):
 
 
 def test_rough_square_roots():
-    actual = everywhere(lambda engine, x: square_root(engine, x, 4, ROUGH), numbers(5))
-    np.testing.assert_allclose(actual, np.sqrt(numbers(5)) * 16, rtol=2**-15, atol=1)
+    actual = everywhere(rough_square_root, numbers(5))
+    np.testing.assert_allclose(actual, np.sqrt(numbers(5)), rtol=2**-10, atol=1)
+    assert actual[0] == 0
 
 
 def test_logarithms():

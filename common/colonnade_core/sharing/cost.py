@@ -128,6 +128,16 @@ class _EstimatingEngine(SharedEngine):
             sorting.open_order(self._masking, fields, bits, step, step)
         return places
 
+    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
+        link, results = self._link, []
+        before = deepest = link.depths
+        for work in works:
+            link.depths = before.copy()
+            results.append(work(self))
+            deepest = np.maximum(deepest, link.depths)
+        link.depths = deepest
+        return results
+
     def map_blocks(
         self,
         work: Callable[[Engine, Block], Result],

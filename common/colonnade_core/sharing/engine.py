@@ -15,8 +15,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import TypeVar
+from functools import partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,7 @@ Bilinear = Callable[[Words, Words], Words]
 Secret = TypeVar("Secret", Shares, Bits)
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
 
@@ -313,6 +314,28 @@ class Engine(ABC):
 
         All blocks but the last must be of one size.
         """
+
+    def side_by_side(
+        self, first: Callable[[Engine], Result], second: Callable[[Engine], Other]
+    ) -> tuple[Result, Other]:
+        """Run two independent programs at once, so that they wait for the same exchanges."""
+        one, other = self._run_lanes([first, second])
+        return one, other
+
+    def map_side_by_side(
+        self, work: Callable[[Engine, Block], Result], items: Sequence[Block], lanes: int
+    ) -> list[Result]:
+        """Run `work` on items of any size, `lanes` of them at once."""
+        lanes = min(lanes, len(items))
+
+        def run(lane: int, engine: Engine) -> list[Result]:
+            return [work(engine, item) for item in items[lane::lanes]]
+
+        done = self._run_lanes([partial(run, lane) for lane in range(lanes)])
+        return [done[number % lanes][number // lanes] for number in range(len(items))]
+
+    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
+        return [work(self) for work in works]
 
 
 class StopBits:

@@ -1,7 +1,7 @@
 """Wide products, quotients, roots and logarithms of shares. No result depends on the masks.
 
 All but the product shift their argument until its leading bit is at the top, and read a table of
-parabolas there. They are off by at most one unit plus 2^-27 of the result.
+parabolas there. But for the rough root, they are off by at most one unit plus 2^-27 of the result.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from colonnade_core.sharing.secret_numpy import Shares
 from colonnade_core.sharing.tables import Table
 
 POINT = 30  # Fraction bits of logarithms, and of the tables.
-ROUGH = 18  # Fraction bits of cheaper tables, which are off by 2^-15.
+_QUARTIC_BITS = 14  # Of the argument of a rough root's polynomial.
 _LIMB = 21
 _TOP = 61  # Where a normalised number has its leading bit.
 _COARSE = np.arange(8)  # Steps of eight bits, by which it is first shifted.
@@ -71,13 +71,26 @@ def divide(engine: Engine, numerators: Shares, denominators: Shares, precision: 
     return wide_product(engine, scaled, _evaluate(engine, _reciprocal, number.excess), POINT + 2)
 
 
-def square_root(engine: Engine, x: Shares, precision: int = 0, point: int = POINT) -> Shares:
-    """Return roots with `precision` fraction bits, at most `point`, for x in [0, 2^62)."""
+def square_root(engine: Engine, x: Shares, precision: int = 0) -> Shares:
+    """Return roots with `precision` fraction bits, at most POINT, for x in [0, 2^62)."""
     number = _normalise(engine, x, 2)
-    coarse = number.by_coarse(1 << 28 - 4 * _COARSE) - number.zero  # Zero is in the last step.
-    scale = engine.multiply(coarse, number.by_fine([8, 4, 2, 1]))
-    root = engine.multiply(_evaluate(engine, _root, number.excess, _TOP + 1, point), scale)
-    return engine.truncate(root + engine.constant(1 << point - precision >> 1), point - precision)
+    root = _evaluate(engine, _root, number.excess, _TOP + 1)
+    root = engine.multiply(root, _root_scale(engine, number, 1))
+    return engine.truncate(root + engine.constant(1 << POINT - precision >> 1), POINT - precision)
+
+
+def rough_square_root(engine: Engine, x: Shares) -> Shares:
+    """Return roots within a unit plus 2^-10, at half the cost, as a quartic needs no table."""
+    number = _normalise(engine, x, 2)
+    coefficients, gain = _root_quartic()
+    top = engine.truncate(number.excess + engine.constant(1 << _TOP - 1), _TOP + 1 - _QUARTIC_BITS)
+    [first] = engine.mask(top)
+    square = engine.product(first, first)
+    [second] = engine.mask(square)
+    powers = top, square, engine.product(second, first), engine.product(second, second)
+    quartic = snp.stack(powers, axis=-1) @ coefficients[1:] + engine.constant(coefficients[:1])
+    root = engine.multiply(engine.truncate(quartic, 43), _root_scale(engine, number, gain * 2**43))
+    return engine.truncate(root + engine.constant(1 << POINT - 1), POINT)
 
 
 def log2(engine: Engine, x: Shares) -> Shares:
@@ -124,18 +137,32 @@ def _normalise(engine: Engine, x: Shares, fine_step: int) -> _Normalised:
     return _Normalised(x - engine.constant(1 << least), by_coarse, by_fine, zero)
 
 
+def _root_scale(engine: Engine, number: _Normalised, gain: float) -> Shares:
+    """Return the root of the power of two that the number was divided by, times a gain."""
+    coarse = number.by_coarse(1 << 28 - 4 * _COARSE) - number.zero  # Zero is in the last step.
+    return engine.multiply(coarse, number.by_fine(round(gain) * np.array([8, 4, 2, 1])))
+
+
+@cache
+def _root_quartic() -> tuple[Words, float]:
+    """Return whole coefficients, lowest first, and the gain that gives POINT fraction bits."""
+    tops = np.arange(1 << _QUARTIC_BITS - 2, 1 << _QUARTIC_BITS)
+    roots = np.sqrt((tops + 0.5) / 2**_QUARTIC_BITS)
+    fitted = np.polynomial.Polynomial.fit(tops, roots, 4, w=1 / roots).convert().coef
+    return words(np.rint(fitted / -fitted[-1])), -fitted[-1] * 2**POINT
+
+
 def _evaluate(
     engine: Engine,
     function: Callable[[Floats], Floats],
     x: Shares,
     bits: int = _TOP,
-    point: int = POINT,
 ) -> Shares:
-    """Return, with `point` fraction bits, a smooth function of x in [0, 1), which has `bits`."""
-    rest_bits = point - point // 3
-    shifts = np.reshape([bits - point // 3, bits - point], (2, *[1] * x.ndim))
+    """Return, with POINT fraction bits, a smooth function of x in [0, 1), which has `bits`."""
+    rest_bits = POINT - POINT // 3
+    shifts = np.reshape([bits - POINT // 3, bits - POINT], (2, *[1] * x.ndim))
     index, rounded = engine.truncate(x, shifts)
-    curve, slope, start = _parabolas(function, point).read(engine, index)
+    curve, slope, start = _parabolas(function).read(engine, index)
     rest, masked_curve = engine.mask(rounded - (index << np.uint64(rest_bits)), curve)
     [chord] = engine.mask((slope << np.uint64(rest_bits)) + engine.product(masked_curve, rest))
     rise = engine.product(chord, rest) + engine.constant(1 << 2 * rest_bits - 1)
@@ -143,11 +170,11 @@ def _evaluate(
 
 
 @cache
-def _parabolas(function: Callable[[Floats], Floats], point: int) -> Table:
+def _parabolas(function: Callable[[Floats], Floats]) -> Table:
     """Return each interval's coefficients, highest first."""
-    nodes, intervals = np.array([0, 0.4, 0.9]), 1 << point // 3  # Zero makes powers of two exact.
+    nodes, intervals = np.array([0, 0.4, 0.9]), 1 << POINT // 3  # Zero makes powers of two exact.
     values = function((np.arange(intervals) + nodes[:, None]) / intervals)
-    return Table(np.rint(np.linalg.solve(np.vander(nodes), values) * 2**point).astype(np.int64))
+    return Table(np.rint(np.linalg.solve(np.vander(nodes), values) * 2**POINT).astype(np.int64))
 
 
 def _reciprocal(fraction: Floats) -> Floats:

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -239,6 +239,25 @@ class SharedEngine(Engine):
         for result, rounds in done:
             results.append(result)
             self._link.rounds = max(self._link.rounds, rounds)
+        return results
+
+    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
+        if len(works) == 1:
+            return [works[0](self)]
+        name = next(self._lanes)
+        engines = [self._fork(f"{name}.{number}") for number in range(len(works))]
+
+        def run(work: Callable[[Engine], Any], engine: Engine) -> Any:
+            try:
+                return work(engine)
+            except BaseException as error:
+                self._link.transport.abort(error)  # The other lanes may be waiting for a peer.
+                raise
+
+        with ThreadPoolExecutor(len(works) - 1, "lane") as pool:
+            others = pool.map(run, works[1:], engines[1:])
+            results = [run(works[0], engines[0]), *others]
+        self._link.rounds = max(engine._link.rounds for engine in engines)
         return results
 
     def _fork(self, name: str) -> Self:
