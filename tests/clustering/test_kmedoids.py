@@ -12,7 +12,7 @@ from sklearn.preprocessing import minmax_scale
 
 from colonnade_core.algorithms.clustering import estimate
 from colonnade_core.algorithms.clustering_types import ClusterSettings
-from colonnade_core.algorithms.fitting import sample_rows
+from colonnade_core.algorithms.sampling import draw_rows
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.link import ARBITER, LEADER
 from support import medoids
@@ -148,7 +148,7 @@ def test_fitting_on_a_sample_labels_every_row():
     data = standardised(blobs(600))
     result = fit(data, 4, fit_rows=80, seed=2)
     sample, points = (
-        sample_rows(600, ClusterSettings((4,), fit_rows=80, seed=2)),
+        draw_rows(600, 80, 2),
         weighted_points(data),
     )
     assert np.array_equal(result.labels, cdist(points, points[result.medoid_rows]).argmin(axis=1))
@@ -221,7 +221,7 @@ def test_the_estimate_predicts_the_bytes(several_blocks):
 
 def test_bytes_stay_within_their_budgets():
     def cost(method, iterations):
-        chosen = ClusterSettings((8,), method, "random", max_iter=iterations)
+        chosen = ClusterSettings((8,), method, "random", max_iter=iterations, fit_rows=100_000)
         return estimate(100_000, [10, 10], "standard", chosen).bytes
 
     means, medoid = ([cost(method, count) for count in (1, 2)] for method in ("kmeans", "kmedoids"))

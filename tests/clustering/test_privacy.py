@@ -42,14 +42,14 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
     assert first.results[LEADER].components != second.results[LEADER].components
 
     for party in [ARBITER, *range(1, holders)]:
-        # Whether each k has an empty cluster and whether it is refused, and which k is chosen.
-        assert len(first.payloads(party, "announced")) == 5
+        # Whether each k has an empty cluster, whether to refuse the result, and which k is chosen.
+        assert len(first.payloads(party, "announced")) == 4
         result = first.results[party]
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
     assert [len(sent) for sent in first.payloads(ARBITER, "for arbiter")] == [8 * WIDTH**2]
     *bits, explained, silhouette, overlap, labels, medoids, components, means = first.revealed
-    assert bits == [((1,), 1)] * 5
+    assert bits == [((1,), 1)] * 4
     assert means[0][:2] == (K, WIDTH // holders)
     assert (labels[0], medoids, components) == ((ROWS,), ((K,), 7), ((1,), 3))
     assert (explained, silhouette, overlap) == (((2,), 7), ((2,), 8), ((2,), 10))

@@ -7,8 +7,7 @@ import pytest
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, davies_bouldin_score, silhouette_score
 
-from colonnade_core.algorithms import fitting, scores
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms import sampling, scores
 from support.engines import standardised
 from support.medoids import fit, weighted_points
 
@@ -63,7 +62,7 @@ def test_the_silhouette_of_many_rows_is_that_of_a_sample(monkeypatch, several_bl
     monkeypatch.setattr(scores, "SILHOUETTE_ROWS", 25)
     data, _ = blobs(rows=400)
     result = fit(data, 4, all_scores=True, seed=5, init="random", max_iter=2)
-    rows = fitting.sample_rows(400, ClusterSettings((4,), fit_rows=25, seed=5))
+    rows = sampling.draw_rows(400, 25, 5)
     assert result.scores[0].silhouette == round(
         silhouette_score(data[rows], result.labels[rows]), 2
     )
@@ -99,7 +98,7 @@ def test_a_range_on_shares_gives_what_each_k_gives_alone(method, choose):
 
 def test_an_inertia_past_64_bits_is_right():
     """The sample is one row, an outlier, so the centre is far from every other row."""
-    [outlier] = fitting.sample_rows(5000, ClusterSettings((1,), fit_rows=1))
+    [outlier] = sampling.draw_rows(5000, 1, 0)
     data = standardised(np.eye(5000, 1, -outlier) * [1, 1])
     [found] = fit(data, 1, fit_rows=1, exact_inertia=True).scores
     assert found.inertia == pytest.approx(((data - data[outlier]) ** 2).sum(), rel=1e-6)

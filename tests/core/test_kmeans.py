@@ -201,11 +201,11 @@ def measure(rows, holders, chosen):
 
 def test_bytes_and_rounds_stay_within_their_budgets():
     (few_bytes, few_rounds), (more_bytes, more_rounds) = (
-        measure(100_000, 2, ClusterSettings((8,), init="random", max_iter=count))
+        measure(100_000, 2, ClusterSettings((8,), init="random", max_iter=count, fit_rows=100_000))
         for count in (1, 2)
     )
     assert (few_bytes + 9 * (more_bytes - few_bytes)) / (100_000 * 8 * 11) <= 64
-    assert more_rounds - few_rounds <= 45
+    assert more_rounds - few_rounds <= 40
 
 
 @pytest.mark.parametrize("holders", [2, 4])

@@ -14,6 +14,7 @@ from colonnade.jobs.leader import lead, solo_link
 from colonnade.jobs.own_data import packed
 from colonnade.tables import ReadOptions
 from colonnade.tasks.clustering.agreement import add_agreement
+from colonnade.tasks.kmeans import TASK as KMEANS
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec
 from colonnade_core.errors import InputError
@@ -104,6 +105,20 @@ def test_a_range_of_k_picks_the_planted_one(make_homes, holders, method, choose)
 def test_fitting_on_a_sample_assigns_every_row(homes):
     rows = homes.run(cluster={"k": [3], "fit_rows": 100}).rows
     assert metrics.adjusted_rand_score(np.arange(200) % 3, rows["clusters"]) == 1
+
+
+def test_a_large_table_is_sampled_unless_all_rows_are_asked_for(make_homes):
+    homes = make_homes(ids=range(20_001), open_policy=True)
+    sampled, whole = (
+        homes.run(cluster=KMEANS.job_spec({"k": 3, "fit_rows": rows}).cluster)
+        for rows in (None, "all")
+    )
+    for outcome in sampled, whole:
+        assert metrics.adjusted_rand_score(np.arange(20_001) % 3, outcome.rows["clusters"]) > 0.99
+    assert "drawn at random" in str(sampled.summary)
+    assert "drawn at random" not in str(whole.summary)
+    with pytest.raises(InputError, match="--fit-rows must be a whole number or all, not 'most'"):
+        KMEANS.job_spec({"k": 3, "fit_rows": "most"})
 
 
 @pytest.mark.parametrize("protocol", ["PROTOCOL_SHARES", "PROTOCOL_PAILLIER"])

@@ -24,7 +24,7 @@ class ClusterSettings:
     n_init: int = 1
     max_iter: int = 300
     tol: float = 1e-4
-    fit_rows: int | None = None
+    fit_rows: int | None = None  # At most. By default, a weighted sample of a large table.
     components: int | float | None = None  # A count, a share of variance, or all.
     choose: Literal["silhouette", "elbow"] = "silhouette"
     all_scores: bool = False  # Silhouette and Davies-Bouldin, even for a single k.
@@ -33,6 +33,10 @@ class ClusterSettings:
     noisily_profiled: tuple[int, ...] = ()  # Those whose cluster sums it may see with noise.
     scores_only: bool = False  # Open no labels, and nothing that could stand for them.
     saved: bool = False  # Every holder then learns the medoids, to retire the model if one goes.
+
+    def most_fitted(self, rows: int) -> int:
+        """Return how many of this many rows a fit may use."""
+        return min(self.fit_rows, rows) if self.fit_rows else rows
 
 
 @dataclass(frozen=True)

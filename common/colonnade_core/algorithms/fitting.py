@@ -1,4 +1,7 @@
-"""The best solution for one k: starts, iterations, and new starts for empty clusters."""
+"""The best solution for each k: starts, iterations, and new starts for empty clusters."""
+
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -7,106 +10,165 @@ from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.method import Method
 from colonnade_core.algorithms.partition import empty_clusters
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.sampling import Sample
 from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Floats
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Shares, selection, snp
+from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
+
+_VALUES_IN_FLIGHT = 1 << 22  # Rows x clusters, which bounds the memory of passes side by side.
+_MOST_LANES = 100
 
 FELL_EMPTY = Disclosure(
     "whether a cluster fell empty and was started again", EVERYONE, "all rows", rare=True
 )
 
 
-def sample_rows(rows: int, settings: ClusterSettings) -> Ints:
-    """Return the rows to fit on, ascending."""
-    return draw_rows(rows, settings.fit_rows or rows, settings.seed)
+@dataclass(frozen=True, repr=False)
+class Start:
+    """What the seed decides about one start."""
+
+    k: int
+    rows: list[int]  # Of the table. k-means++ has only its first.
+    draws: Floats | None = None  # For the rest of k-means++.
+
+    def group(self, number: int) -> tuple[int, int]:
+        """Return a key that is equal where the start for one k is the beginning of another's.
+
+        That holds for each k's first start by k-means++, if they draw equally many candidates.
+        """
+        shared = self.draws is not None and number == 0
+        return (-1, starts.candidate_count(self.k)) if shared else (number, self.k)
 
 
-def draw_rows(rows: int, count: int, seed: int) -> Ints:
-    if count >= rows:
-        return np.arange(rows)
-    # Unlike numpy's newer generators, this one draws alike in every version that a holder may run.
-    return np.sort(np.random.RandomState([seed, count]).choice(rows, count, replace=False))
+@dataclass(frozen=True, repr=False)
+class Run:
+    """Where one start leads on the sample."""
+
+    solution: Shares
+    iterations: int
 
 
-def fit(
-    engine: Engine,
-    method: Method,
-    sample: Ints,
-    k: int,
-    settings: ClusterSettings,
-    progress: Progress,
-) -> tuple[Shares, list[Assignment], int]:
-    """Return the best solution of all starts, its clusters, and the iterations of all together."""
-    stage = "clustering" if len(settings.ks) == 1 else f"clustering with k = {k}"
-    random = np.random.RandomState(settings.seed)  # So that a range gives what each k does alone.
-    solutions, inertias, iterations = [], [], 0
-    for _ in range(1 if settings.init == "given" else settings.n_init):
-        solution, count = _start(engine, method, sample, k, settings, random, progress), 0
-        for _ in range(2):  # Once more, if a cluster fell empty.
-            solution, done = method.refine(
-                engine,
-                solution,
-                settings.max_iter - count,
-                lambda done: progress(stage, done, settings.max_iter),
-            )
-            count += done
-            solution, assignments, moved = _fill_empty(engine, method, method.sample, solution)
-            if not moved or count == settings.max_iter:
-                break
-        solutions.append(solution)
-        inertias.append(method.inertia(engine, assignments))
-        iterations += count
-    if len(solutions) > 1:  # Nobody learns which start was best.
-        best = engine.to_ring(selection.argmin(engine, snp.hstack(inertias)))
-        flat = snp.stack(solutions).reshape(len(solutions), -1)
-        solution = engine.multiply(best[None], flat, matmul).reshape(solution.shape)
-    if len(solutions) > 1 or method.sample is not method.points:
-        solution, assignments, _ = _fill_empty(engine, method, method.points, solution)
-    method.check_resolution(engine, solution)
-    return solution, assignments, iterations
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """The solution for one k, with the clusters of all rows."""
+
+    solution: Shares
+    iterations: int  # Of all starts together.
+    assignments: list[Assignment]
+    inertia: Shares
 
 
-def _start(
-    engine: Engine,
-    method: Method,
-    sample: Ints,
-    k: int,
-    settings: ClusterSettings,
-    random: np.random.RandomState,
-    progress: Progress,
-) -> Shares:
-    if settings.init == "k-means++":
-        centres = starts.kmeans_plus_plus(engine, method.sample, k, random, progress)
-        return method.locate(engine, method.sample, centres)
-    if settings.init == "given":
-        rows = list(settings.start_rows) or [0] * k
-    else:
-        rows = sample[starts.random_rows(random, len(sample), k)].tolist()
-    spares = sample[starts.spare_rows(len(sample), rows)].tolist()
-    return starts.replace_repeats(engine, method.at(engine, rows + spares), k, method.points.width)
+@dataclass(frozen=True, repr=False)
+class Fitter:
+    method: Method
+    sample: Sample
+    settings: ClusterSettings
+    progress: Progress
 
-
-def _fill_empty(
-    engine: Engine, method: Method, points: Points, solution: Shares
-) -> tuple[Shares, list[Assignment], bool]:
-    """Assign the points, and move the centres of empty clusters to points that lie off all centres.
-
-    Such a centre keeps its point, so there are fewer than k moves. Also return whether any was.
-    """
-    for moves in range(len(solution)):
-        assignments = method.assign(engine, points, solution)
-        if moves == len(solution) - 1:
-            break
-        empty = empty_clusters(engine, points, assignments)
-        spread = engine.is_negative(-method.inertia(engine, assignments))
-        if not engine.announce(engine.and_(selection.any_of(engine, empty), spread), FELL_EMPTY):
-            break
-        point = starts.uncovered_point(engine, points, [part.distances for part in assignments])
-        first = engine.to_ring(selection.argmin(engine, -engine.to_ring(empty)[:, None]))
-        solution = solution + engine.multiply(
-            first, method.locate(engine, points, point) - solution
+    def run_all(self, engine: Engine) -> list[Run]:
+        """Run every start of every k, side by side as far as memory allows."""
+        ks, lanes = (
+            sorted(self.settings.ks),
+            lanes_for(self.sample.points.rows * max(self.settings.ks)),
         )
-    return solution, assignments, moves > 0
+        planned = [(start.group(n), start) for k in ks for n, start in enumerate(self._starts(k))]
+        longest = dict(planned)
+        found = engine.map_side_by_side(self._first_solution, list(longest.values()), lanes)
+        by_group = dict(zip(longest, found, strict=True))
+        solutions = [by_group[group][: start.k] for group, start in planned]
+        refine = partial(self._refine, max_iter=self.settings.max_iter)
+        return engine.map_side_by_side(refine, solutions, lanes)
+
+    def finish(self, engine: Engine, runs: list[Run]) -> Fit:
+        """Assign all rows by the best of one k's runs."""
+        iterations = sum(run.iterations for run in runs)
+        fit, restarted = self._fill_empty(engine, self._best(engine, runs), iterations)
+        left = min(self.settings.max_iter * len(runs) - iterations, self.settings.max_iter)
+        if restarted and left:
+            run = self._refine(engine, fit.solution, left)
+            fit, _ = self._fill_empty(engine, run.solution, iterations + run.iterations)
+        return fit
+
+    def _starts(self, k: int) -> list[Start]:
+        settings, uniform = self.settings, self.sample.uniform
+        if settings.init == "given":
+            return [Start(k, list(settings.start_rows) or [0] * k)]
+        random = np.random.RandomState(
+            settings.seed
+        )  # So that a range gives what each k does alone.
+
+        def draw() -> Start:
+            if settings.init == "random":
+                return Start(k, uniform[starts.random_rows(random, len(uniform), k)].tolist())
+            first = uniform[starts.random_rows(random, len(uniform), 1)].tolist()
+            return Start(k, first, random.uniform(size=(k - 1, starts.candidate_count(k))))
+
+        return [draw() for _ in range(settings.n_init)]
+
+    def _first_solution(self, engine: Engine, start: Start) -> Shares:
+        method, points, uniform = self.method, self.sample.points, self.sample.uniform
+        if start.draws is None:
+            spares = uniform[starts.spare_rows(len(uniform), start.rows)].tolist()
+            candidates = method.at(engine, start.rows + spares)
+            return starts.replace_repeats(engine, candidates, start.k, points.width)
+        first = method.points.at(start.rows)
+        on_centre = partial(self._report, "choosing starts", max(self.settings.ks))
+        centres = starts.kmeans_plus_plus(engine, points, first, start.draws, on_centre)
+        return method.locate(engine, points, centres)
+
+    def _refine(self, engine: Engine, solution: Shares, max_iter: int) -> Run:
+        report = partial(self._report, "clustering", self.settings.max_iter)
+        return Run(*self.method.refine(engine, self.sample.points, solution, max_iter, report))
+
+    def _report(self, stage: str, total: int, done: int) -> None:
+        self.progress(stage, done, total)
+
+    def _best(self, engine: Engine, runs: list[Run]) -> Shares:
+        """Return the solution with the least inertia, without opening which it is."""
+        if len(runs) == 1:
+            return runs[0].solution
+        method, points = self.method, self.sample.points
+
+        def inertia(engine: Engine, run: Run) -> Shares:
+            return method.inertia(engine, points, method.assign(engine, points, run.solution))
+
+        lanes = lanes_for(points.rows * sum(self.settings.ks))
+        inertias = snp.hstack(engine.map_side_by_side(inertia, runs, lanes))
+        best = engine.to_ring(selection.argmin(engine, inertias))
+        flat = snp.stack([run.solution for run in runs]).reshape(len(runs), -1)
+        return engine.multiply(best[None], flat, matmul).reshape(runs[0].solution.shape)
+
+    def _fill_empty(self, engine: Engine, solution: Shares, iterations: int) -> tuple[Fit, bool]:
+        """Assign all rows, and move the centres of empty clusters to rows that lie off all centres.
+
+        Such a centre keeps its row, so there are fewer than k moves. Also return whether any was.
+        """
+        method, points = self.method, self.method.points
+        for moves in range(len(solution)):
+            assignments = method.assign(engine, points, solution)
+            inertia, empty = engine.side_by_side(
+                partial(method.inertia, points=points, assignments=assignments),
+                partial(empty_clusters, points=points, assignments=assignments),
+            )
+            if moves == len(solution) - 1 or not _can_fill(engine, empty, inertia):
+                break
+            point = starts.uncovered_point(engine, points, [part.distances for part in assignments])
+            first = engine.to_ring(selection.argmin(engine, -engine.to_ring(empty)[:, None]))
+            moved = method.locate(engine, points, point) - solution
+            solution = solution + engine.multiply(first, moved)
+        return Fit(solution, iterations, assignments, inertia), moves > 0
+
+
+def _can_fill(engine: Engine, empty: Bits, inertia: Shares) -> bool:
+    """Announce whether a cluster is empty although some row lies off its centre."""
+    both = engine.side_by_side(
+        lambda e: selection.any_of(e, empty), lambda e: e.is_negative(-inertia)
+    )
+    return bool(engine.announce(engine.and_(*both), FELL_EMPTY))
+
+
+def lanes_for(values: int) -> int:
+    """Return how many passes, each over this many rows times clusters, may run side by side."""
+    return min(max(_VALUES_IN_FLIGHT // values, 1), _MOST_LANES)

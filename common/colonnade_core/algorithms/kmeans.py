@@ -9,11 +9,11 @@ from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.method import ITERATIONS, Method, OnIteration
 from colonnade_core.algorithms.models import KMeansModel
-from colonnade_core.algorithms.partition import long_sum_shift, means_of, nearest_totals
+from colonnade_core.algorithms.partition import means_of, nearest_totals
 from colonnade_core.algorithms.points import Points, fit_grid, mask_points
-from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import training_bounds
-from colonnade_core.sharing import Bits, Engine, Masked, Shares, StopBits, snp
+from colonnade_core.sharing import Engine, Shares, StopBits, snp
+from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
 
 Lloyd = Callable[[Engine, Points, Shares, int, Shares, OnIteration], tuple[Shares, int]]
 
@@ -31,42 +31,47 @@ def lloyd(
     An empty cluster keeps its centre. As in scikit-learn, the loop ends once the centres' total
     squared shift is at most the tolerance; unchanged labels give a shift of exactly zero.
     """
-    [present] = engine.mask(centres)
     stop = StopBits(ITERATIONS.sized(max_iter))
+
+    def next_totals(engine: Engine) -> Shares:
+        return nearest_totals(engine, points, Centres.of(engine, present))
+
+    def has_converged(engine: Engine) -> bool:
+        shifts = present - previous
+        moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum())
+        return bool(stop.announce(engine, engine.negate(moved)))
+
+    [present] = engine.mask(centres)
+    totals = next_totals(engine)
     for iteration in range(1, max_iter + 1):
-        totals = nearest_totals(engine, points, Centres.of(engine, present))
         means, empty = means_of(engine, points, totals)
         centres = means + engine.product(engine.mask(empty)[0], present)
-        previous, [present] = present, engine.mask(centres)
         on_iteration(iteration)
-        shifts = present - previous
-        if iteration == max_iter or stop.announce(engine, _converged(engine, shifts, tolerance)):
+        if iteration == max_iter:
+            break
+        previous, [present] = present, engine.mask(centres)
+        # A short pass is mostly waiting, so it starts before it is known to be needed.
+        if len(points.blocks) <= BLOCKS_IN_FLIGHT:
+            totals, converged = engine.side_by_side(next_totals, has_converged)
+        elif not (converged := has_converged(engine)):
+            totals = next_totals(engine)
+        if converged:
             break
     return centres, iteration
 
 
-def _converged(engine: Engine, shifts: Masked, tolerance: Shares) -> Bits:
-    moved = engine.is_negative(tolerance - engine.product(shifts, shifts).sum())
-    return engine.negate(moved)
-
-
 class KMeans(Method):
     def __init__(
-        self,
-        engine: Engine,
-        columns: Columns,
-        settings: ClusterSettings,
-        sample: Ints | None,
-        lloyd: Lloyd,
+        self, engine: Engine, columns: Columns, settings: ClusterSettings, lloyd: Lloyd = lloyd
     ) -> None:
         grid, moments = fit_grid(engine, columns)
         bounds = training_bounds(columns.rows, columns.width)
-        layout = columns.widths, grid, bounds, max(settings.ks)
-        self.points = self.sample = mask_points(engine, columns.own, *layout)
-        self.sum_shift = 0  # Lloyd's centres leave no more than the total, which fits a word.
-        if sample is not None:
-            self.sample = mask_points(engine, columns.own[sample], *layout)
-            self.sum_shift = long_sum_shift(self.points)
+        self.points = mask_points(
+            engine, columns.own, columns.widths, grid, bounds, max(settings.ks)
+        )
+        self.sum_shift = (
+            0  # Lloyd's centres of all rows leave at most the total, which fits a word.
+        )
         self.scale = scale = grid.scale
         self.blurred = grid.blurs(columns.own)
         self._grid, self._lloyd = grid, lloyd
@@ -76,9 +81,14 @@ class KMeans(Method):
         self._tolerance = snp.as_shares(terms.sum(keepdims=True))
 
     def refine(
-        self, engine: Engine, solution: Shares, max_iter: int, on_iteration: OnIteration
+        self,
+        engine: Engine,
+        points: Points,
+        solution: Shares,
+        max_iter: int,
+        on_iteration: OnIteration,
     ) -> tuple[Shares, int]:
-        return self._lloyd(engine, self.sample, solution, max_iter, self._tolerance, on_iteration)
+        return self._lloyd(engine, points, solution, max_iter, self._tolerance, on_iteration)
 
     def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]:
         return assign_points(engine, points, Centres.prepare(engine, solution))

@@ -14,7 +14,7 @@ from colonnade_core.algorithms import pca
 from colonnade_core.algorithms.assignment import Assignment, assign_points
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.method import ITERATIONS, Method, OnIteration, check_resolution
+from colonnade_core.algorithms.method import ITERATIONS, Method, OnIteration, too_close
 from colonnade_core.algorithms.models import SLOPE_BITS, KMedoidsModel
 from colonnade_core.algorithms.nearest_rows import NearestRows
 from colonnade_core.algorithms.partition import cluster_means, long_sum_shift, squared_lengths
@@ -23,7 +23,7 @@ from colonnade_core.disclosure import BUSINESS, HOLDERS, Disclosure
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.products import matmul
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Shares, StopBits, selection, snp
+from colonnade_core.sharing import Bits, Engine, Shares, StopBits, selection, snp
 from colonnade_core.sharing.functions import wide_product
 
 MEDOIDS = Disclosure("which rows are the medoids", BUSINESS, "all rows")
@@ -37,7 +37,6 @@ class KMedoids(Method):
         engine: Engine,
         columns: Columns,
         settings: ClusterSettings,
-        sample: Ints | None,
         progress: Progress,
         secret: bytes | None,
     ) -> None:
@@ -46,18 +45,19 @@ class KMedoids(Method):
             engine, columns, grid, moments, settings.components, progress, secret
         )
         self._medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
-        k = max(settings.ks)
-        self.points = self.sample = self._projection.points(engine, columns.own, k)
-        self._numbers = np.arange(columns.rows) if sample is None else sample
-        if sample is not None:
-            self.sample = self._projection.points(engine, columns.own[sample], k)
+        self.points = self._projection.points(engine, columns.own, max(settings.ks))
         # Where an outlier fills the range, the points are about as coarse as this grid.
         coarser = replace(grid, scale=grid.scale / 2**margins.RESOLUTION_LOSS)
         self.blurred = coarser.blurs(columns.own)
         self.scale, self.sum_shift = 2.0**pca.POINT_BITS, long_sum_shift(self.points)
 
     def refine(
-        self, engine: Engine, solution: Shares, max_iter: int, on_iteration: OnIteration
+        self,
+        engine: Engine,
+        points: Points,
+        solution: Shares,
+        max_iter: int,
+        on_iteration: OnIteration,
     ) -> tuple[Shares, int]:
         """Alternate two steps. Nothing is opened but one stop bit an iteration.
 
@@ -67,7 +67,7 @@ class KMedoids(Method):
            present medoid wins a tie, and otherwise the first row does.
         3. Stop when no medoid changes.
         """
-        points, stop = self.sample, StopBits(ITERATIONS.sized(max_iter))
+        stop = StopBits(ITERATIONS.sized(max_iter))
         for iteration in range(1, max_iter + 1):
             medoids = solution[:, :-1]
             margin = margins.tie_margin(engine, medoids)
@@ -83,16 +83,15 @@ class KMedoids(Method):
                 if stop.announce(engine, engine.negate(changed)):
                     break
             stays = engine.to_ring(engine.negate(better.found))[:, None]
-            solution = engine.multiply(stays, solution) + better.fetch(engine, self._numbers)
+            solution = engine.multiply(stays, solution) + better.fetch(engine)
         return solution, iteration
 
     def at(self, engine: Engine, rows: list[int]) -> Shares:
         return snp.column_stack([self.points.at(rows), engine.constant(rows)])
 
     def locate(self, engine: Engine, points: Points, centres: Shares) -> Shares:
-        numbers = self._numbers if points is self.sample else np.arange(points.rows)
         equal = NearestRows(engine, points, centres, engine.constant([1] * len(centres)))
-        return equal.fetch(engine, numbers)
+        return equal.fetch(engine)
 
     def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]:
         medoids = solution[:, :-1]
@@ -109,9 +108,9 @@ class KMedoids(Method):
         beside = wide_product(engine, counts[None], offsets, self.sum_shift, np.matmul)
         return inertia - beside - engine.negative_part(inertia - beside)[1]
 
-    def check_resolution(self, engine: Engine, solution: Shares) -> None:
+    def too_close(self, engine: Engine, solution: Shares) -> Bits:
         coarser = engine.truncate(solution[:, :-1], margins.RESOLUTION_LOSS)
-        check_resolution(engine, coarser, self.blurred)
+        return too_close(engine, coarser, self.blurred)
 
     def model(self, engine: Engine, solution: Shares) -> ModelPart:
         """The model loses as many bits as the farthest new row that the grid admits could need."""

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from colonnade_core.algorithms.assignment import Assignment
-from colonnade_core.algorithms.inputs import ModelPart
-from colonnade_core.algorithms.partition import squared_gaps, sum_rows
+from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.partition import long_sum_shift, squared_gaps, sum_rows
 from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.sampling import Sample, take_sample
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import words
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS
-from colonnade_core.sharing import Engine, Shares, selection, snp
+from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 
 OnIteration = Callable[[int], None]
 
@@ -28,10 +30,16 @@ class Method(ABC):
     """
 
     points: Points
-    sample: Points  # The points to fit on, which may be all.
     scale: float  # Of the points' coordinates.
     sum_shift: int  # Low bits that sums of distances lose.
     blurred: bool  # Whether rounding makes some of this holder's distinct rows look alike.
+
+    def sample(self, engine: Engine, columns: Columns, settings: ClusterSettings) -> Sample:
+        """Return the points to fit on, and make room for the sums that their centres can leave."""
+        sample = take_sample(engine, self.points, columns, settings)
+        if sample.points is not self.points:
+            self.sum_shift = max(long_sum_shift(self.points), long_sum_shift(sample.points))
+        return sample
 
     def at(self, engine: Engine, rows: list[int]) -> Shares:
         """Return the solution whose centres are these rows."""
@@ -43,15 +51,20 @@ class Method(ABC):
 
     @abstractmethod
     def refine(
-        self, engine: Engine, solution: Shares, max_iter: int, on_iteration: OnIteration
+        self,
+        engine: Engine,
+        points: Points,
+        solution: Shares,
+        max_iter: int,
+        on_iteration: OnIteration,
     ) -> tuple[Shares, int]:
         """Return a better solution, and the iterations that it took."""
 
     @abstractmethod
     def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]: ...
 
-    def inertia(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        return sum_rows(engine, [part.distances for part in assignments], self.sum_shift)
+    def inertia(self, engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
+        return sum_rows(engine, points, [part.distances for part in assignments], self.sum_shift)
 
     def within(
         self, engine: Engine, solution: Shares, assignments: list[Assignment], inertia: Shares
@@ -59,22 +72,25 @@ class Method(ABC):
         """Return the sum of squares that the clusters leave unexplained."""
         return inertia
 
-    def check_resolution(self, engine: Engine, solution: Shares) -> None:
-        check_resolution(engine, solution, self.blurred)
+    def too_close(self, engine: Engine, solution: Shares) -> Bits:
+        return too_close(engine, solution, self.blurred)
 
     @abstractmethod
     def model(self, engine: Engine, solution: Shares) -> ModelPart: ...
 
 
-def check_resolution(engine: Engine, centres: Shares, blurred: bool) -> None:
-    """Refuse a result that rounding may have decided.
+def too_close(engine: Engine, centres: Shares, blurred: bool) -> Bits:
+    """Return for each pair of centres whether rounding may have decided between them.
 
-    That takes both a holder whose distinct rows the encoding blurs, and two centres so close that
-    the blur matters. Only the refusal is opened.
+    That takes both a holder whose distinct rows the encoding blurs, and centres so close that the
+    blur matters.
     """
-    gaps = squared_gaps(engine, centres)
     blur = snp.as_shares(words(blurred << 2 * RESOLUTION_BITS))  # Each holder adds its own.
-    close = engine.is_negative(gaps - blur)
+    return engine.is_negative(squared_gaps(engine, centres) - blur)
+
+
+def check_resolution(engine: Engine, close: Bits) -> None:
+    """Refuse the result if any centres are `too_close`. Only the refusal is opened."""
     if engine.announce(selection.any_of(engine, close), TOO_CLOSE):
         raise open_input_error(
             "Some clusters lie too close together, beside the data's full range, to be told apart "

@@ -6,7 +6,6 @@ from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.pca import COORDINATE_BITS
 from colonnade_core.algorithms.points import Points
 from colonnade_core.algorithms.shared_points import in_runs
-from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 
 _OUTSIDER_BIT = 61  # Added to the distance of a row that is no member, it outweighs any other.
@@ -44,19 +43,14 @@ class NearestRows:
         self.found = engine.negate(best[0])
         self._run = snp.split(best[1:].T, np.cumsum([runs.shape[1] for runs in least]), axis=1)
 
-    def fetch(self, engine: Engine, numbers: Ints) -> Shares:
-        """Return each row's coordinates and number, and zeros where none was found.
-
-        The arbiter need not know the points' `numbers`.
-        """
+    def fetch(self, engine: Engine) -> Shares:
+        """Return each point's coordinates and row in the table, and zeros where none was found."""
 
         def fetch(engine: Engine, number: int) -> Shares:
             block = self._points.blocks[number]
             marks = engine.and_(self._in_run[number], self._run[number]).transpose(1, 2, 0)
             chosen = engine.to_ring(marks.reshape(len(marks), -1)[:, : block.rows], COORDINATE_BITS)
-            [factor] = engine.mask(chosen, bits=COORDINATE_BITS, settled=True)
-            rows = chosen @ words(numbers[block.span])
-            return snp.column_stack([block.combine(engine, factor), rows])
+            return block.fetch(engine, chosen, COORDINATE_BITS)
 
         found = snp.sum(engine.map_blocks(fetch, range(len(self._in_run))), axis=0)
         return engine.widen(found, COORDINATE_BITS)

@@ -30,7 +30,7 @@ def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Sh
         totals[:, :-1],
         totals[:, -1:],
         max_total=points.bounds.column_total,
-        max_count=points.rows,
+        max_count=points.weight,
         max_mean=points.bounds.coordinate,
     )
 
@@ -106,34 +106,30 @@ def squared_gaps(engine: Engine, vectors: Shares) -> Shares:
 
 def long_sum_shift(points: Points) -> int:
     """Return how many low bits a sum of any distances, one a row, must lose to stay under 2^62."""
-    return max((points.rows * points.bounds.distance).bit_length() - 62, 0)
+    return max((points.weight * points.bounds.distance).bit_length() - 62, 0)
 
 
-def sum_rows(engine: Engine, blocks: list[Shares], shift: int) -> Shares:
-    """Return the sum of all values, rounded down by `shift` bits. With none it costs nothing."""
-    if not shift:
-        return snp.sum([values.sum(keepdims=True) for values in blocks], axis=0)
+def sum_rows(engine: Engine, points: Points, blocks: list[Shares], shift: int) -> Shares:
+    """Return the weighted sum of a value for each point, rounded down by `shift` bits."""
 
-    def add_up(engine: Engine, values: Shares) -> Shares:
-        high = engine.truncate(values, shift, exact=False)
-        return snp.stack([high.sum(), (values - (high << np.uint64(shift))).sum()])
+    def add_up(engine: Engine, number: int) -> Shares:
+        high = engine.truncate(blocks[number], shift, exact=False)
+        halves = snp.stack([high, blocks[number] - (high << np.uint64(shift))])
+        return points.blocks[number].weigh(engine, halves).sum(axis=1)
 
-    sums = snp.sum(engine.map_blocks(add_up, blocks), axis=0)
+    sums = snp.sum(engine.map_blocks(add_up, range(len(blocks))), axis=0)
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 
 def _totals(engine: Engine, points: Points, marks: Callable[[Engine, int], Bits]) -> Shares:
     """The first cluster has whatever the others lack, which saves its row of traffic."""
-    bits = bits_to_widen(max(points.bounds.column_total, points.rows))
+    bits = bits_to_widen(max(points.bounds.column_total, points.weight))
 
     def add_up(engine: Engine, number: int) -> Shares:
         members = engine.to_ring(marks(engine, number)[1:], bits)
-        [factor] = engine.mask(members, bits=bits, settled=True)
-        sums = points.blocks[number].combine(engine, factor)
-        return snp.column_stack([sums, members.sum(axis=1)])
+        return points.blocks[number].totals(engine, members, bits)
 
     blocks = engine.map_blocks(add_up, range(len(points.blocks)))
     others = engine.widen(snp.sum(blocks, axis=0), bits)
-    sums = snp.sum([block.total for block in points.blocks], axis=0)
-    everything = snp.concatenate([sums, engine.constant(points.rows)])
+    everything = snp.sum([block.total for block in points.blocks], axis=0)
     return snp.vstack([everything - others.sum(axis=0), others])

@@ -81,7 +81,8 @@ class Projection:
 
         blocks = engine.map_blocks(make_block, block_spans(len(own), max(k, width // 3)))
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.
-        return Points(blocks, len(own), len(self.axes), Bounds(reach, len(own) * reach, reach**2))
+        bounds = Bounds(reach, len(own) * reach, reach**2)
+        return Points(blocks, len(own), len(self.axes), bounds, len(own))
 
 
 def fit(

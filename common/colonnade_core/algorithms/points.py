@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
-from colonnade_core.linalg.arrays import Floats, Words, slices, spans
+from colonnade_core.linalg.arrays import Floats, Ints, Words, slices, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.link import LEADER
 from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
 
@@ -37,7 +39,7 @@ class Block(ABC):
     @property
     @abstractmethod
     def total(self) -> Shares:
-        """Return the sum of the points."""
+        """Return the weighted sum of the points, and then the sum of the weights."""
 
     @abstractmethod
     def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
@@ -48,8 +50,27 @@ class Block(ABC):
         """Return weighted sums of the points. `operation` must leave columns as its last axis."""
 
     @abstractmethod
-    def point(self, row: int) -> Shares:
-        """Return settled shares of the block's point at a row that the holders know."""
+    def take(self, rows: Ints | slice) -> Shares:
+        """Return settled shares of the points at rows that the holders know, columns by rows."""
+
+    def columns_of(self, holder: int) -> slice:
+        """Return the columns outside which a holder's addend of the points is zero."""
+        return slice(None)
+
+    def weigh(self, engine: Engine, values: Shares) -> Shares:
+        """Multiply values by the weights of their rows, which lie along the last axis."""
+        return values
+
+    def totals(self, engine: Engine, members: Shares, bits: int) -> Shares:
+        """Return the `total` of each group of rows that settled 1s mark, modulo 2^bits."""
+        [factor] = engine.mask(members, bits=bits, settled=True)
+        return snp.column_stack([self.combine(engine, factor), members.sum(axis=1)])
+
+    def fetch(self, engine: Engine, marks: Shares, bits: int) -> Shares:
+        """Return the points that settled 1s mark and their rows in the table, modulo 2^bits."""
+        [factor] = engine.mask(marks, bits=bits, settled=True)
+        rows = marks @ words(np.arange(self.span.start, self.span.stop))
+        return snp.column_stack([self.combine(engine, factor), rows])
 
 
 class OwnedBlock(Block):
@@ -66,7 +87,8 @@ class OwnedBlock(Block):
 
     @cached_property
     def total(self) -> Shares:
-        return among_all_columns(self._party, self._own.sum(axis=1), self._widths)
+        sums = among_all_columns(self._party, self._own.sum(axis=1), self._widths)
+        return snp.concatenate([sums, snp.as_shares(words(self.rows * (self._party == LEADER)))])
 
     def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         terms = engine.own_terms(vectors)
@@ -78,8 +100,11 @@ class OwnedBlock(Block):
         sums = list(map(operation, engine.own_terms(weights), self._parts))
         return snp.as_shares(np.concatenate(sums, axis=-1))
 
-    def point(self, row: int) -> Shares:
-        return among_all_columns(self._party, self._own[:, row], self._widths)
+    def take(self, rows: Ints | slice) -> Shares:
+        return among_all_columns(self._party, self._own[:, rows], self._widths)
+
+    def columns_of(self, holder: int) -> slice:
+        return slices(self._widths)[holder]
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,11 +113,15 @@ class Points:
     rows: int
     width: int
     bounds: Bounds
+    weight: int  # A bound on the sum of the rows' weights. Outside a weighted sample each is 1.
 
-    def at(self, rows: Sequence[int]) -> Shares:
+    def at(self, rows: ArrayLike) -> Shares:
         """Return the points at rows that the holders know. The arbiter may give any rows."""
-        size = self.blocks[0].rows
-        return snp.stack([self.blocks[row // size].point(row % size) for row in rows])
+        numbers, places = np.divmod(rows, self.blocks[0].rows)
+        found = snp.zeros((len(places), self.width))
+        for number in np.unique(numbers):
+            found[numbers == number] = self.blocks[number].take(places[numbers == number]).T
+        return found
 
 
 def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:
@@ -121,4 +150,4 @@ def mask_points(
 
     width = sum(widths)
     blocks = engine.map_blocks(mask, spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4)))
-    return Points(blocks, len(own), width, bounds)
+    return Points(blocks, len(own), width, bounds, len(own))

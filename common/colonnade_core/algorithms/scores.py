@@ -1,11 +1,10 @@
 """How well a clustering fits, and which k fits best, computed on shares.
 
-Scores have SCORE_BITS bits after the point, and must be rounded to hundredths before being opened.
+Ratios have SCORE_BITS bits after the point. Only hundredths, within a fixed range, may be opened.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 
@@ -13,11 +12,11 @@ from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps
 from colonnade_core.algorithms.points import Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.linalg.arrays import Flags, Ints, spans, words
+from colonnade_core.linalg.arrays import Flags, Ints, Words, spans, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 from colonnade_core.sharing.division import divide_by_counts
-from colonnade_core.sharing.functions import POINT, divide, log2, square_root
+from colonnade_core.sharing.functions import POINT, divide, log2, rough_square_root
 
 SCORE_BITS = 20
 WORST_OVERLAP = 10  # A Davies-Bouldin score is given as at most this, so that its range is small.
@@ -25,7 +24,7 @@ SILHOUETTE_ROWS = 500  # The size of its sample. The cost grows with the square.
 
 CHOSEN_K = Disclosure("which k was chosen", EVERYONE, "all rows")
 
-_FAR = (1 << 31) + 1024  # Beyond any distance.
+_FAR = (1 << 31) + (1 << 22)  # Beyond any distance.
 _PIECE = 1 << 14  # Values to take roots or quotients of at a time.
 _LEAST_DROP = 0.07  # In bits of inertia. Smaller drops, 5%, count as a flat curve.
 
@@ -33,12 +32,7 @@ _LEAST_DROP = 0.07  # In bits of inertia. Smaller drops, 5%, count as a flat cur
 def percent_explained(engine: Engine, within: Shares, total: Shares) -> Shares:
     """Return 1 - within / total in hundredths, and 0 if that is negative or nothing varies."""
     within, total = engine.truncate(snp.stack([within, total]), 8)
-    passed = engine.is_negative(200 * within - words(np.arange(1, 200, 2)) * total)
-    return engine.to_ring(passed).sum(keepdims=True)
-
-
-def hundredths(engine: Engine, score: Shares) -> Shares:
-    return engine.truncate(100 * score + engine.constant(1 << SCORE_BITS - 1), SCORE_BITS)
+    return _hundredths(engine, total - within, total, 1)
 
 
 class Silhouette:
@@ -46,29 +40,34 @@ class Silhouette:
 
     def __init__(self, engine: Engine, points: Points, rows: Ints) -> None:
         self._points, self._rows = points, rows
-        roots = _in_pieces(engine, square_root, squared_gaps(engine, points.at(rows.tolist())))
-        [self._distances] = engine.mask(_symmetric(roots, len(rows)))
+        roots = _in_pieces(engine, rough_square_root, squared_gaps(engine, points.at(rows)))
+        self._distances = engine.mask(roots)[0].map(partial(_symmetric, size=len(rows)))
 
-    def score(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        """A row scores 0 if it is alone in its cluster, or if there is no other cluster."""
+    def total(self, engine: Engine, assignments: list[Assignment]) -> Shares:
+        """Return the sum over the rows. One that is alone, or has no other cluster, scores 0."""
         members = self._members(engine, assignments)
         counts = members.sum(axis=1, keepdims=True)
         [factor] = engine.mask(members, settled=True)
         sums = engine.product(factor, self._distances, matmul)
-        own_sums, own_counts = (
+        inside, own_counts = (
             engine.product(factor, other).sum(axis=0) for other in engine.mask(sums, counts)
         )
-        sizes = snp.vstack([own_counts - engine.constant(1), snp.broadcast_to(counts, sums.shape)])
-        totals = snp.vstack([own_sums, sums])
-        means, empty = _mean_distances(engine, totals, sizes, len(self._rows))
+        means, empty = _mean_distances(engine, sums, counts, len(self._rows))
+        nearest = selection.minimum(engine, means + (members + empty) * np.uint64(_FAR), 35)
 
-        inside = means[0]
-        outside = selection.minimum(engine, means[1:] + (members + empty[1:]) * np.uint64(_FAR))
-        larger = outside - engine.negative_part(outside - inside)[1]
-        defined = engine.is_negative(outside + empty[0] * np.uint64(_FAR) - engine.constant(_FAR))
-        gains = engine.multiply(engine.to_ring(defined), outside - inside)
-        total = divide(engine, gains, larger, SCORE_BITS).sum(keepdims=True)
-        return engine.truncate(total * np.uint64((1 << 32) // len(self._rows)), 32)
+        # Both mean distances are taken times the count of other members, which saves a division.
+        outside = engine.multiply(nearest, own_counts - engine.constant(1))
+        larger, defined = engine.side_by_side(
+            lambda e: outside - e.negative_part(outside - inside)[1],
+            lambda e: e.to_ring(e.is_negative(nearest - e.constant(_FAR))),
+        )
+        gains = engine.multiply(defined, outside - inside)
+        return divide(engine, gains, larger, SCORE_BITS).sum(keepdims=True)
+
+    def hundredths(self, engine: Engine, total: Shares) -> Shares:
+        """Return the mean plus 1, which is never negative."""
+        rows = engine.constant(len(self._rows) << SCORE_BITS)
+        return _hundredths(engine, total + rows, rows, 2)
 
     def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
         def pick(engine: Engine, number: int) -> Bits:
@@ -82,37 +81,48 @@ class Silhouette:
 
 
 def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
-    """Return the Davies-Bouldin score of all rows. Empty clusters are left out."""
+    """Return the Davies-Bouldin score in hundredths. Empty clusters are left out."""
     means, counts = cluster_means(engine, points, assignments)
+    by_cluster, gaps = engine.side_by_side(
+        lambda e: _mean_distances(
+            e, _spreads(e, points, assignments, means), counts, points.weight
+        ),
+        lambda e: _in_pieces(e, rough_square_root, squared_gaps(e, means)),
+    )
+
+    def similarity(engine: Engine, pairs: Shares) -> Shares:
+        spread, gap, empties = pairs
+        ratio, defined = engine.side_by_side(
+            lambda e: divide(e, spread, gap, SCORE_BITS),
+            lambda e: e.to_ring(e.and_(*e.is_negative(snp.stack([-gap, empties])))),
+        )
+        return engine.multiply(defined, ratio)
+
+    (spreads, empty), (first, second) = by_cluster, np.triu_indices(len(means), 1)
+    empties = empty[first] + empty[second] - engine.constant(1)
+    pairs = snp.stack([spreads[first] + spreads[second], gaps, empties])
+    similarities = _symmetric(snp.addend(_in_pieces(engine, similarity, pairs)), len(means))
+    total = -selection.minimum(engine, -snp.as_shares(similarities)).sum(keepdims=True)
+    filled = engine.constant(len(means)) - empty.sum()
+    return _hundredths(engine, total, filled * (1 << SCORE_BITS), WORST_OVERLAP)
+
+
+def _spreads(
+    engine: Engine, points: Points, assignments: list[Assignment], means: Shares
+) -> Shares:
+    """Return each cluster's weighted sum of distances to its mean."""
     prepared = Centres.prepare(engine, means)
 
     def add_up(engine: Engine, number: int) -> Shares:
         block, marks = points.blocks[number], assignments[number].marks
-        squares = prepared.scores(engine, block) + block.norms
-        pieces = spans(block.rows, _PIECE)
-        return reduce(add, (add_piece(engine, marks[:, p], squares[:, p]) for p in pieces))
-
-    def add_piece(engine: Engine, marks: Bits, squares: Shares) -> Shares:
         [members] = engine.mask(engine.to_ring(marks), settled=True)
-        roots = square_root(engine, engine.product(members, engine.mask(squares)[0]).sum(axis=0))
-        return engine.product(members, engine.mask(roots)[0], np.matmul)
+        scores = engine.product(members, engine.mask(prepared.scores(engine, block))[0])
+        squares = scores.sum(axis=0) + block.norms
+        roots = [rough_square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
+        [weighted] = engine.mask(block.weigh(engine, snp.concatenate(roots)))
+        return engine.product(members, weighted, np.matmul)
 
-    sums = snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
-    spreads, empty = _mean_distances(engine, sums, counts, points.rows)
-
-    def similarity(engine: Engine, pairs: Shares) -> Shares:
-        spread, squared_gap, empties = pairs
-        defined = engine.and_(*engine.is_negative(snp.stack([-squared_gap, empties])))
-        spread = engine.multiply(engine.to_ring(defined), spread)
-        return divide(engine, spread, square_root(engine, squared_gap), SCORE_BITS)
-
-    first, second = np.triu_indices(len(means), 1)
-    empties = empty[first] + empty[second] - engine.constant(1)
-    pairs = snp.stack([spreads[first] + spreads[second], squared_gaps(engine, means), empties])
-    similarities = _symmetric(_in_pieces(engine, similarity, pairs), len(means))
-    total = -selection.minimum(engine, -similarities).sum(keepdims=True)
-    score = divide(engine, total, engine.constant(len(means)) - empty.sum(), 0)
-    return score + engine.negative_part(engine.constant(WORST_OVERLAP << SCORE_BITS) - score)[1]
+    return snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
 
 
 def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Shares) -> Shares:
@@ -153,7 +163,13 @@ def _in_pieces(
     return snp.concatenate(engine.map_blocks(function, pieces))
 
 
-def _symmetric(pairs: Shares, size: int) -> Shares:
-    matrix = snp.zeros((size, size))
+def _hundredths(engine: Engine, numerator: Shares, denominator: Shares, most: int) -> Shares:
+    """Return a quotient in hundredths, held between 0 and `most`. A half is rounded down."""
+    passed = engine.is_negative(words(np.arange(1, 200 * most, 2)) * denominator - 200 * numerator)
+    return engine.to_ring(passed).sum(keepdims=True)
+
+
+def _symmetric(pairs: Words, size: int) -> Words:
+    matrix = np.zeros((size, size), np.uint64)
     matrix[np.triu_indices(size, 1)] = pairs
     return matrix + matrix.T

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from colonnade_core.algorithms.points import Block
-from colonnade_core.linalg.arrays import spans
+from colonnade_core.linalg.arrays import Ints, spans
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
@@ -29,7 +29,8 @@ class SharedBlock(Block):
 
     @cached_property
     def total(self) -> Shares:
-        return self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
+        sums = self._shares(self._factor.map(lambda columns: columns.sum(axis=1)))
+        return snp.concatenate([sums, self._engine.constant(self.rows)])
 
     def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         add_to += self._times(engine, vectors, matmul)
@@ -38,8 +39,8 @@ class SharedBlock(Block):
     def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
         return self._times(engine, weights, operation)
 
-    def point(self, row: int) -> Shares:
-        return self._shares(self._factor.map(lambda columns: columns[:, row]))
+    def take(self, rows: Ints | slice) -> Shares:
+        return self._shares(self._factor.map(lambda columns: columns[:, rows]))
 
     def _times(self, engine: Engine, left: Masked, operation: Bilinear) -> Shares:
         # A product makes one more pass over its second factor, so the points go first.
@@ -50,6 +51,41 @@ class SharedBlock(Block):
         engine, zeros = self._engine, np.zeros_like(factor.opened)
         mask = factor.masks.get(engine.party, zeros)
         return snp.as_shares(mask + (factor.opened if engine.is_leader else zeros))
+
+
+class SampleBlock(SharedBlock):
+    """Points from anywhere in the table, whose rows there may be secret."""
+
+    def __init__(self, engine: Engine, span: slice, coordinates: Shares, rows: Shares) -> None:
+        super().__init__(engine, span, coordinates)
+        [self._rows] = engine.mask(rows)
+
+    def fetch(self, engine: Engine, marks: Shares, bits: int) -> Shares:
+        [factor] = engine.mask(marks, bits=bits, settled=True)
+        rows = engine.product(factor, self._rows, np.matmul)
+        return snp.column_stack([self.combine(engine, factor), rows])
+
+
+class WeightedBlock(SampleBlock):
+    """Sampled points with secret weights. They are kept multiplied out too, for cheap sums."""
+
+    def __init__(
+        self, engine: Engine, span: slice, coordinates: Shares, rows: Shares, weights: Shares
+    ) -> None:
+        super().__init__(engine, span, coordinates, rows)
+        [self._weights] = engine.mask(weights)
+        weighted = snp.vstack([engine.product(self._factor, self._weights), weights])
+        self._weighted = SharedBlock(engine, span, weighted)
+
+    @cached_property
+    def total(self) -> Shares:
+        return self._weighted.total[:-1]
+
+    def weigh(self, engine: Engine, values: Shares) -> Shares:
+        return engine.product(engine.mask(values)[0], self._weights)
+
+    def totals(self, engine: Engine, members: Shares, bits: int) -> Shares:
+        return self._weighted.totals(engine, members, bits)[:, :-1]
 
 
 def block_spans(rows: int, values_per_row: int) -> list[slice]:

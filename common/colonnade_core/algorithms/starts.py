@@ -1,6 +1,7 @@
 """First centres. A seed draws the same rows as it does in scikit-learn."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,10 +10,9 @@ from colonnade_core.algorithms.partition import long_sum_shift, squared_gaps
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.arrays import Floats, Words
 from colonnade_core.linalg.products import matmul
-from colonnade_core.progress import Progress
 from colonnade_core.sharing import Engine, Shares, selection, snp
 
-_DRAW_BITS = 31
+_DRAW_BITS = 30
 _SPARE_ROWS = 128  # To replace repeated starts with. The cost grows with the square.
 
 
@@ -53,24 +53,32 @@ def uncovered_point(engine: Engine, points: Points, distances: list[Shares]) -> 
     return _draw(engine, points, weights, np.array([0.5]))
 
 
+def candidate_count(k: int) -> int:
+    """Return how many rows k-means++ tries for each centre."""
+    return 2 + int(math.log(k))
+
+
 def kmeans_plus_plus(
-    engine: Engine, points: Points, k: int, random: np.random.RandomState, progress: Progress
+    engine: Engine, points: Points, first: Shares, draws: Floats, on_centre: Callable[[int], None]
 ) -> Shares:
     """Return k centres by greedy k-means++ (Arthur and Vassilvitskii, 2007).
 
     1. The seed picks the first centre. Nobody learns which rows the others are.
-    2. Draw a few candidates, each row by its squared distance from the centres so far.
+    2. Draw a few candidates, each row by its weight and squared distance from the centres so far.
     3. Keep the candidate that lowers the sum of those distances most, and repeat from 2.
+
+    `draws` has a row of uniform fractions for each centre after the first, one for each candidate.
     """
     shift = long_sum_shift(points)
-    bits = points.bounds.distance_bits - shift
-    trials = 2 + int(math.log(k))
+    bits = points.bounds.distance_bits - shift if points.weight == points.rows else 63
 
     def distances(engine: Engine, block: Block, centres: Centres) -> Shares:
-        return engine.truncate(centres.scores(engine, block) + block.norms, shift)
+        return block.weigh(
+            engine, engine.truncate(centres.scores(engine, block) + block.norms, shift)
+        )
 
-    def add_centre(closest: list[Shares]) -> tuple[Shares, list[Shares]]:
-        candidates = _draw(engine, points, closest, random.uniform(size=trials))
+    def add_centre(closest: list[Shares], draws: Floats) -> tuple[Shares, list[Shares]]:
+        candidates = _draw(engine, points, closest, draws)
         prepared = Centres.prepare(engine, candidates)
 
         def gain(engine: Engine, number: int) -> Shares:
@@ -86,13 +94,15 @@ def kmeans_plus_plus(
         best, choices = engine.mask(engine.to_ring(marks)[None], candidates)
         return engine.product(best, choices, matmul), engine.map_blocks(lower, range(len(closest)))
 
-    centres = [points.at(random_rows(random, points.rows, 1))]
-    if k > 1:
-        first = Centres.prepare(engine, centres[0])
-        closest = engine.map_blocks(lambda e, block: distances(e, block, first)[0], points.blocks)
-        while len(centres) < k:
-            progress("choosing starts", len(centres), k)
-            centre, closest = add_centre(closest)
+    centres = [first]
+    if len(draws):
+        prepared = Centres.prepare(engine, first)
+        closest = engine.map_blocks(
+            lambda e, block: distances(e, block, prepared)[0], points.blocks
+        )
+        for fractions in draws:
+            on_centre(len(centres))
+            centre, closest = add_centre(closest, fractions)
             centres.append(centre)
     return snp.concatenate(centres)
 
@@ -141,7 +151,7 @@ def _runs(values: Words, length: int) -> Words:
 
 def _fraction_of(engine: Engine, total: Shares, fractions: Floats) -> Shares:
     """Return the floor of a secret total times each fraction, which only the holders know."""
-    high = engine.truncate(total, _DRAW_BITS)
+    high = engine.truncate(total, _DRAW_BITS, exact=False)
     halves = engine.settle(snp.stack([high, total - (high << np.uint64(_DRAW_BITS))]))
     high, low = halves * np.ldexp(fractions, _DRAW_BITS).astype(np.uint64)
     return high + engine.truncate(low, _DRAW_BITS)

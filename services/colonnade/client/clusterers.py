@@ -64,7 +64,8 @@ class KMeans(Clusterer):
 
     `n_clusters` may be several, such as `range(2, 9)`; `choose` then picks by "silhouette" or
     "elbow". `init` is "k-means++", "random" or the IDs of the starting rows. Unlike scikit-learn's,
-    it scales the columns first, as `scale` says. `fit_rows` fits on a sample of that size.
+    it scales the columns first, as `scale` says. Above 20,000 rows it fits on a weighted sample,
+    unless `fit_rows` is "all" or the size of a random sample.
     """
 
     task = kmeans.TASK
@@ -82,7 +83,7 @@ class KMeans(Clusterer):
         protocol: str = "shares",
         key_bits: int | None = None,
         choose: str = ClusterSettings.choose,
-        fit_rows: int | None = None,
+        fit_rows: int | str | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,
         scores_only: bool = False,
@@ -126,7 +127,7 @@ class KMedoids(Clusterer):
         random_state: int | None = None,
         scale: str = "standard",
         choose: str = ClusterSettings.choose,
-        fit_rows: int | None = None,
+        fit_rows: int | str | None = None,
         all_scores: bool = False,
         partner_profiles: bool = False,
         scores_only: bool = False,

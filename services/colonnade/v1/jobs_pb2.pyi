@@ -272,7 +272,10 @@ class ClusterTask(google.protobuf.message.Message):
     tol: builtins.float
     """As scikit-learn's; 1e-4 if absent."""
     fit_rows: builtins.int
-    """Fit on a random sample of this many rows, then assign every row."""
+    """Fit on a random sample of this many rows, then assign every row. The greatest value,
+    4294967295, fits all rows. If absent, a table of over 20,000 rows is fitted on a weighted
+    sample, unless there are `init_ids`.
+    """
     component_count: builtins.int
     variance_share: builtins.float
     """Above 0 and below 1."""

@@ -27,7 +27,7 @@ _MULTIPLY_VALUE = 0.0016
 def estimate(rows: int, widths: tuple[int, ...], settings: ClusterSettings, key_bits: int) -> Cost:
     """Return the cost of a clustering in which each start runs `settings.max_iter` iterations."""
     check_sizes(rows, key_bits)
-    k, fitted = max(settings.ks), min(rows, settings.fit_rows or rows)
+    k, fitted = max(settings.ks), settings.most_fitted(rows)
     runs = len(settings.ks) * (1 if settings.init == "given" else settings.n_init)
     passes = runs * (1 + settings.max_iter) + (settings.init == "k-means++")
     tally = _Tally(key_bits, widths)

@@ -21,8 +21,8 @@ import numpy as np
 from colonnade_core.algorithms import clustering
 from colonnade_core.algorithms.assignment import CLUSTERS
 from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
-from colonnade_core.algorithms.fitting import sample_rows
 from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
+from colonnade_core.algorithms.kmeans import KMeans
 from colonnade_core.algorithms.method import ITERATIONS
 from colonnade_core.algorithms.paillier_kmeans import model, profiles, wire
 from colonnade_core.algorithms.paillier_kmeans.differences import (
@@ -35,6 +35,7 @@ from colonnade_core.algorithms.paillier_kmeans.lloyd import EncryptedLloyd
 from colonnade_core.algorithms.paillier_kmeans.vectors import receive_centres
 from colonnade_core.algorithms.points import fit_grid
 from colonnade_core.algorithms.profiles import PROFILES
+from colonnade_core.algorithms.sampling import draw_rows
 from colonnade_core.algorithms.scores import CHOSEN_K
 from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
@@ -91,7 +92,7 @@ def _lead(
 ) -> Clustering:
     key = PrivateKey.generate(key_bits)
     covered = np.zeros(columns.rows, np.bool_)
-    covered[sample_rows(columns.rows, settings)] = True
+    covered[draw_rows(columns.rows, settings.most_fitted(columns.rows), settings.seed)] = True
     covered[list(settings.start_rows)] = True
     modulus = key.public.modulus.to_bytes(key_bits // 8, "big")
     setup = PaillierSetup(modulus=modulus, covered_rows=np.packbits(covered).tobytes())
@@ -102,9 +103,10 @@ def _lead(
     blurred = grid.blurs(columns.own)
     lloyd = EncryptedLloyd(link, key, columns.widths, values, blurred, covered, settings, progress)
     # The business node now has every row, so starts, scores and the choice of k are the default's.
-    found = clustering.cluster(
-        ClearEngine(), lloyd.joined, replace(settings, profiled=()), progress, lloyd=lloyd.run
-    )
+    clear = replace(settings, profiled=(), fit_rows=settings.most_fitted(columns.rows))
+    method = KMeans(ClearEngine(), lloyd.joined, clear, lloyd.run)
+    method.blurred = lloyd.blurred  # `joined` is on the grid already, so it cannot show a blur.
+    found = clustering.cluster(ClearEngine(), lloyd.joined, clear, progress, method=method)
 
     centres = np.split(lloyd.from_first_row(found.model["centres"]), np.cumsum(columns.widths), 1)
     for peer in link.participants:
@@ -176,7 +178,7 @@ def _accept_setup(
         wire.refuse(LEADER, f"a key of {key.bits} bits, where the job asks for {key_bits}")
     bits = np.frombuffer(setup.covered_rows, np.uint8)
     covered = np.unpackbits(bits).view(np.bool_)[:rows]
-    if len(bits) != -(-rows // 8) or covered.sum() < min(rows, settings.fit_rows or rows):
+    if len(bits) != -(-rows // 8) or covered.sum() < settings.most_fitted(rows):
         wire.refuse(LEADER, "fewer rows than the settings ask for")
     return key, covered
 

@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from colonnade_core.algorithms import starts
+from colonnade_core.algorithms import kmeans, starts
 from colonnade_core.algorithms.assignment import Centres, assign_points, reveal_labels
 from colonnade_core.algorithms.clustering_types import ClusterSettings
-from colonnade_core.algorithms.fitting import sample_rows
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.method import check_resolution
 from colonnade_core.algorithms.paillier_kmeans import wire
 from colonnade_core.algorithms.paillier_kmeans.differences import (
     receive_differences,
@@ -19,6 +17,7 @@ from colonnade_core.algorithms.paillier_kmeans.differences import (
 from colonnade_core.algorithms.paillier_kmeans.layout import Layout
 from colonnade_core.algorithms.paillier_kmeans.vectors import send_vectors
 from colonnade_core.algorithms.points import Points, fit_grid
+from colonnade_core.algorithms.sampling import draw_rows
 from colonnade_core.crypto.paillier import PrivateKey
 from colonnade_core.linalg.arrays import Flags, Ints, Words, signed
 from colonnade_core.linalg.fixed_point import fraction_bits
@@ -53,7 +52,7 @@ class EncryptedLloyd:
         self._link, self._key = link, key
         self._own = (values - values[:, :1]).T
         self._covered = np.flatnonzero(covered)
-        self._sample = sample_rows(rows, settings)
+        self._sample = draw_rows(rows, settings.most_fitted(rows), settings.seed)
         self._layout = Layout.for_vectors(len(self._covered), k, key.public.bits)
         self._blocks = self._layout.blocks(len(self._covered), widths)
         passes = min(1 + settings.max_iter, _TYPICAL_PASSES)
@@ -70,7 +69,7 @@ class EncryptedLloyd:
         }
         self._offsets = np.hstack([self._own, *(m.row_offsets for m in self._matrices.values())])
         self._centres = self._join_centres()
-        self._blurred = blurred or any(matrices.blurred for matrices in self._matrices.values())
+        self.blurred = blurred or any(matrices.blurred for matrices in self._matrices.values())
 
         # In units of `scale` the rows have a variance of at most 1, and keep their grid.
         self.scale = float(1 << fraction_bits(rows, sum(widths)))
@@ -88,7 +87,9 @@ class EncryptedLloyd:
     ) -> tuple[Shares, int]:
         """Do as `kmeans.lloyd` does, for the sample of `joined`."""
         k, labels = len(start), None
-        self._start_at(self.from_first_row(snp.addend(start)), partial(on_iteration, 0))
+        if not self._start_at(self.from_first_row(snp.addend(start)), partial(on_iteration, 0)):
+            # After a cluster fell empty. The business node has every value, so it goes on alone.
+            return kmeans.lloyd(engine, points, start, max_iter, tolerance, on_iteration)
         for iteration in range(1, max_iter + 1):
             before = self._centres[:k]
             prepared = Centres.prepare(engine, engine.constant(before - self._means))
@@ -105,21 +106,23 @@ class EncryptedLloyd:
             ).item():
                 break
         centres = engine.constant(self._centres[:k] - self._means)
-        check_resolution(engine, centres, self._blurred)  # `joined` cannot show a blur.
         return centres, iteration
 
     def from_first_row(self, centres: Words) -> Ints:
         """Return centres on the grid of `joined`, which counts from the mean, as offsets."""
         return signed(centres) + self._means
 
-    def _start_at(self, centres: Ints, keep_alive: Callable[[], None]) -> None:
+    def _start_at(self, centres: Ints, keep_alive: Callable[[], None]) -> bool:
+        """Make each cluster the one row that is its centre, unless some centre is no row."""
         if np.array_equal(centres, self._centres[: len(centres)]):
-            return
+            return True
         candidates = self._offsets[self._covered]
-        for cluster, centre in enumerate(centres):
-            if (centre != self._centres[cluster]).any():  # Or it may be a mean, which no row is.
-                self._members[cluster] = self._covered[(candidates == centre).all(axis=1)][:1]
+        rows = [self._covered[(candidates == centre).all(axis=1)][:1] for centre in centres]
+        if not all(map(len, rows)):
+            return False
+        self._members[: len(rows)] = rows
         self._move(keep_alive)
+        return True
 
     def _move(self, keep_alive: Callable[[], None]) -> None:
         self._send_vectors(lambda _: keep_alive())

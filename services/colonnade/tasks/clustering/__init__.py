@@ -28,6 +28,17 @@ class Init(Choice):
     annotation = Union[str, list[str]]  # noqa: UP007  Estimators take the starting IDs here too.
 
 
+class RowsOrAll(Whole):
+    annotation = Union[int, str]  # noqa: UP007
+
+    def check(self, name: str, value: Any) -> int:
+        """A job says "all" by a count that no table reaches."""
+        if isinstance(value, str):
+            require(value == "all", f"{name} must be a whole number or all, not {value!r}.")
+            return self.high
+        return super().check(name, value)
+
+
 def method_option(name: str) -> Option:
     kind = Choice({name: f"METHOD_{name.upper()}"})
     return Option("method", "", kind, "", told=EVERYONE, default=name)
@@ -89,11 +100,12 @@ OPTIONS = (
     Option(
         "fit_rows",
         "--fit-rows",
-        Whole(),
-        "fit on a sample of this many rows, then assign every row",
+        RowsOrAll(),
+        "fit on all rows, or on a random sample of this many (default: a weighted sample of a "
+        "large table); every row is then assigned",
         told=EVERYONE,
         parameter="fit_rows",
-        metavar="N",
+        metavar="N|all",
     ),
     Option(
         "all_scores",
@@ -178,4 +190,4 @@ class ClusteringTask(Task):
         return ["inertia", "exact-profiles", *["profiles"] * (options["protocol"] == SHARES.name)]
 
     def draws(self, options: Options) -> bool:
-        return bool(options["fit_rows"] or not options["init_ids"])
+        return options["fit_rows"] not in (None, RowsOrAll.high) or not options["init_ids"]

@@ -53,7 +53,7 @@ class ClusterRunner(Runner):
                 f"{'matched' if job.link.holders > 1 else 'read'}."
             )
         # The centres say as much about a small sample as they would about a small table.
-        job.permit(rows=min(matched.count, settings.fit_rows or matched.count))
+        job.permit(rows=settings.most_fitted(matched.count))
         job.declare(*self.disclosures(matched.count, settings))
         if job.spec.dry_run:
             return Result(self._estimate(matched.count, settings) if job.leads else None)
