@@ -5,7 +5,18 @@ import importlib
 import os
 import platform
 
-TOPICS = ["kmeans", "knn", "kmedoids", "paillier", "alignment", "startup", "slow_link", "scaling"]
+TOPICS = [
+    "kmeans",
+    "whole_jobs",
+    "quality",
+    "knn",
+    "kmedoids",
+    "paillier",
+    "alignment",
+    "startup",
+    "slow_link",
+    "scaling",
+]
 ON_REQUEST = ["shapes"]
 
 

@@ -14,13 +14,14 @@ ROWS, COLUMNS, K, ITERATIONS = 100_000, 20, 8, 10
 
 
 def from_first_rows(iterations: int = ITERATIONS, k: int = K) -> KMeans:
+    """Given starts fit every row, as the peer does."""
     return KMeans(k, init=row_ids(k).to_list(), max_iter=iterations, tol=0)
 
 
 def run() -> Iterator[Figure]:
     points, _ = blobs(ROWS, COLUMNS, K)
     sizes = "--rows", ROWS, "--cols", COLUMNS, "-k", K, "--iters", ITERATIONS
-    seeded = KMeans(K, max_iter=1, random_state=0)
+    seeded = KMeans(K, max_iter=1, random_state=0, fit_rows="all")
     theirs, whole, single, with_seeding = [], [], [], []
     with federation() as bench:
         data = bench.add(points)
@@ -60,4 +61,4 @@ def _traffic(name: str, one: Summary, whole: Summary, *, targets: bool = False) 
     size = whole.bytes / (ROWS * K * passes)
     exchanges = (whole.rounds - one.rounds) / (ITERATIONS - 1)
     yield Figure(f"per row, cluster and pass{name}", size, "B", at_most=64 if targets else None)
-    yield Figure(f"exchanges an iteration{name}", exchanges, at_most=80 if targets else None)
+    yield Figure(f"exchanges an iteration{name}", exchanges, at_most=40 if targets else 75)
