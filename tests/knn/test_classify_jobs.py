@@ -336,6 +336,9 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
     ]:
         with pytest.raises(InputError, match=cause):
             knn(homes, **task)
+    many = setting(made_up(40).with_columns(y=pl.col("id")), holders=1)
+    with pytest.raises(InputError, match="auc takes 32 classes at most, not 40"):
+        knn(many, query=False, holdout=0.2, measure="MEASURE_AUC")
     monkeypatch.setattr(permuted, "MAX_ROWS", 29)
     with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
         knn(homes, job={"protocol": "PROTOCOL_PERMUTED"})

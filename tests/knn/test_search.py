@@ -111,6 +111,19 @@ def test_distance_weights_on_skewed_data_take_one_search(kind):
     assert distances == pytest.approx(pooled(points, labels, 5).kneighbors(queries)[0], rel=1e-8)
 
 
+@pytest.mark.parametrize(("scale", "searches"), [(1e-3, 40 + 8), (1e-9, 40 + 8 + 20)])
+def test_batches_that_often_need_more_precision_soon_start_with_it(scale, searches, monkeypatch):
+    """Every other query has two rows tied close by. Only floating point parts the closest."""
+    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
+    runs, run = [], search._Search.run
+    monkeypatch.setattr(search._Search, "run", lambda *each: runs.append(1) or run(*each))
+    points, labels, queries = sample(100, queries=40)
+    queries[::2] = points[:20] + scale
+    found = classify(1, np.vstack([points, points]), np.tile(labels, 2), queries, 1)
+    assert (found.classes == pooled(points, labels, 1).predict(queries)).all()
+    assert len(runs) == searches
+
+
 def test_later_batches_start_with_the_precision_that_the_first_all_needed(monkeypatch):
     monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
     points, labels, queries = sample(200, queries=7)

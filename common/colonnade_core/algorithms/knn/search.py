@@ -61,7 +61,8 @@ def find_neighbours(
 ) -> Neighbours:
     """Search for the queries, of which each holder passes its own columns, batch by batch.
 
-    Where all of the first few batches need a dearer method, the rest start with that.
+    The batches go in ever larger groups, and each group starts with the method that those before
+    it have often needed.
     """
     components = Components.of(training, settings.p, lambda: engine)
     labels = np.zeros(training.rows, np.int64) if training.labels is None else training.labels
@@ -79,8 +80,8 @@ def find_neighbours(
 
     progress("classifying", 0, len(queries))
     found = run(batches[:BLOCKS_IN_FLIGHT], _Method(0, every_row=False))
-    needed = _Method(min(f.method.encoding for f in found), all(f.method.every_row for f in found))
-    found += run(batches[BLOCKS_IN_FLIGHT:], needed)
+    while rest := batches[len(found) : 4 * len(found)]:
+        found += run(rest, _usual([each.method for each in found], len(encodings) - 1))
     if any(each.method.encoding == len(encodings) - 1 for each in found):
         _refuse_any(engine, snp.concatenate([each.out_of_range for each in found]))
     return Neighbours.joined([each.neighbours for each in found])
@@ -164,6 +165,17 @@ class _Search:
         if len(found) == 1:
             return found[0]
         return engine.least([snp.hstack(field) for field in zip(*found, strict=True)], bits, count)
+
+
+def _usual(methods: list[_Method], last_encoding: int) -> _Method:
+    """Return the method to start with. Searching again costs budget as well as bytes.
+
+    Floating point, the last encoding, is so expensive that every batch must have needed it.
+    """
+    often = min(len(methods), max(8, len(methods) // 16))
+    encodings = sorted(method.encoding for method in methods)
+    encoding = max(encodings[0], min(encodings[-often], last_encoding - 1))
+    return _Method(encoding, sum(method.every_row for method in methods) >= often)
 
 
 def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> list[slice]:

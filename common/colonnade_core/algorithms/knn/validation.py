@@ -30,7 +30,7 @@ _TIE_BITS = 32  # Scores that agree to this many bits are tied.
 _SORTED_AT_ONCE = 1 << 18
 
 SCORES = Disclosure("validation scores, as fractions rounded to 0.01", BUSINESS, "all rows")
-EXACT_SCORES = Disclosure("exact validation scores", BUSINESS, "all rows")
+EXACT_SCORES = Disclosure("exact validation scores", BUSINESS, "all rows", consent="open_policy")
 CHOSEN_K = Disclosure("which k was chosen", EVERYONE, "all rows")
 
 
