@@ -44,7 +44,8 @@ class Stream:
         counters[:, 2], counters[:, 3] = nonces, 2 + offsets // 2
         cipher = Cipher(algorithms.AES(self._key), modes.ECB()).encryptor()
         blocks = np.frombuffer(cipher.update(counters.tobytes()), np.uint64)
-        return blocks[2 * np.arange(len(offsets)) + offsets % 2].reshape(places.shape)
+        words: Words = blocks[2 * np.arange(len(offsets)) + offsets % 2]
+        return words.reshape(places.shape)
 
     def flags(self, shape: Shape) -> Flags:
         count = math.prod(shape)
