@@ -37,6 +37,7 @@ class KNeighborsClassifier(Estimator):
         fit_rows: int | None = None,
         random_state: int | None = None,
         scale: str = "standard",
+        feature_weights: Mapping[str, float] | None = None,
         protocol: str = "shares",
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -50,6 +51,7 @@ class KNeighborsClassifier(Estimator):
         self.fit_rows = fit_rows
         self.random_state = random_state
         self.scale = scale
+        self.feature_weights = feature_weights
         self.protocol = protocol
 
     def predict_proba(self, X: Any) -> Frame:

@@ -1,6 +1,6 @@
 """k-means and k-medoids, under scikit-learn's names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -66,6 +66,7 @@ class KMeans(Clusterer):
     "elbow". `init` is "k-means++", "random" or the IDs of the starting rows. Unlike scikit-learn's,
     it scales the columns first, as `scale` says. Above 20,000 rows it fits on a weighted sample,
     unless `fit_rows` is "all" or the size of a random sample.
+    `feature_weights` maps "HOLDER" or "HOLDER:COLUMN" to how many times it counts in distances.
     """
 
     task = kmeans.TASK
@@ -80,6 +81,7 @@ class KMeans(Clusterer):
         tol: float = ClusterSettings.tol,
         random_state: int | None = None,
         scale: str = "standard",
+        feature_weights: Mapping[str, float] | None = None,
         protocol: str = "shares",
         key_bits: int | None = None,
         choose: str = ClusterSettings.choose,
@@ -95,6 +97,7 @@ class KMeans(Clusterer):
         self.tol = tol
         self.random_state = random_state
         self.scale = scale
+        self.feature_weights = feature_weights
         self.protocol = protocol
         self.key_bits = key_bits
         self.choose = choose
@@ -126,6 +129,7 @@ class KMedoids(Clusterer):
         max_iter: int = ClusterSettings.max_iter,
         random_state: int | None = None,
         scale: str = "standard",
+        feature_weights: Mapping[str, float] | None = None,
         choose: str = ClusterSettings.choose,
         fit_rows: int | str | None = None,
         all_scores: bool = False,
@@ -139,6 +143,7 @@ class KMedoids(Clusterer):
         self.max_iter = max_iter
         self.random_state = random_state
         self.scale = scale
+        self.feature_weights = feature_weights
         self.choose = choose
         self.fit_rows = fit_rows
         self.all_scores = all_scores

@@ -134,6 +134,7 @@ class Facts:
     classes: int = 0
     smallest_class: int | None = None
     algorithm: str = ""  # Empty for a job that uses no column.
+    weights_columns: bool = False  # Single ones, and not only all of them alike.
 
     def of_queries(self) -> "Facts":
         """Return the facts without those that are about the training data alone."""
@@ -159,6 +160,8 @@ def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
     for consent in Consent:
         if consent in facts.consents - grant.consents:
             yield Objection(f"it has not consented to {MEANINGS[consent]}", f"--consent {consent}")
+    if facts.weights_columns and Consent.DROP not in grant.consents:
+        yield Objection("it has not consented to weights on its single columns", "--consent drop")
     if facts.scaling in SCALINGS - grant.scalings:
         wanted_scalings = " ".join(f"--scale {name}" for name in sorted(SCALINGS))
         yield Objection(f"it is not registered for {facts.scaling} scaling", wanted_scalings)

@@ -269,8 +269,10 @@ class JobContext:
 
     def fit(self, training: Matched) -> None:
         if self.own and training.table is not None:
+            root = 1 / self.options.get("p", 2)  # A weight multiplies a term of the Lp distance.
+            factors = {name: weight**root for name, weight in self.own.column_weights.items()}
             with self.checking_values(training):
-                self.encoder = tables.Encoder.fit(training.table, self.scaling)
+                self.encoder = tables.Encoder.fit(training.table, self.scaling, factors)
             self.own.notes += self.encoder.notes
 
     def encode(self, rows: Matched) -> Columns:

@@ -33,6 +33,7 @@ def of_inputs(job: JobContext, own: OwnData) -> str:
             if each.name in own.fingerprints
         ],
         list(job.spec.data[0].drop),
+        own.column_weights,
         {name: str(job.options[name]) for name in private},
         labels,
         model and (model.info.id, model.setup.erased),

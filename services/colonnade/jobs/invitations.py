@@ -6,6 +6,7 @@ from colonnade.home import ModelInfo
 from colonnade.home.names import is_id, is_name
 from colonnade.jobs.registry import task_of
 from colonnade.jobs.spec import MAX_SPEC_BYTES, protocol_of
+from colonnade.jobs.weights import is_valid_part
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.disclosure import Role
@@ -23,10 +24,11 @@ def invitation_for(
     """Return what `party` may know. The job saves or applies the model `model_id`, if any."""
     task, holds = task_of(spec), party != ARBITER
     options, told, invitation = task.read(spec), {}, Invitation()
+    holders = [ref.holder for ref in spec.data]
     for option in task.options:
         value = options[option.name]
         if role_of(party) in option.told and option.name not in protocol_of(spec).hides:
-            told[option.name] = option.kind.told_to(party, value) if value else value
+            told[option.name] = option.kind.told_to(party, value, holders) if value else value
         elif option.consent_for(value):
             invitation.hidden_options.append(option.name)
     view = invitation.spec
@@ -54,7 +56,8 @@ def receive_invitation(link: Link) -> Invitation:
         expect(
             not any(options[name] for name in not_told)
             and set(invitation.hidden_options) <= not_told
-            and len(options.get("query", ())) <= 1,
+            and len(options.get("query", ())) <= 1
+            and is_valid_part(options.get("feature_weights") or {}, spec.data[0].holder),
             LEADER,
             invitation,
         )

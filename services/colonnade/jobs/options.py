@@ -9,6 +9,7 @@ from typing import Any
 
 from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
 from colonnade.jobs.values import Choice, DataSets, Switch, Text, Whole
+from colonnade.jobs.weights import FeatureWeights
 from colonnade_core.disclosure import BUSINESS, EVERYONE, HOLDERS, Role
 from colonnade_core.errors import open_input_error
 
@@ -71,6 +72,16 @@ SCALING = Option(
     default="standard",
     parameter="scale",
     consent={"none": "unscaled"},
+    in_job_spec=True,
+)
+FEATURE_WEIGHTS = Option(
+    "feature_weights",
+    "--feature-weight",
+    FeatureWeights(),
+    "count a holder's columns, or one column, W times in distances",
+    told=HOLDERS,
+    parameter="feature_weights",
+    metavar="HOLDER[:COLUMN]=W",
     in_job_spec=True,
 )
 SEED = Option(

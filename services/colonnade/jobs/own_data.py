@@ -11,6 +11,7 @@ import numpy as np
 
 from colonnade import tables
 from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
+from colonnade.jobs import weights
 from colonnade.jobs.options import Options
 from colonnade.jobs.task import Task
 from colonnade.tables.wording import listed, match_name, quoted
@@ -46,6 +47,9 @@ class OwnData:
     ) -> None:
         self._home, self._spec, self._task, self._options = home, spec, task, options
         self.leader = leader
+        self._weights = options.get("feature_weights") or {}
+        if self._weights and leader == home.config.name:  # A participant is told its part alone.
+            self._weights = weights.of_holder(self._weights, [r.holder for r in spec.data], leader)
         self.training: Access | None = None
         self.queried: Access | None = None
         asked = {option.consent_for(options[option.name]) for option in task.options}
@@ -64,6 +68,8 @@ class OwnData:
         else:
             k, algorithm = max(options.get("k", [0])), task.name * task.reads_columns
             self.facts = Facts(consents, options.get("scaling"), k, algorithm=algorithm)
+            if weights.names_columns(self._weights):
+                self.facts = replace(self.facts, weights_columns=True)
             self.training = home.access(spec.data[0].dataset, leader)
             if queries := options.get("query"):
                 self.queried = home.access(queries[0].dataset, leader)
@@ -73,6 +79,7 @@ class OwnData:
         self.table: Table | None = None
         self.queries: Table | None = None
         self.fingerprints: dict[str, str] = {}
+        self.column_weights: dict[str, float] = {}  # Empty if the job has none.
         self.id_column = ""
         self.rows_read = 0
         self.list_sizes: list[int] = []
@@ -83,6 +90,9 @@ class OwnData:
             self.table = self._read_new_rows(files, model_schema, joined)
         else:
             self.table = self._read_training_rows(files, joined)
+        if self._weights:
+            holder = self._spec.data[0].holder
+            self.column_weights = weights.by_column(self._weights, holder, self.table.schema)
         self.id_column, self.rows_read = self.table.id_column, self.table.rows
         self.notes += self.table.notes
         self.list_sizes.append(self.table.rows)

@@ -10,6 +10,7 @@ from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
 from colonnade.jobs.registry import task_of
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import require
+from colonnade.jobs.weights import check_weights
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade_core.errors import InputError
@@ -43,6 +44,7 @@ def check_spec(spec: JobSpec) -> Options:
     )
     require(spec.predict.model or not spec.HasField("predict"), "Name the model to predict with.")
     task.check_whole(options, spec)
+    check_weights(options.get("feature_weights") or {}, [ref.holder for ref in spec.data])
     if queries := options.get("query"):
         _check_data(queries)
         require(

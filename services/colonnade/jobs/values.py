@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -46,7 +46,7 @@ class Text:
         given = {described.name: value for described, value in message.ListFields()}
         return given.get(field)
 
-    def told_to(self, party: int, value: Any) -> Any:
+    def told_to(self, party: int, value: Any, holders: Sequence[str]) -> Any:
         return value
 
 
@@ -160,5 +160,5 @@ class DataSets(Text):
 
     action = "append"
 
-    def told_to(self, party: int, value: Any) -> Any:
+    def told_to(self, party: int, value: Any, holders: Sequence[str]) -> Any:
         return [value[party] if party >= 0 else {}]

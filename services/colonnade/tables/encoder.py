@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -91,13 +91,19 @@ class Encoder:
     scales: tuple[Scale, ...]  # One for each encoded column.
 
     @classmethod
-    def fit(cls, training: Table, scaling: Scaling) -> Encoder:
+    def fit(
+        cls, training: Table, scaling: Scaling, factors: Mapping[str, float] | None = None
+    ) -> Encoder:
+        """`factors`, by column and at most 1, multiply the scaled values."""
         scales = []
         for column in training.schema.columns:
             for values in encode_column(column, training.frame[column.name]):
                 scale = Scale.fit(
                     values, "none" if column.kind == "category" else scaling, column.transform
                 )
+                if factors:
+                    factor = factors[column.name]
+                    scale = replace(scale, spread=scale.spread / factor, fill=scale.fill * factor)
                 if not math.isfinite(scale.spread):
                     raise _too_large(training, column)
                 scales.append(scale)

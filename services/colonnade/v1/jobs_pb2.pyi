@@ -108,6 +108,22 @@ class JobSpec(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class FeatureWeightsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     DATA_FIELD_NUMBER: builtins.int
     ALIGN_FIELD_NUMBER: builtins.int
     CLUSTER_FIELD_NUMBER: builtins.int
@@ -121,6 +137,7 @@ class JobSpec(google.protobuf.message.Message):
     SAVE_AS_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     PURPOSE_FIELD_NUMBER: builtins.int
+    FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
     protocol: global___Protocol.ValueType
     scaling: global___Scaling.ValueType
     label: builtins.str
@@ -149,6 +166,13 @@ class JobSpec(google.protobuf.message.Message):
     def predict(self) -> global___PredictTask: ...
     @property
     def plugin(self) -> global___PluginTask: ...
+    @property
+    def feature_weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """By "HOLDER" or "HOLDER:COLUMN", for clustering and kNN. A column counts in distances as so many
+        copies of it would: its own weight times its holder's, each 1 if absent. The largest may be 100
+        times the least. A partner must consent to weights on its single columns, as to `drop`.
+        """
+
     def __init__(
         self,
         *,
@@ -165,9 +189,10 @@ class JobSpec(google.protobuf.message.Message):
         save_as: builtins.str = ...,
         dry_run: builtins.bool = ...,
         purpose: builtins.str = ...,
+        feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload

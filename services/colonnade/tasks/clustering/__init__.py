@@ -7,7 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Union
 
-from colonnade.jobs.options import LABEL, SCALING, SCORES_ONLY, SEED, Option, Options
+from colonnade.jobs.options import (
+    FEATURE_WEIGHTS,
+    LABEL,
+    SCALING,
+    SCORES_ONLY,
+    SEED,
+    Option,
+    Options,
+)
 from colonnade.jobs.protocols import SHARES
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
@@ -128,6 +136,7 @@ OPTIONS = (
     ),
     LABEL,
     SCALING,
+    FEATURE_WEIGHTS,
     SEED,
 )
 

@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from colonnade.jobs.options import (
+    FEATURE_WEIGHTS,
     LABEL,
     LABELS_FROM,
     NEIGHBOURS,
@@ -138,6 +139,7 @@ class Knn(Task):
         PROBABILITIES,
         NEIGHBOURS,
         SCALING,
+        FEATURE_WEIGHTS,
         SEED,
         protocol_option(
             PERMUTED,
