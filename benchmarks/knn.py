@@ -1,4 +1,4 @@
-"""kNN beside SecretFlow SPU, its growth with rows and queries, and both protocols on small data."""
+"""kNN beside SecretFlow SPU, whole jobs, growth with rows and queries, and both protocols."""
 
 from collections.abc import Iterator
 from statistics import median as middle
@@ -7,19 +7,27 @@ import numpy as np
 from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks.harness import LABEL, REPEATS, Bench, Figure, blobs, federation, median, peer
+from benchmarks.public_data import default_credit
 from colonnade.v1.jobs_pb2 import PROTOCOL_PERMUTED, ClassifyTask, JobSpec
+from colonnade_core.linalg.arrays import Floats, Ints
 
 ROWS, COLUMNS, K, QUERIES, CLASSES = 100_000, 20, 5, 20, 4
 
 
 def job(bench: Bench, rows: int, queries: int = QUERIES) -> JobSpec:
     points, labels = blobs(rows + queries, COLUMNS, CLASSES)
-    training, asked = bench.add(points[:rows], labels[:rows]), bench.add(points[rows:])
-    return JobSpec(data=training.refs, label=LABEL, classify=ClassifyTask(k=[K], query=asked.refs))
+    return job_on(bench, points, labels[:rows])
+
+
+def job_on(bench: Bench, points: Floats, labels: Ints, k: int = K) -> JobSpec:
+    """The rows beyond the labels are the queries."""
+    training, asked = bench.add(points[: len(labels)], labels), bench.add(points[len(labels) :])
+    return JobSpec(data=training.refs, label=LABEL, classify=ClassifyTask(k=[k], query=asked.refs))
 
 
 def run() -> Iterator[Figure]:
     yield from _beside_the_peer()
+    yield from _whole_jobs()
     yield from _growth_with_rows()
     yield from _growth_with_queries()
     yield from _both_protocols()
@@ -43,7 +51,7 @@ def _beside_the_peer() -> Iterator[Figure]:
 
     yield Figure("SPU", peer_seconds, "s")
     yield Figure("Colonnade", ours.seconds, "s")
-    yield Figure("Colonnade's speed over SPU's", peer_seconds / ours.seconds, "x", at_least=10)
+    yield Figure("Colonnade's speed over SPU's", peer_seconds / ours.seconds, "x", at_least=30)
     yield Figure("predictions equal to scikit-learn's", 100 * agreement, "%", at_least=100)
     yield Figure("SPU's traffic", theirs[0]["bytes_sent"] / 1e6, "MB")
     yield Figure("Colonnade's traffic", ours.bytes / 1e6, "MB")
@@ -51,6 +59,35 @@ def _beside_the_peer() -> Iterator[Figure]:
     yield Figure("exchanges", ours.rounds)
     error = 100 * abs(predicted.bytes / ours.bytes - 1)
     yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
+
+
+def _whole_jobs() -> Iterator[Figure]:
+    random, (gaussian, labels) = np.random.default_rng(0), blobs(5_040, COLUMNS, CLASSES)
+    money = random.lognormal(4, 2, gaussian.shape).round(2)
+    skewed = {
+        "log-normal money and flags": np.where(np.arange(COLUMNS) % 2, money > 300, money),
+        "mostly zeros": money * (random.random(money.shape) < 0.05),
+    }
+    with federation() as bench:
+
+        def weighted_megabytes(points: Floats) -> float:
+            spec = job_on(bench, points, labels[:5_000])
+            spec.classify.distance_weights = True
+            return bench.connection.run(spec).summary.bytes / 1e6
+
+        if (credit := default_credit()) is not None:
+            spec = job_on(bench, credit, np.arange(20_000) % 2, 15)  # Labels change no cost.
+            summary = bench.connection.run(spec).summary
+            yield Figure(
+                "default credit, 20,000 rows, 10,000 queries, k = 15", summary.seconds, "s"
+            )
+            yield Figure("traffic", summary.bytes / 1e9, "GB", at_most=9)
+        summary = bench.connection.run(job_on(bench, gaussian, labels[:5_000], 100)).summary
+        yield Figure("5,000 rows, 40 queries, k = 100", summary.bytes / 1e6, "MB", at_most=75)
+        usual = weighted_megabytes(gaussian)
+        yield Figure("the same at k = 5 with distance weights", usual, "MB")
+        for name, points in skewed.items():
+            yield Figure(f"on {name}", weighted_megabytes(points) / usual, "x", at_most=2)
 
 
 def _growth_with_rows() -> Iterator[Figure]:
@@ -68,8 +105,9 @@ def _growth_with_rows() -> Iterator[Figure]:
 def _growth_with_queries() -> Iterator[Figure]:
     for queries in (200, 2_000):
         with federation() as bench:
-            seconds = bench.connection.run(job(bench, ROWS, queries)).summary.seconds
-            yield Figure(f"{queries:,} queries", seconds, "s")
+            summary = bench.connection.run(job(bench, ROWS, queries)).summary
+            yield Figure(f"{queries:,} queries", summary.seconds, "s")
+            yield Figure("per row and query", summary.bytes / (ROWS * queries), "B", at_most=24)
             yield Figure(f"a node's memory at {queries:,} queries", bench.peak_mebibytes(), "MiB")
 
 

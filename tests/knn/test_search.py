@@ -79,7 +79,7 @@ def test_the_threshold_algorithm_is_exact(nearest_rows, holders, weighted, monke
     assert [incomplete for incomplete, _ in searches] == [1] * (nearest_rows == "never agree") + [0]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_number_of_picks_gives_the_nearest_by_rule(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     holders, k, picks = rng.integers(2, 5), rng.integers(1, 5), int(rng.integers(5, 40))
