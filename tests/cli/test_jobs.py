@@ -109,11 +109,14 @@ def test_a_dry_run_writes_its_estimate_and_nothing_else(run, federation, connect
     data = named(federation.add(bank="bank.csv", telco="telco.csv"))
     files = ["--out", "o.csv", "--report", "o.html", "--summary", "o.json"]
 
-    done = run("kmeans", *data, "-k", 4, "--dry-run", *files, *connected)
+    link = ["--round-trip", 40, "--bandwidth", 100]
+
+    done = run("kmeans", *data, "-k", 4, "--dry-run", *link, *files, *connected)
 
     assert "After alignment, expect about" in done.stderr and not done.stdout
     assert [path.name for path in Path().glob("o.*")] == ["o.json"]
-    assert json.loads(Path("o.json").read_text())["estimate"]["bytes"] > 0
+    estimate = json.loads(Path("o.json").read_text())["estimate"]
+    assert estimate["bytes"] > 0 and "40 ms and carries 100 Mbit/s" in estimate["assumptions"]
 
 
 def test_a_detached_job_is_followed_and_fetched_later(run, federation, connected):

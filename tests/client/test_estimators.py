@@ -36,6 +36,13 @@ def customers(federation):
     return federation.add(bank=KNOWN.bank, telco=TELCO)
 
 
+def test_a_dry_run_gives_the_time_on_a_link_and_fits_nothing(federation, customers):
+    model, before = KMeans(3), federation.models()
+    estimate = model.dry_run(customers, "churned", round_trip_ms=2000)["estimate"]
+    assert estimate["seconds"] == pytest.approx(estimate["rounds"], rel=0.05)
+    assert not hasattr(model, "labels_") and federation.models() == before
+
+
 @pytest.mark.parametrize("kind", [KMeans, KMedoids, KNeighborsClassifier])
 def test_parameters_survive_cloning_and_are_documented(kind):
     from sklearn.base import clone

@@ -24,6 +24,7 @@ def check_estimate(homes, **fields):
     summary = homes.run(**fields).summary
     assert summary.bytes > 0
     assert estimate.bytes == pytest.approx(summary.bytes, rel=0.1)
+    assert estimate.busiest_link_bytes == pytest.approx(summary.busiest_link_bytes, rel=0.2)
     return estimate, summary
 
 
@@ -64,6 +65,14 @@ def test_a_classifications_bytes_are_predicted_within_a_tenth(make_homes, holder
         homes, classify=classify, label="y", protocol=f"PROTOCOL_{protocol}", save_as="model"
     )
     check_estimate(homes, predict={"model": "model"}, data=homes.refs("new"))
+
+
+def test_the_time_on_a_link_is_that_of_its_exchanges_and_its_busiest_direction(homes):
+    link = {"round_trip_ms": 2000, "megabits_per_second": 0.008}  # A second a hop, and a kB.
+    estimate = homes.run(cluster={"k": [3]}, dry_run=True, link=link).summary.estimate
+    waiting = estimate.rounds + estimate.busiest_link_bytes / 1000
+    assert estimate.seconds == pytest.approx(waiting, rel=0.05)
+    assert "2,000 ms and carries 0.008 Mbit/s" in estimate.assumptions
 
 
 def test_a_dry_run_shows_the_overlaps_size_and_leaves_nothing(homes):

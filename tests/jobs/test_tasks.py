@@ -16,7 +16,7 @@ from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.disclosure import Disclosure
 
 TESTS = Path(__file__).parents[1]
-LIFE_CYCLE = {"data", "save_as", "dry_run", "purpose"}
+LIFE_CYCLE = {"data", "save_as", "dry_run", "link", "purpose"}
 
 
 def names(descriptor):

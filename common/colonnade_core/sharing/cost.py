@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -36,6 +37,7 @@ class Cost:
     bytes: int = 0
     rounds: int = 0
     seconds: float = 0.0
+    busiest_link_bytes: int = 0  # The most that one party sends to one other.
 
 
 def estimate_cost(algorithm: Callable[[Engine], object], holders: int) -> Cost:
@@ -43,30 +45,32 @@ def estimate_cost(algorithm: Callable[[Engine], object], holders: int) -> Cost:
 
     Its traffic depends on sizes alone, so any data will do. Every revealed value is zero.
     """
-    cost = Cost()
     seed = bytes(SEED_BYTES)
-    link = _SilentLink(holders, cost)
+    link = _SilentLink(holders)
     masking = _LeaderMasking(link, {LEADER: seed}, seed)
     engine = _EstimatingEngine(masking) if holders > 1 else ClearEngine()
     start = time.thread_time()
     algorithm(engine)
-    cost.rounds = int(link.depths[LEADER]) if holders > 1 else 0
-    cost.seconds += time.thread_time() - start
-    cost.seconds += cost.bytes * _SECONDS_PER_BYTE + cost.rounds * _SECONDS_PER_ROUND
-    return cost
+    size, rounds = link.carried.total(), int(link.depths[LEADER]) if holders > 1 else 0
+    seconds = time.thread_time() - start + link.skipped_seconds
+    seconds += size * _SECONDS_PER_BYTE + rounds * _SECONDS_PER_ROUND
+    return Cost(size, rounds, seconds, max(link.carried.values(), default=0))
 
 
 class _SilentLink(Link):
-    """Counts the leader's traffic, and follows how long each role's chain of messages would be."""
+    """Counts each link's traffic, and follows how long each role's chain of messages would be."""
 
-    def __init__(self, holders: int, cost: Cost) -> None:
+    def __init__(self, holders: int) -> None:
         self.party, self.holders, self.lane = LEADER, holders, ""
-        self.cost = cost
+        self.carried: Counter[tuple[int, int]] = Counter()  # Bytes, by sender and receiver.
+        self.skipped_seconds = 0.0  # Of the blocks that were counted but not run.
+        self.dealt_to = LEADER
         self.depths = np.array([1, 1, 0])  # The leader's, any participant's and the arbiter's.
         self._last_sent, self._crossing = "", 0
 
     def send(self, peer: int, step: str, payload: Payload | NDArray[Any]) -> None:
-        self.cost.bytes += payload.nbytes if isinstance(payload, np.ndarray) else len(payload)
+        size = payload.nbytes if isinstance(payload, np.ndarray) else len(payload)
+        self.carried[LEADER, peer] += size
         if peer <= 1:
             self._last_sent, self._crossing = step, self.depths[peer]
             self.depths[peer] = max(self.depths[peer], self.depths[LEADER] + 1)
@@ -74,7 +78,8 @@ class _SilentLink(Link):
     def receive_array(
         self, peer: int, step: str, shape: tuple[int, ...], dtype: type[_Scalar]
     ) -> NDArray[_Scalar]:
-        self.cost.bytes += math.prod(shape) * np.dtype(dtype).itemsize
+        receiver = self.dealt_to if step == "dealt" else LEADER
+        self.carried[peer, receiver] += math.prod(shape) * np.dtype(dtype).itemsize
         # Where both sides send and then receive, the messages cross.
         crossed = step == self._last_sent and (self.holders == 2 or step == "own")
         depth = self._crossing if crossed else self.depths[min(peer, 1)]
@@ -85,7 +90,10 @@ class _SilentLink(Link):
 
 
 class _LeaderMasking(Masking):
+    link: _SilentLink
+
     def _next_receiver(self, bits: int) -> int:
+        self.link.dealt_to = super()._next_receiver(bits)
         return LEADER  # Then all traffic passes the leader, and is counted.
 
 
@@ -102,13 +110,16 @@ class _EstimatingEngine(SharedEngine):
 
     def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
         """Count what the participants send the arbiter too."""
+        carried = self._link.carried
         for r in requests:
             if r.owner != r.chooser and r.rows.size:
                 offered = sum(
                     table.size * bits for table, bits in zip(r.tables, r.bits, strict=True)
                 )
-                self._link.cost.bytes += offered // 8 * (r.owner != LEADER)
-                self._link.cost.bytes += r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
+                carried[r.owner, ARBITER] += offered // 8 * (r.owner != LEADER)
+                carried[r.chooser, ARBITER] += (
+                    r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
+                )
         self._link.depths[ARBITER] = max(*self._link.depths[:2] + 1, self._link.depths[ARBITER])
         return super().gather(requests)
 
@@ -146,7 +157,7 @@ class _EstimatingEngine(SharedEngine):
         one_by_one: bool = False,
     ) -> list[Result]:
         """Run the first and the last block, and count the first for those between."""
-        link, cost, before = self._link, self._link.cost, self._link.depths.copy()
+        link, before = self._link, self._link.depths.copy()
 
         def run(block: Block) -> Result:
             self._keep_arbiter_in_step()
@@ -154,12 +165,13 @@ class _EstimatingEngine(SharedEngine):
 
         if len(blocks) < 2:
             return [run(block) for block in blocks]
-        sent, start = cost.bytes, time.thread_time() + cost.seconds
-        first = run(blocks[0])
-        cost.bytes += (cost.bytes - sent) * (len(blocks) - 2)
-        cost.seconds += (time.thread_time() + cost.seconds - start) * (len(blocks) - 2)
+        carried, start = link.carried.copy(), time.thread_time() + link.skipped_seconds
+        first, skipped = run(blocks[0]), len(blocks) - 2
+        for ends, size in (link.carried - carried).items():
+            link.carried[ends] += size * skipped
+        link.skipped_seconds += (time.thread_time() + link.skipped_seconds - start) * skipped
         after = link.depths
-        link.depths = after + (after - before)[LEADER] * (len(blocks) - 2) if one_by_one else before
+        link.depths = after + (after - before)[LEADER] * skipped if one_by_one else before
         last = run(blocks[-1])
         link.depths = np.maximum(link.depths, after)
         return [*[first] * (len(blocks) - 1), last]

@@ -73,6 +73,12 @@ def _task(commands: Commands, task: Task) -> None:
     group.add_argument(
         "--dry-run", action="store_true", help="check files and policies, and estimate the cost"
     )
+    group.add_argument(
+        "--round-trip", metavar="MS", type=float, help="of the link that --dry-run assumes"
+    )
+    group.add_argument(
+        "--bandwidth", metavar="MBITS", type=float, help="of that link, in Mbit/s each way"
+    )
     add_reading(
         parser,
         "Each repeats, and may be meant for one holder, named after its file: --id telco:msisdn.",

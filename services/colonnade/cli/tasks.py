@@ -48,6 +48,10 @@ def _job_spec(
     spec: JobSpec = args.task.job_spec(values | {"query": queries})
     spec.data.extend(data)
     spec.dry_run, spec.purpose = args.dry_run, args.purpose
+    if args.round_trip is not None:
+        spec.link.round_trip_ms = args.round_trip
+    if args.bandwidth is not None:
+        spec.link.megabits_per_second = args.bandwidth
     if args.save is not None:
         spec.save_as = check_name(args.save, "model")
     check_spec(spec)

@@ -68,6 +68,27 @@ class Estimator(ABC):
         self._keep(X)
         return self
 
+    def dry_run(
+        self,
+        X: Joined,
+        y: Any = None,
+        *,
+        round_trip_ms: float = 0,
+        megabits_per_second: float | None = None,
+    ) -> dict[str, Any]:
+        """Check the data and policies for `fit`, and return a summary with its `estimate`.
+
+        The time is that on the link described, between each pair of nodes.
+        """
+        if not isinstance(X, Joined):
+            raise InputError("dry_run takes the data of a federation: pass federation.join(...)")
+        spec = self.job_spec(X.refs, y)
+        spec.dry_run, spec.link.round_trip_ms = True, round_trip_ms
+        if megabits_per_second is not None:
+            spec.link.megabits_per_second = megabits_per_second
+        spec.save_as = "dry-run"  # As `fit` saves, which can need a consent. Nothing is stored.
+        return summary_dict(X.federation.run(spec))
+
     def predict(self, X: Any) -> Frame:
         """Return the cluster or the class of each new row, by ID."""
         return self._predict(X)

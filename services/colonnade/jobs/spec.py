@@ -43,6 +43,7 @@ def check_spec(spec: JobSpec) -> Options:
         f"--save does not apply to {task.name}, which trains no model.",
     )
     require(spec.predict.model or not spec.HasField("predict"), "Name the model to predict with.")
+    _check_link(spec)
     task.check_whole(options, spec)
     check_weights(options.get("feature_weights") or {}, [ref.holder for ref in spec.data])
     if queries := options.get("query"):
@@ -66,6 +67,19 @@ def check_settings(spec: JobSpec) -> tuple[Task, dict[str, Any]]:
     options = task.read(spec)
     task.check(options)
     return task, options
+
+
+def _check_link(spec: JobSpec) -> None:
+    link = spec.link
+    require(
+        spec.dry_run or not spec.HasField("link"),
+        "--round-trip and --bandwidth describe the link for --dry-run, which is not given.",
+    )
+    require(0 <= link.round_trip_ms <= 60_000, "--round-trip must be from 0 to 60,000 ms.")
+    require(
+        1e-3 <= link.megabits_per_second <= 1e6 or not link.HasField("megabits_per_second"),
+        "--bandwidth must be from 0.001 to 1,000,000 Mbit/s.",
+    )
 
 
 def _check_data(data: Sequence[DataRef]) -> None:

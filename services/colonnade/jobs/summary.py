@@ -4,7 +4,7 @@ from colonnade.jobs.account import declared_bits
 from colonnade.jobs.context import JobContext
 from colonnade.jobs.meter import Usage
 from colonnade.jobs.task import Result
-from colonnade.v1.jobs_pb2 import Disclosure, Protocol, Summary
+from colonnade.v1.jobs_pb2 import Disclosure, Estimate, LinkSpeed, Protocol, Summary
 from colonnade.v1.session_pb2 import Report
 
 _DETAILS = {
@@ -52,7 +52,22 @@ def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report
             getattr(summary, name).CopyFrom(detail)
         else:
             summary.plugin = detail.SerializeToString()
+    if summary.estimate.bytes:
+        _add_link(summary.estimate, job.spec.link)
     return summary
+
+
+def _add_link(estimate: Estimate, link: LinkSpeed) -> None:
+    """Add the time that the job waits for the link. An exchange is half a round trip."""
+    facts = []
+    if link.round_trip_ms:
+        estimate.seconds += estimate.rounds * link.round_trip_ms / 2000
+        facts.append(f"has a round trip of {link.round_trip_ms:,g} ms")
+    if link.megabits_per_second:
+        estimate.seconds += estimate.busiest_link_bytes * 8e-6 / link.megabits_per_second
+        facts.append(f"carries {link.megabits_per_second:,g} Mbit/s each way")
+    assumed = f"The link between each pair of nodes {' and '.join(facts) or 'is fast'}."
+    estimate.assumptions = f"{estimate.assumptions} {assumed}".lstrip()
 
 
 def _disclosed(job: JobContext) -> list[Disclosure]:

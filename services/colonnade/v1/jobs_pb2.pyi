@@ -137,7 +137,11 @@ class JobSpec(google.protobuf.message.Message):
     SAVE_AS_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     PURPOSE_FIELD_NUMBER: builtins.int
+<<<<<<< HEAD
     FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
+=======
+    LINK_FIELD_NUMBER: builtins.int
+>>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
     protocol: global___Protocol.ValueType
     scaling: global___Scaling.ValueType
     label: builtins.str
@@ -167,11 +171,16 @@ class JobSpec(google.protobuf.message.Message):
     @property
     def plugin(self) -> global___PluginTask: ...
     @property
+<<<<<<< HEAD
     def feature_weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """By "HOLDER" or "HOLDER:COLUMN", for clustering and kNN. A column counts in distances as so many
         copies of it would: its own weight times its holder's, each 1 if absent. The largest may be 100
         times the least. A partner must consent to weights on its single columns, as to `drop`.
         """
+=======
+    def link(self) -> global___LinkSpeed:
+        """For a dry run only: the network to estimate the time on. A fast one if absent."""
+>>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
 
     def __init__(
         self,
@@ -189,16 +198,47 @@ class JobSpec(google.protobuf.message.Message):
         save_as: builtins.str = ...,
         dry_run: builtins.bool = ...,
         purpose: builtins.str = ...,
+<<<<<<< HEAD
         feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+=======
+        link: global___LinkSpeed | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "link", b"link", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "link", b"link", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+>>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["align", "cluster", "classify", "predict", "plugin"] | None: ...
 
 global___JobSpec = JobSpec
+
+@typing.final
+class LinkSpeed(google.protobuf.message.Message):
+    """The link between each pair of nodes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROUND_TRIP_MS_FIELD_NUMBER: builtins.int
+    MEGABITS_PER_SECOND_FIELD_NUMBER: builtins.int
+    round_trip_ms: builtins.float
+    """From 0 to 60,000."""
+    megabits_per_second: builtins.float
+    """Each way, from 0.001 to 1,000,000. Unlimited if absent."""
+    def __init__(
+        self,
+        *,
+        round_trip_ms: builtins.float = ...,
+        megabits_per_second: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_megabits_per_second", b"_megabits_per_second", "megabits_per_second", b"megabits_per_second"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_megabits_per_second", b"_megabits_per_second", "megabits_per_second", b"megabits_per_second", "round_trip_ms", b"round_trip_ms"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_megabits_per_second", b"_megabits_per_second"]) -> typing.Literal["megabits_per_second"] | None: ...
+
+global___LinkSpeed = LinkSpeed
 
 @typing.final
 class AlignTask(google.protobuf.message.Message):
@@ -1114,13 +1154,17 @@ class Estimate(google.protobuf.message.Message):
     SECONDS_FIELD_NUMBER: builtins.int
     ASSUMPTIONS_FIELD_NUMBER: builtins.int
     ITERATIONS_FIELD_NUMBER: builtins.int
+    BUSIEST_LINK_BYTES_FIELD_NUMBER: builtins.int
     bytes: builtins.int
     rounds: builtins.int
     seconds: builtins.float
+    """On the spec's `link`, if every node is as fast as the business node."""
     assumptions: builtins.str
     """Such as the number of iterations assumed."""
     iterations: builtins.int
     """For a clustering, the iterations assumed for each start."""
+    busiest_link_bytes: builtins.int
+    """Of `bytes`, the most that one node sends to one other."""
     def __init__(
         self,
         *,
@@ -1129,8 +1173,9 @@ class Estimate(google.protobuf.message.Message):
         seconds: builtins.float = ...,
         assumptions: builtins.str = ...,
         iterations: builtins.int = ...,
+        busiest_link_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["assumptions", b"assumptions", "bytes", b"bytes", "iterations", b"iterations", "rounds", b"rounds", "seconds", b"seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["assumptions", b"assumptions", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "iterations", b"iterations", "rounds", b"rounds", "seconds", b"seconds"]) -> None: ...
 
 global___Estimate = Estimate
 

@@ -55,12 +55,14 @@ class _Tally:
     key_bits: int
     widths: tuple[int, ...]
     ciphertexts: int = 0
+    vectors: int = 0  # Of those, what the leader sends each participant.
     rounds: int = 0
     work: float = 0
 
     def add_passes(self, passes: int, rows: int, layout: Layout, widths: tuple[int, ...]) -> None:
         vectors = passes * rows * layout.groups
         self.ciphertexts += vectors * len(widths)
+        self.vectors += vectors
         self.work += vectors * (_ENCRYPT + sum(widths) * _MULTIPLY_VALUE)
         self.add_returned(passes * layout.groups * (len(widths) + sum(widths)))
         self.rounds += passes * (2 * len(layout.blocks(rows, self.widths)) + 2)
@@ -84,4 +86,9 @@ class _Tally:
         start = time.thread_time()
         gmpy2.powmod(number - 2, number, number * number)
         seconds = self.work * (time.thread_time() - start)
-        return Cost(self.ciphertexts * self.key_bits // 4, self.rounds, seconds)
+        returned = self.ciphertexts - self.vectors * (len(self.widths) - 1)
+        busiest = max(
+            self.vectors, returned * max(self.widths[1:], default=0) // max(sum(self.widths[1:]), 1)
+        )
+        size = self.key_bits // 4
+        return Cost(self.ciphertexts * size, self.rounds, seconds, busiest * size)

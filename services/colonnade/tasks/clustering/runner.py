@@ -97,7 +97,7 @@ class ClusterRunner(Runner):
         job.declare(*self.assign_disclosures())
         if job.spec.dry_run:
             cost = self.assign_cost(matched.count, model) if job.leads else Cost()
-            return Result(Estimate(**asdict(cost), assumptions="The network is fast."))
+            return Result(Estimate(**asdict(cost)))
         columns = job.encode(matched)
         matched.release()
         with job.checking_values(matched):
@@ -195,7 +195,7 @@ class ClusterRunner(Runner):
         iterations = min(settings.max_iter, ASSUMED_ITERATIONS)
         starts = tuple(range(max(settings.ks))) if settings.init == "given" else ()
         cost = self.cost(rows, replace(settings, max_iter=iterations, start_rows=starts))
-        assumptions = f"Each start takes {iterations} iterations, and the network is fast."
+        assumptions = f"Each start takes {iterations} iterations."
         return Estimate(**asdict(cost), iterations=iterations, assumptions=assumptions)
 
 

@@ -39,7 +39,7 @@ CLASS_COUNT = Disclosure("the number of classes", (*PARTICIPANTS, *THE_ARBITER))
 SPLIT = Disclosure("which matched rows are held out or sampled", PARTICIPANTS)
 MODEL_SHAPE = Disclosure("the model's settings, and its counts of rows and classes", THE_ARBITER)
 
-_ASSUMED = "No batch of queries is searched again, and the network is fast."
+_ASSUMED = "No batch of queries is searched again."
 
 
 class KnnRunner(Runner):
@@ -276,6 +276,7 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
         bytes=sum(cost.bytes for cost in costs),
         rounds=sum(cost.rounds for cost in costs),
         seconds=sum(cost.seconds for cost in costs),
+        busiest_link_bytes=sum(cost.busiest_link_bytes for cost in costs),
         assumptions=assumptions,
     )
 

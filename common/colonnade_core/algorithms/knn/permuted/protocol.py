@@ -151,6 +151,7 @@ def estimate(rows: int, holders: int, queries: int) -> Cost:
         bytes=queries * (8 * holders * entries + entries // 8 + seeds),
         rounds=2 * -(-queries * len(_blocks(rows)) // BLOCKS_IN_FLIGHT) + 2,
         seconds=queries * holders * entries * _SECONDS_PER_ENTRY,
+        busiest_link_bytes=queries * 8 * entries,
     )
 
 
