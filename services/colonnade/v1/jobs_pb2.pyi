@@ -137,11 +137,8 @@ class JobSpec(google.protobuf.message.Message):
     SAVE_AS_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     PURPOSE_FIELD_NUMBER: builtins.int
-<<<<<<< HEAD
     FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
-=======
     LINK_FIELD_NUMBER: builtins.int
->>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
     protocol: global___Protocol.ValueType
     scaling: global___Scaling.ValueType
     label: builtins.str
@@ -171,16 +168,15 @@ class JobSpec(google.protobuf.message.Message):
     @property
     def plugin(self) -> global___PluginTask: ...
     @property
-<<<<<<< HEAD
     def feature_weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """By "HOLDER" or "HOLDER:COLUMN", for clustering and kNN. A column counts in distances as so many
         copies of it would: its own weight times its holder's, each 1 if absent. The largest may be 100
         times the least. A partner must consent to weights on its single columns, as to `drop`.
         """
-=======
+
+    @property
     def link(self) -> global___LinkSpeed:
         """For a dry run only: the network to estimate the time on. A fast one if absent."""
->>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
 
     def __init__(
         self,
@@ -198,17 +194,11 @@ class JobSpec(google.protobuf.message.Message):
         save_as: builtins.str = ...,
         dry_run: builtins.bool = ...,
         purpose: builtins.str = ...,
-<<<<<<< HEAD
         feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "label", b"label", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
-=======
         link: global___LinkSpeed | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "link", b"link", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "label", b"label", "link", b"link", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
->>>>>>> 6fb31f2 (Give a dry run's time on a link that the user describes)
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "label", b"label", "link", b"link", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload
