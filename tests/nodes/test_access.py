@@ -176,6 +176,9 @@ def test_nobody_takes_the_place_of_a_party_that_has_yet_to_join(nodes, mole):
         assert call.is_welcome()
         twice = Call(nodes, mole, node, join=join(nodes, job_id))
         assert twice.refusal().code() == Status.PERMISSION_DENIED
+        claim = {"join": join(nodes, job_id), "resumed": {"welcomed": True}}
+        stolen = Call(nodes, nodes.homes["telco"], node, **claim)
+        assert stolen.refusal().code() == Status.PERMISSION_DENIED
     held[0].replies.cancel()
     assert "mole" in nodes.wait(job_id).failure.message
 
@@ -221,7 +224,7 @@ def test_versions_are_compared_before_a_job_starts(nodes, mole):
     assert "mole runs Colonnade '99.0'" in nodes.wait(job_id).failure.message
 
 
-def frame(step="Acceptance", size=0, payload=b"", lane=""):
+def frame(step="ModelParts", size=0, payload=b"", lane=""):
     return wire.encode(Frame(lane, step, 0, size, payload))
 
 

@@ -1,13 +1,16 @@
 """Nodes that die, freeze or are cut off."""
 
+import math
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import grpc
 import pytest
 
+from colonnade import connect
 from colonnade.node.failures import call_error
 from colonnade.node.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
@@ -16,7 +19,7 @@ from support.cables import Cables
 from support.nodes import Nodes, assert_planted_groups, eventually
 
 ROWS = 2000
-SHORT = Timeouts(join=5, silence=3)
+SHORT = Timeouts(join=6, silence=2, resume=4)
 NODES = ("bank", "telco", "arbiter")
 FAULTS = ("kill", "freeze", "cut")
 
@@ -55,7 +58,7 @@ class Rig(Nodes):
             self.signal(node, signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
 
     def heal(self, fault, node):
-        self.cables.mend()
+        self.cables.reconnect()
         if fault == "kill":
             self.local.restart(node)
         else:
@@ -96,7 +99,7 @@ def survive(rig, fault, node, seed):
     struck = time.monotonic()
     try:
         try:
-            *_, last = rig.jobs.WatchJob(pb.WatchJobRequest(id=job_id), timeout=30)
+            *_, last = rig.jobs.WatchJob(pb.WatchJobRequest(id=job_id), timeout=60)
             complaint = last.job.failure.message
         except grpc.RpcError as error:
             assert (node, error.code()) == ("bank", grpc.StatusCode.UNAVAILABLE)
@@ -128,6 +131,67 @@ def test_a_fault_fails_the_job_by_name_and_spares_the_next(rig, fault, node):
     survive(rig, fault, node, seed=0)
 
 
+def ride_out(rig, node, seed, seconds, reset=False):
+    """Cut a node off at a seeded moment. The job must end as if nothing had happened."""
+    model = f"cut-{node}-{seed}-{seconds:.0f}"
+    job_id = rig.submit_until(model, random.Random(model))
+    rig.cables.cut(node)
+    if reset:
+        rig.cables.reset(node)
+    time.sleep(seconds)
+    rig.cables.reconnect()
+    assert_planted_groups(rig.rows(job_id), ROWS)
+    rig.assert_idle()
+    for home in map(rig.homes.get, NODES):
+        events = [each["event"] for each in home.audit.entries() if job_id in str(each)]
+        assert events.count("job.finished") == 1 and "job.failed" not in events
+    assert all(job_id in {each.id for each in rig.homes[name].models.list()} for name in NODES[:2])
+
+
+@pytest.mark.parametrize(("node", "reset"), [("bank", True), ("telco", False), ("arbiter", True)])
+def test_a_job_outlasts_a_cut(rig, node, reset):
+    ride_out(rig, node, seed=0, seconds=1, reset=reset)
+
+
+def test_a_job_outlasts_many_cuts_and_is_charged_once(rig):
+    rig.add("larger", 30_000)
+    draw, job_id = random.Random(0), rig.submit("larger")
+    while rig.state(job_id) <= pb.Job.STATE_RUNNING:
+        moment, deadline = rig.cables.pieces + draw.randrange(30, 150), time.monotonic() + 1
+        while rig.cables.pieces < moment and time.monotonic() < deadline:
+            time.sleep(0.001)
+        rig.cables.reset(draw.choice(NODES))
+    assert_planted_groups(rig.rows(job_id), 30_000)
+    assert len(rig.events("telco", "job.resumed", job=job_id)) > 3
+    charge = rig.homes["telco"].ledger.charges()[job_id]
+    assert (charge.people, charge.bits_per_person) == (30_000, pytest.approx(math.log2(3), 0.01))
+
+
+def test_a_restarted_node_is_not_waited_for():
+    with Nodes(timeouts=Timeouts(resume=600)) as nodes:
+        for node in ("telco", "arbiter"):
+            job_id = nodes.submit_long()
+            nodes.local.restart(node)
+            assert nodes.wait(job_id).failure.message == f"bank lost its connection to {node}."
+        nodes.assert_serving()
+
+
+def test_a_client_outlasts_a_cut(rig):
+    address = rig.cables.route("client", "bank", rig.local.address)
+    with connect(address, home=rig.local.client.path, progress=False) as connection:
+        with ThreadPoolExecutor() as pool, rig.holding_up("telco"):
+            result = pool.submit(connection.result, connection.submit(rig.spec()))
+            time.sleep(0.2)
+            rig.cables.reset("client")
+        assert result.result(timeout=60).rows.height == 300
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(1, 301))
+def test_three_hundred_cuts(rig, seed):
+    ride_out(rig, NODES[seed % 3], seed, seconds=seed % 5 / 4, reset=seed % 2 == 0)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(1, 101))
 def test_a_hundred_faults(rig, seed):
@@ -136,10 +200,12 @@ def test_a_hundred_faults(rig, seed):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("node", NODES)
-def test_the_default_timeouts_end_a_job_within_thirty_seconds(node):
+def test_the_default_timeouts_end_a_job_within_a_minute(node):
     with Rig(Timeouts()) as rig:
         for fault in FAULTS:
             survive(rig, fault, node, seed=0)
+        ride_out(rig, node, seed=0, seconds=20)
+        ride_out(rig, node, seed=1, seconds=20, reset=True)
 
 
 def test_a_slow_but_live_node_is_waited_for(rig):

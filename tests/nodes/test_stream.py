@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from colonnade.node import resend, wire
 from colonnade.node import stream as streams
-from colonnade.node import wire
 from colonnade.v1.peer_pb2 import Envelope, Finished, Welcome
 from colonnade_core.errors import NodeError, ProtocolError
 from colonnade_core.link import Frame
@@ -83,3 +83,25 @@ def test_frames_outlast_a_finished_peer_but_none_is_awaited_from_it(stream):
     assert stream.receive("").size == 7
     with pytest.raises(ProtocolError, match="finished while a message was due"):
         stream.receive("")
+
+
+def test_a_new_call_repeats_what_the_peer_has_not_acknowledged(stream):
+    first = stream.outgoing(Envelope(welcome=Welcome()))
+    next(first)
+    for lane in "abc":
+        stream.send(frame(lane))
+        next(first)
+    stream.deliver(Envelope(acknowledged={"count": 1}).SerializeToString())
+    stream.close()
+    greeting, *batches = map(wire.decode, stream.outgoing(Envelope(welcome=Welcome())))
+    assert greeting[0].resumed.first == 1
+    assert [each.lane for _, batch in batches for each in batch] == ["b", "c"]
+    assert not list(first)
+
+
+def test_little_is_kept_for_a_peer_that_never_acknowledges(monkeypatch):
+    monkeypatch.setattr(resend, "RESEND_LIMIT", 25)
+    kept = resend.ResendBuffer()
+    for _ in range(10):
+        kept.add(bytes(10))
+    assert (kept.first, kept.get(9), kept.get(10)) == (8, bytes(10), None)

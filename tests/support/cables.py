@@ -11,7 +11,7 @@ class Cables:
     def __init__(self):
         self.pieces = 0  # Passed on so far: a clock that a busy machine does not disturb.
         self._cut = None
-        self._sockets = []
+        self._sockets, self._open = [], {}
         self._changed = threading.Condition()
 
     def route(self, dialler, listener, address):
@@ -25,13 +25,19 @@ class Cables:
         """Lose every byte to and from a node. Connections that lose one never recover."""
         self._cut = node
 
-    def mend(self):
+    def reset(self, node):
+        """Hang up on every connection of a node, as a firewall that restarts does."""
+        for near, ends in list(self._open.items()):
+            if node in ends:
+                _hang_up(near)
+
+    def reconnect(self):
         with self._changed:
             self._cut = None
             self._changed.notify_all()
 
     def close(self):
-        self.mend()
+        self.reconnect()
         for each in self._sockets:
             _hang_up(each)
             each.close()
@@ -45,9 +51,11 @@ class Cables:
         with suppress(OSError), near, socket.create_connection(address) as far:
             for each in (near, far):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._open[near] = ends
             back = _in_thread(self._copy, far, near, ends)
             self._copy(near, far, ends)
             back.join()
+        self._open.pop(near, None)
 
     def _copy(self, source, target, ends):
         with suppress(OSError):

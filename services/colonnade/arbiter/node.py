@@ -26,9 +26,14 @@ class Arbiter(Listener):
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
         if card.role == "participant":
-            return self._find(card, greeting.join).accept(greeting.join.party, rest, context)
+            transport = self._find(card, greeting.join)
+            return transport.accept(greeting.join.party, greeting, rest, context)
+        if known := self._transports.get((card.name, greeting.open.job_id)):
+            return known.accept(LEADER, greeting, rest, context)
+        if greeting.resumed.welcomed:
+            raise not_a_party()
         transport = self._open(card, greeting.open)
-        outgoing = transport.accept(LEADER, rest, context)
+        outgoing = transport.accept(LEADER, greeting, rest, context)
         self.run_in_thread(transport, lambda: self._assist(transport))
         return outgoing
 

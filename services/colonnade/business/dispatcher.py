@@ -21,6 +21,7 @@ class JobDispatcher:
         self._node = node
         self._changed = threading.Condition()
         self._pending: dict[tuple[str, str], JobOffer] = {}  # By participant and job ID.
+        self._processes: dict[str, bytes] = {}  # By participant.
         self._closed = False
 
     def attend(
@@ -29,6 +30,9 @@ class JobDispatcher:
         """Send each unanswered offer. One that a broken call swallowed goes again on the next."""
         node = self._node
         name = caller(node.home, context).name
+        if self._processes.get(name) != request.process[:16]:
+            self._processes[name] = request.process[:16]
+            node.give_up_on(name)
         context.add_callback(self._wake)
         node.metrics.add("attending", 1, name)
         logs.info("peer.connected", peer=name)

@@ -49,7 +49,7 @@ class Business(Listener):
         except RefusedCallError as error:
             transport.stop(error)
             raise
-        return transport.accept(greeting.join.party, rest, context)
+        return transport.accept(greeting.join.party, greeting, rest, context)
 
     def drain(self) -> None:
         super().drain()

@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import grpc
 
@@ -16,12 +18,15 @@ from colonnade.client.result import Result, name_columns
 from colonnade.home import Card, Home
 from colonnade.node.failures import call_error, to_error
 from colonnade.node.network import open_channel
+from colonnade.node.timeouts import DEFAULT_TIMEOUTS
 from colonnade.v1 import jobs_pb2 as api
 from colonnade.v1.jobs_pb2_grpc import JobsStub
 from colonnade_core.errors import ColonnadeError, InputError, NodeError
 
 _CALL_SECONDS = 60  # For a call that answers at once, or after one exchange with the partners.
 _CANCEL_SECONDS = 5
+_RETRY_SECONDS = 0.2
+_T = TypeVar("_T")
 
 
 def connect(
@@ -42,7 +47,7 @@ def connect(
     card = _business_card(client, address)
     address = None if address == card.name else address
     connection = Connection(client, card, address, frames, progress)
-    connection.purpose = purpose
+    connection.purpose, connection.resume_seconds = purpose, DEFAULT_TIMEOUTS.resume
     return connection
 
 
@@ -72,6 +77,8 @@ class Connection(Federation):
     ) -> None:
         super().__init__(frames, progress)
         self.purpose = ""  # For each job that states none of its own.
+        self.resume_seconds = 0.0  # For a connection that breaks during a job to come back.
+        self._has_answered = False
         self._node = card.name
         self._channel = open_channel(client, card, address)
         self._stub = JobsStub(self._channel)
@@ -85,16 +92,19 @@ class Connection(Federation):
         with self._calling():
             request = api.SubmitJobRequest(spec=spec)
             request.spec.purpose = spec.purpose or self.purpose
-            return self._stub.SubmitJob(request, timeout=_CALL_SECONDS).job.id
+            job_id = self._stub.SubmitJob(request, timeout=_CALL_SECONDS).job.id
+        self._has_answered = True
+        return job_id
 
     def wait(self, job_id: str) -> api.Job:
         """Wait for a job to end, and raise its failure. An interrupt leaves it running."""
         hint = f"\nIf job {job_id} runs on, `colonnade jobs result` can fetch it later."
-        with self._calling(hint), progress_bar(self.progress) as show:
+
+        def watch() -> api.Job:
             updates = self._stub.WatchJob(api.WatchJobRequest(id=job_id))
             try:
                 for update in updates:
-                    job = update.job
+                    job, self._has_answered = update.job, True
                     if job.state == api.Job.STATE_SUCCEEDED:
                         return job
                     if job.state in (api.Job.STATE_FAILED, api.Job.STATE_CANCELLED):
@@ -103,17 +113,22 @@ class Connection(Federation):
                     show(job.progress.stage or waiting, job.progress.done, job.progress.total)
             finally:
                 updates.cancel()
-        raise NodeError(f"{self._node} stopped reporting on job {job_id} before it ended")
+            raise NodeError(f"{self._node} stopped reporting on job {job_id} before it ended")
+
+        with self._calling(hint), progress_bar(self.progress) as show:
+            return self._resuming(watch, job_id)
 
     def result(self, job_id: str) -> Result:
         """Wait for a job to end, and fetch its result."""
         import polars as pl  # Loads while the nodes work.
 
+        def fetch() -> tuple[api.Summary, list[pl.DataFrame]]:
+            parts = self._stub.GetResult(api.GetResultRequest(id=job_id, arrow=True))
+            return next(parts).summary, [pl.read_ipc_stream(part.arrow) for part in parts]
+
         job = self.wait(job_id)
         with self._calling():
-            parts = self._stub.GetResult(api.GetResultRequest(id=job_id, arrow=True))
-            summary = next(parts).summary
-            pages = [pl.read_ipc_stream(part.arrow) for part in parts]
+            summary, pages = self._resuming(fetch, job_id)
         rows = pl.concat(pages, rechunk=False)
         return Result(job_id, job.spec, summary, name_columns(rows, summary))
 
@@ -167,6 +182,25 @@ class Connection(Federation):
             except ColonnadeError as error:
                 warnings.warn(f"the model {name} is left on the nodes: {error}", stacklevel=3)
         self._channel.close()
+
+    def _resuming(self, read: Callable[[], _T], job_id: str) -> _T:
+        """Read again whenever the connection breaks, if the node is soon back."""
+        while True:
+            try:
+                return read()
+            except grpc.RpcError as error:
+                broke = self._has_answered and error.code() == grpc.StatusCode.UNAVAILABLE
+                if not (broke and self._comes_back(job_id)):
+                    raise
+
+    def _comes_back(self, job_id: str) -> bool:
+        deadline = time.monotonic() + self.resume_seconds
+        while (left := deadline - time.monotonic()) > 0:
+            with suppress(grpc.RpcError):
+                self._stub.GetJob(api.GetJobRequest(id=job_id), timeout=left)
+                return True
+            time.sleep(_RETRY_SECONDS)
+        return False
 
     @contextmanager
     def _calling(self, hint_if_lost: str = "") -> Iterator[None]:

@@ -181,8 +181,9 @@ class _FateTransport(JobTransport):
         writer = threading.Thread(target=self._write, args=(peer, tunnel), daemon=True)
         writer.start()
         self._read(peer, tunnel.messages())
-        writer.join()
-        self._note_ended(self.streams[peer])
+        if self.streams[peer].peer_finished or self.error is not None:
+            writer.join()
+        self._end(peer)
 
     def _write(self, peer: int, tunnel: Tunnel) -> None:
         try:

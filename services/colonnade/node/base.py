@@ -81,10 +81,17 @@ class Node(ABC):
 
     def stop_jobs(self) -> None:
         with self._transports_changed:
-            sessions = list(self._transports.values())
-        for transport in sessions:
+            transports = list(self._transports.values())
+        for transport in transports:
             transport.stop(self.stopping_error())
         self.wait_until_idle(_PARTING_SECONDS)
+
+    def give_up_on(self, name: str) -> None:
+        """End the jobs that wait for a peer to resume, as it has restarted."""
+        with self._transports_changed:
+            transports = list(self._transports.values())
+        for transport in transports:
+            transport.give_up_on(name)
 
     def stopping_error(self) -> ColonnadeError:
         return open_error(NodeError, f"{self.name} is shutting down. Submit the job again later.")

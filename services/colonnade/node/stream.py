@@ -1,4 +1,4 @@
-"""One job's conversation with one peer, over an Exchange call in either direction."""
+"""One job's conversation with one peer, over one Exchange call after another."""
 
 import threading
 import time
@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 
 from colonnade.node import wire
 from colonnade.node.failures import open_error
-from colonnade.v1.peer_pb2 import Envelope
+from colonnade.node.resend import ResendBuffer
+from colonnade.v1.peer_pb2 import Acknowledged, Envelope
 from colonnade_core.errors import ColonnadeError, ProtocolError
 from colonnade_core.link import Frame
 from colonnade_core.mailbox import Mailbox
@@ -18,6 +19,7 @@ from colonnade_core.mailbox import Mailbox
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
 LANE_LIMIT = 1 << 14  # Lanes in which frames may wait.
 BATCH_BYTES = 1 << 18  # Beyond this, joining frames costs more than writing them apart.
+ACKNOWLEDGE_BYTES = 1 << 22  # Received between acknowledgements.
 _POLL_SECONDS = 0.01  # Only a full buffer is polled.
 
 
@@ -28,7 +30,15 @@ class Stream:
         self.name = name
         self.call: grpc.RpcContext | None = None
         self.joined = self.ready = self.peer_finished = self.ended = False
+        self.broken = False  # Its call has broken, and no other has yet replaced it.
         self.sent_bytes = self.received_bytes = 0
+        self.received = 0  # Envelopes.
+        self.reading = threading.Lock()  # A broken call's reader may overlap the next one's.
+        self._writing = threading.Lock()
+        self._writer: object = None  # Stands for the latest call.
+        self._resend = ResendBuffer()
+        self._unacknowledged_bytes = 0
+        self._owes_acknowledgement = self._drained = False
         self._lock = threading.Lock()
         self._failed = self._closed = False
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
@@ -54,24 +64,22 @@ class Stream:
                 self._outbox.put(None)
 
     def outgoing(self, greeting: Envelope) -> Iterator[bytes]:
-        """Yield what to write. Frames that have piled up go as one, as writes are expensive."""
-        yield greeting.SerializeToString()
-        batch: list[bytes] = []
-        size = 0
-        while (data := self._outbox.get()) is not None:
-            if self._failed:
-                continue  # The failure need not wait behind frames that nobody will read.
-            batch.append(data)
-            size += len(data)
-            if self._outbox.empty() or size >= BATCH_BYTES or len(batch) == wire.FRAMES_LIMIT:
-                self.sent_bytes += size
-                yield b"".join(batch)
-                batch, size = [], 0
-        if batch:
-            self.sent_bytes += size
-            yield b"".join(batch)
-        if self._final is not None:
-            yield self._final.SerializeToString()
+        """Return what to write on a new call, which takes over from any earlier one."""
+        resumes = self._writer is not None
+        writer = self._writer = object()
+        if resumes:
+            self._outbox.put(b"")  # Wakes the earlier call's writer.
+
+        def write() -> Iterator[bytes]:
+            opening, number = Envelope.FromString(greeting.SerializeToString()), self._resend.first
+            if resumes:
+                opening.resumed.first, opening.resumed.welcomed = number, self.joined
+            yield opening.SerializeToString()
+            while (envelope := self._envelope(number, writer)) is not None:
+                yield envelope
+                number += 1
+
+        return write()
 
     def deliver(self, data: bytes) -> Envelope:
         """File the frames of an incoming envelope, and return the rest of it."""
@@ -79,7 +87,11 @@ class Stream:
             envelope, frames = wire.decode(data)
         except DecodeError:
             raise self.fault("sent a malformed or oversized message") from None
+        self.received += 1
         self.received_bytes += len(data)
+        self._acknowledge(len(data))
+        if envelope.HasField("acknowledged"):
+            self._resend.acknowledge(envelope.acknowledged.count)
         if self.peer_finished:
             raise self.fault("sent a message after its last")
         if self._failed:
@@ -118,6 +130,42 @@ class Stream:
 
     def fault(self, fault: str) -> ColonnadeError:
         return open_error(ProtocolError, f"{self.name} {fault}.")
+
+    def _envelope(self, number: int, writer: object) -> bytes | None:
+        with self._writing:
+            while writer is self._writer:
+                if (envelope := self._resend.get(number)) is not None or self._drained:
+                    return envelope
+                self._take_from_outbox()
+        return None
+
+    def _take_from_outbox(self) -> None:
+        """Frames that have piled up go as one envelope, as writes are expensive."""
+        batch: list[bytes] = []
+        size = 0
+        while (data := self._outbox.get()) is not None:
+            if data and not self._failed:  # A failure need not wait behind frames.
+                batch.append(data)
+                size += len(data)
+            if self._outbox.empty() or size >= BATCH_BYTES or len(batch) == wire.FRAMES_LIMIT:
+                break
+        self.sent_bytes += size
+        if batch:
+            self._resend.add(b"".join(batch))
+        if self._owes_acknowledgement:
+            self._owes_acknowledgement = False
+            acknowledgement = Envelope(acknowledged=Acknowledged(count=self.received))
+            self._resend.add(acknowledgement.SerializeToString())
+        if data is None:
+            self._drained = True
+            if self._final is not None:
+                self._resend.add(self._final.SerializeToString())
+
+    def _acknowledge(self, size: int) -> None:
+        self._unacknowledged_bytes += size + wire.FRAME_OVERHEAD
+        if self._unacknowledged_bytes > ACKNOWLEDGE_BYTES:
+            self._unacknowledged_bytes, self._owes_acknowledgement = 0, True
+            self._outbox.put(b"")
 
     def _count(self, lane: str, change: int) -> None:
         if count := self._lanes.pop(lane, 0) + change:

@@ -2,15 +2,19 @@
 
 A partner that fails tells the business node alone, and keeps its other call open until that node
 has answered. So the first failure that the business node hears of is the cause, not its echo.
+
+A call that breaks is no failure yet: whoever made it makes another, and the job goes on.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from colonnade.home import Card, Home
-from colonnade.node import failures, network, wire
+from colonnade.node import failures, logs, network, wire
 from colonnade.node.failures import RefusedCallError, open_error
 from colonnade.node.stream import Stream
 from colonnade.node.timeouts import Timeouts
@@ -21,6 +25,9 @@ from colonnade_core.link import LEADER, Frame, party_name
 
 _FAILURE_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
 _ECHO_SECONDS = 1  # For the business node to explain why another partner has left.
+_REDIAL_SECONDS = 0.1
+# How gRPC reports a connection that is lost, also through a proxy.
+_BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 _REFUSALS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
 
 
@@ -65,35 +72,74 @@ class JobTransport:
         self._channels.append(channel)
         exchange: grpc.StreamStreamMultiCallable[bytes, bytes]
         exchange = channel.stream_stream(network.EXCHANGE)
-        call = exchange(stream.outgoing(greeting), wait_for_ready=True)
-        stream.call = call
 
-        def read() -> None:
-            self._read(peer, call)
-            self._note_ended(stream)
+        def call() -> Iterator[bytes]:
+            stream.call = replies = exchange(stream.outgoing(greeting), wait_for_ready=True)
+            return replies
 
-        threading.Thread(target=read, daemon=True).start()
+        def converse(replies: Iterator[bytes]) -> None:
+            while (error := self._read(peer, replies)) and error.code() in _BREAKS:
+                self._note_broken(peer)
+                with self._changed:  # Under the lock, so that `close` cannot miss a new call.
+                    self._changed.wait_for(lambda: stream.ended, _REDIAL_SECONDS)
+                    if stream.ended or self.error is not None:
+                        break
+                    replies = call()
+            refused = error and error.code() in _REFUSALS and not (stream.joined and stream.broken)
+            self._end(peer, failures.printable(error.details() or "") if error and refused else "")
+
+        threading.Thread(target=converse, args=(call(),), daemon=True).start()
 
     def accept(
-        self, peer: int, incoming: Iterator[bytes], context: grpc.ServicerContext
+        self,
+        peer: int,
+        greeting: Envelope,
+        incoming: Iterator[bytes],
+        context: grpc.ServicerContext,
     ) -> Iterator[bytes]:
         """Serve the call of a peer whose claim to be this party has been checked."""
         stream = self.streams[peer]
         with self._changed:
-            if stream.call is not None or self.error is not None:
+            earlier = stream.call
+            fits = greeting.HasField("resumed") if earlier else not greeting.resumed.welcomed
+            if not fits or stream.ended or self.error is not None:
                 raise not_a_party()
-            stream.call, stream.joined = context, True
-            self._changed.notify_all()
-        reader = threading.Thread(target=self._read, args=(peer, incoming), daemon=True)
-        reader.start()
-        if not context.add_callback(lambda: self._note_ended(stream)):
-            self._note_ended(stream)
+            stream.call = context
+            outgoing = stream.outgoing(Envelope(welcome=Welcome()))
+            self._note_joined(stream)
+        if earlier:
+            earlier.cancel()
+        has_read, has_hung_up = threading.Event(), threading.Event()
+
+        def read() -> None:
+            self._read(peer, incoming, greeting)
+            has_read.set()
+            if stream.peer_finished or self.error is not None:
+                has_hung_up.wait()
+            with self._changed:
+                if stream.call is not context:
+                    return
+                over = stream.peer_finished and self._succeeded
+                if not over:
+                    self._note_broken(peer)
+            if over or self.error is not None:
+                self._end(peer)
+
+        threading.Thread(target=read, daemon=True).start()
+        if not context.add_callback(has_hung_up.set):
+            has_hung_up.set()
 
         def write() -> Iterator[bytes]:
-            yield from stream.outgoing(Envelope(welcome=Welcome()))
-            reader.join()  # Returning ends the call, so the peer must have had its say.
+            yield from outgoing
+            has_read.wait()  # Returning ends the call, so the peer must have had its say.
 
         return write()
+
+    def give_up_on(self, name: str) -> None:
+        """Stop waiting for a peer to resume, as it has restarted."""
+        for peer, stream in self.streams.items():
+            if stream.name == name and stream.broken:
+                self._end(peer)
 
     def await_joined(self, peer: int) -> None:
         stream, seconds = self.streams[peer], self._timeouts.join
@@ -179,37 +225,77 @@ class JobTransport:
         with self._changed:
             self._changed.wait_for(lambda: self.error is not None or condition(), timeout)
 
-    def _note_ended(self, stream: Stream) -> None:
+    def _note_joined(self, stream: Stream) -> None:
+        with self._changed:
+            if stream.broken:
+                logs.info("job.resumed", job=self.job_id, peer=stream.name)
+            stream.joined, stream.broken = True, False
+            self._changed.notify_all()
+
+    def _note_broken(self, peer: int) -> None:
+        """Give the peer its time to resume, counted from the first break since it was heard."""
+        stream = self.streams[peer]
+
+        def wait() -> None:
+            self._wait(lambda: stream.ended or not stream.broken, self._timeouts.resume)
+            if stream.broken:
+                self._end(peer)
+
+        with self._changed:
+            if not stream.broken:
+                stream.broken = True
+                threading.Thread(target=wait, daemon=True).start()
+
+    def _end(self, peer: int, refusal: str = "") -> None:
+        """Note that nothing more will come from a peer, and fail the job if anything was due."""
+        stream = self.streams[peer]
+        if not (stream.peer_finished or self._succeeded):
+            if LEADER not in (self.party, peer):
+                self._wait(lambda: False, _ECHO_SECONDS)
+            lost = f"{self._home.config.name} lost its connection to {stream.name}."
+            ending = f"{stream.name} refused the job: {refusal}" if refusal else lost
+            self.stop(open_error(NodeError, ending))
         with self._changed:
             stream.ended = True
             self._changed.notify_all()
 
-    def _read(self, peer: int, incoming: Iterator[bytes]) -> None:
+    def _read(
+        self, peer: int, incoming: Iterator[bytes], greeting: Envelope | None = None
+    ) -> grpc.RpcError | None:
+        """Read one call to its end, from its greeting unless that is given. Return its error."""
         stream = self.streams[peer]
-        ending = f"{self._home.config.name} lost its connection to {stream.name}."
         try:
-            for data in incoming:
-                envelope = stream.deliver(data)
-                if (signal := envelope.WhichOneof("signal")) is not None:
-                    self._act_on(signal, envelope, stream)
+            if greeting is None and (greeting := self._welcome(stream, incoming)) is None:
+                return None
+            if greeting.resumed.first > stream.received:
+                raise stream.fault("resumed past messages that never arrived")
+            for number, data in enumerate(incoming, greeting.resumed.first):
+                with stream.reading:
+                    if number == stream.received:
+                        envelope = stream.deliver(data)
+                        if (signal := envelope.WhichOneof("signal")) is not None:
+                            self._act_on(signal, envelope, stream)
         except ColonnadeError as error:
             self.stop(error)
         except grpc.RpcError as error:
-            if isinstance(error, grpc.Call) and error.code() in _REFUSALS:
-                ending = f"{stream.name} refused the job: {failures.printable(error.details())}"
-        if not stream.peer_finished:
-            if LEADER not in (self.party, peer):
-                self._wait(lambda: False, _ECHO_SECONDS)
-            self.stop(open_error(NodeError, ending))
+            return error
+        return None
+
+    def _welcome(self, stream: Stream, incoming: Iterator[bytes]) -> Envelope | None:
+        if (data := next(incoming, None)) is None:
+            return None
+        with suppress(DecodeError):
+            if (greeting := Envelope.FromString(data)).HasField("welcome"):
+                self._note_joined(stream)
+                return greeting
+        raise stream.fault("did not start with a welcome")
 
     def _act_on(self, signal: str, envelope: Envelope, stream: Stream) -> None:
         if signal == "failure":
             self.stop(failures.peer_error(stream.name, envelope.failure))
             return
         with self._changed:
-            if signal == "welcome" and not stream.joined:
-                stream.joined = True
-            elif signal == "ready" and self.party == LEADER and not stream.ready:
+            if signal == "ready" and self.party == LEADER and not stream.ready:
                 stream.ready = True
             elif signal == "finished" and self._may_finish(stream):
                 stream.note_finished()

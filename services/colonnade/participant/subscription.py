@@ -1,5 +1,6 @@
 """A participant's standing call to one business node, made again whenever it breaks."""
 
+import secrets
 import threading
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ from colonnade.node.failures import TLS_HINT, printable
 from colonnade.v1.peer_pb2 import AttendRequest, JobOffer
 from colonnade.v1.peer_pb2_grpc import PeerStub
 
+_PROCESS = secrets.token_bytes(16)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -50,7 +52,7 @@ class JobSubscription:
                 return False, "closed"
             channel = network.open_channel(node.home, self._card, timeouts=node.timeouts)
             self._channel = channel
-            responses = PeerStub(channel).Attend(AttendRequest())
+            responses = PeerStub(channel).Attend(AttendRequest(process=_PROCESS))
         connected = False
         try:
             for response in responses:

@@ -46,9 +46,15 @@ global___GreetResponse = GreetResponse
 class AttendRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    PROCESS_FIELD_NUMBER: builtins.int
+    process: builtins.bytes
+    """Random, and new at each start. If it changes, no job need wait for the caller to resume."""
     def __init__(
         self,
+        *,
+        process: builtins.bytes = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["process", b"process"]) -> None: ...
 
 global___AttendRequest = AttendRequest
 
@@ -217,6 +223,46 @@ class Finished(google.protobuf.message.Message):
 global___Finished = Finished
 
 @typing.final
+class Resumed(google.protobuf.message.Message):
+    """Each side numbers the envelopes after its greeting from 0, over all the calls of one job. It
+    keeps them until they are acknowledged, and sends those again. The other side skips any it has.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: builtins.int
+    WELCOMED_FIELD_NUMBER: builtins.int
+    first: builtins.int
+    """The number of the next envelope."""
+    welcomed: builtins.bool
+    """The caller was welcomed before, so a listener that no longer knows the job must refuse."""
+    def __init__(
+        self,
+        *,
+        first: builtins.int = ...,
+        welcomed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first", b"first", "welcomed", b"welcomed"]) -> None: ...
+
+global___Resumed = Resumed
+
+@typing.final
+class Acknowledged(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    """How many envelopes the sender has received."""
+    def __init__(
+        self,
+        *,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+
+global___Acknowledged = Acknowledged
+
+@typing.final
 class FrameHeader(google.protobuf.message.Message):
     """Describes a frame: a piece of one protocol message."""
 
@@ -255,6 +301,8 @@ class Envelope(google.protobuf.message.Message):
     HEADERS_FIELD_NUMBER: builtins.int
     PAYLOADS_FIELD_NUMBER: builtins.int
     PADDING_FIELD_NUMBER: builtins.int
+    RESUMED_FIELD_NUMBER: builtins.int
+    ACKNOWLEDGED_FIELD_NUMBER: builtins.int
     OPEN_FIELD_NUMBER: builtins.int
     JOIN_FIELD_NUMBER: builtins.int
     WELCOME_FIELD_NUMBER: builtins.int
@@ -271,6 +319,10 @@ class Envelope(google.protobuf.message.Message):
     def payloads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """One for each header, of at most 3.5 MiB."""
 
+    @property
+    def resumed(self) -> global___Resumed: ...
+    @property
+    def acknowledged(self) -> global___Acknowledged: ...
     @property
     def open(self) -> global___Open: ...
     @property
@@ -291,6 +343,8 @@ class Envelope(google.protobuf.message.Message):
         headers: collections.abc.Iterable[global___FrameHeader] | None = ...,
         payloads: collections.abc.Iterable[builtins.bytes] | None = ...,
         padding: builtins.bytes = ...,
+        resumed: global___Resumed | None = ...,
+        acknowledged: global___Acknowledged | None = ...,
         open: global___Open | None = ...,
         join: global___Join | None = ...,
         welcome: global___Welcome | None = ...,
@@ -298,8 +352,8 @@ class Envelope(google.protobuf.message.Message):
         finished: global___Finished | None = ...,
         failure: colonnade.v1.jobs_pb2.Failure | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["failure", b"failure", "finished", b"finished", "join", b"join", "open", b"open", "ready", b"ready", "signal", b"signal", "welcome", b"welcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["failure", b"failure", "finished", b"finished", "headers", b"headers", "join", b"join", "open", b"open", "padding", b"padding", "payloads", b"payloads", "ready", b"ready", "signal", b"signal", "welcome", b"welcome"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["acknowledged", b"acknowledged", "failure", b"failure", "finished", b"finished", "join", b"join", "open", b"open", "ready", b"ready", "resumed", b"resumed", "signal", b"signal", "welcome", b"welcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["acknowledged", b"acknowledged", "failure", b"failure", "finished", b"finished", "headers", b"headers", "join", b"join", "open", b"open", "padding", b"padding", "payloads", b"payloads", "ready", b"ready", "resumed", b"resumed", "signal", b"signal", "welcome", b"welcome"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["signal", b"signal"]) -> typing.Literal["open", "join", "welcome", "ready", "finished", "failure"] | None: ...
 
 global___Envelope = Envelope

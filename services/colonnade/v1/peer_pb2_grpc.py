@@ -68,6 +68,7 @@ class PeerServicer(object):
         """All that two nodes say to each other about one job. The caller starts with `Open` or `Join`,
         the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
         is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
+        If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

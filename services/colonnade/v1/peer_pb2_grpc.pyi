@@ -48,6 +48,7 @@ class PeerStub:
     """All that two nodes say to each other about one job. The caller starts with `Open` or `Join`,
     the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
     is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
+    If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
     """
 
 class PeerAsyncStub:
@@ -80,6 +81,7 @@ class PeerAsyncStub:
     """All that two nodes say to each other about one job. The caller starts with `Open` or `Join`,
     the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
     is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
+    If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
     """
 
 class PeerServicer(metaclass=abc.ABCMeta):
@@ -118,6 +120,7 @@ class PeerServicer(metaclass=abc.ABCMeta):
         """All that two nodes say to each other about one job. The caller starts with `Open` or `Join`,
         the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
         is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
+        If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
         """
 
 def add_PeerServicer_to_server(servicer: PeerServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
