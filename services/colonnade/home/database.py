@@ -22,6 +22,9 @@ CREATE TABLE IF NOT EXISTS spent (
     day INTEGER, dataset TEXT, partner TEXT,
     jobs INTEGER NOT NULL, dry_runs INTEGER NOT NULL, queries INTEGER NOT NULL,
     PRIMARY KEY (day, dataset, partner));
+CREATE TABLE IF NOT EXISTS look_ups (
+    day INTEGER, dataset TEXT, partner TEXT, asked INTEGER NOT NULL, found INTEGER NOT NULL,
+    PRIMARY KEY (day, dataset, partner));
 DROP TABLE IF EXISTS predicted;
 CREATE TABLE IF NOT EXISTS ledger_key (only INTEGER PRIMARY KEY, key BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS accounts (
@@ -45,13 +48,16 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Commit at the end, or undo everything on an exception."""
+        """Commit at the end, or undo everything on an exception. An inner one joins the outer."""
         with self._lock:
+            if self._connection and self._connection.in_transaction:
+                yield self._connection
+                return
             try:
                 self._connection = self._connection or self._open()
                 with self._connection as connection:

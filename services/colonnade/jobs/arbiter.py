@@ -12,13 +12,19 @@ from colonnade_core.link import LEADER, Link
 
 def assist(link: Link, home: Home, job_id: str, leader_name: str) -> None:
     with JobAudit(home, job_id, leader_name) as audit:
-        invitation = receive_invitation(link)
-        applies = bool(invitation.algorithm) and 1 <= invitation.k <= MAX_K
-        valid = applies == invitation.spec.HasField("predict")
-        expect(valid and protocol_of(invitation.spec).needs_arbiter, LEADER, invitation)
-        job = audit.job = JobContext(link, home, job_id, invitation)
-        job.agree(receive_plan(link))
-        audit.accepted()
-        job.run()
+        join_job(link, home, job_id, audit).run()
         audit.finished()
         link.send_message(LEADER, Done())
+
+
+def join_job(
+    link: Link, home: Home, job_id: str, audit: JobAudit, context: type[JobContext] = JobContext
+) -> JobContext:
+    invitation = receive_invitation(link)
+    applies = bool(invitation.algorithm) and 1 <= invitation.k <= MAX_K
+    valid = applies == invitation.spec.HasField("predict")
+    expect(valid and protocol_of(invitation.spec).needs_arbiter, LEADER, invitation)
+    job = audit.job = context(link, home, job_id, invitation)
+    job.agree(receive_plan(link))
+    audit.accepted()
+    return job

@@ -76,6 +76,9 @@ class Trained:
 class JobContext:
     """One party's job. `spec` is that party's view, with its own data sets first."""
 
+    counts_as_job = True  # Towards `jobs-per-day`.
+    account_type = JobAccount
+
     def __init__(
         self,
         link: Link,
@@ -161,12 +164,16 @@ class JobContext:
     def load(self, leader: str, files: Files) -> OwnData:
         """Check this holder's policy on the settings, then read its tables."""
         self.own = OwnData(self.home, leader, self.spec, self.task, self.options, self.model)
+        self.own.spend(jobs=int(self.counts_as_job), check_only=True)
         self.progress("reading", 0, 0)
         if self.model:
             self.encoder = tables.Encoder.from_json(self.model.setup.encoder)
-        schema = self.encoder.schema if self.encoder else None
-        self.own.read(files, joined=self.link.holders > 1, model_schema=schema)
+        self._read(self.own, files)
         return self.own
+
+    def _read(self, own: OwnData, files: Files) -> None:
+        schema = self.encoder.schema if self.encoder else None
+        own.read(files, joined=self.link.holders > 1, model_schema=schema)
 
     def agree(self, plan: Plan) -> None:
         """Take up a plan that this party has checked."""
@@ -178,7 +185,7 @@ class JobContext:
         if self.own and self.own.accesses[0].budgets:
             model_id = self.model.info.id if self.model else ""
             fingerprint = fingerprints.of_job(self, "receipt").hex()
-            self.account = JobAccount(
+            self.account = self.account_type(
                 self.home, self.own.accesses, self.job_id, fingerprint, model_id
             )
 

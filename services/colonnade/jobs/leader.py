@@ -67,26 +67,8 @@ def lead(
     keep: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Outcome:
     """Run a job in which party i holds `spec.data[i]`. Once `keep` returns, it has succeeded."""
-    with _keeping_names(), JobAudit(home, job_id, client) as audit:
-        check_spec(spec)
-        home.finish_saves()
-        model = _check_against_home(spec, home)
-        spec = _completed(spec, model)
-        job = audit.job = JobContext(link, home, job_id, Invitation(spec=spec), model, progress)
-        applied = model.info if model else None
-        if applied:
-            job.algorithm.check_prediction(job.options, applied.name)
-        model_id = applied.id if applied else job_id
-        for party in _partners(job):
-            link.send_message(party, invitation_for(party, spec, model_id, applied))
-        job.load(home.config.name, files or {})
-        if not applied:
-            job.runner.prepare()
-
-        saving.judge_parts(link, home)
-        _agree_on_plan(job)
-        audit.accepted()
-
+    with keeping_names(), JobAudit(home, job_id, client) as audit:
+        job = start_job(link, home, job_id, spec, audit, progress, files or {})
         result = job.run()
         cost = job.cost()
 
@@ -101,6 +83,38 @@ def lead(
             home.commit_model(staged, client, late=False)
             _reconcile_parts(link, home)
     return outcome
+
+
+def start_job(
+    link: Link,
+    home: Home,
+    job_id: str,
+    spec: JobSpec,
+    audit: JobAudit,
+    progress: Progress,
+    files: Files,
+    context: type[JobContext] = JobContext,
+) -> JobContext:
+    """Invite the partners, and return the job once all have accepted it."""
+    check_spec(spec)
+    home.finish_saves()
+    model = _check_against_home(spec, home)
+    spec = _completed(spec, model)
+    job = audit.job = context(link, home, job_id, Invitation(spec=spec), model, progress)
+    applied = model.info if model else None
+    if applied:
+        job.algorithm.check_prediction(job.options, applied.name)
+    model_id = applied.id if applied else job_id
+    for party in _partners(job):
+        link.send_message(party, invitation_for(party, spec, model_id, applied))
+    job.load(home.config.name, files)
+    if not applied:
+        job.runner.prepare()
+
+    saving.judge_parts(link, home)
+    _agree_on_plan(job)
+    audit.accepted()
+    return job
 
 
 def list_models(home: Home) -> list[jobs_pb2.Model]:
@@ -130,7 +144,7 @@ def _reconcile_parts(link: Link, home: Home, deleting: str = "") -> None:
 
 
 @contextmanager
-def _keeping_names() -> Iterator[None]:
+def keeping_names() -> Iterator[None]:
     """Keep from the partners the errors that name this node's data sets and models."""
     try:
         yield

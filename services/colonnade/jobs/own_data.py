@@ -74,7 +74,6 @@ class OwnData:
             if queries := options.get("query"):
                 self.queried = home.access(queries[0].dataset, leader)
         self.permit()
-        self.spend(jobs=1, check_only=True)
 
         self.table: Table | None = None
         self.queries: Table | None = None

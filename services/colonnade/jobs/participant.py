@@ -41,20 +41,10 @@ def take_part(
         if invitation.deleting:
             _reconcile_parts(link, home, job_id, leader_name)
             return
-        parts = saving.list_parts(link, home, leader_name)
-        model = _model_to_apply(link, home, leader_name, invitation)
-        job = audit.job = JobContext(link, home, job_id, invitation, model, progress)
-        own = job.load(leader_name, files or {})
-        acceptance = _acceptance(job, own)
-        link.send_message(LEADER, acceptance)
-        saving.apply_verdicts(link, home, job_id, parts)
-        job.agree(_checked_plan(job, acceptance))
-        if acceptance.needs_approval:
-            _await_approval(job, audit)
-        audit.accepted()
-
+        job = accept_job(link, home, job_id, leader_name, invitation, audit, progress, files or {})
         job.run()
-        report = _report(job, own)
+        assert job.own is not None
+        report = _report(job, job.own)
         if job.trained:
             link.receive_message(LEADER, Store)
             saving.store_part(job, (leader_name, home.config.name))
@@ -62,6 +52,31 @@ def take_part(
         link.send_message(LEADER, report)
         if job.trained:
             _reconcile_parts(link, home, job_id, leader_name)
+
+
+def accept_job(
+    link: Link,
+    home: Home,
+    job_id: str,
+    leader_name: str,
+    invitation: Invitation,
+    audit: JobAudit,
+    progress: Progress,
+    files: Files,
+    context: type[JobContext] = JobContext,
+) -> JobContext:
+    """Check the policy and read the data, and return the job once its plan is agreed."""
+    parts = saving.list_parts(link, home, leader_name)
+    model = _model_to_apply(link, home, leader_name, invitation)
+    job = audit.job = context(link, home, job_id, invitation, model, progress)
+    acceptance = _acceptance(job, job.load(leader_name, files))
+    link.send_message(LEADER, acceptance)
+    saving.apply_verdicts(link, home, job_id, parts)
+    job.agree(_checked_plan(job, acceptance))
+    if acceptance.needs_approval:
+        _await_approval(job, audit)
+    audit.accepted()
+    return job
 
 
 def _reconcile_parts(link: Link, home: Home, job_id: str, leader: str) -> None:

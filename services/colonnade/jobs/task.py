@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from colonnade.jobs.context import JobContext
     from colonnade.v1.jobs_pb2 import JobSpec, Summary
-    from colonnade_core.algorithms.inputs import ModelPart
+    from colonnade_core.algorithms.inputs import Columns, ModelPart
     from colonnade_core.linalg.arrays import Ints
 
 
@@ -48,6 +48,9 @@ class Runner:
     def predict(self) -> Result:
         """Apply the job's saved model."""
         raise NotImplementedError
+
+    def check_rows(self, columns: Columns, model: ModelPart) -> None:
+        """Refuse new rows that this holder can tell, by itself, are beyond the model."""
 
 
 class Task:
