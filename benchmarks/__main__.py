@@ -13,6 +13,7 @@ TOPICS = [
     "kmedoids",
     "paillier",
     "alignment",
+    "scoring",
     "startup",
     "slow_link",
     "scaling",

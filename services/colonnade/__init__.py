@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from colonnade.client.federation import Federation, Joined
     from colonnade.client.one_machine import local_federation
     from colonnade.client.result import Result
+    from colonnade.client.scorer import Scorer
     from colonnade.client.source import Source
 else:
     # Every node and command imports this package, and few of them need the client.
@@ -31,6 +32,7 @@ else:
         "KNeighborsClassifier": "classifier",
         "NotFittedError": "estimator",
         "Result": "result",
+        "Scorer": "scorer",
         "Source": "source",
         "connect": "connection",
         "local_federation": "one_machine",
@@ -59,6 +61,7 @@ __all__ = [
     "PolicyError",
     "ProtocolError",
     "Result",
+    "Scorer",
     "Source",
     "connect",
     "local_federation",

@@ -61,26 +61,26 @@ def disclosures(holders: int, *, count_only: bool) -> list[Disclosure]:
 
 def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:
     """Return the positions, ascending, of this holder's IDs that every holder has."""
-    order = _offer(link, ids, limits, count_only=False)
+    order = offer(link, share_key(link), ids, limits, count_only=False)
     overlap = _verdict(link, len(ids), limits)
     bits = link.receive_array(ARBITER, "alignment matches", (-(-len(ids) // 8),), np.uint8)
     found = np.empty(len(ids), np.bool_)
     found[order] = np.unpackbits(bits, count=len(ids)).view(np.bool_)
     if np.count_nonzero(found) != overlap:
-        _broken(ARBITER, "matches that disagree with their count")
+        broken(ARBITER, "matches that disagree with their count")
     return np.flatnonzero(found)
 
 
 def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
     """Return how many IDs every holder has. No holder learns which."""
-    _offer(link, ids, limits, count_only=True)
+    offer(link, share_key(link), ids, limits, count_only=True)
     return _verdict(link, len(ids), limits)
 
 
 def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overlap:
     """Run the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
     holders = range(link.holders)
-    terms, lists = zip(*(_receive_offer(link, holder, admit) for holder in holders), strict=True)
+    terms, lists = zip(*(receive_offer(link, holder, admit) for holder in holders), strict=True)
     found = _in_every_list(lists)
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
@@ -92,7 +92,7 @@ def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overl
             verdict = np.array([~_LIMITS.index(refusal.limit)], np.int64)
             link.send(holder, "alignment verdict", verdict)
             link.receive(holder, "refusal", 0)  # The owner ends the job, in its own words.
-            _broken(holder, "a message in place of its refusal")
+            broken(holder, "a message in place of its refusal")
     for holder in holders:
         link.send(holder, "alignment verdict", np.array([overlap], np.int64))
         if not any(own["count_only"] for own in terms):
@@ -100,14 +100,18 @@ def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overl
     return Overlap(tuple(sizes.values()), overlap)
 
 
-def _offer(link: Link, ids: IdList, limits: OverlapLimits, *, count_only: bool) -> Ints:
+def share_key(link: Link) -> bytes:
+    """Return the holders' fresh key for tags."""
+    if link.party != LEADER:
+        return link.receive_array(LEADER, "alignment key", (KEY_BYTES,), np.uint8).tobytes()
+    key = secrets.token_bytes(KEY_BYTES)
+    for participant in link.participants:
+        link.send(participant, "alignment key", key)
+    return key
+
+
+def offer(link: Link, key: bytes, ids: IdList, limits: OverlapLimits, *, count_only: bool) -> Ints:
     """Send the arbiter this holder's terms and tags, and return the order that sorted them."""
-    if link.party == LEADER:
-        key = secrets.token_bytes(KEY_BYTES)
-        for participant in link.participants:
-            link.send(participant, "alignment key", key)
-    else:
-        key = link.receive_array(LEADER, "alignment key", (KEY_BYTES,), np.uint8).tobytes()
     terms = (len(ids), limits.min_rows, limits.max_ratio, limits.leader_only, count_only)
     tags = tag_ids(key, ids)
     order = np.argsort(tags[0])
@@ -120,20 +124,20 @@ def _offer(link: Link, ids: IdList, limits: OverlapLimits, *, count_only: bool) 
 def _verdict(link: Link, size: int, limits: OverlapLimits) -> int:
     verdict = int(link.receive_array(ARBITER, "alignment verdict", (1,), np.int64)[0])
     if not -len(_LIMITS) <= verdict <= size:
-        _broken(ARBITER, "an impossible count of matches")
+        broken(ARBITER, "an impossible count of matches")
     if verdict < 0:
         raise OverlapRefusedError(_LIMITS[~verdict])
     limits.check(link.party, verdict, {})  # What an owner can check itself, it does.
     return verdict
 
 
-def _receive_offer(
+def receive_offer(
     link: Link, holder: int, admit: Callable[[int], None]
 ) -> tuple[np.void, tuple[Words, Words]]:
     raw = link.receive_array(holder, "alignment terms", (_TERMS.itemsize,), np.uint8)
     terms = raw.view(_TERMS)[0]
     if terms["size"] > MAX_IDS or not terms["max_ratio"] >= 0:
-        _broken(holder, "impossible terms")
+        broken(holder, "impossible terms")
     admit(int(terms["size"]))
     shape = (int(terms["size"]),)
     first = link.receive_array(holder, "alignment tags", shape, np.uint64)
@@ -145,13 +149,13 @@ def _receive_offer(
         or (second[tied] == second[tied + 1]).any()
         or (np.diff(tied) == 1).any()
     ):
-        _broken(holder, "tags that are not sorted and distinct")
+        broken(holder, "tags that are not sorted and distinct")
     return terms, (first, second)
 
 
 def _in_every_list(lists: tuple[tuple[Words, Words], ...]) -> list[Flags]:
     first, second = min(lists, key=lambda tags: len(tags[0]))
-    places = [_locate(tags, first, second) for tags in lists]
+    places = [locate(tags, first, second) for tags in lists]
     everywhere = np.logical_and.reduce([place >= 0 for place in places])
     found = [np.zeros(len(tags[0]), np.bool_) for tags in lists]
     for flags, place in zip(found, places, strict=True):
@@ -159,7 +163,7 @@ def _in_every_list(lists: tuple[tuple[Words, Words], ...]) -> list[Flags]:
     return found
 
 
-def _locate(tags: tuple[Words, Words], first: Words, second: Words) -> Ints:
+def locate(tags: tuple[Words, Words], first: Words, second: Words) -> Ints:
     """Return the place of each tag sought in a sorted list that is no shorter, or -1."""
     if tags[0] is first:
         return np.arange(len(first))
@@ -169,6 +173,6 @@ def _locate(tags: tuple[Words, Words], first: Words, second: Words) -> Ints:
     return np.where((tags[0][places] == first) & (tags[1][places] == second), places, -1)
 
 
-def _broken(peer: int, what: str) -> NoReturn:
+def broken(peer: int, what: str) -> NoReturn:
     message = f"In the alignment, {party_name(peer)} sent {what}."
     raise ProtocolError(message, public=message)

@@ -5,12 +5,14 @@ from typing import ClassVar
 
 import grpc
 
-from colonnade.home import Card, Role
+from colonnade.home import Card, Home, Role
 from colonnade.home.names import is_id
 from colonnade.node.base import find_pinned
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
+from colonnade.node.live import LiveSessions
 from colonnade.node.network import EXCHANGE
+from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.node.version import check_version
 from colonnade.v1.peer_pb2 import Envelope, Join, Open
@@ -21,6 +23,14 @@ class Arbiter(Listener):
     ROLES_BY_METHOD: ClassVar[Mapping[str, tuple[Role, ...]]] = {
         EXCHANGE: ("business", "participant")
     }
+
+    def __init__(self, home: Home, timeouts: Timeouts) -> None:
+        super().__init__(home, timeouts)
+        self._live = LiveSessions(self)
+
+    def drain(self) -> None:
+        super().drain()
+        self._live.stop()
 
     def exchange(
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
@@ -34,7 +44,7 @@ class Arbiter(Listener):
             raise not_a_party()
         transport = self._open(card, greeting.open)
         outgoing = transport.accept(LEADER, greeting, rest, context)
-        self.run_in_thread(transport, lambda: self._assist(transport))
+        self.run_in_thread(transport, lambda: self._assist(transport, greeting.open.live))
         return outgoing
 
     def _open(self, leader: Card, request: Open) -> JobTransport:
@@ -66,13 +76,15 @@ class Arbiter(Listener):
         check_version(self.name, participant.name, request.version)
         return transport
 
-    def _assist(self, transport: JobTransport) -> None:
-        with self.turn(transport):
+    def _assist(self, transport: JobTransport, live: bool) -> None:
+        with self._live.holding(transport) if live else self.turn(transport):
             from colonnade.jobs.arbiter import assist
+            from colonnade.scoring.partners import assist_rounds
 
             transport.say_ready()
             link = Link(transport, ARBITER, len(transport.streams))
-            assist(link, self.home, transport.job_id, transport.leader)
+            run = assist_rounds if live else assist
+            run(link, self.home, transport.job_id, transport.leader)
         transport.finish()
 
 

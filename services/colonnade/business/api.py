@@ -6,6 +6,7 @@ import grpc
 
 from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
+from colonnade.business.scorers import Scorers
 from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
@@ -14,7 +15,7 @@ from colonnade.node.guard import caller
 from colonnade.node.network import MESSAGE_BYTES
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsServicer
-from colonnade_core.errors import InputError
+from colonnade_core.errors import InputError, PolicyError
 from colonnade_core.link import LEADER
 
 DEFAULT_LISTED, MOST_LISTED = 100, 10_000
@@ -24,9 +25,11 @@ _Status = grpc.StatusCode
 
 
 class JobsApi(JobsServicer):
-    def __init__(self, node: Node, queue: JobQueue, dispatcher: JobDispatcher) -> None:
+    def __init__(
+        self, node: Node, queue: JobQueue, dispatcher: JobDispatcher, scorers: Scorers
+    ) -> None:
         self._node, self._queue, self._dispatcher = node, queue, dispatcher
-        self._home = node.home
+        self._home, self._scorers = node.home, scorers
 
     def SubmitJob(self, request: pb.SubmitJobRequest, context: _Context) -> pb.SubmitJobResponse:
         spec = request.spec
@@ -105,6 +108,16 @@ class JobsApi(JobsServicer):
             return pb.DeleteModelResponse()
         assert transport.error is not None
         raise RefusedCallError(_Status.ABORTED, self._node.describe(transport.error))
+
+    def Score(self, request: pb.ScoreRequest, context: _Context) -> pb.ScoreResponse:
+        self._node.await_warm()
+        try:
+            return self._scorers.score(request, self._client(context), context.is_active)
+        except PolicyError as error:
+            raise RefusedCallError(_Status.PERMISSION_DENIED, str(error)) from None
+        except InputError:
+            self._model_holders(request.model)  # An unknown model has a status of its own.
+            raise
 
     def _client(self, context: _Context) -> str:
         return caller(self._home, context).name

@@ -64,7 +64,12 @@ class JobDispatcher:
         return cards
 
     def gather(
-        self, transport: JobTransport, holders: Sequence[str], *, with_arbiter: bool
+        self,
+        transport: JobTransport,
+        holders: Sequence[str],
+        *,
+        with_arbiter: bool,
+        live: bool = False,
     ) -> Link:
         """Return the job's link, once every party is there and ready."""
         cards = dict(enumerate(self.participants(holders), start=1))
@@ -72,7 +77,9 @@ class JobDispatcher:
         transport.expect({party: card.name for party, card in cards.items()})
         if arbiter is not None:
             pins = map(pin_of, cards.values())
-            request = Open(version=own_version(), job_id=transport.job_id, participants=pins)
+            request = Open(
+                version=own_version(), job_id=transport.job_id, participants=pins, live=live
+            )
             transport.expect({ARBITER: arbiter.name})
             transport.dial(ARBITER, arbiter, Envelope(open=request))
             transport.await_joined(ARBITER)
@@ -84,6 +91,7 @@ class JobDispatcher:
                 party=party,
                 holders=len(holders),
                 arbiter=pin_of(arbiter) if arbiter else None,
+                live=live,
             )
             self._offer_job(transport, cards[party].name, offer)
             transport.await_ready(party)

@@ -8,6 +8,7 @@ import grpc
 from colonnade.business.api import JobsApi
 from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
+from colonnade.business.scorers import Scorers
 from colonnade.home import Card, Home, Role
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
@@ -31,7 +32,9 @@ class Business(Listener):
         super().__init__(home, timeouts)
         self._dispatcher = JobDispatcher(self)
         self._queue = JobQueue(self, self._dispatcher)
-        add_JobsServicer_to_server(JobsApi(self, self._queue, self._dispatcher), self.server)
+        self._scorers = Scorers(self, self._dispatcher)
+        api = JobsApi(self, self._queue, self._dispatcher, self._scorers)
+        add_JobsServicer_to_server(api, self.server)
         self.announce(JOBS_SERVICE)
         self.add_peer_method(
             "Attend",
@@ -54,6 +57,7 @@ class Business(Listener):
     def drain(self) -> None:
         super().drain()
         self._queue.drop_queued()
+        self._scorers.close()
 
     def close(self) -> None:
         self._dispatcher.close()

@@ -163,6 +163,11 @@ class Connection(Federation):
         with self._calling():
             self._stub.DeleteModel(api.DeleteModelRequest(name=name), timeout=_CALL_SECONDS)
 
+    def score(self, request: api.ScoreRequest) -> api.ScoreResponse:
+        request.purpose = request.purpose or self.purpose
+        with self._calling():  # It waits for a business node that is restarting.
+            return self._stub.Score(request, timeout=_CALL_SECONDS, wait_for_ready=True)
+
     def _run(self, spec: api.JobSpec) -> Result:
         job_id = self.submit(spec)
         try:

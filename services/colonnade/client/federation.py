@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 from typing_extensions import Self
 
 from colonnade.client.result import Result
+from colonnade.client.scorer import Scorer
 from colonnade.tables.locations import may_hold_password
-from colonnade.v1.jobs_pb2 import AlignTask, DataRef, JobSpec, Model, PredictTask
+from colonnade.v1.jobs_pb2 import (
+    AlignTask,
+    DataRef,
+    JobSpec,
+    Model,
+    PredictTask,
+    ScoreRequest,
+    ScoreResponse,
+)
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,6 +72,20 @@ class Federation(ABC):
         task = PredictTask(model=model, probabilities=proba, neighbours=neighbors)
         return self.frame(self.run(JobSpec(data=data.refs, predict=task)).rows)
 
+    def scorer(self, model: str, *partners: str, proba: bool = False) -> Scorer:
+        """Return what applies a saved model to a few people at a time, in milliseconds.
+
+        `partners` name, as "HOLDER:DATASET", where each partner looks the people up.
+        """
+        refs = [self._find(name) for name in partners]
+        return Scorer(
+            self, self._score_request(ScoreRequest(model=model, data=refs, probabilities=proba))
+        )
+
+    @abstractmethod
+    def score(self, request: ScoreRequest) -> ScoreResponse:
+        """Make one call of live scoring."""
+
     def frame(self, table: "pl.DataFrame") -> Frame:
         """Return a table as the kind of frame that this federation hands out."""
         if self.frames == "polars":
@@ -101,6 +124,10 @@ class Federation(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _score_request(self, request: ScoreRequest) -> ScoreRequest:
+        """Complete what every call of a scorer asks for."""
+        return request
 
     def _check_open(self) -> None:
         if self.closed:

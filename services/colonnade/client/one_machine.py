@@ -21,7 +21,16 @@ from colonnade.jobs.registry import task_of
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
-from colonnade.v1.jobs_pb2 import ClusterSummary, DataRef, Job, JobSpec, Model, Summary
+from colonnade.v1.jobs_pb2 import (
+    ClusterSummary,
+    DataRef,
+    Job,
+    JobSpec,
+    Model,
+    ScoreRequest,
+    ScoreResponse,
+    Summary,
+)
 from colonnade_core.errors import InputError, NodeError
 
 if TYPE_CHECKING:
@@ -120,6 +129,19 @@ class OneMachine(Federation):
 
     def delete_model(self, name: str) -> None:
         self._store.delete(self._store.find(name))
+
+    def score(self, request: ScoreRequest) -> ScoreResponse:
+        assert self.connection is not None
+        return self.connection.score(request)
+
+    def _score_request(self, request: ScoreRequest) -> ScoreRequest:
+        if self.connection is None:
+            raise InputError("live scoring needs a partner: with one table, use predict")
+        if not request.data or request.data[0].holder != self.holders[0]:
+            request.data.insert(0, self._find(self.holders[0]))
+        homes = [self._homes[self._known(ref.holder)] for ref in request.data]
+        self._read_like(request.data, self._load_model(request.model, homes))
+        return request
 
     def _start(self, stack: ExitStack, arbiter: bool) -> None:
         if len(self.holders) == 1:

@@ -50,12 +50,12 @@ class Budgets:
             for limit, more, total in zip(_LIMITED_BY, wanted, after, strict=True):
                 if more and total > getattr(grant, limit):
                     raise OverBudgetError(limit)
+            if check_only:
+                return
             connection.execute("DELETE FROM spent WHERE day < ?", (day,))
             connection.execute(
                 "REPLACE INTO spent VALUES (?, ?, ?, ?, ?, ?)", (day, dataset, partner, *after)
             )
-            if check_only:
-                connection.rollback()
 
 
 def today() -> int:

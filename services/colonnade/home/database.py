@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS spent (
     jobs INTEGER NOT NULL, dry_runs INTEGER NOT NULL, queries INTEGER NOT NULL,
     PRIMARY KEY (day, dataset, partner));
 CREATE TABLE IF NOT EXISTS look_ups (
-    day INTEGER, dataset TEXT, partner TEXT, asked INTEGER NOT NULL, found INTEGER NOT NULL,
+    day INTEGER, dataset TEXT, partner TEXT, missed INTEGER NOT NULL, found INTEGER NOT NULL,
     PRIMARY KEY (day, dataset, partner));
 DROP TABLE IF EXISTS predicted;
 CREATE TABLE IF NOT EXISTS ledger_key (only INTEGER PRIMARY KEY, key BLOB NOT NULL);

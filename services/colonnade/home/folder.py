@@ -18,6 +18,7 @@ from colonnade.home.database import Database
 from colonnade.home.datasets import DataSets
 from colonnade.home.identity import Identity
 from colonnade.home.ledger import Ledger
+from colonnade.home.look_ups import LookUps
 from colonnade.home.models import ModelInfo, Models
 from colonnade.home.stored import PRIVATE_FOLDER, locked
 from colonnade.home.trust import Trust
@@ -54,6 +55,8 @@ class Home:
         self.datasets = DataSets(path / "datasets")
         self.budgets = Budgets(self._database)
         self.ledger = Ledger(self._database)
+        self.look_ups = LookUps(self._database)
+        self.transaction = self._database.transaction
         self.approvals = Approvals(self._database)
         self.models = Models(path / "models", self.config.name)
         self.audit = AuditLog(path / "audit")

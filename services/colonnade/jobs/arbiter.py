@@ -1,5 +1,7 @@
 """The arbiter's part in a job: the same task as the holders', with no data."""
 
+from collections.abc import Callable
+
 from colonnade.home import Home
 from colonnade.jobs.audit import JobAudit
 from colonnade.jobs.context import JobContext
@@ -18,7 +20,11 @@ def assist(link: Link, home: Home, job_id: str, leader_name: str) -> None:
 
 
 def join_job(
-    link: Link, home: Home, job_id: str, audit: JobAudit, context: type[JobContext] = JobContext
+    link: Link,
+    home: Home,
+    job_id: str,
+    audit: JobAudit,
+    context: Callable[..., JobContext] = JobContext,
 ) -> JobContext:
     invitation = receive_invitation(link)
     applies = bool(invitation.algorithm) and 1 <= invitation.k <= MAX_K

@@ -59,7 +59,7 @@ class JobAudit:
         for name, value in settings.items():
             if isinstance(value, list) and name in job.task.private_options:  # It may quote data.
                 settings[name] = len(value)
-        request: dict[str, Any] = {"spec": spec, "task": job.task.title}
+        request: dict[str, Any] = {"spec": spec, "task": job.title}
         if job.own:
             plan = job.plan
             holders = zip(plan.names, plan.widths, plan.fingerprints, strict=False)

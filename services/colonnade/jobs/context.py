@@ -77,7 +77,7 @@ class JobContext:
     """One party's job. `spec` is that party's view, with its own data sets first."""
 
     counts_as_job = True  # Towards `jobs-per-day`.
-    account_type = JobAccount
+    account_type: type[JobAccount] = JobAccount
 
     def __init__(
         self,
@@ -116,6 +116,10 @@ class JobContext:
         roles = 1 + (link.holders > 1) + self.protocol.has_arbiter(link.holders)
         self.declarations = link.declarations = shown.JobDeclarations(self, EVERYONE[:roles])
         self.declarations.declare(shown.SETTINGS, shown.ANONYMOUS_SETTINGS)
+
+    @property
+    def title(self) -> str:
+        return self.task.title
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -49,6 +49,12 @@ class JobDeclarations(Declarations):
         self.declare(*disclosures)
         self._not_in_dry_run.update(each.what for each in disclosures)
 
+    def start_again(self) -> None:
+        """Allow nothing more of what has been declared, but go on listing it."""
+        self.declared = {what: each.sized(1, 0) for what, each in self.declared.items()}
+        self._opened.clear()
+        self.withheld = None
+
     def by_role(self) -> dict[str, list[str]]:
         if len(self._roles) == 1:
             return {"business": ["nothing new: the job ran on its own data alone"]}

@@ -93,7 +93,7 @@ def start_job(
     audit: JobAudit,
     progress: Progress,
     files: Files,
-    context: type[JobContext] = JobContext,
+    context: Callable[..., JobContext] = JobContext,
 ) -> JobContext:
     """Invite the partners, and return the job once all have accepted it."""
     check_spec(spec)

@@ -1,6 +1,7 @@
 """A participant's part in a job. It takes the leader's word on nothing that it can check."""
 
 import time
+from collections.abc import Callable
 
 from colonnade.home import Home, Model
 from colonnade.home.names import is_id
@@ -63,7 +64,7 @@ def accept_job(
     audit: JobAudit,
     progress: Progress,
     files: Files,
-    context: type[JobContext] = JobContext,
+    context: Callable[..., JobContext] = JobContext,
 ) -> JobContext:
     """Check the policy and read the data, and return the job once its plan is agreed."""
     parts = saving.list_parts(link, home, leader_name)

@@ -12,6 +12,7 @@ class Timeouts:
     resume: float = 30  # For a job's broken connection to be made again.
     drain: float = 60  # For running jobs to end after SIGTERM.
     idle: float = 60  # For another job to reuse the memory of the last, before giving it back.
+    session: float = 900  # For another call of live scoring, before its session ends.
 
 
 DEFAULT_TIMEOUTS = Timeouts()

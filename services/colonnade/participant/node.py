@@ -6,6 +6,7 @@ from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node import logs
 from colonnade.node.base import Node, find_pinned, pin_of
 from colonnade.node.failures import open_error
+from colonnade.node.live import LiveSessions
 from colonnade.node.probes import HEARTBEAT
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
@@ -21,6 +22,7 @@ class Participant(Node):
         super().__init__(home, timeouts)
         # By card and own key, so that a change in either makes a new connection.
         self._subscriptions: dict[tuple[Card, str], JobSubscription] = {}
+        self._live = LiveSessions(self)
 
     def start(self) -> None:
         self.tick()
@@ -37,6 +39,7 @@ class Participant(Node):
 
     def drain(self) -> None:
         super().drain()
+        self._live.stop()
         (self.home.path / HEARTBEAT).unlink(missing_ok=True)
 
     def close(self) -> None:
@@ -67,18 +70,19 @@ class Participant(Node):
             transport.expect({ARBITER: arbiter.name})
             transport.dial(ARBITER, arbiter, Envelope(join=join))
             transport.await_joined(ARBITER)
-        with self.turn(transport):
+        with self._live.holding(transport) if offer.live else self.turn(transport):
             from colonnade.jobs.participant import take_part
+            from colonnade.scoring.partners import answer_rounds
 
             transport.say_ready()
             link = Link(transport, offer.party, offer.holders)
-            take_part(
+            run = answer_rounds if offer.live else take_part
+            run(
                 link,
                 self.home,
                 offer.job_id,
                 leader.name,
-                None,
-                lambda *_: transport.raise_if_failed(),
+                progress=lambda *_: transport.raise_if_failed(),
             )
         transport.finish()
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from colonnade.tables.encoder import Encoder
     from colonnade.tables.frames import save_frame
     from colonnade.tables.ids import id_order
-    from colonnade.tables.reading import column_names, original_ids, read_ids, read_table
+    from colonnade.tables.reading import column_names, original_ids, read_ids, read_rows, read_table
     from colonnade.tables.table import Table
     from colonnade.tables.writing import write_table
 
@@ -40,6 +40,7 @@ __all__ = [
     "locate",
     "original_ids",
     "read_ids",
+    "read_rows",
     "read_table",
     "save_frame",
     "write_table",
@@ -53,6 +54,7 @@ _MODULES = {
     "id_order": "ids",
     "original_ids": "reading",
     "read_ids": "reading",
+    "read_rows": "reading",
     "read_table": "reading",
     "save_frame": "frames",
     "write_table": "writing",

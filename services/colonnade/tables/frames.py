@@ -16,24 +16,31 @@ _DEFAULTS = ReadOptions()
 
 
 def save_frame(frame: Any, path: Path | str, options: ReadOptions = _DEFAULTS) -> ReadOptions:
-    """Write a frame, and return the options that read it back.
+    """Write a frame, and return the options that read it back."""
+    frame, options = to_polars(frame, options)
+    with atomic_file(path) as file:
+        frame.write_parquet(file, compression="lz4", statistics=False)
+    return options
+
+
+def to_polars(frame: Any, options: ReadOptions = _DEFAULTS) -> tuple[pl.DataFrame, ReadOptions]:
+    """Return a frame as a file could hold it, and the options that read it.
 
     A named pandas index is the ID, unless a column is; an unnamed one is left out.
     """
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, pl.DataFrame):
-        objects = frame.select(pl.col(pl.Object))
-        frame = frame.with_columns(_from_objects(c.name, c.to_list()) for c in objects)
+        objects = [column for column in frame if column.dtype == pl.Object]
+        if objects:
+            frame = frame.with_columns(_from_objects(c.name, c.to_list()) for c in objects)
     elif hasattr(frame, "iloc") and hasattr(frame, "columns"):
         frame, options = _from_pandas(frame, options)
     else:
         raise InputError(
             f"A table is a file's path or a pandas or polars DataFrame, not {type(frame).__name__}."
         )
-    with atomic_file(path) as file:
-        frame.write_parquet(file, compression="lz4", statistics=False)
-    return options
+    return frame, options
 
 
 def _from_pandas(frame: Any, options: ReadOptions) -> tuple[pl.DataFrame, ReadOptions]:

@@ -29,6 +29,12 @@ class Table:
     fingerprint: str  # Of the very bytes that were read.
     options: ReadOptions
 
+    @classmethod
+    def empty(cls, schema: Schema, options: ReadOptions) -> Table:
+        return cls(
+            "", pl.Series(dtype=pl.String), False, pl.DataFrame(), None, schema, (), "", options
+        )
+
     @property
     def id_column(self) -> str:
         return self.ids.name

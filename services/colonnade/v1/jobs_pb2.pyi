@@ -1613,3 +1613,166 @@ class DeleteModelResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___DeleteModelResponse = DeleteModelResponse
+
+@typing.final
+class ScoreRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    PROBABILITIES_FIELD_NUMBER: builtins.int
+    PURPOSE_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    """A model that was trained under PROTOCOL_SHARES."""
+    probabilities: builtins.bool
+    """As in ClassifyTask, for a kNN model."""
+    purpose: builtins.str
+    """As in JobSpec."""
+    @property
+    def data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
+        """Where each partner looks the people up, in the model's order. The business node's own data set
+        may come first, to say how `columns` are read; by default its training data set does.
+        """
+
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Column]:
+        """The ID column, and the business node's columns that training used. Others are ignored. All
+        have one length, from 1 to 1,000.
+        """
+
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        data: collections.abc.Iterable[global___DataRef] | None = ...,
+        columns: collections.abc.Iterable[global___Column] | None = ...,
+        probabilities: builtins.bool = ...,
+        purpose: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "data", b"data", "model", b"model", "probabilities", b"probabilities", "purpose", b"purpose"]) -> None: ...
+
+global___ScoreRequest = ScoreRequest
+
+@typing.final
+class Column(google.protobuf.message.Message):
+    """A column of a few rows, with its cells in just one of the three lists."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    TEXTS_FIELD_NUMBER: builtins.int
+    NUMBERS_FIELD_NUMBER: builtins.int
+    MICROSECONDS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    @property
+    def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Read as a CSV file's cells are, so an empty one is missing."""
+
+    @property
+    def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """NaN is missing."""
+
+    @property
+    def microseconds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Since 1970 began, by UTC. NaN is missing."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        texts: collections.abc.Iterable[builtins.str] | None = ...,
+        numbers: collections.abc.Iterable[builtins.float] | None = ...,
+        microseconds: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["microseconds", b"microseconds", "name", b"name", "numbers", b"numbers", "texts", b"texts"]) -> None: ...
+
+global___Column = Column
+
+@typing.final
+class ScoreResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCORES_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    ID_COLUMN_FIELD_NUMBER: builtins.int
+    REMEDY_FIELD_NUMBER: builtins.int
+    ROUNDS_FIELD_NUMBER: builtins.int
+    id_column: builtins.str
+    """Which of the request's columns was the ID."""
+    remedy: builtins.str
+    """If anyone was withheld: why, and how the partner can allow more."""
+    rounds: builtins.int
+    """The longest chain of messages between the nodes."""
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Score]:
+        """One for each row sent, in that order."""
+
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Of a kNN model."""
+
+    def __init__(
+        self,
+        *,
+        scores: collections.abc.Iterable[global___Score] | None = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        id_column: builtins.str = ...,
+        remedy: builtins.str = ...,
+        rounds: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "id_column", b"id_column", "remedy", b"remedy", "rounds", b"rounds", "scores", b"scores"]) -> None: ...
+
+global___ScoreResponse = ScoreResponse
+
+@typing.final
+class Score(google.protobuf.message.Message):
+    """One person's result."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Status:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _StatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Score._Status.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        STATUS_UNSPECIFIED: Score._Status.ValueType  # 0
+        STATUS_ANSWERED: Score._Status.ValueType  # 1
+        STATUS_UNMATCHED: Score._Status.ValueType  # 2
+        """Some partner does not have the ID."""
+        STATUS_WITHHELD: Score._Status.ValueType  # 3
+        """A partner's budget for this person is spent."""
+
+    class Status(_Status, metaclass=_StatusEnumTypeWrapper): ...
+    STATUS_UNSPECIFIED: Score.Status.ValueType  # 0
+    STATUS_ANSWERED: Score.Status.ValueType  # 1
+    STATUS_UNMATCHED: Score.Status.ValueType  # 2
+    """Some partner does not have the ID."""
+    STATUS_WITHHELD: Score.Status.ValueType  # 3
+    """A partner's budget for this person is spent."""
+
+    STATUS_FIELD_NUMBER: builtins.int
+    CLUSTER_FIELD_NUMBER: builtins.int
+    PREDICTION_FIELD_NUMBER: builtins.int
+    PROBABILITIES_FIELD_NUMBER: builtins.int
+    status: global___Score.Status.ValueType
+    cluster: builtins.int
+    prediction: builtins.str
+    @property
+    def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """One for each of `ScoreResponse.classes`."""
+
+    def __init__(
+        self,
+        *,
+        status: global___Score.Status.ValueType = ...,
+        cluster: builtins.int = ...,
+        prediction: builtins.str = ...,
+        probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction", "probabilities", b"probabilities", "status", b"status"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["cluster", "prediction"] | None: ...
+
+global___Score = Score

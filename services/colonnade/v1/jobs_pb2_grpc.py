@@ -62,6 +62,11 @@ class JobsStub(object):
                 request_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteModelRequest.SerializeToString,
                 response_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteModelResponse.FromString,
                 )
+        self.Score = channel.unary_unary(
+                '/colonnade.v1.Jobs/Score',
+                request_serializer=colonnade_dot_v1_dot_jobs__pb2.ScoreRequest.SerializeToString,
+                response_deserializer=colonnade_dot_v1_dot_jobs__pb2.ScoreResponse.FromString,
+                )
 
 
 class JobsServicer(object):
@@ -134,6 +139,15 @@ class JobsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Score(self, request, context):
+        """Applies a saved model to a few people at once, with no job to wait for. The first call for a
+        model starts a session, in which the partners read their data. PERMISSION_DENIED if a policy
+        refuses; ABORTED if a partner cannot be reached.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -181,6 +195,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.DeleteModel,
                     request_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteModelRequest.FromString,
                     response_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteModelResponse.SerializeToString,
+            ),
+            'Score': grpc.unary_unary_rpc_method_handler(
+                    servicer.Score,
+                    request_deserializer=colonnade_dot_v1_dot_jobs__pb2.ScoreRequest.FromString,
+                    response_serializer=colonnade_dot_v1_dot_jobs__pb2.ScoreResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -345,5 +364,22 @@ class Jobs(object):
         return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/DeleteModel',
             colonnade_dot_v1_dot_jobs__pb2.DeleteModelRequest.SerializeToString,
             colonnade_dot_v1_dot_jobs__pb2.DeleteModelResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Score(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/Score',
+            colonnade_dot_v1_dot_jobs__pb2.ScoreRequest.SerializeToString,
+            colonnade_dot_v1_dot_jobs__pb2.ScoreResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -80,6 +80,15 @@ class JobsStub:
     ]
     """Deletes a model."""
 
+    Score: grpc.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.ScoreRequest,
+        colonnade.v1.jobs_pb2.ScoreResponse,
+    ]
+    """Applies a saved model to a few people at once, with no job to wait for. The first call for a
+    model starts a session, in which the partners read their data. PERMISSION_DENIED if a policy
+    refuses; ABORTED if a partner cannot be reached.
+    """
+
 class JobsAsyncStub:
     """Runs jobs across holders. A bad request fails the call with INVALID_ARGUMENT; a later failure is
     stored on the job. An unknown job or model is NOT_FOUND; a caller that is no client,
@@ -141,6 +150,15 @@ class JobsAsyncStub:
         colonnade.v1.jobs_pb2.DeleteModelResponse,
     ]
     """Deletes a model."""
+
+    Score: grpc.aio.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.ScoreRequest,
+        colonnade.v1.jobs_pb2.ScoreResponse,
+    ]
+    """Applies a saved model to a few people at once, with no job to wait for. The first call for a
+    model starts a session, in which the partners read their data. PERMISSION_DENIED if a policy
+    refuses; ABORTED if a partner cannot be reached.
+    """
 
 class JobsServicer(metaclass=abc.ABCMeta):
     """Runs jobs across holders. A bad request fails the call with INVALID_ARGUMENT; a later failure is
@@ -221,5 +239,16 @@ class JobsServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[colonnade.v1.jobs_pb2.DeleteModelResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.DeleteModelResponse]]:
         """Deletes a model."""
+
+    @abc.abstractmethod
+    def Score(
+        self,
+        request: colonnade.v1.jobs_pb2.ScoreRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[colonnade.v1.jobs_pb2.ScoreResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.ScoreResponse]]:
+        """Applies a saved model to a few people at once, with no job to wait for. The first call for a
+        model starts a session, in which the partners read their data. PERMISSION_DENIED if a policy
+        refuses; ABORTED if a partner cannot be reached.
+        """
 
 def add_JobsServicer_to_server(servicer: JobsServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from colonnade.v1 import jobs_pb2 as colonnade_dot_v1_dot_jobs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63olonnade/v1/peer.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x0e\n\x0cGreetRequest\".\n\rGreetResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\" \n\rAttendRequest\x12\x0f\n\x07process\x18\x01 \x01(\x0c\"7\n\x0e\x41ttendResponse\x12%\n\x05offer\x18\x01 \x01(\x0b\x32\x16.colonnade.v1.JobOffer\"\x1b\n\x03Pin\x12\x14\n\x0c\x66ingerprints\x18\x01 \x03(\t\"^\n\x08JobOffer\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\r\n\x05party\x18\x02 \x01(\r\x12\x0f\n\x07holders\x18\x03 \x01(\r\x12\"\n\x07\x61rbiter\x18\x04 \x01(\x0b\x32\x11.colonnade.v1.Pin\"P\n\x04Open\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\'\n\x0cparticipants\x18\x03 \x03(\x0b\x32\x11.colonnade.v1.Pin\"Y\n\x04Join\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05party\x18\x03 \x01(\r\x12!\n\x06leader\x18\x04 \x01(\x0b\x32\x11.colonnade.v1.Pin\"\t\n\x07Welcome\"\x07\n\x05Ready\"\n\n\x08\x46inished\"*\n\x07Resumed\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x10\n\x08welcomed\x18\x02 \x01(\x08\"\x1d\n\x0c\x41\x63knowledged\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"F\n\x0b\x46rameHeader\x12\x0c\n\x04lane\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\r\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\xab\x03\n\x08\x45nvelope\x12*\n\x07headers\x18\x01 \x03(\x0b\x32\x19.colonnade.v1.FrameHeader\x12\x10\n\x08payloads\x18\x02 \x03(\x0c\x12\x0f\n\x07padding\x18\x03 \x01(\x0c\x12&\n\x07resumed\x18\n \x01(\x0b\x32\x15.colonnade.v1.Resumed\x12\x30\n\x0c\x61\x63knowledged\x18\x0b \x01(\x0b\x32\x1a.colonnade.v1.Acknowledged\x12\"\n\x04open\x18\x04 \x01(\x0b\x32\x12.colonnade.v1.OpenH\x00\x12\"\n\x04join\x18\x05 \x01(\x0b\x32\x12.colonnade.v1.JoinH\x00\x12(\n\x07welcome\x18\x06 \x01(\x0b\x32\x15.colonnade.v1.WelcomeH\x00\x12$\n\x05ready\x18\x07 \x01(\x0b\x32\x13.colonnade.v1.ReadyH\x00\x12*\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x16.colonnade.v1.FinishedH\x00\x12(\n\x07\x66\x61ilure\x18\t \x01(\x0b\x32\x15.colonnade.v1.FailureH\x00\x42\x08\n\x06signal2\xcf\x01\n\x04Peer\x12@\n\x05Greet\x12\x1a.colonnade.v1.GreetRequest\x1a\x1b.colonnade.v1.GreetResponse\x12\x45\n\x06\x41ttend\x12\x1b.colonnade.v1.AttendRequest\x1a\x1c.colonnade.v1.AttendResponse0\x01\x12>\n\x08\x45xchange\x12\x16.colonnade.v1.Envelope\x1a\x16.colonnade.v1.Envelope(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63olonnade/v1/peer.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x0e\n\x0cGreetRequest\".\n\rGreetResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\" \n\rAttendRequest\x12\x0f\n\x07process\x18\x01 \x01(\x0c\"7\n\x0e\x41ttendResponse\x12%\n\x05offer\x18\x01 \x01(\x0b\x32\x16.colonnade.v1.JobOffer\"\x1b\n\x03Pin\x12\x14\n\x0c\x66ingerprints\x18\x01 \x03(\t\"l\n\x08JobOffer\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\r\n\x05party\x18\x02 \x01(\r\x12\x0f\n\x07holders\x18\x03 \x01(\r\x12\"\n\x07\x61rbiter\x18\x04 \x01(\x0b\x32\x11.colonnade.v1.Pin\x12\x0c\n\x04live\x18\x05 \x01(\x08\"^\n\x04Open\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\'\n\x0cparticipants\x18\x03 \x03(\x0b\x32\x11.colonnade.v1.Pin\x12\x0c\n\x04live\x18\x04 \x01(\x08\"Y\n\x04Join\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05party\x18\x03 \x01(\r\x12!\n\x06leader\x18\x04 \x01(\x0b\x32\x11.colonnade.v1.Pin\"\t\n\x07Welcome\"\x07\n\x05Ready\"\n\n\x08\x46inished\"*\n\x07Resumed\x12\r\n\x05\x66irst\x18\x01 \x01(\x04\x12\x10\n\x08welcomed\x18\x02 \x01(\x08\"\x1d\n\x0c\x41\x63knowledged\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\"F\n\x0b\x46rameHeader\x12\x0c\n\x04lane\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\r\x12\x0c\n\x04size\x18\x04 \x01(\x04\"\xab\x03\n\x08\x45nvelope\x12*\n\x07headers\x18\x01 \x03(\x0b\x32\x19.colonnade.v1.FrameHeader\x12\x10\n\x08payloads\x18\x02 \x03(\x0c\x12\x0f\n\x07padding\x18\x03 \x01(\x0c\x12&\n\x07resumed\x18\n \x01(\x0b\x32\x15.colonnade.v1.Resumed\x12\x30\n\x0c\x61\x63knowledged\x18\x0b \x01(\x0b\x32\x1a.colonnade.v1.Acknowledged\x12\"\n\x04open\x18\x04 \x01(\x0b\x32\x12.colonnade.v1.OpenH\x00\x12\"\n\x04join\x18\x05 \x01(\x0b\x32\x12.colonnade.v1.JoinH\x00\x12(\n\x07welcome\x18\x06 \x01(\x0b\x32\x15.colonnade.v1.WelcomeH\x00\x12$\n\x05ready\x18\x07 \x01(\x0b\x32\x13.colonnade.v1.ReadyH\x00\x12*\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x16.colonnade.v1.FinishedH\x00\x12(\n\x07\x66\x61ilure\x18\t \x01(\x0b\x32\x15.colonnade.v1.FailureH\x00\x42\x08\n\x06signal2\xcf\x01\n\x04Peer\x12@\n\x05Greet\x12\x1a.colonnade.v1.GreetRequest\x1a\x1b.colonnade.v1.GreetResponse\x12\x45\n\x06\x41ttend\x12\x1b.colonnade.v1.AttendRequest\x1a\x1c.colonnade.v1.AttendResponse0\x01\x12>\n\x08\x45xchange\x12\x16.colonnade.v1.Envelope\x1a\x16.colonnade.v1.Envelope(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,25 +33,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PIN']._serialized_start=221
   _globals['_PIN']._serialized_end=248
   _globals['_JOBOFFER']._serialized_start=250
-  _globals['_JOBOFFER']._serialized_end=344
-  _globals['_OPEN']._serialized_start=346
-  _globals['_OPEN']._serialized_end=426
-  _globals['_JOIN']._serialized_start=428
-  _globals['_JOIN']._serialized_end=517
-  _globals['_WELCOME']._serialized_start=519
-  _globals['_WELCOME']._serialized_end=528
-  _globals['_READY']._serialized_start=530
-  _globals['_READY']._serialized_end=537
-  _globals['_FINISHED']._serialized_start=539
-  _globals['_FINISHED']._serialized_end=549
-  _globals['_RESUMED']._serialized_start=551
-  _globals['_RESUMED']._serialized_end=593
-  _globals['_ACKNOWLEDGED']._serialized_start=595
-  _globals['_ACKNOWLEDGED']._serialized_end=624
-  _globals['_FRAMEHEADER']._serialized_start=626
-  _globals['_FRAMEHEADER']._serialized_end=696
-  _globals['_ENVELOPE']._serialized_start=699
-  _globals['_ENVELOPE']._serialized_end=1126
-  _globals['_PEER']._serialized_start=1129
-  _globals['_PEER']._serialized_end=1336
+  _globals['_JOBOFFER']._serialized_end=358
+  _globals['_OPEN']._serialized_start=360
+  _globals['_OPEN']._serialized_end=454
+  _globals['_JOIN']._serialized_start=456
+  _globals['_JOIN']._serialized_end=545
+  _globals['_WELCOME']._serialized_start=547
+  _globals['_WELCOME']._serialized_end=556
+  _globals['_READY']._serialized_start=558
+  _globals['_READY']._serialized_end=565
+  _globals['_FINISHED']._serialized_start=567
+  _globals['_FINISHED']._serialized_end=577
+  _globals['_RESUMED']._serialized_start=579
+  _globals['_RESUMED']._serialized_end=621
+  _globals['_ACKNOWLEDGED']._serialized_start=623
+  _globals['_ACKNOWLEDGED']._serialized_end=652
+  _globals['_FRAMEHEADER']._serialized_start=654
+  _globals['_FRAMEHEADER']._serialized_end=724
+  _globals['_ENVELOPE']._serialized_start=727
+  _globals['_ENVELOPE']._serialized_end=1154
+  _globals['_PEER']._serialized_start=1157
+  _globals['_PEER']._serialized_end=1364
 # @@protoc_insertion_point(module_scope)

@@ -107,12 +107,15 @@ class JobOffer(google.protobuf.message.Message):
     PARTY_FIELD_NUMBER: builtins.int
     HOLDERS_FIELD_NUMBER: builtins.int
     ARBITER_FIELD_NUMBER: builtins.int
+    LIVE_FIELD_NUMBER: builtins.int
     job_id: builtins.str
     """32 hexadecimal digits."""
     party: builtins.int
     """The participant's number, from 1."""
     holders: builtins.int
     """The count of holders, the business node among them."""
+    live: builtins.bool
+    """The job is a session of live scoring."""
     @property
     def arbiter(self) -> global___Pin:
         """Absent if the job needs none. The participant joins only if it has pinned this arbiter itself."""
@@ -124,9 +127,10 @@ class JobOffer(google.protobuf.message.Message):
         party: builtins.int = ...,
         holders: builtins.int = ...,
         arbiter: global___Pin | None = ...,
+        live: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["arbiter", b"arbiter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arbiter", b"arbiter", "holders", b"holders", "job_id", b"job_id", "party", b"party"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arbiter", b"arbiter", "holders", b"holders", "job_id", b"job_id", "live", b"live", "party", b"party"]) -> None: ...
 
 global___JobOffer = JobOffer
 
@@ -139,8 +143,11 @@ class Open(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     JOB_ID_FIELD_NUMBER: builtins.int
     PARTICIPANTS_FIELD_NUMBER: builtins.int
+    LIVE_FIELD_NUMBER: builtins.int
     version: builtins.str
     job_id: builtins.str
+    live: builtins.bool
+    """As in JobOffer."""
     @property
     def participants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pin]:
         """Parties 1, 2 and so on. The arbiter must have pinned each as a participant."""
@@ -151,8 +158,9 @@ class Open(google.protobuf.message.Message):
         version: builtins.str = ...,
         job_id: builtins.str = ...,
         participants: collections.abc.Iterable[global___Pin] | None = ...,
+        live: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["job_id", b"job_id", "participants", b"participants", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["job_id", b"job_id", "live", b"live", "participants", b"participants", "version", b"version"]) -> None: ...
 
 global___Open = Open
 

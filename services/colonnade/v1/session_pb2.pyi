@@ -324,3 +324,39 @@ class Done(google.protobuf.message.Message):
     ) -> None: ...
 
 global___Done = Done
+
+@typing.final
+class Round(google.protobuf.message.Message):
+    """In live scoring, from the leader to each other party: a round begins."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: builtins.int
+    ids: builtins.int
+    """How many people are asked for. Zero ends the session."""
+    def __init__(
+        self,
+        *,
+        ids: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+
+global___Round = Round
+
+@typing.final
+class Refusal(google.protobuf.message.Message):
+    """In live scoring, from a participant that takes no part in a round."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: builtins.int
+    reason: builtins.str
+    """What its policy objects to. Empty if its inputs have changed, so that it needs a new session."""
+    def __init__(
+        self,
+        *,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason"]) -> None: ...
+
+global___Refusal = Refusal

@@ -1,0 +1,245 @@
+"""The business node's sessions of live scoring: each starts at a call, and ends when idle.
+
+Calls that wait for a session go through its next round together.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from colonnade.business.dispatcher import JobDispatcher
+from colonnade.home import new_id
+from colonnade.jobs.spec import check_spec
+from colonnade.node.base import Node
+from colonnade.node.failures import peer_error, printable
+from colonnade.scoring import MAX_ROWS
+from colonnade.v1.jobs_pb2 import (
+    DataRef,
+    Failure,
+    JobSpec,
+    PredictTask,
+    ScoreRequest,
+    ScoreResponse,
+)
+from colonnade_core.errors import CancelledError, ColonnadeError, InputError, NodeError
+from colonnade_core.link import LEADER
+
+if TYPE_CHECKING:
+    from colonnade.scoring.leader import Session
+    from colonnade.tables import Table
+
+_TRIES = 8  # For one call, as each holder may find a change of its own.
+_POLL_SECONDS = 0.5  # How soon a caller that has gone, or a partner's end, is noticed.
+
+_Result = TypeVar("_Result")
+
+
+class _TryAgainError(Exception):
+    """The call was not at fault."""
+
+    def __init__(self, cause: ColonnadeError, *, alone: bool = False) -> None:
+        self.cause, self.alone = cause, alone
+
+
+@dataclass(eq=False)
+class _Call:
+    client: str
+    is_wanted: Callable[[], bool]
+    table: Table
+    alone: bool  # It was in a round that failed, perhaps for another call's sake.
+    outcome: Future[ScoreResponse] = field(default_factory=Future)
+
+
+class Scorers:
+    def __init__(self, node: Node, dispatcher: JobDispatcher) -> None:
+        self._node, self._dispatcher = node, dispatcher
+        self._lock = threading.Lock()
+        self._scorers: dict[bytes, _Scorer] = {}  # By what they score, the least recent first.
+
+    def score(
+        self, request: ScoreRequest, client: str, is_wanted: Callable[[], bool]
+    ) -> ScoreResponse:
+        from colonnade.scoring.columns import from_columns
+
+        frame, alone = from_columns(request.columns), False
+        task = PredictTask(model=request.model, probabilities=request.probabilities)
+        spec = JobSpec(data=request.data, predict=task, purpose=request.purpose)
+        for _ in range(_TRIES):
+            scorer = self._scorer(spec, client)
+            session = _awaited(scorer.started, is_wanted)
+            if session.changed():
+                scorer.end()
+                continue
+            call = _Call(client, is_wanted, session.read(frame), alone)
+            try:
+                scorer.add(call)
+                return _awaited(call.outcome, is_wanted)
+            except _TryAgainError as again:
+                if alone and again.alone:
+                    raise again.cause from None
+                alone |= again.alone
+        raise NodeError("The holders' data or policies keep changing. Try again later.")
+
+    def close(self) -> None:
+        with self._lock:
+            for scorer in self._scorers.values():
+                scorer.end()
+
+    def _scorer(self, spec: JobSpec, client: str) -> _Scorer:
+        key, node = spec.SerializeToString(deterministic=True), self._node
+        with self._lock:
+            if node.draining:
+                raise node.stopping_error()
+            scorer = self._scorers.pop(key, None)
+            if scorer is None or scorer.ended:
+                self._scorers = {k: each for k, each in self._scorers.items() if not each.ended}
+                spec = self._completed(spec)
+                if len(self._scorers) >= node.home.config.limits.concurrent_jobs:
+                    self._scorers.pop(next(iter(self._scorers))).end()
+                scorer = _Scorer(node, self._dispatcher, spec, client)
+            self._scorers[key] = scorer
+            return scorer
+
+    def _completed(self, asked: JobSpec) -> JobSpec:
+        """Return the spec with the business node's own data set, or refuse it."""
+        own, spec = self._node.name, JobSpec()
+        self._node.home.finish_saves()
+        info = self._node.home.models.find(asked.predict.model, own)
+        if not asked.data or asked.data[0].holder != own:
+            spec.data.append(DataRef(holder=own, dataset=info.dataset))
+        spec.MergeFrom(asked)
+        check_spec(spec)
+        if [ref.holder for ref in spec.data] != list(info.holders):
+            partners = ", ".join(info.holders[1:]) or "no partner"
+            raise InputError(f"The model '{info.name}' needs a data set from {partners}.")
+        return spec
+
+
+class _Scorer:
+    """One session, with the thread that runs its rounds."""
+
+    def __init__(self, node: Node, dispatcher: JobDispatcher, spec: JobSpec, client: str) -> None:
+        self._node, self._dispatcher, self._spec, self._client = node, dispatcher, spec, client
+        self.started: Future[Session] = Future()
+        self.ended = False
+        self._changed = threading.Condition()
+        self._waiting: list[_Call] = []
+        self._in_round: list[_Call] = []
+        transport = node.open_job(node.name, new_id(), LEADER)
+        assert transport is not None
+        self._transport = transport
+        node.run_in_thread(transport, self._run)
+
+    def add(self, call: _Call) -> None:
+        with self._changed:
+            if self.ended:
+                raise _TryAgainError(NodeError("The session has ended."))
+            self._waiting.append(call)
+            self._changed.notify()
+
+    def end(self) -> None:
+        """Take no more rounds. The calls that wait go to the next session."""
+        with self._changed:
+            self.ended = True
+            for call in self._waiting:
+                call.outcome.set_exception(_TryAgainError(NodeError("The session has ended.")))
+            self._waiting = []
+            self._changed.notify()
+        if not self.started.done():  # It may be waiting for an owner's approval.
+            self._transport.stop(CancelledError("The session was ended as it started."))
+
+    def _run(self) -> None:
+        from colonnade.scoring.leader import lead_session
+
+        transport, holders = self._transport, [ref.holder for ref in self._spec.data]
+        try:
+            link = self._dispatcher.gather(
+                transport, holders, with_arbiter=len(holders) > 1, live=True
+            )
+            job = link, self._node.home, transport.job_id, self._spec, self._client
+            with lead_session(*job, lambda *_: transport.raise_if_failed()) as session:
+                self.started.set_result(session)
+                while self._take_calls():
+                    self._round(session)
+            transport.finish()
+        except Exception as error:
+            self._node.fail(transport, error)
+            self._fail(transport.error or error)
+
+    def _take_calls(self) -> bool:
+        """Wait for calls, and take as many as go together. Return False to end the session."""
+        deadline = time.monotonic() + self._node.timeouts.session
+        with self._changed:
+            while not self.ended:
+                self._transport.raise_if_failed()
+                self._waiting = [call for call in self._waiting if call.is_wanted()]
+                if self._waiting:
+                    self._in_round = _together(self._waiting)
+                    self._waiting = [call for call in self._waiting if call not in self._in_round]
+                    return True
+                if time.monotonic() > deadline:
+                    self.end()
+                else:
+                    self._changed.wait(_POLL_SECONDS)
+        return False
+
+    def _round(self, session: Session) -> None:
+        from colonnade.scoring.leader import Refused
+
+        calls = self._in_round
+        outcome = session.score([call.table for call in calls])
+        refused = outcome if isinstance(outcome, Refused) else None
+        if refused and not refused.reason:
+            with self._changed:
+                self._waiting, self._in_round = self._waiting + calls, []
+                self.end()
+            return
+        session.record([c.client for c in calls], sum(c.table.rows for c in calls), refused)
+        if isinstance(outcome, Refused):
+            failure = Failure(kind=Failure.KIND_POLICY, message=outcome.reason)
+            self._fail_round(peer_error(outcome.holder, failure))
+            return
+        self._in_round = []
+        for call, response in zip(calls, outcome, strict=True):
+            response.remedy = printable(response.remedy)
+            call.outcome.set_result(response)
+
+    def _fail(self, error: BaseException) -> None:
+        cause = (
+            error if isinstance(error, ColonnadeError) else NodeError(self._node.describe(error))
+        )
+        self.end()
+        if not self.started.done():
+            self.started.set_exception(cause)
+        self._fail_round(cause)
+
+    def _fail_round(self, error: ColonnadeError) -> None:
+        """Try a call once more, by itself, if another's rows or a lost node may be to blame."""
+        calls, self._in_round = self._in_round, []
+        blameless = len(calls) > 1 or isinstance(error, NodeError)
+        for call in calls:
+            call.outcome.set_exception(_TryAgainError(error, alone=True) if blameless else error)
+
+
+def _together(calls: list[_Call]) -> list[_Call]:
+    """Return the first call, and the others that fit in its round without an ID coming twice."""
+    first, *others = calls
+    taken, ids = [first], set(first.table.ids)
+    for call in () if first.alone else others:
+        own = set(call.table.ids)
+        if not call.alone and ids.isdisjoint(own) and len(ids) + len(own) <= MAX_ROWS:
+            taken.append(call)
+            ids |= own
+    return taken
+
+
+def _awaited(future: Future[_Result], is_wanted: Callable[[], bool]) -> _Result:
+    while not wait([future], _POLL_SECONDS).done:
+        if not is_wanted():
+            raise CancelledError("The caller has gone.")
+    return future.result()

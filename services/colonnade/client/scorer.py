@@ -1,0 +1,69 @@
+"""Live scoring from Python."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from colonnade.v1.jobs_pb2 import Score, ScoreRequest, ScoreResponse
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.client.federation import Federation, Frame
+
+
+class Scorer:
+    """Applies a saved model to a few people at a time. Threads may share one."""
+
+    def __init__(self, federation: Federation, request: ScoreRequest) -> None:
+        self._federation, self._request = federation, request
+
+    def __repr__(self) -> str:
+        return f"<scorer of {self._request.model}>"
+
+    def predict(self, frame: Any) -> Frame:
+        """Score up to 1,000 rows of IDs and the business node's own columns.
+
+        The result has a row for each, in the same order and the same kind of frame. Its `status`
+        is "answered", "unmatched" or "withheld", and only the first has an answer.
+        """
+        import polars as pl
+
+        from colonnade.scoring.columns import to_columns
+        from colonnade.tables.frames import to_polars
+        from colonnade.tables.wording import normalize_name
+
+        rows = to_polars(frame)[0]
+        request = ScoreRequest(columns=to_columns(rows))
+        request.MergeFrom(self._request)
+        response = self._federation.score(request)
+        if response.remedy:
+            warnings.warn(response.remedy, stacklevel=2)
+        answers = _answers(response, request.probabilities)
+        ids = next(each for each in rows if normalize_name(each.name) == response.id_column)
+        if any(each.name == ids.name for each in answers):
+            ids = ids.alias("id")
+        if not hasattr(frame, "iloc"):
+            return pl.DataFrame([ids, *answers])
+        import pandas
+
+        kinds: dict[type, str] = {pl.Int64: "Int64", pl.Float64: "float64"}
+        columns = {} if ids.name in frame.index.names else {ids.name: ids.to_numpy()}
+        for each in answers:
+            columns[each.name] = pandas.array(each.to_list(), kinds.get(type(each.dtype), "string"))
+        return pandas.DataFrame(columns, index=frame.index)
+
+
+def _answers(response: ScoreResponse, probabilities: bool) -> list[pl.Series]:
+    import polars as pl
+
+    scores = response.scores
+    name, kind = ("prediction", pl.String) if response.classes else ("cluster", pl.Int64)
+    answers = [getattr(s, name) if s.status == Score.STATUS_ANSWERED else None for s in scores]
+    columns = [pl.Series(name, answers, kind)]
+    for place, label in enumerate(response.classes if probabilities else ()):
+        shares = [s.probabilities[place] if s.probabilities else None for s in scores]
+        columns.append(pl.Series(f"probability_{label}", shares, pl.Float64))
+    statuses = [Score.Status.Name(s.status).removeprefix("STATUS_").lower() for s in scores]
+    return [*columns, pl.Series("status", statuses, pl.String)]

@@ -1,0 +1,129 @@
+"""The business node's part in a session of live scoring."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import polars as pl
+
+from colonnade.home import Home
+from colonnade.jobs.audit import JobAudit
+from colonnade.jobs.context import Matched
+from colonnade.jobs.leader import keeping_names, start_job
+from colonnade.jobs.own_data import packed
+from colonnade.scoring.columns import CALL
+from colonnade.scoring.context import LiveContext
+from colonnade.scoring.versions import Versions
+from colonnade.tables import Table, read_rows
+from colonnade.v1.jobs_pb2 import Charge, JobSpec, Score, ScoreResponse
+from colonnade.v1.session_pb2 import Refusal, Round
+from colonnade_core.alignment.look_up import Asker
+from colonnade_core.link import ARBITER, Link
+from colonnade_core.progress import Progress
+
+_ANSWER_FIELDS = {"clusters": "cluster", "predictions": "prediction"}
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A round that did not take place."""
+
+    holder: str
+    reason: str = ""  # Empty if the holder's inputs have changed, so that it needs a new session.
+
+
+@contextmanager
+def lead_session(
+    link: Link, home: Home, job_id: str, spec: JobSpec, client: str, progress: Progress
+) -> Iterator[Session]:
+    with keeping_names(), JobAudit(home, job_id, client) as audit:
+        versions = Versions(home)
+        context = partial(LiveContext, versions=versions)
+        job = start_job(link, home, job_id, spec, audit, progress, {}, context)
+        assert isinstance(job, LiveContext)
+        session = Session(job, versions, audit)
+        yield session
+        session.begin_round(0)
+        audit.finished()
+
+
+class Session:
+    def __init__(self, job: LiveContext, versions: Versions, audit: JobAudit) -> None:
+        assert job.model is not None and job.table is not None
+        self._job, self._versions, self._audit = job, versions, audit
+        self._model, self._no_rows = job.model, job.table
+        self._asker = Asker.start(job.link)
+
+    def read(self, frame: pl.DataFrame) -> Table:
+        """Check one call's rows, so that their faults stop no other. Any thread may do so."""
+        job = self._job
+        table = read_rows(frame, CALL, self._no_rows.options, self._no_rows.schema)
+        columns = job.encode(rows := Matched(table.rows, table))
+        with job.checking_values(rows):
+            job.runner.check_rows(columns, self._model.arrays)
+        return table
+
+    def changed(self) -> bool:
+        return self._versions.changed()
+
+    def score(self, tables: Sequence[Table]) -> list[ScoreResponse] | Refused:
+        """Run one round for calls that have no ID in common."""
+        job, link, table = self._job, self._job.link, _stacked(tables)
+        self.begin_round(table.rows)
+        found = self._asker.ask(packed(table.ids))
+        if found.refused_by is not None:
+            refusal = link.receive_message(found.refused_by, Refusal)
+            return Refused(job.spec.data[found.refused_by].holder, refusal.reason)
+        matched = Matched(len(found.rows), table.take(found.rows))
+        result = job.predict(matched)
+        shared = ScoreResponse(
+            classes=self._model.details.get("classes"),
+            rounds=link.rounds,
+        )
+        charges = [link.receive_message(p, Charge) for p in link.participants if job.withheld]
+        remedy = "\n".join(charge.remedy for charge in charges if charge.remedy)
+
+        assert matched.ids is not None
+        scores = dict.fromkeys(matched.ids, Score(status=Score.STATUS_WITHHELD))
+        for row in () if result.rows is None else result.rows.iter_rows(named=True):
+            person, answer = row.pop("ids"), {_ANSWER_FIELDS.get(k, k): v for k, v in row.items()}
+            scores[person] = Score(status=Score.STATUS_ANSWERED, **answer)
+        return [_response(each, scores, shared, remedy) for each in tables]
+
+    def begin_round(self, ids: int) -> None:
+        link = self._job.link
+        link.rounds = 0
+        for party in (*link.participants, ARBITER) if link.holders > 1 else ():
+            link.send_message(party, Round(ids=ids))
+
+    def record(self, clients: Sequence[str], sent: int, refused: Refused | None) -> None:
+        job = self._job
+        outcome = {"matched": job.answered.count, "withheld": job.withheld}
+        ending = {"refused_by": refused.holder} if refused else outcome
+        self._audit.record("job.scored", clients=sorted(set(clients)), sent=sent, **ending)
+
+
+def _stacked(tables: Sequence[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    ids, frame = pl.concat(each.ids for each in tables), pl.concat(each.frame for each in tables)
+    return replace(tables[0], ids=ids, frame=frame, labels=None)
+
+
+def _response(
+    table: Table, scores: dict[str, Score], shared: ScoreResponse, remedy: str
+) -> ScoreResponse:
+    """Put one call's scores in the order in which its rows came."""
+    assert table.labels is not None
+    unmatched = Score(status=Score.STATUS_UNMATCHED)
+    own = [
+        scores.get(person, unmatched)
+        for _, person in sorted(zip(table.labels, table.ids, strict=True))
+    ]
+    withheld = any(score.status == Score.STATUS_WITHHELD for score in own)
+    response = ScoreResponse(scores=own, id_column=table.id_column, remedy=remedy * withheld)
+    response.MergeFrom(shared)
+    return response
