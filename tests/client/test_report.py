@@ -53,15 +53,16 @@ def reports(federation, tmp_path_factory):
 
 
 def check_clusters(page):
-    assert len(page.images) == 4
+    assert len(page.images) == 1
     assert not page.tags & {"script", "link", "b"}
     for name in (f"bank: {MARKUP}", f"bank: {SCRIPT}", f"telco: {DOLLARS}", "<b>$a$</b>"):
         assert name in page.text
-        assert name in page.drawn_text()
+    opening = page.text.partition("In detail")[0]
+    assert "Segment 0" in opening and f"er {MARKUP}" in opening
     assert "What each party learned" in page.text and "arbiter" in page.text
 
 
-def test_names_stay_text_in_tables_and_plots(reports):
+def test_names_stay_text_on_cards_and_in_tables(reports):
     check_clusters(Page((reports / "clusters.html").read_text()))
 
 

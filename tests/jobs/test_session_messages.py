@@ -80,7 +80,7 @@ def test_a_garbled_or_misplaced_message_ends_the_job(consenting, step, damage, f
         (StartRows, 1, "rows", [0]),
         (StartRows, 1, "rows", [5, 5]),
         (StartRows, 1, "rows", [0, 200]),
-        (ProfileColumns, LEADER, "names", ["one"]),
+        (ProfileColumns, LEADER, "columns", [{"name": "one"}]),
         (ModelVerdicts, 1, "discard", ["../config"]),
         (ModelVerdicts, 1, "keep", ["0" * 32]),
     ],

@@ -28,8 +28,8 @@ _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
 PROFILES = Disclosure(
-    "the column names of each consenting partner, and their means in each cluster of "
-    f"{SMALLEST_PROFILED} rows or more",
+    "the column names of each consenting partner, their rough spreads, and their means in each "
+    f"cluster of {SMALLEST_PROFILED} rows or more",
     BUSINESS,
     "all rows",
     2**64,

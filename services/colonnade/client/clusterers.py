@@ -19,6 +19,7 @@ class Clusterer(Estimator):
     n_iter_: int
     inertia_: float | None  # None unless every holder consents.
     cluster_sizes_: list[int]
+    segments_: list[dict[str, Any]]  # Each cluster's `rows`, `share`, `outcome` and `traits`.
     scores_: Frame  # A row for each k tried.
     profiles_: Frame  # `holder`, `column`, and each cluster's mean in original units.
     profile_margins_: Frame  # Likewise, the 95% margins of error of the means that have noise.
@@ -49,6 +50,7 @@ class Clusterer(Estimator):
         self.n_iter_ = found.iterations
         self.inertia_ = self.summary_["inertia"]
         self.cluster_sizes_ = list(found.sizes)
+        self.segments_ = self.summary_["segments"]
         self.scores_ = frame(pl.DataFrame(self.summary_["scores"]))
         schema = {"holder": pl.String, "column": pl.String} | {
             f"cluster_{cluster}": pl.Float64 for cluster in range(found.k)

@@ -58,7 +58,7 @@ def counts(table: CountTable, down: str, across: str) -> Figure:
     values = np.array(table.counts, float).reshape(len(table.rows), len(table.columns))
     shares = values / np.maximum(values.sum(1, keepdims=True), 1)
     canvas, axes = new_canvas(4.6, max(2.7, 0.9 + 0.22 * len(values)))
-    heat_map(axes, values, shares, table.rows, table.columns, "Blues")
+    _heat_map(axes, values, shares, table.rows, table.columns)
     axes.set(ylabel=_short(down), xlabel=across)
     return canvas
 
@@ -83,16 +83,10 @@ def lines(axes: Axes, series: dict[str, dict[int, float]], chosen: int) -> None:
     axes.legend()
 
 
-def heat_map(
-    axes: Axes,
-    values: Floats,
-    shades: Floats,
-    rows: Sequence[str],
-    columns: Sequence[str],
-    palette: str,
+def _heat_map(
+    axes: Axes, values: Floats, shades: Floats, rows: Sequence[str], columns: Sequence[str]
 ) -> None:
-    lowest = 0 if palette == "Blues" else -1.4
-    axes.pcolormesh(shades, cmap=palette, vmin=lowest, vmax=1.4, edgecolor="white", linewidth=1)
+    axes.pcolormesh(shades, cmap="Blues", vmin=0, vmax=1.4, edgecolor="white", linewidth=1)
     axes.invert_yaxis()
     axes.xaxis.tick_top()
     axes.xaxis.set_label_position("top")
@@ -103,7 +97,7 @@ def heat_map(
     axes.spines[:].set_visible(False)
     if len(columns) <= MAX_WRITTEN_COLUMNS:
         for (row, column), value in np.ndenumerate(values):
-            colour = "white" if abs(shades[row, column]) > 0.8 else "#1f2328"
+            colour = "white" if shades[row, column] > 0.8 else "#1f2328"
             axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", c=colour)
 
 

@@ -14,6 +14,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def percent(share: float) -> str:
+    """Write a share, with a decimal where whole percents would hide a rare class."""
+    return f"{share:.1%}" if 0.0005 <= share < 0.095 else f"{share:.0%}"
+
+
 def score(value: float) -> str:
     """Write a number with two decimals, and never as -0.00."""
     return f"{round(value, 2) + 0.0:.2f}"

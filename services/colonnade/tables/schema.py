@@ -12,6 +12,7 @@ from colonnade_core.errors import InputError
 
 FORMAT_VERSION = 2  # It added fields, whose defaults read format 1 as it was.
 ID_KINDS = ("number", "email", "phone", "uuid")
+MISSING = "(missing)"  # The name of the category of empty cells.
 
 Bounds = dict[str, tuple[float, float, float]]  # By column: low, what a missing value is, high.
 Kind = Literal["number", "date", "category", "unused"]
@@ -90,7 +91,7 @@ class Column:
     @property
     def encoded_names(self) -> list[str]:
         if self.kind == "category":
-            return [f"{self.name}={value or '(missing)'}" for value in self.categories]
+            return [f"{self.name}={value or MISSING}" for value in self.categories]
         return [] if self.kind == "unused" else [self.name]
 
 

@@ -862,6 +862,51 @@ class ClusterScores(google.protobuf.message.Message):
 global___ClusterScores = ClusterScores
 
 @typing.final
+class Feature(google.protobuf.message.Message):
+    """A column of a data set, before it is encoded."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Kind:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _KindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Feature._Kind.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Feature._Kind.ValueType  # 0
+        KIND_NUMBER: Feature._Kind.ValueType  # 1
+        KIND_DATE: Feature._Kind.ValueType  # 2
+        """Encoded as days since 1970."""
+        KIND_CATEGORY: Feature._Kind.ValueType  # 3
+        """Encoded as a column of zeros and ones for each category, named NAME=CATEGORY."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    KIND_UNSPECIFIED: Feature.Kind.ValueType  # 0
+    KIND_NUMBER: Feature.Kind.ValueType  # 1
+    KIND_DATE: Feature.Kind.ValueType  # 2
+    """Encoded as days since 1970."""
+    KIND_CATEGORY: Feature.Kind.ValueType  # 3
+    """Encoded as a column of zeros and ones for each category, named NAME=CATEGORY."""
+
+    NAME_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    CATEGORIES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    kind: global___Feature.Kind.ValueType
+    @property
+    def categories(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        kind: global___Feature.Kind.ValueType = ...,
+        categories: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["categories", b"categories", "kind", b"kind", "name", b"name"]) -> None: ...
+
+global___Feature = Feature
+
+@typing.final
 class Profile(google.protobuf.message.Message):
     """One encoded column's mean in each cluster, in original units."""
 
@@ -871,8 +916,16 @@ class Profile(google.protobuf.message.Message):
     COLUMN_FIELD_NUMBER: builtins.int
     MEANS_FIELD_NUMBER: builtins.int
     MARGINS_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    DEVIATION_FIELD_NUMBER: builtins.int
     holder: builtins.str
     column: builtins.str
+    source: builtins.str
+    """The column that this one encodes, and its kind."""
+    kind: global___Feature.Kind.ValueType
+    deviation: builtins.float
+    """Of a number or a date: roughly its standard deviation. With `margins`, a quarter of its range."""
     @property
     def means(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """NaN for an empty cluster and, of a partner's column, for one under 10 rows."""
@@ -888,10 +941,71 @@ class Profile(google.protobuf.message.Message):
         column: builtins.str = ...,
         means: collections.abc.Iterable[builtins.float] | None = ...,
         margins: collections.abc.Iterable[builtins.float] | None = ...,
+        source: builtins.str = ...,
+        kind: global___Feature.Kind.ValueType = ...,
+        deviation: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "holder", b"holder", "margins", b"margins", "means", b"means"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "deviation", b"deviation", "holder", b"holder", "kind", b"kind", "margins", b"margins", "means", b"means", "source", b"source"]) -> None: ...
 
 global___Profile = Profile
+
+@typing.final
+class OutcomeRate(google.protobuf.message.Message):
+    """How common one class of `JobSpec.label` is, among the rows that have a label."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: builtins.int
+    RATE_FIELD_NUMBER: builtins.int
+    OVERALL_FIELD_NUMBER: builtins.int
+    label: builtins.str
+    """Of two classes "yes" or its like, or else the rarer. Of more, the one that stands out most."""
+    rate: builtins.float
+    overall: builtins.float
+    def __init__(
+        self,
+        *,
+        label: builtins.str = ...,
+        rate: builtins.float = ...,
+        overall: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["label", b"label", "overall", b"overall", "rate", b"rate"]) -> None: ...
+
+global___OutcomeRate = OutcomeRate
+
+@typing.final
+class Segment(google.protobuf.message.Message):
+    """One cluster, for people to read. It follows from the sizes, profiles and contingency table."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CLUSTER_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    TRAITS_FIELD_NUMBER: builtins.int
+    cluster: builtins.int
+    rows: builtins.int
+    share: builtins.float
+    @property
+    def outcome(self) -> global___OutcomeRate: ...
+    @property
+    def traits(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """At most four, the most telling first, such as "Lower tenure: 15.4 against 32.4 overall"."""
+
+    def __init__(
+        self,
+        *,
+        cluster: builtins.int = ...,
+        rows: builtins.int = ...,
+        share: builtins.float = ...,
+        outcome: global___OutcomeRate | None = ...,
+        traits: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["outcome", b"outcome"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cluster", b"cluster", "outcome", b"outcome", "rows", b"rows", "share", b"share", "traits", b"traits"]) -> None: ...
+
+global___Segment = Segment
 
 @typing.final
 class ClusterSummary(google.protobuf.message.Message):
@@ -907,6 +1021,7 @@ class ClusterSummary(google.protobuf.message.Message):
     ADJUSTED_RAND_FIELD_NUMBER: builtins.int
     FOWLKES_MALLOWS_FIELD_NUMBER: builtins.int
     CONTINGENCY_FIELD_NUMBER: builtins.int
+    SEGMENTS_FIELD_NUMBER: builtins.int
     k: builtins.int
     iterations: builtins.int
     components: builtins.int
@@ -926,6 +1041,10 @@ class ClusterSummary(google.protobuf.message.Message):
     def profiles(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Profile]: ...
     @property
     def contingency(self) -> global___CountTable: ...
+    @property
+    def segments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Segment]:
+        """One for each cluster of a fit that opens labels."""
+
     def __init__(
         self,
         *,
@@ -939,9 +1058,10 @@ class ClusterSummary(google.protobuf.message.Message):
         adjusted_rand: builtins.float | None = ...,
         fowlkes_mallows: builtins.float | None = ...,
         contingency: global___CountTable | None = ...,
+        segments: collections.abc.Iterable[global___Segment] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "components", b"components", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows", "iterations", b"iterations", "k", b"k", "medoid_ids", b"medoid_ids", "profiles", b"profiles", "scores", b"scores", "sizes", b"sizes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "components", b"components", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows", "iterations", b"iterations", "k", b"k", "medoid_ids", b"medoid_ids", "profiles", b"profiles", "scores", b"scores", "segments", b"segments", "sizes", b"sizes"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_adjusted_rand", b"_adjusted_rand"]) -> typing.Literal["adjusted_rand"] | None: ...
     @typing.overload

@@ -239,13 +239,18 @@ class ProfileColumns(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAMES_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    DEVIATIONS_FIELD_NUMBER: builtins.int
     LOWS_FIELD_NUMBER: builtins.int
     HIGHS_FIELD_NUMBER: builtins.int
     NOISE_SCALE_FIELD_NUMBER: builtins.int
     noise_scale: builtins.float
     @property
-    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[colonnade.v1.jobs_pb2.Feature]: ...
+    @property
+    def deviations(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """For exact ones: each encoded column's standard deviation, to two digits."""
+
     @property
     def lows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The rest is for differentially private ones: each column's bounds, and the standard deviation
@@ -257,12 +262,13 @@ class ProfileColumns(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        names: collections.abc.Iterable[builtins.str] | None = ...,
+        columns: collections.abc.Iterable[colonnade.v1.jobs_pb2.Feature] | None = ...,
+        deviations: collections.abc.Iterable[builtins.float] | None = ...,
         lows: collections.abc.Iterable[builtins.float] | None = ...,
         highs: collections.abc.Iterable[builtins.float] | None = ...,
         noise_scale: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["highs", b"highs", "lows", b"lows", "names", b"names", "noise_scale", b"noise_scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "deviations", b"deviations", "highs", b"highs", "lows", b"lows", "noise_scale", b"noise_scale"]) -> None: ...
 
 global___ProfileColumns = ProfileColumns
 

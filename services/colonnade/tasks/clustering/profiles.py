@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.jobs.columns import describe_columns, encoded_names
 from colonnade.jobs.context import JobContext, Matched
 from colonnade.jobs.invitations import expect
-from colonnade.v1.jobs_pb2 import Profile
+from colonnade.v1.jobs_pb2 import Feature, Profile
 from colonnade.v1.session_pb2 import ProfileColumns
 from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from colonnade_core.algorithms.noisy_profiles import NoisyColumns
 
 _BLOCK_CELLS = 1 << 16
+_SPREAD_ROWS = 5_000  # Enough for a rough standard deviation.
 
 
 class Profiles:
@@ -38,6 +41,9 @@ class Profiles:
             self._transformed = job.encoder.transformed_columns(table)
         elif party in settings.profiled:
             self.originals = job.encoder.originals(table)
+            # Without them the leader could not tell a large difference from a small one.
+            spreads = _deviations(_some(self.originals)) * (table.rows >= SMALLEST_PROFILED)
+            self._terms.deviations.extend(float(f"{spread:.2g}") for spread in spreads)
         elif party in settings.noisily_profiled:
             from colonnade.tasks.clustering.private_profiles import PrivateColumns
 
@@ -48,14 +54,16 @@ class Profiles:
         """Return the leader all the profiles. Each participant that gives one describes it now."""
         job = self._job
         if job.link.party in self._partners and job.encoder:
-            self._terms.names.extend(job.encoder.names)
+            self._terms.columns.extend(describe_columns(job.encoder.schema))
             job.link.send_message(LEADER, self._terms)
         if job.encoder is None or found.labels is None:
             return []
         own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
+        rows = job.encoder.unscale(_some(columns.own))
         for position, values in self._transformed.items():
             own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
-        profiles = self._of(LEADER, job.encoder.names, own, None)
+            rows[:, position] = _some(values)
+        profiles = self._of(LEADER, describe_columns(job.encoder.schema), _deviations(rows), own)
         for party in self._partners:
             profiles += self._receive(party, found, found.labels)
         return profiles
@@ -65,31 +73,51 @@ class Profiles:
             self._job.link.receive_message(party, ProfileColumns),
             self._job.widths[party],
         )
-        expect(len(terms.names) == width, party, terms)
+        expect(sum(len(encoded_names(each)) for each in terms.columns) == width, party, terms)
         if party in found.profiles:
-            return self._of(party, terms.names, found.profiles[party], None)
+            expect(len(terms.deviations) == width, party, terms)
+            return self._of(party, terms.columns, np.array(terms.deviations), found.profiles[party])
         if not terms.noise_scale:  # Its epsilon is spent.
             return []
         from colonnade.tasks.clustering.private_profiles import means_and_margins
 
         expect(len(terms.lows) == len(terms.highs) == width, party, terms)
         sizes = np.bincount(labels[labels != WITHHELD], minlength=found.k)
-        return self._of(
-            party, terms.names, *means_and_margins(found.noisy_sums[party], sizes, terms)
-        )
+        means, margins = means_and_margins(found.noisy_sums[party], sizes, terms)
+        deviations = np.subtract(terms.highs, terms.lows) / 4
+        return self._of(party, terms.columns, deviations, means, margins)
 
     def _of(
-        self, party: int, names: Sequence[str], means: Floats, margins: Floats | None
+        self,
+        party: int,
+        columns: Sequence[Feature],
+        deviations: Floats,
+        means: Floats,
+        margins: Floats | None = None,
     ) -> list[Profile]:
+        encoded = ((column, name) for column in columns for name in encoded_names(column))
         return [
             Profile(
                 holder=self._job.spec.data[party].holder,
                 column=name,
                 means=means[:, place].tolist(),
                 margins=[] if margins is None else margins[:, place].tolist(),
+                source=column.name,
+                kind=column.kind,
+                deviation=0 if column.categories else deviations[place],
             )
-            for place, name in enumerate(names)
+            for place, (column, name) in enumerate(encoded)
         ]
+
+
+def _some(rows: Floats) -> Floats:
+    return rows[:: max(len(rows) // _SPREAD_ROWS, 1)]
+
+
+def _deviations(rows: Floats) -> Floats:
+    with np.errstate(all="ignore"):  # Squares of the largest values overflow.
+        deviations: Floats = np.nan_to_num(rows.std(axis=0), posinf=0)
+    return deviations
 
 
 def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:

@@ -3,13 +3,23 @@
 import math
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import NamedTuple
 
 from colonnade.jobs.registry import task_of
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, printable, table, wrapped
-from colonnade.report.wording import counted, figure, score
-from colonnade.v1.jobs_pb2 import ClusterSummary, JobSpec, Profile, Summary
+from colonnade.report.wording import counted, figure, percent, score
+from colonnade.tasks.clustering.segments import Contrasts, segments, title, written
+from colonnade.v1.jobs_pb2 import ClusterSummary, Feature, JobSpec, Profile, Segment, Summary
 
 _MAX_CLUSTERS_SHOWN = 20
+_MOST_TELLING = 16  # Rows of the shaded table.
+
+
+class ShadedRow(NamedTuple):
+    holder: str
+    title: str
+    overall: str
+    cells: list[tuple[str, float]]  # A mean, and how far it is from the overall one: -1 to 1.
 
 
 def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
@@ -23,7 +33,7 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     if found.iterations >= options["max_iter"] > 1:
         yield "It stopped at --max-iter, so the clusters may not have settled."
     if found.sizes:
-        yield describe_sizes(found)
+        yield describe_segments(spec, found)
     if len(found.scores) > 1:
         yield f"\nk = {found.k} was chosen by the {options['choose']}:"
     else:
@@ -37,6 +47,46 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
         )
         if 0 < len(found.contingency.rows) <= MAX_CLASSES_SHOWN >= found.k:
             yield table(count_grid(found.contingency, "in cluster"))
+
+
+def describe_segments(spec: JobSpec, found: ClusterSummary) -> str:
+    lines = [describe_sizes(found)]
+    for segment in found.segments if found.k <= _MAX_CLUSTERS_SHOWN else ():
+        facts, outcome = list(segment.traits), segment.outcome
+        if segment.HasField("outcome"):
+            rates = f"{percent(outcome.rate)} against {percent(outcome.overall)} overall"
+            facts.insert(0, f"{spec.label} is {outcome.label}: {rates}")
+        if facts:
+            lines += [f"\nCluster {segment.cluster}", *map(wrapped, facts)]
+    return "\n".join(lines)
+
+
+def cards(found: ClusterSummary) -> list[Segment]:
+    """Return the segments; where all have one outcome, those with most of it first."""
+    listed = list(found.segments) or segments(found)  # A result from release 0.1 has none.
+    if len(found.contingency.rows) == 2:
+        listed.sort(key=lambda segment: -segment.outcome.rate)
+    return listed
+
+
+def missing_profiles(spec: JobSpec, summary: Summary) -> Iterator[str]:
+    profiled = {profile.holder for profile in summary.cluster.profiles}
+    why = "this job did not ask for its profiles (--profiles, or partner_profiles=True)"
+    if spec.cluster.partner_profiles:
+        why = "it has not consented to profiles, or their privacy budget is spent"
+    for holder in summary.holders:
+        if holder.columns and holder.name not in profiled:
+            yield f"The columns of {holder.name} shaped the segments but are not described: {why}."
+
+
+def most_telling(found: ClusterSummary) -> list[ShadedRow]:
+    contrasts, rows = Contrasts(found), []
+    for row in contrasts.most_telling(_MOST_TELLING):
+        profile, shades = contrasts.profiles[row], (contrasts.effects[row] / 1.5).clip(-1, 1)
+        cells = list(zip((written(profile, mean) for mean in profile.means), shades, strict=True))
+        overall = written(profile, contrasts.overall[row])
+        rows.append(ShadedRow(profile.holder, title(profile), overall, cells))
+    return rows
 
 
 def describe_sizes(found: ClusterSummary) -> str:
@@ -78,12 +128,15 @@ def clusters(found: ClusterSummary) -> Grid:
 
 
 def profiles(found: ClusterSummary) -> Grid:
+    shown = (found.profiles[row] for row in Contrasts(found).unimplied())
     return [["mean in cluster", *map(str, range(found.k))]] + [
-        [f"{profile.holder}: {profile.column}", *_with_margins(profile)]
-        for profile in found.profiles
+        [f"{profile.holder}: {title(profile)}", *_with_margins(profile)] for profile in shown
     ]
 
 
 def _with_margins(profile: Profile) -> Iterator[str]:
     for mean, margin in zip_longest(profile.means, profile.margins, fillvalue=math.nan):
-        yield figure(mean) + f" ± {figure(float(f'{margin:.2g}'))}" * (not math.isnan(margin))
+        rounded = float(f"{margin:.2g}")
+        within = percent(margin) if profile.kind == Feature.KIND_CATEGORY else figure(rounded)
+        days = " days" * (profile.kind == Feature.KIND_DATE)
+        yield written(profile, mean) + f" ± {within}{days}" * (not math.isnan(margin))

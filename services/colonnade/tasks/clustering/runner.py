@@ -12,6 +12,7 @@ from colonnade.jobs.invitations import expect
 from colonnade.jobs.task import Result, Runner
 from colonnade.tables.wording import listed
 from colonnade.tasks.clustering.profiles import Profiles
+from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms import clustering
@@ -89,7 +90,9 @@ class ClusterRunner(Runner):
 
             answered = found.labels != WITHHELD
             add_agreement(summary, classes.filter(answered), found.labels[answered])
-        return _with_labels(summary, matched.ids, found.labels)
+        result = _with_labels(summary, matched.ids, found.labels)
+        summary.segments.extend(segments(summary))
+        return result
 
     def predict(self) -> Result:
         job = self.job
