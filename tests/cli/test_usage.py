@@ -145,5 +145,5 @@ def test_the_documented_commands_run(run):
         "probability_no",
         "probability_yes",
     ]
-    assert "What sets each cluster apart" in Path("segments.html").read_text()
+    assert "What sets each segment apart" in Path("segments.html").read_text()
     assert "risk" in run("models", "list").stdout

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 from colonnade.home import Consent
-from colonnade.tasks.clustering.private_profiles import DELTA, rho_for
+from colonnade.home.privacy_loss import DELTA, rho_for
 from support.data import public_file
 from support.homes import customers
 

@@ -87,6 +87,14 @@ class JobsApi(JobsServicer):
         self._home.audit.record("job.deleted", job=job.id, asked_by=job.client)
         return pb.DeleteJobResponse()
 
+    def ListDataSets(
+        self, request: pb.ListDataSetsRequest, context: _Context
+    ) -> pb.ListDataSetsResponse:
+        self._node.await_warm()
+        from colonnade.business.catalogue import catalogue
+
+        return catalogue(self._node, self._dispatcher, list(request.holders))
+
     def ListModels(self, request: pb.ListModelsRequest, context: _Context) -> pb.ListModelsResponse:
         self._node.await_warm()
         from colonnade.jobs.leader import list_models

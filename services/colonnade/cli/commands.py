@@ -39,7 +39,7 @@ def build_parser() -> Parser:
     _demo(commands)
     for task in registry.built_in().values():
         _task(commands, task)
-    for add in (_inspect, _jobs, _models):
+    for add in (_inspect, _catalogue, _jobs, _models):
         add(commands)
     admin.register(commands)
     return parser
@@ -110,6 +110,13 @@ def _inspect(commands: Commands) -> None:
     parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file")
     parser.add_argument("--label", metavar="COLUMN", help="the label column")
     add_reading(parser)
+
+
+def _catalogue(commands: Commands) -> None:
+    summary = "list the data sets open to you, with their consents and the bits left"
+    parser = add_command(commands, "catalogue", summary, "colonnade.cli.catalogue:show")
+    parser.add_argument("holders", metavar="HOLDER", nargs="*", help="only theirs (default: all)")
+    _add_connection(parser)
 
 
 def _jobs(commands: Commands) -> None:

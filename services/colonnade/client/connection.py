@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import grpc
 
+from colonnade.client.catalogue import Catalogue
 from colonnade.client.federation import Federation, Frames
 from colonnade.client.folders import default_home
 from colonnade.client.progress import progress_bar
@@ -153,6 +154,12 @@ class Connection(Federation):
         with self._calling():
             request = api.ListJobsRequest(limit=limit)
             return list(self._stub.ListJobs(request, timeout=_CALL_SECONDS).jobs)
+
+    def catalogue(self, *holders: str) -> Catalogue:
+        """List the data sets that are open to this client: those of `holders`, or of all."""
+        with self._calling():
+            request = api.ListDataSetsRequest(holders=holders)
+            return Catalogue(self._stub.ListDataSets(request, timeout=_CALL_SECONDS))
 
     def models(self) -> list[api.Model]:
         with self._calling():

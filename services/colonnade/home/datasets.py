@@ -27,6 +27,7 @@ class DataSet:
     schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
     policy: Policy
     bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
+    description: str = ""  # The owner's words, for all who may use it.
 
 
 class DataSets:
@@ -42,6 +43,7 @@ class DataSets:
         schema: Schema | None = None,
         policy: Policy | None = None,
         bounds: Bounds | None = None,
+        description: str = "",
         replace: bool = False,
     ) -> DataSet:
         check_name(name, "data set")
@@ -52,6 +54,7 @@ class DataSets:
             schema,
             policy or Policy(),
             bounds or {},
+            description,
         )
         with locked(self._folder):
             if not replace and self._file(name).exists():
@@ -81,6 +84,7 @@ class DataSets:
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
                     msgspec.convert(document.get("bounds", {}), Bounds),
+                    msgspec.convert(document.get("description", ""), str),
                 )
         return None
 
@@ -104,6 +108,7 @@ class DataSets:
             "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
             "bounds": dataset.bounds,
+            "description": dataset.description,
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),
         }

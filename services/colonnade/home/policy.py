@@ -18,6 +18,7 @@ class Consent(str, Enum):
     PERMUTED = "permuted"
     UNSCALED = "unscaled"
     DROP = "drop"
+    COLUMNS = "columns"
     ALIGN = "align"
     INIT_IDS = "init-ids"
     INERTIA = "inertia"
@@ -39,6 +40,7 @@ MEANINGS = {
     Consent.PERMUTED: "the permuted protocol, which opens rankings and distance components",
     Consent.UNSCALED: "unscaled data, which opens a bound on its values",
     Consent.DROP: "leaving out some of its columns",
+    Consent.COLUMNS: "listing the names and kinds of its columns",
     Consent.ALIGN: "matching IDs with no further job",
     Consent.INIT_IDS: "starting clusters at chosen IDs",
     Consent.INERTIA: "the exact inertia",
@@ -81,6 +83,9 @@ class Grant:
         start, now = time.gmtime(max(self.monthly_since, renewed)), time.gmtime(time.time())
         months = 12 * (now.tm_year - start.tm_year) + now.tm_mon - start.tm_mon
         return self.bits_per_person + self.bits_per_month * max(months, 0)
+
+    def has_ended(self) -> bool:
+        return self.until is not None and self.until < date(*time.gmtime(time.time())[:3])
 
     def limits(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in LIMITS}
@@ -152,7 +157,7 @@ class Objection:
 
 def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:
     """Yield every reason why the grant does not cover the job."""
-    if grant.until and grant.until < date(*time.gmtime(time.time())[:3]):
+    if grant.has_ended():
         yield Objection(f"its grant ended on {grant.until}", "--until DATE")
     if facts.algorithm and grant.algorithms is not None and facts.algorithm not in grant.algorithms:
         wanted = ",".join(sorted(grant.algorithms | {facts.algorithm}))

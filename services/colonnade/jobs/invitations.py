@@ -46,7 +46,7 @@ def invitation_for(
 
 def receive_invitation(link: Link) -> Invitation:
     invitation = link.receive_message(LEADER, Invitation, 2 * MAX_SPEC_BYTES)
-    if link.party == ARBITER or not invitation.deleting:
+    if link.party == ARBITER or not (invitation.deleting or invitation.listing):
         spec = invitation.spec
         expect(len(spec.data) == 1, LEADER, invitation)
         task = task_of(spec)

@@ -7,6 +7,7 @@ from colonnade.home import Home, Model
 from colonnade.home.names import is_id
 from colonnade.jobs import fingerprints, saving
 from colonnade.jobs.audit import JobAudit
+from colonnade.jobs.catalogue import list_data_sets
 from colonnade.jobs.context import EXACT, JobContext
 from colonnade.jobs.invitations import expect, receive_invitation, receive_plan
 from colonnade.jobs.own_data import Files, OwnData
@@ -16,6 +17,7 @@ from colonnade.v1.session_pb2 import (
     Done,
     Extras,
     Invitation,
+    Listing,
     Plan,
     Report,
     Store,
@@ -41,6 +43,12 @@ def take_part(
         invitation = receive_invitation(link)
         if invitation.deleting:
             _reconcile_parts(link, home, job_id, leader_name)
+            return
+        if invitation.listing:
+            data_sets = list_data_sets(home, leader_name)
+            listed = [each.name for each in data_sets]
+            home.audit.record("datasets.listed", asked_by=leader_name, names=listed)
+            link.send_message(LEADER, Listing(data_sets=data_sets))
             return
         job = accept_job(link, home, job_id, leader_name, invitation, audit, progress, files or {})
         job.run()

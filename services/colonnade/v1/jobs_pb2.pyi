@@ -1453,6 +1453,198 @@ class Model(google.protobuf.message.Message):
 global___Model = Model
 
 @typing.final
+class DataSetInfo(google.protobuf.message.Message):
+    """A data set, as far as its owner describes it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOLDER_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    ENCODED_COLUMNS_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    ID_KIND_FIELD_NUMBER: builtins.int
+    ID_COLUMN_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    CONSENTS_FIELD_NUMBER: builtins.int
+    ALLOWANCE_FIELD_NUMBER: builtins.int
+    holder: builtins.str
+    name: builtins.str
+    description: builtins.str
+    """The owner's own words."""
+    encoded_columns: builtins.int
+    """The count after encoding. Absent in a one-machine run, which fixes no columns beforehand."""
+    id_kind: builtins.str
+    """"number", "email", "phone" or "uuid"; empty for IDs that are matched as text."""
+    id_column: builtins.str
+    """These two only for the business node's own data sets."""
+    label: builtins.str
+    @property
+    def columns(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feature]:
+        """These two need a partner's `columns` consent. Its categories are never listed."""
+
+    @property
+    def consents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As `--consent` names them. Of the business node's own data set: the published protocols."""
+
+    @property
+    def allowance(self) -> global___Allowance:
+        """Of a partner that keeps a ledger."""
+
+    def __init__(
+        self,
+        *,
+        holder: builtins.str = ...,
+        name: builtins.str = ...,
+        description: builtins.str = ...,
+        encoded_columns: builtins.int | None = ...,
+        columns: collections.abc.Iterable[global___Feature] | None = ...,
+        id_kind: builtins.str = ...,
+        id_column: builtins.str = ...,
+        label: builtins.str = ...,
+        consents: collections.abc.Iterable[builtins.str] | None = ...,
+        allowance: global___Allowance | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_encoded_columns", b"_encoded_columns", "allowance", b"allowance", "encoded_columns", b"encoded_columns"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_encoded_columns", b"_encoded_columns", "allowance", b"allowance", "columns", b"columns", "consents", b"consents", "description", b"description", "encoded_columns", b"encoded_columns", "holder", b"holder", "id_column", b"id_column", "id_kind", b"id_kind", "label", b"label", "name", b"name"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_encoded_columns", b"_encoded_columns"]) -> typing.Literal["encoded_columns"] | None: ...
+
+global___DataSetInfo = DataSetInfo
+
+@typing.final
+class Allowance(google.protobuf.message.Message):
+    """The terms of a partner's grant, and what is left of it. Bits count over all its data sets."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LimitsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    LIMITS_FIELD_NUMBER: builtins.int
+    ALGORITHMS_FIELD_NUMBER: builtins.int
+    SCALINGS_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
+    BITS_PER_PERSON_FIELD_NUMBER: builtins.int
+    PEOPLE_ANSWERED_FIELD_NUMBER: builtins.int
+    LEAST_BITS_LEFT_FIELD_NUMBER: builtins.int
+    SUMMARY_BITS_LEFT_FIELD_NUMBER: builtins.int
+    PROFILES_LEFT_FIELD_NUMBER: builtins.int
+    JOBS_LEFT_TODAY_FIELD_NUMBER: builtins.int
+    QUERIES_LEFT_TODAY_FIELD_NUMBER: builtins.int
+    until: builtins.str
+    """The last day, as 2030-12-31; empty for none."""
+    needs_approval: builtins.bool
+    bits_per_person: builtins.float
+    """Left for a person who has had no answer, with the monthly top-ups so far."""
+    people_answered: builtins.int
+    least_bits_left: builtins.float
+    """Left for the person on whom most has been spent."""
+    summary_bits_left: builtins.float
+    profiles_left: builtins.float
+    """The share of the profiles' privacy budget, from 0 to 1."""
+    jobs_left_today: builtins.int
+    queries_left_today: builtins.int
+    @property
+    def limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """As `--limit` names them."""
+
+    @property
+    def algorithms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Empty for all."""
+
+    @property
+    def scalings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        limits: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        algorithms: collections.abc.Iterable[builtins.str] | None = ...,
+        scalings: collections.abc.Iterable[builtins.str] | None = ...,
+        until: builtins.str = ...,
+        needs_approval: builtins.bool = ...,
+        bits_per_person: builtins.float = ...,
+        people_answered: builtins.int = ...,
+        least_bits_left: builtins.float = ...,
+        summary_bits_left: builtins.float = ...,
+        profiles_left: builtins.float = ...,
+        jobs_left_today: builtins.int = ...,
+        queries_left_today: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["algorithms", b"algorithms", "bits_per_person", b"bits_per_person", "jobs_left_today", b"jobs_left_today", "least_bits_left", b"least_bits_left", "limits", b"limits", "needs_approval", b"needs_approval", "people_answered", b"people_answered", "profiles_left", b"profiles_left", "queries_left_today", b"queries_left_today", "scalings", b"scalings", "summary_bits_left", b"summary_bits_left", "until", b"until"]) -> None: ...
+
+global___Allowance = Allowance
+
+@typing.final
+class ListDataSetsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HOLDERS_FIELD_NUMBER: builtins.int
+    @property
+    def holders(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Only these holders'; all if empty."""
+
+    def __init__(
+        self,
+        *,
+        holders: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["holders", b"holders"]) -> None: ...
+
+global___ListDataSetsRequest = ListDataSetsRequest
+
+@typing.final
+class ListDataSetsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class Unreachable(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        HOLDER_FIELD_NUMBER: builtins.int
+        REASON_FIELD_NUMBER: builtins.int
+        holder: builtins.str
+        reason: builtins.str
+        def __init__(
+            self,
+            *,
+            holder: builtins.str = ...,
+            reason: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["holder", b"holder", "reason", b"reason"]) -> None: ...
+
+    DATA_SETS_FIELD_NUMBER: builtins.int
+    UNREACHABLE_FIELD_NUMBER: builtins.int
+    @property
+    def data_sets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataSetInfo]:
+        """The business node's first, then by holder and name."""
+
+    @property
+    def unreachable(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ListDataSetsResponse.Unreachable]: ...
+    def __init__(
+        self,
+        *,
+        data_sets: collections.abc.Iterable[global___DataSetInfo] | None = ...,
+        unreachable: collections.abc.Iterable[global___ListDataSetsResponse.Unreachable] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data_sets", b"data_sets", "unreachable", b"unreachable"]) -> None: ...
+
+global___ListDataSetsResponse = ListDataSetsResponse
+
+@typing.final
 class SubmitJobRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

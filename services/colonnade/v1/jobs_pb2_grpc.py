@@ -52,6 +52,11 @@ class JobsStub(object):
                 request_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
                 response_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.FromString,
                 )
+        self.ListDataSets = channel.unary_unary(
+                '/colonnade.v1.Jobs/ListDataSets',
+                request_serializer=colonnade_dot_v1_dot_jobs__pb2.ListDataSetsRequest.SerializeToString,
+                response_deserializer=colonnade_dot_v1_dot_jobs__pb2.ListDataSetsResponse.FromString,
+                )
         self.ListModels = channel.unary_unary(
                 '/colonnade.v1.Jobs/ListModels',
                 request_serializer=colonnade_dot_v1_dot_jobs__pb2.ListModelsRequest.SerializeToString,
@@ -125,6 +130,14 @@ class JobsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListDataSets(self, request, context):
+        """Lists the business node's data sets, and those that its participants have opened to it. A
+        participant that does not answer in 20 s is named, and the others are still listed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Lists the saved models.
         """
@@ -185,6 +198,11 @@ def add_JobsServicer_to_server(servicer, server):
                     servicer.DeleteJob,
                     request_deserializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.FromString,
                     response_serializer=colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.SerializeToString,
+            ),
+            'ListDataSets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDataSets,
+                    request_deserializer=colonnade_dot_v1_dot_jobs__pb2.ListDataSetsRequest.FromString,
+                    response_serializer=colonnade_dot_v1_dot_jobs__pb2.ListDataSetsResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -330,6 +348,23 @@ class Jobs(object):
         return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/DeleteJob',
             colonnade_dot_v1_dot_jobs__pb2.DeleteJobRequest.SerializeToString,
             colonnade_dot_v1_dot_jobs__pb2.DeleteJobResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListDataSets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/colonnade.v1.Jobs/ListDataSets',
+            colonnade_dot_v1_dot_jobs__pb2.ListDataSetsRequest.SerializeToString,
+            colonnade_dot_v1_dot_jobs__pb2.ListDataSetsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

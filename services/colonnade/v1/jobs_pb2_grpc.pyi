@@ -68,6 +68,14 @@ class JobsStub:
     stays, and so do the audit logs.
     """
 
+    ListDataSets: grpc.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.ListDataSetsRequest,
+        colonnade.v1.jobs_pb2.ListDataSetsResponse,
+    ]
+    """Lists the business node's data sets, and those that its participants have opened to it. A
+    participant that does not answer in 20 s is named, and the others are still listed.
+    """
+
     ListModels: grpc.UnaryUnaryMultiCallable[
         colonnade.v1.jobs_pb2.ListModelsRequest,
         colonnade.v1.jobs_pb2.ListModelsResponse,
@@ -137,6 +145,14 @@ class JobsAsyncStub:
     ]
     """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
     stays, and so do the audit logs.
+    """
+
+    ListDataSets: grpc.aio.UnaryUnaryMultiCallable[
+        colonnade.v1.jobs_pb2.ListDataSetsRequest,
+        colonnade.v1.jobs_pb2.ListDataSetsResponse,
+    ]
+    """Lists the business node's data sets, and those that its participants have opened to it. A
+    participant that does not answer in 20 s is named, and the others are still listed.
     """
 
     ListModels: grpc.aio.UnaryUnaryMultiCallable[
@@ -222,6 +238,16 @@ class JobsServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[colonnade.v1.jobs_pb2.DeleteJobResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.DeleteJobResponse]]:
         """Deletes a job with its result. FAILED_PRECONDITION unless it has ended. A model that it saved
         stays, and so do the audit logs.
+        """
+
+    @abc.abstractmethod
+    def ListDataSets(
+        self,
+        request: colonnade.v1.jobs_pb2.ListDataSetsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[colonnade.v1.jobs_pb2.ListDataSetsResponse, collections.abc.Awaitable[colonnade.v1.jobs_pb2.ListDataSetsResponse]]:
+        """Lists the business node's data sets, and those that its participants have opened to it. A
+        participant that does not answer in 20 s is named, and the others are still listed.
         """
 
     @abc.abstractmethod

@@ -21,11 +21,14 @@ class Invitation(google.protobuf.message.Message):
 
     SPEC_FIELD_NUMBER: builtins.int
     DELETING_FIELD_NUMBER: builtins.int
+    LISTING_FIELD_NUMBER: builtins.int
     HIDDEN_OPTIONS_FIELD_NUMBER: builtins.int
     ALGORITHM_FIELD_NUMBER: builtins.int
     K_FIELD_NUMBER: builtins.int
     deleting: builtins.bool
     """No job: the leader is deleting a model, and goes straight to ModelParts."""
+    listing: builtins.bool
+    """No job: the leader asks for a Listing."""
     algorithm: builtins.str
     """For the arbiter, which stores nothing: the algorithm and the k of the model to apply."""
     k: builtins.int
@@ -44,15 +47,34 @@ class Invitation(google.protobuf.message.Message):
         *,
         spec: colonnade.v1.jobs_pb2.JobSpec | None = ...,
         deleting: builtins.bool = ...,
+        listing: builtins.bool = ...,
         hidden_options: collections.abc.Iterable[builtins.str] | None = ...,
         algorithm: builtins.str = ...,
         k: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["deleting", b"deleting", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "deleting", b"deleting", "hidden_options", b"hidden_options", "k", b"k", "request", b"request", "spec", b"spec"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "deleting"] | None: ...
+    def HasField(self, field_name: typing.Literal["deleting", b"deleting", "listing", b"listing", "request", b"request", "spec", b"spec"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "deleting", b"deleting", "hidden_options", b"hidden_options", "k", b"k", "listing", b"listing", "request", b"request", "spec", b"spec"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["spec", "deleting", "listing"] | None: ...
 
 global___Invitation = Invitation
+
+@typing.final
+class Listing(google.protobuf.message.Message):
+    """From a participant: the data sets that it has opened to the leader."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_SETS_FIELD_NUMBER: builtins.int
+    @property
+    def data_sets(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[colonnade.v1.jobs_pb2.DataSetInfo]: ...
+    def __init__(
+        self,
+        *,
+        data_sets: collections.abc.Iterable[colonnade.v1.jobs_pb2.DataSetInfo] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data_sets", b"data_sets"]) -> None: ...
+
+global___Listing = Listing
 
 @typing.final
 class Acceptance(google.protobuf.message.Message):

@@ -10,10 +10,14 @@ from colonnade.cli.parsing import reading_options, reading_settings
 from colonnade.home import DataSet, Grant, Home, Policy, check_name
 from colonnade.home.access import own_grant
 from colonnade.home.policy import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
+from colonnade.jobs.catalogue import allowance
+from colonnade.report.text import printable
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate
 from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
+
+MAX_DESCRIPTION = 2_000
 
 
 def add(args: argparse.Namespace) -> None:
@@ -21,10 +25,17 @@ def add(args: argparse.Namespace) -> None:
     check_name(args.name, "data set")
     change = PolicyChange.parse(args)
     policy, options = _apply(home, change, Policy()), reading_options(args)
-    path = locate(args.file)
+    path, description = locate(args.file), _description(args, "")
     schema, bounds, fingerprint = _read(home, path, options)
     dataset = home.datasets.add(
-        args.name, path, options, schema=schema, policy=policy, bounds=bounds, replace=args.replace
+        args.name,
+        path,
+        options,
+        schema=schema,
+        policy=policy,
+        bounds=bounds,
+        description=description,
+        replace=args.replace,
     )
     _report(home, "dataset.added", dataset, change, data=fingerprint)
 
@@ -33,16 +44,19 @@ def update(args: argparse.Namespace) -> None:
     home = _open_holder(args)
     change = PolicyChange.parse(args)
     before, settings = home.datasets.get(args.name), reading_settings(vars(args))
-    reread, details = None, {}
+    reread, details, description = None, {}, _description(args, before.description)
     if args.file or settings:
         path = absolute(locate(args.file or before.path))
         options = replace(before.options, **settings)
         schema, bounds, details["data"] = _read(home, path, options)
         reread = replace(before, path=path, options=options, schema=schema, bounds=bounds)
-    elif not (change.allow or change.deny or change.changes_terms):
+    elif not (change.allow or change.deny or change.changes_terms or args.description is not None):
         raise InputError("Nothing to change. See: colonnade dataset update --help")
     dataset = home.datasets.update(
-        args.name, lambda now: replace(reread or now, policy=_apply(home, change, now.policy))
+        args.name,
+        lambda now: replace(
+            reread or now, policy=_apply(home, change, now.policy), description=description
+        ),
     )
     for partner in change.partners([*dataset.policy.grants]) if change.renew else ():
         record_change(home, "ledger.renewed", partner=partner)
@@ -65,6 +79,13 @@ def show(args: argparse.Namespace) -> None:
         tell("No data set is registered. Add one with: colonnade dataset add NAME FILE")
     for dataset in datasets:
         print(_describe(home, dataset))
+
+
+def _description(args: argparse.Namespace, default: str) -> str:
+    text: str = default if args.description is None else args.description
+    if len(text) > MAX_DESCRIPTION:
+        raise InputError(f"--description may have {MAX_DESCRIPTION:,} characters.")
+    return text.encode(errors="replace").decode()  # An argument can hold bytes that are no text.
 
 
 def _open_holder(args: argparse.Namespace) -> Home:
@@ -114,6 +135,8 @@ def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **de
 
 def _describe(home: Home, dataset: DataSet) -> str:
     lines = [f"{dataset.name}: {dataset.path}"]
+    if dataset.description:
+        lines.append(f"  description: {printable(dataset.description)}")
     if dataset.schema:
         lines.append(f"  columns: {dataset.schema.summary()}")
     if home.config.role == "business":
@@ -134,25 +157,22 @@ def _describe(home: Home, dataset: DataSet) -> str:
             f"    approval: {'required' if grant.approval else 'none'}",
             f"    limits: {' '.join(limits)}",
             f"    today: {spent.jobs} jobs, {spent.dry_runs} dry runs, {spent.queries} queries",
-            *_describe_use(home, partner, grant),
+            *_describe_use(home, dataset.name, partner, grant),
         ]
     if not dataset.policy.grants:
         lines.append("  allowed: nobody (see --allow)")
     return "\n".join(lines)
 
 
-def _describe_use(home: Home, partner: str, grant: Grant) -> list[str]:
+def _describe_use(home: Home, dataset: str, partner: str, grant: Grant) -> list[str]:
     """The ledger counts over all data sets, so what is used is the same under each."""
     account, (people, most) = home.ledger.account(partner), home.ledger.people(partner)
-    allowed, summary = grant.bits_allowed(account.renewed), account.summary_bits
+    left = allowance(home, dataset, partner, grant, (people, most))
     lines = [
         f"    bits per person: up to {most:.3g} used for each of {people:,} people, "
-        f"at least {max(allowed - most, 0):.3g} left",
-        f"    summary bits: {summary:,.1f} used, {max(grant.summary_bits - summary, 0):,.1f} left",
+        f"at least {left.least_bits_left:.3g} left",
+        f"    summary bits: {account.summary_bits:,.1f} used, {left.summary_bits_left:,.1f} left",
     ]
     if account.rho:
-        from colonnade.tasks.clustering.private_profiles import rho_for
-
-        share = account.rho / max(rho_for(grant.epsilon), account.rho)
-        lines.append(f"    profiles: {share:.0%} of the privacy budget used")
+        lines.append(f"    profiles: {1 - left.profiles_left:.0%} of the privacy budget used")
     return lines

@@ -66,6 +66,7 @@ def _add_dataset(commands: Commands) -> None:
     add.add_argument("file", metavar="FILE", help="a file, a folder or a postgresql:// URL")
     add.add_argument("--replace", action="store_true", help="discard any entry of this name")
     add.set_defaults(deny=[], withdraw=[], renew=False)
+    _add_description(add)
     _add_policy(add)
     add_reading(add)
 
@@ -76,6 +77,7 @@ def _add_dataset(commands: Commands) -> None:
     update.add_argument(
         "file", metavar="FILE", nargs="?", help="register this file's columns afresh"
     )
+    _add_description(update)
     policy = _add_policy(update)
     _add_repeated(policy, "--deny", "PARTNER", "take away all that a partner was allowed")
     _add_repeated(policy, "--withdraw", "CONSENT", "take back a consent")
@@ -84,6 +86,10 @@ def _add_dataset(commands: Commands) -> None:
 
     remove = _add(actions, "remove", "forget a data set; its file stays", "datasets:remove")
     remove.add_argument("name", metavar="NAME")
+
+
+def _add_description(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--description", metavar="TEXT", help="shown to all who may use it")
 
 
 def _add_policy(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":

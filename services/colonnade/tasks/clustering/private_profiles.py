@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import math
 import secrets
-from functools import cache
-from typing import Any
 
 import numpy as np
 
+from colonnade.home.privacy_loss import gaussian, rho_for
 from colonnade.jobs.context import JobContext
 from colonnade.tables import Table
 from colonnade.tables.bounds import unit_range_columns
@@ -22,7 +21,6 @@ from colonnade_core.algorithms.noisy_profiles import NoisyColumns
 from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.linalg.arrays import Floats, Ints
 
-DELTA = 1e-6
 RELEASES = 4  # A lifetime's epsilon covers at least so many jobs.
 _STEPS = 1 << 16  # From a column's low bound to its high one.
 _PRECISE_ENOUGH = 0.001  # Of a range, in a cluster of average size. Large tables spend less.
@@ -48,7 +46,7 @@ class PrivateColumns:
         if (allowed := rho_for(self._epsilon)) and self._sensitivity:
             least = self._sensitivity / math.sqrt(2 * allowed / RELEASES) * (1 + 1e-9)
             scale = max(least, _PRECISE_ENOUGH * _STEPS * self._rows / k)
-            mechanism = _gaussian(scale)
+            mechanism = gaussian(scale)
 
             def draw() -> Ints:  # The scale is kept too, as the limit may change before a rerun.
                 return np.array([math.ceil(scale), *mechanism([0] * math.prod(shape))])
@@ -66,30 +64,3 @@ def means_and_margins(sums: Ints, sizes: Ints, terms: ProfileColumns) -> tuple[F
     counts = np.where(sizes < SMALLEST_PROFILED, np.nan, sizes)[:, None]
     means = lows + ranges * np.clip(sums / _STEPS / counts, 0, 1)
     return means, ranges * _Z_95 * terms.noise_scale / counts
-
-
-@cache
-def rho_for(epsilon: float) -> float:
-    """Return the most zero-concentrated loss that is within (epsilon, DELTA)."""
-    if not epsilon:
-        return 0.0
-    from opendp.combinators import make_fix_delta, make_zCDP_to_approxDP
-    from opendp.mod import binary_search
-
-    unit = _gaussian(1.0)
-    converted = make_fix_delta(make_zCDP_to_approxDP(unit), DELTA)
-    most = min(epsilon, 100)  # Beyond this there is no privacy to account for.
-    shifts = 0.0, math.sqrt(2 * most)  # The loss is never more than epsilon.
-    shift = binary_search(lambda shift: converted.map(shift)[0] <= most, bounds=shifts)
-    return float(unit.map(shift))
-
-
-def _gaussian(scale: float) -> Any:
-    # Slow to load, and only an owner who gives profiles needs it.
-    from opendp.domains import atom_domain, vector_domain
-    from opendp.measurements import make_gaussian
-    from opendp.metrics import l2_distance
-    from opendp.mod import enable_features
-
-    enable_features("contrib")
-    return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T=float), scale)
