@@ -18,6 +18,7 @@ from colonnade import KMeans, KMedoids, KNeighborsClassifier
 from colonnade.cli import main
 from colonnade.client.connection import Connection
 from colonnade.home import Consent, Grant, Limits, Policy
+from colonnade.node.timeouts import Timeouts
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade_core.errors import InputError, PolicyError
@@ -37,7 +38,7 @@ BANK = table("bank")
 
 @pytest.fixture(scope="module")
 def nodes():
-    with Nodes(HOLDERS, limits=Limits(concurrent_jobs=2)) as started:
+    with Nodes(HOLDERS, limits=Limits(concurrent_jobs=2), timeouts=Timeouts()) as started:
         yield started
 
 

@@ -21,13 +21,17 @@ _BLOCK_BYTES = 16
 _BATCH = 1 << 14  # IDs at a time, so that the intermediates stay in the cache.
 
 
-def tag_ids(key: bytes, ids: IdList) -> Words:
-    """Return the tags as two rows: their first and their second halves."""
+def check_lengths(ids: IdList) -> None:
     if (longest := ids.lengths.max(initial=0)) > MAX_ID_BYTES:
         raise InputError(
             f"An ID has {longest:,} bytes, and the limit is {MAX_ID_BYTES:,}. "
             "Check that the ID column is the right one."
         )
+
+
+def tag_ids(key: bytes, ids: IdList) -> Words:
+    """Return the tags as two rows: their first and their second halves."""
+    check_lengths(ids)
     tags = np.empty((2, len(ids)), np.uint64)
     starts = ids.starts
     by_length = np.argsort(ids.lengths.astype(np.uint16), kind="stable")

@@ -5,14 +5,12 @@ from typing import ClassVar
 
 import grpc
 
-from colonnade.home import Card, Home, Role
+from colonnade.home import Card, Role
 from colonnade.home.names import is_id
 from colonnade.node.base import find_pinned
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
-from colonnade.node.live import LiveSessions
 from colonnade.node.network import EXCHANGE
-from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.node.version import check_version
 from colonnade.v1.peer_pb2 import Envelope, Join, Open
@@ -23,14 +21,6 @@ class Arbiter(Listener):
     ROLES_BY_METHOD: ClassVar[Mapping[str, tuple[Role, ...]]] = {
         EXCHANGE: ("business", "participant")
     }
-
-    def __init__(self, home: Home, timeouts: Timeouts) -> None:
-        super().__init__(home, timeouts)
-        self._live = LiveSessions(self)
-
-    def drain(self) -> None:
-        super().drain()
-        self._live.stop()
 
     def exchange(
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
@@ -64,7 +54,9 @@ class Arbiter(Listener):
             names[party] = card.name
         if len(names) < 2:
             raise _refusal("A job of one holder needs no arbiter.")
-        if (transport := self.open_job(leader.name, request.job_id, ARBITER)) is None:
+        if (
+            transport := self.open_job(leader.name, request.job_id, ARBITER, live=request.live)
+        ) is None:
             raise not_a_party()
         transport.expect(names)
         return transport
@@ -77,7 +69,7 @@ class Arbiter(Listener):
         return transport
 
     def _assist(self, transport: JobTransport, live: bool) -> None:
-        with self._live.holding(transport) if live else self.turn(transport):
+        with self.turn(transport):
             from colonnade.jobs.arbiter import assist
             from colonnade.scoring.partners import assist_rounds
 

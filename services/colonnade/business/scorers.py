@@ -30,8 +30,7 @@ from colonnade_core.errors import CancelledError, ColonnadeError, InputError, No
 from colonnade_core.link import LEADER
 
 if TYPE_CHECKING:
-    from colonnade.scoring.leader import Session
-    from colonnade.tables import Table
+    from colonnade.scoring.leader import CallRows, Session
 
 _TRIES = 8  # For one call, as each holder may find a change of its own.
 _POLL_SECONDS = 0.5  # How soon a caller that has gone, or a partner's end, is noticed.
@@ -50,7 +49,7 @@ class _TryAgainError(Exception):
 class _Call:
     client: str
     is_wanted: Callable[[], bool]
-    table: Table
+    rows: CallRows
     alone: bool  # It was in a round that failed, perhaps for another call's sake.
     outcome: Future[ScoreResponse] = field(default_factory=Future)
 
@@ -130,7 +129,7 @@ class _Scorer:
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._in_round: list[_Call] = []
-        transport = node.open_job(node.name, new_id(), LEADER)
+        transport = node.open_job(node.name, new_id(), LEADER, live=True)
         assert transport is not None
         self._transport = transport
         node.run_in_thread(transport, self._run)
@@ -192,14 +191,14 @@ class _Scorer:
         from colonnade.scoring.leader import Refused
 
         calls = self._in_round
-        outcome = session.score([call.table for call in calls])
+        outcome = session.score([call.rows for call in calls])
         refused = outcome if isinstance(outcome, Refused) else None
         if refused and not refused.reason:
             with self._changed:
                 self._waiting, self._in_round = self._waiting + calls, []
                 self.end()
             return
-        session.record([c.client for c in calls], sum(c.table.rows for c in calls), refused)
+        session.record([c.client for c in calls], sum(len(c.rows.ids) for c in calls), refused)
         if isinstance(outcome, Refused):
             failure = Failure(kind=Failure.KIND_POLICY, message=outcome.reason)
             self._fail_round(peer_error(outcome.holder, failure))
@@ -229,9 +228,9 @@ class _Scorer:
 def _together(calls: list[_Call]) -> list[_Call]:
     """Return the first call, and the others that fit in its round without an ID coming twice."""
     first, *others = calls
-    taken, ids = [first], set(first.table.ids)
+    taken, ids = [first], set(first.rows.ids)
     for call in () if first.alone else others:
-        own = set(call.table.ids)
+        own = set(call.rows.ids)
         if not call.alone and ids.isdisjoint(own) and len(ids) + len(own) <= MAX_ROWS:
             taken.append(call)
             ids |= own

@@ -18,6 +18,7 @@ from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Join, Pin
 from colonnade_core.errors import ColonnadeError, NodeError
+from colonnade_core.link import LEADER
 
 WAITING_JOBS = 128  # Beyond its running jobs, what a partner holds for one business node.
 _POLL_SECONDS = 0.1  # How soon a job that waits for its turn sees that it has failed.
@@ -33,6 +34,7 @@ class Node(ABC):
         self.port = 0  # Of a node that listens.
         self.draining = False
         self._transports: dict[tuple[str, str], JobTransport] = {}  # By leader's name and job ID.
+        self._live: set[JobTransport] = set()  # Those that are sessions of live scoring.
         self._transports_changed = threading.Condition()
         self._slots = threading.Semaphore(home.config.limits.concurrent_jobs)
         self._warm = threading.Event()
@@ -67,13 +69,17 @@ class Node(ABC):
         if self._has_garbage:  # A failed job's traceback holds its arrays in a cycle.
             self._has_garbage = False
             gc.collect()
-        if time.monotonic() >= self._tidy_at and not self._transports:
+        if time.monotonic() >= self._tidy_at and len(self._transports) == len(self._live):
             self._tidy_at = math.inf
             tuning.release_memory()
 
     def drain(self) -> None:
-        """Take no more jobs."""
-        self.draining = True
+        """Take no more jobs, and leave others' sessions, which would not end by themselves."""
+        with self._transports_changed:
+            self.draining = True
+            joined = [each for each in self._live if each.party != LEADER]
+        for transport in joined:
+            transport.stop(self.stopping_error())
 
     def wait_until_idle(self, timeout: float) -> bool:
         with self._transports_changed:
@@ -96,13 +102,17 @@ class Node(ABC):
     def stopping_error(self) -> ColonnadeError:
         return open_error(NodeError, f"{self.name} is shutting down. Submit the job again later.")
 
-    def open_job(self, leader: str, job_id: str, party: int) -> JobTransport | None:
+    def open_job(
+        self, leader: str, job_id: str, party: int, *, live: bool = False
+    ) -> JobTransport | None:
         """Return the transport of a new job, which `running` must close; None if there is one."""
         with self._transports_changed:
             if (leader, job_id) in self._transports:
                 return None
             transport = JobTransport(self.home, self.timeouts, leader, job_id, party)
             self._transports[leader, job_id] = transport
+            if live:
+                self._live.add(transport)
             return transport
 
     def job_awaiting(self, leader: str, join: Join, participant: Card) -> JobTransport:
@@ -141,6 +151,7 @@ class Node(ABC):
             self._account(transport, error_in_job, time.monotonic() - started)
             with self._transports_changed:
                 del self._transports[transport.leader, transport.job_id]
+                self._live.discard(transport)
                 self._has_garbage = True
                 self._tidy_at = time.monotonic() + self.timeouts.idle
                 self._transports_changed.notify_all()
@@ -159,12 +170,31 @@ class Node(ABC):
     @contextmanager
     def turn(self, transport: JobTransport) -> Iterator[None]:
         """Wait for the warm-up, and for room under the limit of concurrent jobs."""
+        if transport in self._live:  # It mostly waits, so it takes no job's turn.
+            self._admit_session(transport.leader)
+            yield
+            return
         while not (self._warm.wait(_POLL_SECONDS) and self._slots.acquire(timeout=_POLL_SECONDS)):
             transport.raise_if_failed()
         try:
             yield
         finally:
             self._slots.release()
+
+    def _admit_session(self, leader: str) -> None:
+        most = self.home.config.limits.concurrent_jobs
+
+        def has_room() -> bool:
+            return sum(each.leader == leader for each in self._live) <= most
+
+        self.await_warm()
+        with self._transports_changed:
+            if not self._transports_changed.wait_for(has_room, _PARTING_SECONDS):
+                message = (
+                    f"{self.name} keeps at most {most} sessions of live scoring for one business "
+                    "node (limits.concurrent_jobs in its config.toml)."
+                )
+                raise open_error(NodeError, message)
 
     def _account(
         self, transport: JobTransport, error: BaseException | None, seconds: float

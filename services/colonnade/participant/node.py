@@ -6,7 +6,6 @@ from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node import logs
 from colonnade.node.base import Node, find_pinned, pin_of
 from colonnade.node.failures import open_error
-from colonnade.node.live import LiveSessions
 from colonnade.node.probes import HEARTBEAT
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
@@ -22,7 +21,6 @@ class Participant(Node):
         super().__init__(home, timeouts)
         # By card and own key, so that a change in either makes a new connection.
         self._subscriptions: dict[tuple[Card, str], JobSubscription] = {}
-        self._live = LiveSessions(self)
 
     def start(self) -> None:
         self.tick()
@@ -39,7 +37,6 @@ class Participant(Node):
 
     def drain(self) -> None:
         super().drain()
-        self._live.stop()
         (self.home.path / HEARTBEAT).unlink(missing_ok=True)
 
     def close(self) -> None:
@@ -53,7 +50,7 @@ class Participant(Node):
             logs.warning("summons.refused", peer=leader.name, reason="Its pin has just changed.")
         elif not self.has_room_for(leader.name):
             logs.warning("summons.refused", peer=leader.name, reason="Too many jobs wait.")
-        elif transport := self.open_job(leader.name, offer.job_id, offer.party):
+        elif transport := self.open_job(leader.name, offer.job_id, offer.party, live=offer.live):
             self.run_in_thread(transport, lambda: self._take_part(transport, leader, offer))
 
     def _take_part(self, transport: JobTransport, leader: Card, offer: JobOffer) -> None:
@@ -70,7 +67,7 @@ class Participant(Node):
             transport.expect({ARBITER: arbiter.name})
             transport.dial(ARBITER, arbiter, Envelope(join=join))
             transport.await_joined(ARBITER)
-        with self._live.holding(transport) if offer.live else self.turn(transport):
+        with self.turn(transport):
             from colonnade.jobs.participant import take_part
             from colonnade.scoring.partners import answer_rounds
 

@@ -14,6 +14,7 @@ from colonnade.jobs.own_data import Files, OwnData
 from colonnade.jobs.task import Result
 from colonnade.scoring.versions import Versions
 from colonnade.v1.session_pb2 import Plan
+from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.alignment import look_up
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import open_input_error
@@ -21,7 +22,7 @@ from colonnade_core.errors import open_input_error
 if TYPE_CHECKING:
     import polars as pl
 
-    from colonnade_core.linalg.arrays import Words
+    from colonnade_core.linalg.arrays import Floats, Words
 
 
 class LiveAccount(JobAccount):
@@ -58,6 +59,14 @@ class LiveAccount(JobAccount):
             self._credit -= bits
 
 
+class Encoded(Matched):
+    """The leader's matched rows, which it has encoded already to check them."""
+
+    def __init__(self, ids: pl.Series, values: Floats) -> None:
+        super().__init__(len(ids))
+        self.ids, self.values = ids, values
+
+
 class LiveContext(JobContext):
     """A prediction whose rows are looked up before each run."""
 
@@ -80,6 +89,11 @@ class LiveContext(JobContext):
 
     def align(self) -> Matched:
         return self.answered
+
+    def encode(self, rows: Matched) -> Columns:
+        if isinstance(rows, Encoded):
+            return Columns(rows.values, self.widths, self.scaling)
+        return super().encode(rows)
 
     def predict(self, matched: Matched) -> Result:
         """Run the model's own prediction, which draws fresh masks, under fresh declarations."""

@@ -4,27 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import polars as pl
 
 from colonnade.home import Home
 from colonnade.jobs.audit import JobAudit
 from colonnade.jobs.context import Matched
 from colonnade.jobs.leader import keeping_names, start_job
-from colonnade.jobs.own_data import packed
 from colonnade.scoring.columns import CALL
-from colonnade.scoring.context import LiveContext
+from colonnade.scoring.context import Encoded, LiveContext
 from colonnade.scoring.versions import Versions
-from colonnade.tables import Table, read_rows
+from colonnade.tables import read_rows
 from colonnade.v1.jobs_pb2 import Charge, JobSpec, Score, ScoreResponse
 from colonnade.v1.session_pb2 import Refusal, Round
+from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.look_up import Asker
+from colonnade_core.alignment.tags import check_lengths
+from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, Link
 from colonnade_core.progress import Progress
 
 _ANSWER_FIELDS = {"clusters": "cluster", "predictions": "prediction"}
+
+
+@dataclass(frozen=True, repr=False)
+class CallRows:
+    """One call's rows, checked and encoded."""
+
+    id_column: str
+    ids: list[str]
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -57,28 +69,31 @@ class Session:
         self._model, self._no_rows = job.model, job.table
         self._asker = Asker.start(job.link)
 
-    def read(self, frame: pl.DataFrame) -> Table:
+    def read(self, frame: pl.DataFrame) -> CallRows:
         """Check one call's rows, so that their faults stop no other. Any thread may do so."""
         job = self._job
         table = read_rows(frame, CALL, self._no_rows.options, self._no_rows.schema)
         columns = job.encode(rows := Matched(table.rows, table))
         with job.checking_values(rows):
             job.runner.check_rows(columns, self._model.arrays)
-        return table
+        check_lengths(IdList.of(ids := table.ids.to_list()))
+        return CallRows(table.id_column, ids, columns.own)
 
     def changed(self) -> bool:
         return self._versions.changed()
 
-    def score(self, tables: Sequence[Table]) -> list[ScoreResponse] | Refused:
+    def score(self, calls: Sequence[CallRows]) -> list[ScoreResponse] | Refused:
         """Run one round for calls that have no ID in common."""
-        job, link, table = self._job, self._job.link, _stacked(tables)
-        self.begin_round(table.rows)
-        found = self._asker.ask(packed(table.ids))
+        job, link = self._job, self._job.link
+        ids = [person for call in calls for person in call.ids]
+        self.begin_round(len(ids))
+        found = self._asker.ask(IdList.of(ids))
         if found.refused_by is not None:
             refusal = link.receive_message(found.refused_by, Refusal)
             return Refused(job.spec.data[found.refused_by].holder, refusal.reason)
-        matched = Matched(len(found.rows), table.take(found.rows))
-        result = job.predict(matched)
+        matched = [ids[row] for row in found.rows]
+        values = np.concatenate([call.values for call in calls])[found.rows]
+        result = job.predict(Encoded(pl.Series(matched, dtype=pl.String), values))
         shared = ScoreResponse(
             classes=self._model.details.get("classes"),
             rounds=link.rounds,
@@ -86,12 +101,11 @@ class Session:
         charges = [link.receive_message(p, Charge) for p in link.participants if job.withheld]
         remedy = "\n".join(charge.remedy for charge in charges if charge.remedy)
 
-        assert matched.ids is not None
-        scores = dict.fromkeys(matched.ids, Score(status=Score.STATUS_WITHHELD))
+        scores = dict.fromkeys(matched, Score(status=Score.STATUS_WITHHELD))
         for row in () if result.rows is None else result.rows.iter_rows(named=True):
             person, answer = row.pop("ids"), {_ANSWER_FIELDS.get(k, k): v for k, v in row.items()}
             scores[person] = Score(status=Score.STATUS_ANSWERED, **answer)
-        return [_response(each, scores, shared, remedy) for each in tables]
+        return [_response(each, scores, shared, remedy) for each in calls]
 
     def begin_round(self, ids: int) -> None:
         link = self._job.link
@@ -106,24 +120,11 @@ class Session:
         self._audit.record("job.scored", clients=sorted(set(clients)), sent=sent, **ending)
 
 
-def _stacked(tables: Sequence[Table]) -> Table:
-    if len(tables) == 1:
-        return tables[0]
-    ids, frame = pl.concat(each.ids for each in tables), pl.concat(each.frame for each in tables)
-    return replace(tables[0], ids=ids, frame=frame, labels=None)
-
-
 def _response(
-    table: Table, scores: dict[str, Score], shared: ScoreResponse, remedy: str
+    call: CallRows, scores: dict[str, Score], shared: ScoreResponse, remedy: str
 ) -> ScoreResponse:
-    """Put one call's scores in the order in which its rows came."""
-    assert table.labels is not None
-    unmatched = Score(status=Score.STATUS_UNMATCHED)
-    own = [
-        scores.get(person, unmatched)
-        for _, person in sorted(zip(table.labels, table.ids, strict=True))
-    ]
+    own = [scores.get(person) or Score(status=Score.STATUS_UNMATCHED) for person in call.ids]
     withheld = any(score.status == Score.STATUS_WITHHELD for score in own)
-    response = ScoreResponse(scores=own, id_column=table.id_column, remedy=remedy * withheld)
+    response = ScoreResponse(scores=own, id_column=call.id_column, remedy=remedy * withheld)
     response.MergeFrom(shared)
     return response

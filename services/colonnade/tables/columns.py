@@ -1,5 +1,6 @@
 """Decides what each column is, and gives its cells that type."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -124,6 +125,8 @@ class ColumnParser:
         return null_where(instants, placeholders)
 
     def _finite(self, numbers: pl.Series) -> pl.Series:
+        if numbers.dtype == pl.Float64 and not self._options.na and math.isfinite(numbers.sum()):
+            return numbers  # The usual case, at a tenth of the cost for a live call's few rows.
         markers = pl.Series(self._options.na, dtype=pl.String).cast(pl.Float64, strict=False)
         if numbers.dtype.is_float():  # In 32 bits, -999.9 is another number than in 64.
             markers = markers.cast(numbers.dtype).cast(pl.Float64)

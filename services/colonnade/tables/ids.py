@@ -47,6 +47,23 @@ def sorted_ids(
     cells: pl.Series, origins: RowOrigins, options: ReadOptions
 ) -> tuple[pl.Series, pl.Series]:
     """Return the checked IDs in order, and the row that each came from."""
+    ids = _standard_ids(cells, origins, options)
+    order = id_order(ids)
+    ordered = ids.gather(order)
+    if (ordered[1:] == ordered[:-1]).any():
+        raise _repeats(ids, origins)
+    return ordered, order
+
+
+def unsorted_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
+    """Return a few checked IDs, as they come."""
+    ids = _standard_ids(cells, origins, options)
+    if ids.n_unique() < len(ids):
+        raise _repeats(ids, origins)
+    return ids
+
+
+def _standard_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
     written = _as_text(cells, origins)
     if blank := written.null_count():
         raise InputError(
@@ -61,11 +78,7 @@ def sorted_ids(
         raise origins.error(
             written, ids.is_null(), f"does not fit --id-kind {options.id_kind}", fix
         )
-    order = id_order(ids)
-    ordered = ids.gather(order)
-    if (ordered[1:] == ordered[:-1]).any():
-        raise _repeats(ids, origins)
-    return ordered, order
+    return ids
 
 
 def suggest_ids(frame: pl.DataFrame) -> list[str]:

@@ -119,19 +119,20 @@ def read_table(
 
 
 def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Schema) -> Table:
-    """Read a few rows that came in a call. Their labels are their places in it."""
+    """Read a few rows that came in a call, and keep their order."""
     id_column = find_name(options.id or "id", frame.columns, name, " for the ID")
     known = _known_columns(frame.columns, replace(options, drop=()), schema, [id_column], name)
     used = {given: column for given, column in known.items() if column.kind != "unused"}
     origins = RowOrigins.counting(name, frame.height)
-    ids, order = id_rules.sorted_ids(frame[id_column], origins, options)
+    ids = id_rules.unsorted_ids(frame[id_column], origins, options)
     parser = ColumnParser(frame[[*used]], origins, options, None)
     typed = pl.DataFrame(
-        parser.parse(frame[given], column.kind, column.categories).alias(column.name)
-        for given, column in used.items()
+        [
+            parser.parse(frame[given], c.kind, c.categories).alias(c.name)
+            for given, c in used.items()
+        ]
     )
-    typed = typed[order] if used and len(order) > 1 else typed
-    return Table(name, ids, False, typed, order, schema, (), "", options)
+    return Table(name, ids, False, typed, None, schema, (), "", options)
 
 
 def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) -> str | None:
