@@ -279,6 +279,11 @@ def test_the_call_in_plain_grpc(nodes, segments):
     assert "a cell for each of the 2 rows" in status_of(nodes.jobs.Score, request).details()
 
 
+def test_a_model_of_the_business_node_alone_needs_no_partner(client):
+    fitted = KMeans(3, random_state=0).fit(client.join("bank:data"), save_as="alone").labels_
+    assert client.scorer("alone").predict(BANK).drop("status").equals(fitted)
+
+
 def test_a_pandas_frame_is_read_as_the_training_rows_were(federation):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(60) % 3 * 100, "D")
     columns = {"opened": days, "plan": ["a", "b", None] * 20, "spend": [1.0, np.nan, 9.0] * 20}

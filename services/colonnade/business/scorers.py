@@ -150,7 +150,8 @@ class _Scorer:
             self._waiting = []
             self._changed.notify()
         if not self.started.done():  # It may be waiting for an owner's approval.
-            self._transport.stop(CancelledError("The session was ended as it started."))
+            cause = "is shutting down, or has more sessions than limits.concurrent_jobs"
+            self._transport.stop(CancelledError(f"{self._node.name} {cause}."))
 
     def _run(self) -> None:
         from colonnade.scoring.leader import lead_session

@@ -26,6 +26,7 @@ from colonnade_core.errors import ColonnadeError, InputError, NodeError
 
 _CALL_SECONDS = 60  # For a call that answers at once, or after one exchange with the partners.
 _CANCEL_SECONDS = 5
+_SCORE_SECONDS = 90  # Longer than a business node waits for a partner, so that it can name it.
 _RETRY_SECONDS = 0.2
 _T = TypeVar("_T")
 
@@ -172,8 +173,16 @@ class Connection(Federation):
 
     def score(self, request: api.ScoreRequest) -> api.ScoreResponse:
         request.purpose = request.purpose or self.purpose
-        with self._calling():  # It waits for a business node that is restarting.
-            return self._stub.Score(request, timeout=_CALL_SECONDS, wait_for_ready=True)
+        with self._calling():
+            try:  # It waits for a business node that is restarting.
+                return self._stub.Score(request, timeout=_SCORE_SECONDS, wait_for_ready=True)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise
+        raise NodeError(
+            f"{self._node} gave no score in {_SCORE_SECONDS} s. It may be down, or a partner may "
+            "still be reading its table or awaiting its owner's approval. Call again later."
+        )
 
     def _run(self, spec: api.JobSpec) -> Result:
         job_id = self.submit(spec)

@@ -30,6 +30,11 @@ class LookUps:
         overlap = math.ceil((missed + found) / access.grant.max_ratio)
         return max(overlap - found, 0) if overlap > 1 else 0
 
+    def withdraw(self, access: Access, ids: int) -> None:
+        """Take back the IDs just asked for, as they were not looked up."""
+        with self._database.transaction() as connection:
+            _add(connection, access, -ids, 0)
+
     def find(self, access: Access, people: Words) -> None:
         """Count as found these of the IDs just asked for, given as the ledger's hashes."""
         from colonnade.home.tally import Tally

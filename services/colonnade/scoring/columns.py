@@ -37,7 +37,7 @@ def to_columns(frame: pl.DataFrame) -> Iterator[Column]:
             microseconds = cells.cast(pl.Duration("us")).cast(pl.Int64)
             yield Column(name=name, numbers=_floats((microseconds / 1e6).to_list()))
         elif kind.is_numeric() and _keeps_digits(kind, values := cells.to_list()):
-            yield Column(name=name, numbers=_floats(values))
+            yield Column(name=name, numbers=_floats(values), single_precision=kind == pl.Float32)
         else:
             yield Column(name=name, texts=[text or "" for text in to_text(cells, CALL)])
 
@@ -66,7 +66,7 @@ def _series(name: str, column: Column) -> pl.Series:
     cells = [None if math.isnan(x) else x for x in column.numbers or column.microseconds]
     numbers = pl.Series(name, cells, pl.Float64)
     if column.numbers:
-        return numbers
+        return numbers.cast(pl.Float32) if column.single_precision else numbers
     if any(abs(x or 0) >= 2**62 for x in cells):
         raise InputError(f"{CALL}: column {quoted(name)} has a time beyond the calendar.")
     return numbers.cast(pl.Int64).cast(pl.Datetime("us"))

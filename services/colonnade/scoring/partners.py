@@ -84,6 +84,8 @@ def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int)
         audit.record("job.scored", sent=asked, reason=reason)
         job.link.send_message(LEADER, Refusal(reason=reason))
         return
+    if account and found.refused_by is not None:
+        look_ups.withdraw(access, asked)
     matched = Matched(len(found.rows), own.table.take(found.rows))
     if account and matched.count and matched.ids is not None:
         look_ups.find(access, account.people(matched.ids))

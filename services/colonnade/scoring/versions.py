@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from colonnade.home import Home
+from colonnade.home.identity import DAY
 from colonnade.tables import DatabaseUrl, Location
 
 DATABASE_SECONDS = 60  # A server shows no change, so its rows are read again this often.
@@ -20,7 +21,7 @@ class Versions:
         folders = (home.path / name for name in ("datasets", "models", "trust"))
         self._at_start = {file: _version(file) for folder in folders for file in folder.iterdir()}
         self._watched: dict[Path, _Version] = {}
-        self._expiry = float("inf")
+        self._expiry = time.monotonic() + DAY  # No approval, and no certificate, lasts for ever.
 
     def watch_stored(self, model_id: str, datasets: list[str]) -> None:
         """Watch a model's part, the data sets' entries with their policies, and the pins."""

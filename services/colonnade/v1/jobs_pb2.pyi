@@ -1976,7 +1976,10 @@ class Column(google.protobuf.message.Message):
     TEXTS_FIELD_NUMBER: builtins.int
     NUMBERS_FIELD_NUMBER: builtins.int
     MICROSECONDS_FIELD_NUMBER: builtins.int
+    SINGLE_PRECISION_FIELD_NUMBER: builtins.int
     name: builtins.str
+    single_precision: builtins.bool
+    """The numbers were 32-bit floats, and are read as a file's would be."""
     @property
     def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Read as a CSV file's cells are, so an empty one is missing."""
@@ -1996,8 +1999,9 @@ class Column(google.protobuf.message.Message):
         texts: collections.abc.Iterable[builtins.str] | None = ...,
         numbers: collections.abc.Iterable[builtins.float] | None = ...,
         microseconds: collections.abc.Iterable[builtins.float] | None = ...,
+        single_precision: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["microseconds", b"microseconds", "name", b"name", "numbers", b"numbers", "texts", b"texts"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["microseconds", b"microseconds", "name", b"name", "numbers", b"numbers", "single_precision", b"single_precision", "texts", b"texts"]) -> None: ...
 
 global___Column = Column
 
