@@ -117,7 +117,8 @@ def test_the_demo_overwrites_no_file_but_its_own(run, folder):
 
 def test_help_loads_no_heavy_library():
     program = (
-        "import sys; from colonnade.cli import build_parser; build_parser().format_help();"
+        "import sys; from colonnade.cli.commands import build_parser;"
+        "build_parser().format_help();"
         "print(*{'numpy', 'polars', 'grpc', 'google', 'cryptography'} & sys.modules.keys())"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

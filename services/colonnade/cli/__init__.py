@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from colonnade.cli.commands import build_parser
 from colonnade_core.errors import ColonnadeError, InputError, PolicyError
 
 
@@ -42,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    from colonnade.cli.commands import build_parser  # Importing it can fail, as on Windows.
+
     parser = build_parser()
     if not argv:
         parser.print_help(sys.stderr)
