@@ -18,7 +18,7 @@ TOPICS = [
     "slow_link",
     "scaling",
 ]
-ON_REQUEST = ["shapes"]
+ON_REQUEST = ["shapes", "interfaces"]
 
 
 def main() -> None:

@@ -67,6 +67,12 @@ def test_a_classifications_bytes_are_predicted_within_a_tenth(make_homes, holder
     check_estimate(homes, predict={"model": "model"}, data=homes.refs("new"))
 
 
+@pytest.mark.parametrize(("max_iter", "assumed"), [(30, 30), (300, 20)])
+def test_a_dry_run_assumes_the_iterations_given_or_the_usual_number(homes, max_iter, assumed):
+    outcome = homes.run(cluster={"k": [2], "max_iter": max_iter}, dry_run=True)
+    assert outcome.summary.estimate.iterations == assumed
+
+
 def test_the_time_on_a_link_is_that_of_its_exchanges_and_its_busiest_direction(homes):
     link = {"round_trip_ms": 2000, "megabits_per_second": 0.008}  # A second a hop, and a kB.
     estimate = homes.run(cluster={"k": [3]}, dry_run=True, link=link).summary.estimate

@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from colonnade.home import Consent, new_id
 from colonnade.jobs.disclosures import JobDeclarations
+from colonnade.tasks.knn.holdout import Sizes
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.algorithms.knn import permuted
 from colonnade_core.disclosure import Opening
@@ -290,6 +291,14 @@ def test_unlabelled_rows_do_not_count_in_the_scores(setting):
         model, scaled = pooled(frame.filter(~held), rows, 5)
         assert (count, error) == (len(rows), pytest.approx(1 - model.score(scaled, rows["y"])))
     assert found.rows < held.sum() == 50
+
+
+@pytest.mark.parametrize(
+    ("rows", "share", "sample"),
+    [(1_000, 0.1, 900), (2_000, 0.2, 400), (200_000, 0.0001, 100), (200_000, 0.2, 1_000)],
+)
+def test_a_large_tables_training_error_costs_about_what_its_holdout_does(rows, share, sample):
+    assert Sizes.of(rows, share, None).sample == sample
 
 
 def test_a_clustering_gives_labels(setting):

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
     from colonnade.tables import Table
 
-ASSUMED_ITERATIONS = 20  # In a dry run, unless --max-iter is less.
+# A dry run assumes --max-iter iterations, unless that is so high as to be only a safeguard.
+_MOST_ASSUMED, _USUAL_ITERATIONS = 100, 20
 
 
 class ClusterRunner(Runner):
@@ -195,7 +196,7 @@ class ClusterRunner(Runner):
         return tuple(row for row in rows if row is not None)
 
     def _estimate(self, rows: int, settings: ClusterSettings) -> Estimate:
-        iterations = min(settings.max_iter, ASSUMED_ITERATIONS)
+        iterations = settings.max_iter if settings.max_iter <= _MOST_ASSUMED else _USUAL_ITERATIONS
         starts = tuple(range(max(settings.ks))) if settings.init == "given" else ()
         cost = self.cost(rows, replace(settings, max_iter=iterations, start_rows=starts))
         assumptions = f"Each start takes {iterations} iterations."

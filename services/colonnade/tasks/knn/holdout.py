@@ -10,7 +10,9 @@ import numpy as np
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.linalg.arrays import Ints
 
-SAMPLE_ROWS = 1_000  # For the training error, whose standard error is then at most 0.016.
+# Each row of the training error's sample costs a search. The error is read beside the held-out
+# one, so a sample larger than the holdout would add cost and little precision.
+_LEAST_SAMPLE, _MOST_SAMPLE = 100, 1_000
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,9 @@ class Sizes:
     def of(cls, rows: int, share: float, fit_rows: int | None) -> Sizes:
         held_out = max(math.ceil(round(share * rows, 6)), 1) if share else 0
         training = min(rows - held_out, fit_rows or rows)
-        return cls(rows, training, held_out, min(training, SAMPLE_ROWS) if share else 0)
+        sample = min(max(held_out, _LEAST_SAMPLE), _MOST_SAMPLE)
+        sample = training if training <= _MOST_SAMPLE else sample
+        return cls(rows, training, held_out, sample if share else 0)
 
     @property
     def validated(self) -> int:
