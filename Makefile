@@ -37,7 +37,7 @@ lint: $(READY)
 protos:
 	scripts/protos.sh
 
-# `make bench TOPICS="kmeans knn"` runs only those.
+# `make bench TOPICS="kmeans knn"` runs only those. TOPICS=--write also updates docs/performance.md.
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(TOPICS)
 

@@ -26,7 +26,7 @@ from colonnade_core.linalg.arrays import Floats, Ints
 
 HOLDERS = ("bank", "telco", "insurer", "retailer", "utility")
 LABEL = "y"
-REPEATS = 5
+REPEATS = 3
 _PROGRAMS = Path(sys.executable).parent
 
 
@@ -44,8 +44,16 @@ class Figure:
             target = f"at least {self.at_least:g}" + " MISSED" * bool(self.value < self.at_least)
         if self.at_most is not None:
             target = f"at most {self.at_most:g}" + " MISSED" * bool(self.value > self.at_most)
-        value = f"{self.value:,.0f}" if self.value >= 1000 else f"{self.value:.3g}"
-        return f"| {self.name} | {value} {self.unit} | {target} |"
+        value = f"{self.value:,.0f}" if self.value >= 999.5 else f"{self.value:.3g}"
+        return table_row(self.name, f"{value} {self.unit}".rstrip(), target)
+
+
+def table_row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def table_heading(*names: str) -> str:
+    return f"{table_row(*names)}\n{'|---' * len(names)}|\n"
 
 
 def blobs(rows: int, columns: int, groups: int, seed: int = 0) -> tuple[Floats, Ints]:

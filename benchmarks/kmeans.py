@@ -25,6 +25,7 @@ def run() -> Iterator[Figure]:
     theirs, whole, single, with_seeding = [], [], [], []
     with federation() as bench:
         data = bench.add(points)
+        bench.run(seeded, data)  # Loads the kernels.
         for _ in range(REPEATS):  # In turns, so that both meet the same noise.
             theirs.append(peer("spu_peer.py", "kmeans", *sizes))
             whole.append(bench.run(from_first_rows(), data))
@@ -47,7 +48,7 @@ def run() -> Iterator[Figure]:
     yield from _traffic("", one, ours, targets=True)
     yield Figure("k-means++", (seeding.seconds - one.seconds) / iteration, "iterations", at_most=10)
     error = 100 * abs(predicted.bytes / ours.bytes - 1)
-    yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
+    yield Figure("error in the bytes that `--dry-run` predicts", error, "%", at_most=10)
     for holders in (3, 5):
         with federation(holders) as bench:
             data = bench.add(points)

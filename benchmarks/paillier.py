@@ -62,5 +62,5 @@ def run() -> Iterator[Figure]:
     yield Figure("labels equal to scikit-learn's", 100 * agreement, "%", at_least=99.9)
     yield Figure("traffic", ours.bytes / 1e6, "MB")
     error = 100 * abs(predicted.bytes / ours.bytes - 1)
-    yield Figure("error in the bytes that --dry-run predicts", error, "%", at_most=10)
-    yield Figure("the time that --dry-run predicts", predicted.seconds, "s")
+    yield Figure("error in the bytes that `--dry-run` predicts", error, "%", at_most=10)
+    yield Figure("the time that `--dry-run` predicts", predicted.seconds, "s")

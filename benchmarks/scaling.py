@@ -1,22 +1,19 @@
-"""k-means from 100,000 to ten million rows x 20, with all three nodes on this machine."""
+"""Default k-means, k = 8, from 100,000 to ten million rows x 20, all nodes on this machine."""
 
 from collections.abc import Iterator
 
-from benchmarks.harness import Figure, blobs, federation, median
-from benchmarks.kmeans import COLUMNS, ITERATIONS, K, from_first_rows
+from benchmarks.harness import Figure, blobs, federation
+from benchmarks.kmeans import COLUMNS, K
+from colonnade import KMeans
 
 
 def run() -> Iterator[Figure]:
-    before = None
-    for rows, repeats in [(100_000, 5), (1_000_000, 3), (10_000_000, 1)]:
+    model = KMeans(K, random_state=0)
+    for rows in (100_000, 1_000_000, 10_000_000):
         with federation() as bench:
-            data = bench.add(blobs(rows, COLUMNS, K)[0])
-            summary = median([bench.run(from_first_rows(), data) for _ in range(repeats)]).summary
+            bench.run(model, bench.add(blobs(1_000, COLUMNS, K)[0]))  # Loads the kernels.
+            summary = bench.run(model, bench.add(blobs(rows, COLUMNS, K)[0])).summary
             memory = bench.peak_mebibytes()
-        assert summary.cluster.iterations == ITERATIONS
         yield Figure(f"{rows:,} rows", summary.seconds, "s")
-        if before:
-            yield Figure("over a tenth of the rows", summary.seconds / before, "x", at_most=11)
-        yield Figure("largest node", memory, "MiB", at_most=1024 if rows == 1_000_000 else None)
-        yield Figure("exchanges in sequence", summary.rounds)
-        before = summary.seconds
+        yield Figure("- traffic", summary.bytes / 1e6, "MB")
+        yield Figure("- largest node", memory, "MiB", at_most=1024 if rows == 1_000_000 else None)

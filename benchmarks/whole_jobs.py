@@ -1,31 +1,68 @@
-"""Whole clustering jobs under the default settings, with two holders."""
+"""Whole jobs under the default settings, with two holders."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.harness import Bench, Figure, federation
+from benchmarks import knn
+from benchmarks.harness import Bench, Figure, blobs, federation, median
 from benchmarks.public_data import default_credit
 from colonnade import KMeans
-from colonnade.v1.jobs_pb2 import Summary
+from colonnade.v1.jobs_pb2 import JobSpec
+from colonnade_core.linalg.arrays import Floats
 
 LOG_NORMAL = "k-means, 1,000,000 x 20 log-normal, k = 8"
-CREDIT = "default credit, k = 2..8 with a report"
+CREDIT = "k-means, default credit, `-k 2..8 --report`"
+QUERIES = 200
+NEIGHBOURS = f"kNN, 100,000 x 20, k = 5, {QUERIES} queries"
 
 
-def jobs(bench: Bench) -> Iterator[tuple[str, Summary]]:
+def jobs(bench: Bench) -> Iterator[tuple[str, JobSpec]]:
+    """Yield the jobs that also run over a slow link."""
     points = np.random.default_rng(0).lognormal(size=(1_000_000, 20))
-    yield LOG_NORMAL, bench.run(KMeans(8, random_state=0), bench.add(points)).summary
+    yield LOG_NORMAL, KMeans(8, random_state=0).job_spec(bench.add(points).refs)
     if (credit := default_credit()) is not None:
         explore = KMeans(range(2, 9), random_state=0, all_scores=True, partner_profiles=True)
-        yield CREDIT, bench.run(explore, bench.add(credit)).summary
+        yield CREDIT, explore.job_spec(bench.add(credit).refs)
+    yield NEIGHBOURS, knn.job(bench, knn.ROWS, QUERIES)
 
 
 def run() -> Iterator[Figure]:
-    targets = {LOG_NORMAL: (1500, None), CREDIT: (800, 2500)}
     with federation() as bench:
-        for name, summary in jobs(bench):
-            megabytes, exchanges = targets[name]
-            yield Figure(name, summary.seconds, "s")
-            yield Figure("traffic", summary.bytes / 1e6, "MB", at_most=megabytes)
-            yield Figure("exchanges in sequence", summary.rounds, at_most=exchanges)
+        for name, spec in jobs(bench):
+            summary = median([bench.connection.run(spec) for _ in range(3)]).summary
+            megabytes = {LOG_NORMAL: 1500, CREDIT: 800}.get(name)
+            yield Figure(name, summary.seconds, "s", at_most={NEIGHBOURS: 0.8}.get(name))
+            yield Figure("- traffic", summary.bytes / 1e6, "MB", at_most=megabytes)
+            yield Figure("- exchanges", summary.rounds, at_most={CREDIT: 2500}.get(name))
+        yield Figure("- per row and query", summary.bytes / (knn.ROWS * QUERIES), "B", at_most=24)
+        yield from _harder_searches(bench)
+
+
+def _harder_searches(bench: Bench) -> Iterator[Figure]:
+    if (credit := default_credit()) is not None:
+        spec = knn.job_on(bench, credit, np.arange(20_000) % 2, 15)  # Labels change no cost.
+        summary = bench.connection.run(spec).summary
+        name = "kNN, default credit, 20,000 rows, k = 15, 10,000 queries"
+        yield Figure(name, summary.seconds, "s")
+        yield Figure("- traffic", summary.bytes / 1e9, "GB", at_most=9)
+
+    gaussian, labels = blobs(5_040, knn.COLUMNS, knn.CLASSES)
+
+    def megabytes(points: Floats, k: int, *, weighted: bool) -> float:
+        spec = knn.job_on(bench, points, labels[:5_000], k)
+        spec.classify.distance_weights = weighted
+        return bench.connection.run(spec).summary.bytes / 1e6
+
+    many = megabytes(gaussian, 100, weighted=False)
+    yield Figure("kNN, 5,000 x 20, k = 100, 40 queries", many, "MB", at_most=75)
+    usual = megabytes(gaussian, 5, weighted=True)
+    yield Figure("the same at k = 5, with `--weights distance`", usual, "MB")
+    random = np.random.default_rng(0)
+    money = random.lognormal(4, 2, gaussian.shape).round(2)
+    skewed = {
+        "log-normal money and flags": np.where(np.arange(knn.COLUMNS) % 2, money > 300, money),
+        "mostly zeros": money * (random.random(money.shape) < 0.05),
+    }
+    for name, points in skewed.items():
+        yield Figure(f"- on {name}", megabytes(points, 5, weighted=True) / usual, "x", at_most=2)
