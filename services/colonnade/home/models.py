@@ -58,7 +58,6 @@ class ModelSetup:
     scaling: str
     encoder: str
     facts: Facts
-    erased: int = 0  # People, since training.
 
 
 @dataclass(frozen=True, repr=False)

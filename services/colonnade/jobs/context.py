@@ -154,8 +154,8 @@ class JobContext:
         return self.holds and not (self.exact or self.protocol.meant_for)
 
     def secret_seed(self) -> bytes:
-        """Return a seed that no other party knows, and that an unchanged rerun gets again."""
-        return fingerprints.of_job(self, "seed") if self.holds and not self.exact else token_bytes()
+        """Return a seed that no other party knows. The leader gets it again in a free rerun."""
+        return fingerprints.secret_seed(self) if self.leads and not self.exact else token_bytes()
 
     def consenting(self, extra: str) -> tuple[int, ...]:
         """Return the participants that consent to one of the task's extras."""
@@ -188,7 +188,7 @@ class JobContext:
             self.declarations.declare(shown.WIDTHS)
         if self.own and self.own.accesses[0].budgets:
             model_id = self.model.info.id if self.model else ""
-            fingerprint = fingerprints.of_job(self, "receipt").hex()
+            fingerprint = fingerprints.of_job(self)
             self.account = self.account_type(
                 self.home, self.own.accesses, self.job_id, fingerprint, model_id
             )

@@ -32,10 +32,8 @@ def erase_from_models(models: Models, ids: pl.Series) -> Erased:
             erased.retired.append(info)
             return None
         erased.rows[info] = len(rows)
-        # Results that rest on the model may differ now, so no earlier job counts as the same.
-        details = model.details | {"erased": model.details.get("erased", 0) + len(rows)}
         blanked = pack_ids(held.clone().scatter(rows, ""))
-        return replace(model, details=details, arrays=arrays | {"ids": blanked})
+        return replace(model, arrays=arrays | {"ids": blanked})
 
     models.rewrite_all(without_them)
     return erased

@@ -77,7 +77,8 @@ class OwnData:
 
         self.table: Table | None = None
         self.queries: Table | None = None
-        self.fingerprints: dict[str, str] = {}
+        # Names and fingerprints. A data set that is read twice may have changed in between.
+        self.readings: list[tuple[str, str]] = []
         self.column_weights: dict[str, float] = {}  # Empty if the job has none.
         self.id_column = ""
         self.rows_read = 0
@@ -99,6 +100,10 @@ class OwnData:
             self.queries = self._read_new_rows(files, self.table.schema, joined)
             self.notes += (f"Queries: {note}" for note in self.queries.notes)
             self.list_sizes.append(self.queries.rows)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return dict(self.readings)
 
     @property
     def accesses(self) -> list[Access]:
@@ -155,7 +160,7 @@ class OwnData:
             table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
             if self.allows("profiles") and self.access(queries=False).budgets:
                 self._add_missing_bounds(table)
-        self.fingerprints[dataset.name] = table.fingerprint
+        self.readings.append((dataset.name, table.fingerprint))
         return table
 
     def _add_missing_bounds(self, table: Table) -> None:
@@ -186,7 +191,7 @@ class OwnData:
         options = replace(options, label=None, drop=drop)
         table = tables.read_table(path, options, schema=schema, joined=joined)
         _check_offered(dataset, schema, table.schema)
-        self.fingerprints[dataset.name] = table.fingerprint
+        self.readings.append((dataset.name, table.fingerprint))
         return table
 
 

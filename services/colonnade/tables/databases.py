@@ -38,7 +38,7 @@ class QueryResult:
             count, size = count + len(rows), size + memory_size(blocks[-1])
             check_shape(database, count, len(self.names))
             check_memory(database, size)
-            digest.update(blocks[-1].write_ndjson().encode())
+            digest.update(_exact_bytes(blocks[-1]))
         if not blocks:
             raise InputError(f"{database}: the table or query has no rows.")
         self._frame = pl.concat(blocks, how="vertical_relaxed")
@@ -109,6 +109,11 @@ def _query_sqlite(path: Path, sql: str | None) -> QueryResult:
             return QueryResult(database.execute(statement), str(path))
     except (sqlite3.Error, sqlite3.Warning) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
+
+
+def _exact_bytes(block: pl.DataFrame) -> bytes:
+    """JSON would not do, as it writes infinities, which can be classes, as nulls."""
+    return block.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
 def _statement(sql: str) -> str:

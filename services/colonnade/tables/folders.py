@@ -52,7 +52,7 @@ class Folder:
                         f"{listed(sorted(differing))}. Every file needs the same header."
                     )
                 frame, origins = source.read([n for n in wanted if n not in partition], as_text)
-                digest.update(os.fsencode(f"{source.fingerprint[7:]}  {part}\n"))
+                digest.update(_checksum_line(source.fingerprint[7:], part))
                 marks.add(source.decimal)
             count = len(origins.numbers)
             cells = {
@@ -90,6 +90,12 @@ class Folder:
                     version = status.st_ino, status.st_size, status.st_mtime_ns
                     parts[str(path.relative_to(self._path))] = version
         return dict(sorted(parts.items()))
+
+
+def _checksum_line(digest: str, name: str) -> bytes:
+    """Escape the name as `sha256sum` does, or it could pose as another part's line."""
+    escaped = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    return os.fsencode("\\" * (escaped != name) + f"{digest}  {escaped}\n")
 
 
 def _partition(part: str, stored: Sequence[str]) -> dict[str, str | None]:

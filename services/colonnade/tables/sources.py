@@ -16,6 +16,8 @@ from colonnade.tables.schema import ReadOptions
 from colonnade.tables.workbook import Workbook
 from colonnade_core.errors import InputError
 
+_KINDS = {".parquet": "a Parquet file", ".xlsx": "an xlsx workbook"}
+
 
 @contextmanager
 def open_source(location: Location, options: ReadOptions) -> Iterator[Source]:
@@ -30,12 +32,15 @@ def open_source(location: Location, options: ReadOptions) -> Iterator[Source]:
 
 
 def _reader(file: InputFile, path: Path, options: ReadOptions) -> Source:
+    """The bytes alone decide, as a fingerprint covers no name and a file can be of two kinds."""
     if file.start.startswith(b"SQLite format 3\0"):
         return read_sqlite(path, options.sql)
-    if file.start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
+    if file.start.startswith(b"PAR1"):
         return ParquetFile(file)
-    if file.start.startswith(b"PK\3\4") or path.suffix.lower() == ".xlsx":
+    if file.start.startswith(b"PK\3\4"):
         return Workbook(file, options)
     if file.start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or a locked workbook. Save it as plain xlsx or CSV.")
+    if kind := _KINDS.get(path.suffix.lower()):
+        raise InputError(f"{path} is not {kind}, or it is damaged (it does not start as one).")
     return DelimitedFile(file, options)
