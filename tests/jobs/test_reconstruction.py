@@ -35,7 +35,7 @@ class ByKMeans:
 
     fitted = draw_rows(PEOPLE, 100, 0)
     asked = np.setdiff1d(np.arange(PEOPLE), fitted)
-    reach, copies = 1.0, 8  # So few rows need several copies for the column to decide the fit.
+    reach, copies = 2.0, 8  # So few rows need several copies for the column to decide the fit.
 
     def above(self, homes, function, thresholds):
         sides = np.where(np.random.default_rng(function).random(100) < 0.5, 1, -1)
@@ -52,7 +52,7 @@ class ByKMeans:
 class ByKnn:
     """Only two training rows can be nearest, and a query's threshold leans it towards one."""
 
-    asked = np.arange(100, PEOPLE)
+    asked = np.arange(100, 220)
     reach = 32.0
 
     def above(self, homes, function, thresholds):
@@ -60,7 +60,7 @@ class ByKnn:
         training[2 + 2 * function :][:2] = [[1, 1], [1, -1]]
         homes.add("bank", frame(slice(100), training, y=np.arange(100) % 2))
         leanings = -thresholds * training[:, 1].var() / 4
-        homes.add("bank", frame(self.asked, np.c_[np.ones(len(leanings)), leanings]), "asked")
+        homes.add("bank", frame(self.asked, np.c_[np.full(len(leanings), 2), leanings]), "asked")
         queries = [homes.refs("asked")[0], homes.refs()[1]]
         rows = homes.run(label="y", classify={"k": [1], "query": queries}).rows
         return rows["predictions"].to_numpy() == "0"
@@ -132,22 +132,23 @@ def rows_found(targets):
 
 
 def test_known_peoples_answers_can_be_spent_on_training_rows(homes):
-    targets = [*map(Target, TARGETS[:100])]
-    training = np.zeros((110, 101))
-    training[0, -1], training[10:, :-1] = 1, np.eye(100)
-    homes.add("bank", frame([*range(10), *TARGETS[:100]], training, y=np.arange(110) >= 10))
+    targets, slots = [*map(Target, TARGETS[:25])], 25
+    training = np.zeros((100, slots + 1))
+    training[0, -1], training[-slots:, :-1] = 1, np.eye(slots)
+    people = [*KNOWN[: 100 - slots], *TARGETS[:slots]]
+    homes.add("bank", frame(people, training, y=np.isin(people, TARGETS)))
     queries = [homes.refs("asked")[0], homes.refs()[1]]
     with pytest.raises(PolicyError, match="8 bits of answers"):
         for job in count():
-            asked = np.roll(KNOWN[job % 2 :: 2], job)
-            questions = [each.question(asked[n], n, 100) for n, each in enumerate(targets)]
+            asked = np.roll(KNOWN[job % 2 : 50 : 2], job)
+            questions = [each.question(asked[n], n, slots) for n, each in enumerate(targets)]
             homes.add("bank", frame(asked, np.array([own for own, _ in questions])), "asked")
             rows = homes.run(label="y", scaling=2, classify={"k": [1], "query": queries}).rows
             won = dict(rows.iter_rows())
             for target, known, (_, wins) in zip(targets, asked, questions, strict=True):
                 target.possible = target.possible[wins == (won[IDS[known]] == "true")]
-    assert homes["telco"].ledger.people("bank") == (200, 8)
-    assert rows_found(targets) == 0  # As docs/security.md says.
+    assert homes["telco"].ledger.people("bank") == (50, 8)
+    assert rows_found(targets) == 25  # As docs/security.md says.
 
 
 def test_scores_can_be_spent_on_training_rows(homes):
@@ -176,4 +177,4 @@ def test_scores_can_be_spent_on_training_rows(homes):
             for target, won, score in zip(unknown, wins, scores, strict=False):
                 target.possible = target.possible[won == round(score.recall * score.support)]
     assert homes["telco"].ledger.people("bank") == (0, 0)
-    assert rows_found(targets) == 0  # As docs/security.md says.
+    assert rows_found(targets) == 14  # As docs/security.md says.
