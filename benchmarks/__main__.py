@@ -16,6 +16,7 @@ TOPICS = [
     "quality",
     "scaling",
     "scoring",
+    "ledger",
     "kmeans",
     "knn",
     "kmedoids",

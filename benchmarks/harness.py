@@ -18,6 +18,7 @@ from colonnade.client.connection import Connection
 from colonnade.client.estimator import Estimator
 from colonnade.client.federation import Joined
 from colonnade.client.result import Result
+from colonnade.home import Grant, Policy
 from colonnade.local import LocalFederation
 from colonnade.local.federation import Route
 from colonnade.tables import ReadOptions
@@ -91,7 +92,8 @@ class Bench:
         name, refs = f"data-{self._added}", []
         for holder, frame in split(points, self._holders, labels).items():
             frame.write_parquet(path := self.nodes.folder / f"{holder}-{name}.parquet")
-            self.nodes.homes[holder].datasets.add(name, path, ReadOptions())
+            policy = Policy({HOLDERS[0]: Grant()})
+            self.nodes.homes[holder].datasets.add(name, path, ReadOptions(), policy=policy)
             refs.append(DataRef(holder=holder, dataset=name))
         return Joined(self.connection, tuple(refs))
 
@@ -109,9 +111,11 @@ class Bench:
 
 @contextmanager
 def federation(
-    holders: int = 2, *, arbiter: bool = True, route: Route | None = None
+    holders: int = 2, *, arbiter: bool = True, route: Route | None = None, open_policy: bool = True
 ) -> Iterator[Bench]:
-    with LocalFederation(HOLDERS[:holders], arbiter=arbiter, route=route) as nodes:
+    with LocalFederation(
+        HOLDERS[:holders], arbiter=arbiter, route=route, open_policy=open_policy
+    ) as nodes:
         card = nodes.homes[HOLDERS[0]].card
         with Connection(nodes.client, card, nodes.address, "polars", False) as connection:
             yield Bench(nodes, connection, holders)
