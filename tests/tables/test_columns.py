@@ -42,6 +42,15 @@ def test_an_ambiguous_mark_is_never_guessed(read, cell, separator):
     assert values == {mark: 1.234 if mark in cell else 1234 for mark in ".,"}
 
 
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_points_that_no_program_would_write_as_decimals_are_not_taken_for_them(read, separator):
+    content = "id,x\n1,76.690\n2,950\n3,1.144\n".replace(",", separator)
+    with pytest.raises(InputError, match=r"line 2.*--decimal"):
+        read(content)
+    assert read(content, decimal=",").frame["x"].to_list() == [76_690, 950, 1144]
+    assert read(content.replace("950", "950.000")).frame["x"].to_list() == [76.69, 950, 1.144]
+
+
 def test_other_columns_settle_the_decimal_mark(read):
     assert read("id;x;y\n1;1.234;0,5\n2;7;1\n").frame["x"].to_list() == [1234, 7]
     assert read("id;x;y\n1;1.234;0.5\n2;7;1\n").frame["x"].to_list() == [1.234, 7]

@@ -25,7 +25,7 @@ from colonnade.tables.limits import (
     check_memory,
     check_shape,
 )
-from colonnade.tables.numbers import decimal_mark, is_fixed_width
+from colonnade.tables.numbers import decimal_mark, is_fixed_width, mixes_widths
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
@@ -79,7 +79,7 @@ class DelimitedFile:
         self._sample = self._frame([r for r in rows[position + 1 :] if len(r) == len(self.names)])
         self.decimal = options.decimal or decimal_mark(self._sample.get_columns())
         if self.decimal is None and self._separator in ",\t":
-            self._plain_numbers = True
+            self._plain_numbers = not any(map(mixes_widths, self._sample))
         else:  # Among semicolons, 1.234 may be a thousand and more.
             self._plain_numbers = self.decimal == "."
 

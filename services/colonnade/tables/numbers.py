@@ -40,6 +40,16 @@ def is_fixed_width(text: pl.Series) -> bool:
     return lengths.min() == lengths.max() and text.str.contains("^[0-9]{3,}$").all()
 
 
+def mixes_widths(text: pl.Series) -> bool:
+    """Tell a column with both 950 and 4.550, as no program writes decimals."""
+    cells = text.str.strip_chars()
+    return (
+        cells.str.contains(r"^-?\d+$").any()
+        and cells.str.contains(r"\.\d\d0$").any()
+        and cells.str.contains(r"\.\d").sum() > 1  # One may be a row of means.
+    )
+
+
 def looks_numeric(text: pl.Series) -> pl.Series:
     return _without_units(text).str.contains("|".join([*_PATTERNS.values(), _INFINITY]))
 
