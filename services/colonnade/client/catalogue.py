@@ -33,8 +33,10 @@ class Catalogue(Mapping[str, DataSetInfo]):
 def _facts(info: DataSetInfo) -> Iterator[str]:
     if info.description:
         yield f"about: {info.description}"
-    if ids := ", ".join(filter(None, [info.id_column, info.id_kind and f"as {info.id_kind}"])):
-        yield f"IDs: {ids}"
+    if info.id_column:
+        yield f"ID column: {info.id_column}"
+    if info.id_kind:
+        yield f"kind of ID: {info.id_kind}"
     if info.label:
         yield f"label: {info.label}"
     width = f" ({info.encoded_columns:,} encoded)" * info.HasField("encoded_columns")
