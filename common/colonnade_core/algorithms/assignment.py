@@ -53,6 +53,12 @@ class Assignment:
         marks, least = selection.argmin_and_minimum(engine, scores, bits)
         return cls(np.packbits(snp.addend(marks), axis=1), least)
 
+    @classmethod
+    def without_distances(cls, engine: Engine, scores: Shares) -> Assignment:
+        """As `to_least`, but a few rows take half the exchanges."""
+        marks = selection.argmin(engine, scores, short=2)
+        return cls(np.packbits(snp.addend(marks), axis=1), snp.zeros(scores.shape[1]))
+
     @property
     def marks(self) -> Bits:
         marks = np.unpackbits(self.packed_marks, axis=1, count=len(self.distances))

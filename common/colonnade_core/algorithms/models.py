@@ -11,11 +11,10 @@ from colonnade_core.algorithms.assignment import (
     CLUSTERS,
     Assignment,
     Centres,
-    assign_points,
     reveal_labels,
 )
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import among_all_columns, mask_points
+from colonnade_core.algorithms.points import Block, among_all_columns, mask_points
 from colonnade_core.algorithms.shared_points import block_spans
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
@@ -74,7 +73,12 @@ class KMeansModel(ClusterModel):
         anything = (1 << 63) - 1
         bounds, k = Bounds(anything, anything, anything), len(self.clusters)
         points = mask_points(engine, columns.own, columns.widths, self.grid, bounds, k)
-        return assign_points(engine, points, Centres.prepare(engine, self.clusters))
+        centres = Centres.prepare(engine, self.clusters)
+
+        def assign(engine: Engine, block: Block) -> Assignment:
+            return Assignment.without_distances(engine, centres.scores(engine, block))
+
+        return engine.map_blocks(assign, points.blocks)
 
 
 class KMedoidsModel(ClusterModel):
@@ -89,7 +93,7 @@ class KMedoidsModel(ClusterModel):
             own = self.grid.encode(columns.own[span])
             values = among_all_columns(engine.party, own, columns.widths)
             scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
-            return Assignment.to_least(engine, scores)
+            return Assignment.without_distances(engine, scores)
 
         values_per_row = 4 * max(len(slopes), columns.width)
         return engine.map_blocks(assign, block_spans(columns.rows, values_per_row))

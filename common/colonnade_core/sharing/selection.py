@@ -18,11 +18,14 @@ def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
     return values[0, ...]
 
 
-def argmin(engine: Engine, values: Shares, bits: int = 64) -> Bits:
-    """Return one-hot marks of the minimum along the first axis; the first wins a tie."""
+def argmin(engine: Engine, values: Shares, bits: int = 64, *, short: int = _SHORT) -> Bits:
+    """Return one-hot marks of the minimum along the first axis; the first wins a tie.
+
+    Up to `short` values always go through a tournament, which sends fewer bytes.
+    """
     upsets: list[MaskedBits] = []
     while len(values) > 2:
-        if len(values) > _SHORT and len(values) * values.size <= 2 * _FEW_COMPARISONS:
+        if len(values) > short and len(values) * values.size <= 2 * _FEW_COMPARISONS:
             places = ranks(engine, values, bits)
             first = engine.is_negative(places - engine.constant(1), rank_bits(len(values)))
             return _trace_winner(engine, upsets, first)
