@@ -26,7 +26,7 @@ def was_free(outcome):
 
 
 def test_a_free_k_medoids_job_rounds_as_the_paid_one_did(homes, monkeypatch):
-    """The rotation moves the rounding, which crafted columns can magnify into other labels."""
+    """The rotation moves the rounding, and so could move a label."""
     seeds, rotation = [], pca._rotation
 
     def noting(engine, width, seed):
@@ -111,3 +111,10 @@ def test_a_file_of_two_kinds_is_one_table_under_any_name(tmp_path):
         path.write_bytes(b"none" + both)
         with pytest.raises(InputError, match="damaged"):
             tables.read_table(path)
+
+
+def test_a_weight_that_only_another_holder_is_told_is_a_change(make_homes):
+    homes = make_homes(3)
+    weights = ({"bank": 0.5}, {"bank": 0.25}, {"insurer": 0.5}, {"insurer": 0.25}, {"bank": 0.5})
+    free = [was_free(homes.run(cluster=TWO, feature_weights=each)) for each in weights]
+    assert free == [False, False, False, False, True]

@@ -180,6 +180,16 @@ def test_a_bound_on_unscaled_values_is_charged(homes):
     assert unscaled.holders[1].charge.summary_bits > plain.holders[1].charge.summary_bits + 11
 
 
+def test_an_error_that_an_unscaled_value_causes_is_paid_for(homes):
+    huge = pl.when(pl.col("id") == "c00003").then(1e200).otherwise("telco_0")
+    homes.allow("telco", consents=frozenset({Consent.UNSCALED}))
+    frame = customers("telco", range(200)).with_columns(telco_0=huge)
+    frame.write_csv(homes["telco"].datasets.get("data").path)
+    with pytest.raises(InputError, match="values beyond"):
+        homes.run(cluster=FOUR, scaling="SCALING_NONE")
+    assert used(homes)[2] >= 10
+
+
 def test_an_honest_project_fits_the_defaults(make_homes):
     homes = make_homes(ids=range(400))
     bank = customers("bank", range(400))

@@ -33,6 +33,7 @@ from colonnade_core.alignment.limits import OverlapRefusedError
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
 from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.progress import Progress, no_progress
 
@@ -291,7 +292,10 @@ class JobContext:
             return Columns(np.empty((rows.count, 0)), self.widths, self.scaling)
         assert self.encoder is not None and rows.table is not None
         with self.checking_values(rows):
-            return Columns(self.encoder.transform(rows.table), self.widths, self.scaling)
+            own = self.encoder.transform(rows.table)
+            if self.scaling == "none" and not self.predicts:
+                Moments.of(own)  # Huge values would stop the job later, where that is not charged.
+        return Columns(own, self.widths, self.scaling)
 
     def save(
         self,
