@@ -20,7 +20,7 @@ fi
     >"$venv/lowest.txt"
 "$uv" pip install --quiet --python "$venv/bin/python" --compile-bytecode \
     --requirement "$venv/lowest.txt" --editable . \
-    hypothesis pandas psutil pyarrow pytest pytest-timeout scikit-learn xlsxwriter
+    hypothesis pandas psutil pytest pytest-timeout scikit-learn xlsxwriter
 
 [ $# -gt 0 ] || set -- tests/cli/test_jobs.py tests/client tests/tables tests/core/test_compiled.py \
     tests/home/test_formats.py tests/nodes/test_network.py

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 from typing_extensions import Self
 
+from colonnade_core import spill
 from colonnade_core.algorithms.assignment import (
     CLUSTERS,
     Assignment,
@@ -93,8 +94,9 @@ class KMedoidsModel(ClusterModel):
             own = self.grid.encode(columns.own[span])
             values = among_all_columns(engine.party, own, columns.widths)
             scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
-            return Assignment.without_distances(engine, scores)
+            return Assignment.without_distances(engine, scores).kept(collection)
 
+        collection = spill.Collection()
         values_per_row = 4 * max(len(slopes), columns.width)
         return engine.map_blocks(assign, block_spans(columns.rows, values_per_row))
 

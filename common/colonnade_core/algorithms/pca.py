@@ -22,6 +22,7 @@ from operator import add
 
 import numpy as np
 
+from colonnade_core import spill
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.points import Block, OwnedBlock, Points
 from colonnade_core.algorithms.shared_points import SharedBlock, block_spans, in_runs
@@ -68,7 +69,7 @@ class Projection:
     def points(self, engine: Engine, own: Floats, k: int) -> Points:
         """Project fitted rows, in blocks sized for up to k centres."""
         [axes] = engine.mask(self.axes)
-        width = sum(self.widths)
+        width, keep = sum(self.widths), spill.Collection().keep
 
         def project(engine: Engine, rows: Floats) -> Shares:
             products = _times_rows(engine, axes, self.grid.encode(rows), self.widths)
@@ -77,7 +78,7 @@ class Projection:
         def make_block(engine: Engine, span: slice) -> Block:
             rows = own[span]  # A piece at a time, as truncating takes several times the memory.
             parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
-            return SharedBlock(engine, span, snp.hstack(list(parts)))
+            return SharedBlock(engine, span, snp.hstack(list(parts)), keep)
 
         blocks = engine.map_blocks(make_block, block_spans(len(own), max(k, width // 3)))
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from colonnade_core import spill
 from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
 from colonnade_core.linalg.arrays import Floats, Ints, Words, slices, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
@@ -20,6 +21,12 @@ from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
 _PUBLIC_EXPONENTS = {"standard": 0, "minmax": -1}
+
+Keep = Callable[[Words], Words]  # Stores an array of a block that outlasts the pass.
+
+
+def in_memory(array: Words) -> Words:
+    return array
 
 
 class Block(ABC):
@@ -76,14 +83,16 @@ class Block(ABC):
 class OwnedBlock(Block):
     """Points of which each holder knows some columns."""
 
-    def __init__(self, engine: Engine, span: slice, own: Words, widths: Sequence[int]) -> None:
-        self.span = span
-        self._own, self._party, self._widths = own, engine.party, widths
-        self._parts = engine.mask_own(own, widths)
+    def __init__(
+        self, engine: Engine, span: slice, own: Words, widths: Sequence[int], keep: Keep = in_memory
+    ) -> None:
+        self.span, self._party, self._widths, self._keep = span, engine.party, widths, keep
+        self._parts = [*map(keep, engine.mask_own(own, widths))]
+        self._own = own if engine.is_arbiter else self._parts[engine.party]
 
     @cached_property
     def norms(self) -> Shares:
-        return snp.as_shares(np.einsum("cr,cr->r", self._own, self._own))
+        return snp.as_shares(self._keep(np.einsum("cr,cr->r", self._own, self._own)))
 
     @cached_property
     def total(self) -> Shares:
@@ -146,8 +155,8 @@ def mask_points(
     """Encode and mask every holder's columns, in blocks sized for up to k centres."""
 
     def mask(engine: Engine, span: slice) -> Block:
-        return OwnedBlock(engine, span, grid.encode(own[span]), widths)
+        return OwnedBlock(engine, span, grid.encode(own[span]), widths, keep)
 
-    width = sum(widths)
+    width, keep = sum(widths), spill.Collection().keep
     blocks = engine.map_blocks(mask, spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4)))
     return Points(blocks, len(own), width, bounds, len(own))

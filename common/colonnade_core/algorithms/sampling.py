@@ -18,6 +18,7 @@ from operator import add
 
 import numpy as np
 
+from colonnade_core import spill
 from colonnade_core.algorithms.clustering_types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.points import Block, Points
@@ -108,8 +109,10 @@ def take_sample(
 def _most_extreme(own: Floats, count: int) -> Ints:
     """Return the rows that lie farthest from the mean of this holder's columns, ascending."""
     means = own.mean(axis=0)
-    pieces = (own[span] - means for span in block_spans(*own.shape))
-    squares = np.concatenate([np.einsum("rc,rc->r", piece, piece) for piece in pieces])
+    squares = spill.empty(own.shape[:1], np.float64)
+    for span in block_spans(*own.shape):
+        centred = own[span] - means
+        squares[span] = np.einsum("rc,rc->r", centred, centred)
     least = np.partition(squares, -count)[-count]
     # Ties are taken evenly over the table, as neighbouring IDs are often alike.
     beyond, tied = np.flatnonzero(squares > least), np.flatnonzero(squares == least)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from colonnade_core.algorithms.points import Block
+from colonnade_core.algorithms.points import Block, Keep, in_memory
 from colonnade_core.linalg.arrays import Ints, spans
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.sharing import Engine, Masked, Shares, snp
@@ -17,15 +17,18 @@ _RUN_COUNT_BITS = 13
 class SharedBlock(Block):
     """Points of which every coordinate is shared."""
 
-    def __init__(self, engine: Engine, span: slice, coordinates: Shares) -> None:
-        self.span, self._engine = span, engine
-        self._factor = engine.mask_compactly(coordinates)
+    def __init__(
+        self, engine: Engine, span: slice, coordinates: Shares, keep: Keep = in_memory
+    ) -> None:
+        self.span, self._engine, self._keep = span, engine, keep
+        self._factor = engine.mask_compactly(coordinates).map(keep)
 
     @cached_property
     def norms(self) -> Shares:
-        return self._engine.product(
+        norms = self._engine.product(
             self._factor, self._factor, lambda x, y: np.einsum("cr,cr->r", x, y)
         )
+        return snp.as_shares(self._keep(snp.addend(norms)))
 
     @cached_property
     def total(self) -> Shares:

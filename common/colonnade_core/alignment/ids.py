@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from colonnade_core import spill
 from colonnade_core.linalg.arrays import Ints
 
 
@@ -23,6 +24,12 @@ class IdList:
         encoded = [text.encode() for text in ids]
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return cls(np.frombuffer(b"".join(encoded), np.uint8), lengths)
+
+    def shards(self) -> Iterator[tuple[slice, IdList]]:
+        end = 0
+        for span in spill.shards(len(self)):
+            start, end = end, end + int(self.lengths[span].sum())
+            yield span, IdList(self.data[start:end], self.lengths[span])
 
     @property
     def starts(self) -> Ints:

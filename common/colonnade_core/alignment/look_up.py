@@ -24,7 +24,7 @@ from colonnade_core.alignment.through_arbiter import (
     broken,
     locate,
     offer,
-    receive_offer,
+    receive_offers,
     share_key,
 )
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
@@ -83,11 +83,11 @@ class Index:
     """The arbiter's part."""
 
     link: Link
-    lists: dict[int, tuple[Words, Words]]
+    lists: dict[int, Words]
 
     @classmethod
     def start(cls, link: Link, admit: Callable[[int], None]) -> "Index":
-        lists = {party: receive_offer(link, party, admit)[1] for party in link.participants}
+        lists = dict(enumerate(receive_offers(link, link.participants, admit)[1], start=1))
         for party, tags in lists.items():
             if not len(tags[0]):
                 broken(party, "an empty list")
@@ -100,8 +100,8 @@ class Index:
             if size != asked:
                 broken(LEADER, "another number of tags than it had announced")
 
-        tags = receive_offer(link, LEADER, admit)[1]
-        places = {party: locate(known, *tags) for party, known in self.lists.items()}
+        [tags] = receive_offers(link, [LEADER], admit)[1]
+        places = {party: locate(known, tags) for party, known in self.lists.items()}
         rows = np.flatnonzero(np.logical_and.reduce([each >= 0 for each in places.values()]))
         terms = {p: link.receive_array(p, "look-up terms", (2,), np.int64) for p in self.lists}
         for party, (admitted, least_matches) in terms.items():

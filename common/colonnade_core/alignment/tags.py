@@ -11,9 +11,10 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
+from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Ints, Words
+from colonnade_core.linalg.arrays import Ints, Words, signed, words
 
 KEY_BYTES = 32
 MAX_ID_BYTES = 1024
@@ -46,6 +47,30 @@ def tag_ids(key: bytes, ids: IdList) -> Words:
             macs = _cbc_mac(cipher, _padded(ids.data, starts[batch], length))
             tags[0, batch], tags[1, batch] = macs.T
     return tags
+
+
+def sorted_tags(key: bytes, ids: IdList) -> tuple[Words, Ints]:
+    """Return the tags in the order of their first halves, and the position of each one's ID."""
+    collection, runs = spill.Collection(), []
+    for span, shard in ids.shards():
+        tags = tag_ids(key, shard)
+        order = np.argsort(tags[0])
+        run = np.vstack([tags.take(order, axis=1), words(order + span.start)])
+        runs.append(collection.keep(run))
+    merged = runs[0] if len(runs) == 1 else _merge(runs)
+    return merged[:2], signed(merged[2])
+
+
+def _merge(runs: list[Words]) -> Words:
+    """Tags are uniform, so equal ranges of them hold about a shard each."""
+    limits = np.array([(n << 64) // len(runs) for n in range(len(runs))], np.uint64)
+    cuts = [[*np.searchsorted(run[0], limits), run.shape[1]] for run in runs]
+    merged, end = spill.empty((3, sum(run.shape[1] for run in runs)), np.uint64), 0
+    for n, _ in enumerate(spill.shards(merged.shape[1])):
+        part = np.hstack([run[:, at[n] : at[n + 1]] for run, at in zip(runs, cuts, strict=True)])
+        start, end = end, end + part.shape[1]
+        merged[:, start:end] = part.take(np.argsort(part[0], kind="stable"), axis=1)
+    return merged
 
 
 def _padded(data: NDArray[np.uint8], starts: Ints, length: int) -> Words:

@@ -11,12 +11,14 @@ The arbiter learns the lists' sizes and the sizes of their overlaps.
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NoReturn, get_args
 
 import numpy as np
 
+from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import (
     MATCH_COUNT,
@@ -26,14 +28,16 @@ from colonnade_core.alignment.limits import (
     OverlapLimits,
     OverlapRefusedError,
 )
-from colonnade_core.alignment.tags import KEY_BYTES, tag_ids
+from colonnade_core.alignment.tags import KEY_BYTES, sorted_tags
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import ProtocolError
-from colonnade_core.linalg.arrays import Flags, Ints, Words
+from colonnade_core.linalg.arrays import Flags, Ints, Words, spans
 from colonnade_core.link import ARBITER, LEADER, Link, party_name
 
 OVERLAP_SIZES = Disclosure("the size of each list of IDs and of their overlaps", THE_ARBITER)
 
+_TAGS_AT_ONCE = 1 << 20
+_PIECES_AHEAD = 3  # Of the arbiter's reading, so that no buffer holds a whole list.
 _TERMS = np.dtype(
     [
         ("size", "<u8"),
@@ -80,7 +84,7 @@ def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
 def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overlap:
     """Run the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
     holders = range(link.holders)
-    terms, lists = zip(*(receive_offer(link, holder, admit) for holder in holders), strict=True)
+    terms, lists = receive_offers(link, holders, admit)
     found = _in_every_list(lists)
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
@@ -113,11 +117,13 @@ def share_key(link: Link) -> bytes:
 def offer(link: Link, key: bytes, ids: IdList, limits: OverlapLimits, *, count_only: bool) -> Ints:
     """Send the arbiter this holder's terms and tags, and return the order that sorted them."""
     terms = (len(ids), limits.min_rows, limits.max_ratio, limits.leader_only, count_only)
-    tags = tag_ids(key, ids)
-    order = np.argsort(tags[0])
+    tags, order = sorted_tags(key, ids)
     link.send(ARBITER, "alignment terms", np.array([terms], _TERMS).tobytes())
-    for half in tags:
-        link.send(ARBITER, "alignment tags", half[order])
+    for number, span in enumerate(spans(len(ids), _TAGS_AT_ONCE)):
+        if number >= _PIECES_AHEAD:
+            link.receive(ARBITER, "alignment room", 0)
+        for half in tags:
+            link.send(ARBITER, "alignment tags", half[span])
     return order
 
 
@@ -131,17 +137,35 @@ def _verdict(link: Link, size: int, limits: OverlapLimits) -> int:
     return verdict
 
 
-def receive_offer(
-    link: Link, holder: int, admit: Callable[[int], None]
-) -> tuple[np.void, tuple[Words, Words]]:
+def _receive_terms(link: Link, holder: int, admit: Callable[[int], None]) -> np.void:
     raw = link.receive_array(holder, "alignment terms", (_TERMS.itemsize,), np.uint8)
-    terms = raw.view(_TERMS)[0]
+    terms: np.void = raw.view(_TERMS)[0]
     if terms["size"] > MAX_IDS or not terms["max_ratio"] >= 0:
         broken(holder, "impossible terms")
     admit(int(terms["size"]))
-    shape = (int(terms["size"]),)
-    first = link.receive_array(holder, "alignment tags", shape, np.uint64)
-    second = link.receive_array(holder, "alignment tags", shape, np.uint64)
+    return terms
+
+
+def receive_offers(
+    link: Link, holders: Sequence[int], admit: Callable[[int], None]
+) -> tuple[list[np.void], list[Words]]:
+    """Return the holders' terms and tags. Pieces are taken in turn, so that all upload at once."""
+    terms = [_receive_terms(link, holder, admit) for holder in holders]
+    lists = [spill.empty((2, int(own["size"])), np.uint64) for own in terms]
+    pieces = [spans(tags.shape[1], _TAGS_AT_ONCE) for tags in lists]
+    for number, turn in enumerate(zip_longest(*pieces)):
+        for holder, tags, own, span in zip(holders, lists, pieces, turn, strict=True):
+            if span is None:
+                continue
+            for half in tags[:, span]:
+                half[:] = link.receive_array(holder, "alignment tags", half.shape, np.uint64)
+            _check_order(holder, *tags[:, max(span.start - 2, 0) : span.stop])
+            if number + _PIECES_AHEAD < len(own):
+                link.send(holder, "alignment room", b"")
+    return terms, lists
+
+
+def _check_order(holder: int, first: Words, second: Words) -> None:
     # Two honest tags can share their first 64 bits, once in 3,000 of the longest lists; three not.
     tied = np.flatnonzero(first[1:] <= first[:-1])
     if (
@@ -150,24 +174,27 @@ def receive_offer(
         or (np.diff(tied) == 1).any()
     ):
         broken(holder, "tags that are not sorted and distinct")
-    return terms, (first, second)
 
 
-def _in_every_list(lists: tuple[tuple[Words, Words], ...]) -> list[Flags]:
-    first, second = min(lists, key=lambda tags: len(tags[0]))
-    places = [locate(tags, first, second) for tags in lists]
-    everywhere = np.logical_and.reduce([place >= 0 for place in places])
-    found = [np.zeros(len(tags[0]), np.bool_) for tags in lists]
-    for flags, place in zip(found, places, strict=True):
-        flags[place[everywhere]] = True
+def _in_every_list(lists: list[Words]) -> list[Flags]:
+    shortest = min(lists, key=lambda tags: tags.shape[1])
+    found = [np.zeros(tags.shape[1], np.bool_) for tags in lists]
+    for span in spill.shards(shortest.shape[1]):
+        places = [
+            np.arange(span.start, span.stop)
+            if tags is shortest
+            else locate(tags, shortest[:, span])
+            for tags in lists
+        ]
+        everywhere = np.logical_and.reduce([place >= 0 for place in places])
+        for flags, place in zip(found, places, strict=True):
+            flags[place[everywhere]] = True
     return found
 
 
-def locate(tags: tuple[Words, Words], first: Words, second: Words) -> Ints:
+def locate(tags: Words, sought: Words) -> Ints:
     """Return the place of each tag sought in a sorted list that is no shorter, or -1."""
-    if tags[0] is first:
-        return np.arange(len(first))
-    last = len(tags[0]) - 1
+    (first, second), last = sought, tags.shape[1] - 1
     places = np.minimum(np.searchsorted(tags[0], first), last)
     places += (tags[1][places] != second) & (places < last)  # Past a tie in the first halves.
     return np.where((tags[0][places] == first) & (tags[1][places] == second), places, -1)

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from colonnade_core import spill
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.linalg.arrays import Floats, Ints, Words
 from colonnade_core.linalg.compiled import FLOAT, inlined, kernel, reads, strided, writes
@@ -121,21 +122,28 @@ class Grid:
 
     def check(self, values: Floats) -> None:
         """Refuse new rows whose distances could overflow."""
-        squares = np.zeros(len(values))
-        with np.errstate(over="ignore", invalid="ignore"):
-            for column, origin, offset in zip(values.T, self.origins, self.offsets, strict=True):
-                squares += ((column - origin) * self.scale - offset) ** 2
-        near = squares <= self.reach * len(self.origins)
-        if not near.all():
-            raise FarRowError(int(near.argmin()))
+        for span in spill.shards(len(values)):
+            squares = np.zeros(span.stop - span.start)
+            with np.errstate(over="ignore", invalid="ignore"):
+                for cells, origin, offset in zip(
+                    values[span].T, self.origins, self.offsets, strict=True
+                ):
+                    squares += ((cells - origin) * self.scale - offset) ** 2
+            near = squares <= self.reach * len(self.origins)
+            if not near.all():
+                raise FarRowError(span.start + int(near.argmin()))
 
     def blurs(self, values: Floats) -> bool:
         """Return whether some rows differ, but by too little to be told apart reliably."""
-        hashes = np.zeros((2, len(values)), np.uint64)
+        hashes = spill.empty((2, len(values)), np.uint64)
         _hash_rows(values, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), hashes)
-        hashes.sort()
-        exact, blurred = np.count_nonzero(hashes[:, 1:] != hashes[:, :-1], axis=1)
-        return bool(blurred < exact)
+        exact, blurred = map(_count_distinct, hashes)
+        return blurred < exact
+
+
+def _count_distinct(values: Words) -> int:
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 @kernel(strided(2), writes(2, "float64"))

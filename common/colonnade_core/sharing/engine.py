@@ -21,9 +21,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from colonnade_core import spill
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening, Role
 from colonnade_core.errors import ProtocolError
-from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, words
+from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, spans, words
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
@@ -35,6 +36,7 @@ Result = TypeVar("Result")
 Other = TypeVar("Other")
 
 BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
+_OPENED_AT_ONCE = 1 << 22  # Rows.
 
 SHUFFLED_ORDER = Disclosure(
     "the order of records after a secret shuffle, which is random", EVERYONE, count=1 << 40
@@ -178,7 +180,7 @@ class Engine(ABC):
         withheld = opening.withheld
         if withheld is not None:
             withheld = withheld.reshape(shape[0], *[1] * (len(shape) - 1))
-        opened = self._open(x if bits else snp.zeros_like(x), max(bits, 1), to, withheld)
+        opened = self._open_in_pieces(x if bits else snp.zeros_like(x), max(bits, 1), to, withheld)
         if opened is None:
             return None, opening.withheld
         if bits < 64 and int(opened.max(initial=0)) >= disclosure.values:
@@ -187,6 +189,21 @@ class Engine(ABC):
         if disclosure.rare:
             opening.on_outcome(opened != 0)
         return signed(opened), opening.withheld
+
+    def _open_in_pieces(
+        self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
+    ) -> Words | None:
+        binary = x.dtype == np.bool_
+        shape, opened = x.shape[binary:], None
+        if not shape or shape[0] <= _OPENED_AT_ONCE:
+            return self._open(x, bits, to, withheld)
+        for rows in spans(shape[0], _OPENED_AT_ONCE):
+            left_out = None if withheld is None else withheld[rows]
+            piece = self._open(x[:, rows] if binary else x[rows], bits, to, left_out)
+            if piece is not None:
+                opened = spill.empty(shape, np.uint64) if opened is None else opened
+                opened[rows] = piece
+        return opened
 
     def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
         """Refuse an opening that the job has not declared, if there is anyone to hide it from."""

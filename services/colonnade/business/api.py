@@ -71,7 +71,8 @@ class JobsApi(JobsServicer):
         from colonnade.business.pages import pages
 
         yield pb.GetResultResponse(summary=self._home.jobs.summary(job.id))
-        yield from pages(self._home.jobs.rows(job.id), arrow=request.arrow)
+        for rows in self._home.jobs.row_shards(job.id):
+            yield from pages(rows, arrow=request.arrow)
 
     def CancelJob(self, request: pb.CancelJobRequest, context: _Context) -> pb.CancelJobResponse:
         job = self._own_job(request.id, context)

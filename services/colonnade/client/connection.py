@@ -124,15 +124,17 @@ class Connection(Federation):
         """Wait for a job to end, and fetch its result."""
         import polars as pl  # Loads while the nodes work.
 
-        def fetch() -> tuple[api.Summary, list[pl.DataFrame]]:
+        from colonnade.tables.shards import collect
+
+        def fetch() -> Result:
             parts = self._stub.GetResult(api.GetResultRequest(id=job_id, arrow=True))
-            return next(parts).summary, [pl.read_ipc_stream(part.arrow) for part in parts]
+            summary = next(parts).summary
+            pages = (name_columns(pl.read_ipc_stream(part.arrow), summary) for part in parts)
+            return Result(job_id, job.spec, summary, collect(pages))
 
         job = self.wait(job_id)
         with self._calling():
-            summary, pages = self._resuming(fetch, job_id)
-        rows = pl.concat(pages, rechunk=False)
-        return Result(job_id, job.spec, summary, name_columns(rows, summary))
+            return self._resuming(fetch, job_id)
 
     def cancel(self, job_id: str) -> api.Job:
         """Stop a job on every node. One that has ended stays as it is."""

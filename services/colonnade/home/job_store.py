@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from colonnade.home.names import is_name
 from colonnade.home.stored import PRIVATE_FILE
 from colonnade.tables import atomic_file
 from colonnade.v1.jobs_pb2 import Failure, Job, Summary
+from colonnade_core import spill
 from colonnade_core.errors import open_input_error
 
 if TYPE_CHECKING:
@@ -52,12 +54,20 @@ class JobStore:
         return Summary.FromString(found[0]) if found else None
 
     def rows(self, job_id: str) -> pl.DataFrame:
+        from colonnade.tables.shards import collect
+
+        return collect(self.row_shards(job_id))
+
+    def row_shards(self, job_id: str) -> Iterator[pl.DataFrame]:
         import polars as pl
 
         path = self._rows_file(job_id)
         if not path.exists():
             raise open_input_error(f"No rows are stored for job {job_id}.")
-        return pl.read_parquet(path, glob=False)
+        with path.open("rb") as file:  # One version of it, even if people are erased meanwhile.
+            scan = pl.scan_parquet(file)
+            for span in spill.shards(scan.select(pl.len()).collect().item()):
+                yield scan.slice(span.start, span.stop - span.start).collect()
 
     def delete(self, job_id: str) -> None:
         """Delete the rows first, so that a crash leaves none that no job leads to."""

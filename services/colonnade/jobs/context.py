@@ -27,12 +27,13 @@ from colonnade.jobs.registry import task_named
 from colonnade.jobs.spec import check_settings, protocol_of
 from colonnade.jobs.task import Result
 from colonnade.v1.session_pb2 import Invitation, Plan
+from colonnade_core import spill
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Flags, Ints
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.progress import Progress, no_progress
@@ -207,9 +208,7 @@ class JobContext:
             return Result()
         if withheld is None or not withheld.any() or ids is None or result.rows is None:
             return result
-        answers = result.rows.join(ids.filter(~withheld).to_frame("ids"), on="ids")
-        rows = ids.to_frame("ids").join(answers, on="ids", how="left", maintain_order="left")
-        return Result(result.detail, rows)
+        return Result(result.detail, _blanked(result.rows, ids, withheld))
 
     def declare(self, *disclosures: Disclosure) -> None:
         """Say all that the work is going to open, which budgets must cover. Nothing else opens."""
@@ -377,7 +376,21 @@ class JobContext:
         unmatched = table.rows - len(rows)
         if unmatched and (cause := table.few_matches_cause(rows)):
             self.own.notes.append(cause)
-        return Matched(len(rows), table.take(rows) if unmatched else table, unmatched)
+        marks = np.zeros(table.rows, np.bool_)
+        marks[rows] = True
+        return Matched(len(rows), table.take(marks), unmatched)
+
+
+def _blanked(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFrame:
+    """Return a row for each ID, which is empty if it is withheld. `rows` may lack those."""
+    from colonnade.tables.shards import collect
+
+    def blank(span: slice) -> pl.DataFrame:
+        people, given = ids[span].to_frame("ids"), rows[span] if len(rows) == len(ids) else rows
+        answers = given.join(people.filter(~withheld[span]), on="ids")
+        return people.join(answers, on="ids", how="left", maintain_order="left")
+
+    return collect(map(blank, spill.shards(len(ids))))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from colonnade.jobs.options import Options
 from colonnade.jobs.task import Task
 from colonnade.tables.wording import listed, match_name, quoted
 from colonnade.v1.jobs_pb2 import JobSpec
+from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import OverlapLimits
 from colonnade_core.errors import InputError, open_input_error
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 # By data set name: a file to read in place of the registered one, under the same policy.
 Files = Mapping[str, Path]
-_PACKED_AT_ONCE = 1 << 20
 
 
 class OwnData:
@@ -224,9 +224,12 @@ def _check_drops(dataset: DataSet, names: Sequence[str]) -> None:
 
 
 def packed(ids: pl.Series) -> IdList:
-    pieces = (
-        ids.slice(start, _PACKED_AT_ONCE).str.join("").item().encode()
-        for start in range(0, len(ids), _PACKED_AT_ONCE)
-    )
-    lengths = ids.str.len_bytes().to_numpy().astype(np.int64)
-    return IdList(np.frombuffer(b"".join(pieces), np.uint8), lengths)
+    lengths, end = spill.empty((len(ids),), np.int64), 0
+    for span in spill.shards(len(ids)):
+        lengths[span] = ids[span].str.len_bytes().to_numpy()
+    data = spill.empty((int(lengths.sum()),), np.uint8)
+    for span in spill.shards(len(ids)):
+        text = np.frombuffer(ids[span].str.join("").item().encode(), np.uint8)
+        start, end = end, end + len(text)
+        data[start:end] = text
+    return IdList(data, lengths)

@@ -7,7 +7,10 @@ import numpy as np
 from colonnade.tables.encoder import encode_column
 from colonnade.tables.schema import Bounds
 from colonnade.tables.table import Table
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core import spill
+from colonnade_core.linalg.arrays import Ints, spans
+
+_BLOCK_CELLS = 1 << 22
 
 
 def column_bounds(table: Table) -> Bounds:
@@ -24,19 +27,25 @@ def column_bounds(table: Table) -> Bounds:
     return bounds
 
 
-def unit_range_columns(table: Table, bounds: Bounds) -> tuple[Floats, list[float], list[float]]:
-    """Return the encoded columns from 0 to 1, and what those ends are in the columns' own units.
+def stepped_columns(
+    table: Table, bounds: Bounds, steps: int
+) -> tuple[Ints, list[float], list[float]]:
+    """Return the encoded columns from 0 to `steps`, and those ends in the columns' own units.
 
     No row's values depend on any other row.
     """
-    matrix = np.empty((table.rows, table.schema.width))
-    lows: list[float] = []
-    highs: list[float] = []
-    for column in (column for column in table.schema.columns if column.encoded_names):
-        low, missing, high = (0, 0, 1) if column.kind == "category" else bounds[column.name]
-        for values in encode_column(column, table.frame[table.find(column.name)]):
-            clipped = np.where(np.isnan(values), missing, values).clip(low, high)
-            matrix[:, len(lows)] = (clipped - low) / (high - low)
-            lows.append(low)
-            highs.append(high)
-    return matrix, lows, highs
+    used = {
+        column: (0, 0, 1) if column.kind == "category" else bounds[column.name]
+        for column in table.schema.columns
+        if column.encoded_names
+    }
+    matrix = spill.empty((table.rows, table.schema.width), np.int64)
+    for span in spans(table.rows, _BLOCK_CELLS // max(table.schema.width, 1)):
+        fractions = [
+            (np.where(np.isnan(values), missing, values).clip(low, high) - low) / (high - low)
+            for column, (low, missing, high) in used.items()
+            for values in encode_column(column, table.frame[table.find(column.name)][span])
+        ]
+        matrix[span] = np.rint(np.reshape(fractions, (-1, span.stop - span.start)).T * steps)
+    ranges = [ends for column, ends in used.items() for _ in column.encoded_names]
+    return matrix, [ends[0] for ends in ranges], [ends[2] for ends in ranges]

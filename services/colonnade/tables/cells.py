@@ -7,6 +7,7 @@ from typing import Protocol
 
 import polars as pl
 
+from colonnade.tables.shards import numbered
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -25,7 +26,7 @@ class RowOrigins:
 
     @classmethod
     def counting(cls, file: str, rows: int) -> "RowOrigins":
-        return cls(file, "row", pl.int_range(1, rows + 1, dtype=pl.UInt32, eager=True))
+        return cls(file, "row", numbered(rows, first=1))
 
     def describe(self, marked: pl.Series, most: int = 5) -> str:
         """Say where the first marked rows are, as in "lines 3, 5"."""

@@ -18,6 +18,7 @@ from colonnade.tables.numbers import (
     parse_numbers,
 )
 from colonnade.tables.schema import Column, Kind, ReadOptions
+from colonnade.tables.shards import every, map_shards
 from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
 
@@ -130,7 +131,8 @@ class ColumnParser:
         markers = pl.Series(self._options.na, dtype=pl.String).cast(pl.Float64, strict=False)
         if numbers.dtype.is_float():  # In 32 bits, -999.9 is another number than in 64.
             markers = markers.cast(numbers.dtype).cast(pl.Float64)
-        numbers = numbers.cast(pl.Float64)
+        if numbers.dtype != pl.Float64:
+            numbers = map_shards(lambda shard: shard.cast(pl.Float64), numbers)
         if len(markers := markers.drop_nulls()):
             numbers = null_where(numbers, numbers.is_in(markers.to_list()))
         if numbers.is_finite().all():
@@ -203,4 +205,4 @@ def _are_identifiers(numbers: pl.Series) -> bool:
 
 
 def _even_sample(cells: pl.Series) -> pl.Series:
-    return cells.gather_every(len(cells) // _SAMPLE + 1)
+    return every(len(cells) // _SAMPLE + 1, cells)

@@ -15,9 +15,11 @@ import polars as pl
 from colonnade.tables.cells import RowOrigins, memory_size, nested_column
 from colonnade.tables.header import clean_names
 from colonnade.tables.isolation import run_isolated
-from colonnade.tables.limits import check_memory, check_shape, expansion_limit
+from colonnade.tables.limits import check_disk, check_shape, expansion_limit
 from colonnade.tables.locations import BAD_URL, DatabaseUrl
+from colonnade.tables.shards import keep
 from colonnade.tables.wording import listed
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 _CELLS_AT_ONCE = 200_000
@@ -32,13 +34,15 @@ class QueryResult:
         self.names = clean_names([column[0] for column in cursor.description])
         self.notes: list[str] = []
         blocks, digest, size, count = [], hashlib.sha256(repr(self.names).encode()), 0, 0
+        collection = spill.Collection()
         while rows := cursor.fetchmany(_CELLS_AT_ONCE // max(len(self.names), 1)):
             columns = enumerate(zip(*rows, strict=True))
             blocks.append(pl.DataFrame({str(key): _column(cells) for key, cells in columns}))
             count, size = count + len(rows), size + memory_size(blocks[-1])
             check_shape(database, count, len(self.names))
-            check_memory(database, size)
+            check_disk(database, size)
             digest.update(_exact_bytes(blocks[-1]))
+            blocks[-1] = keep(blocks[-1], collection)
         if not blocks:
             raise InputError(f"{database}: the table or query has no rows.")
         self._frame = pl.concat(blocks, how="vertical_relaxed")

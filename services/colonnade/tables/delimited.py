@@ -20,14 +20,16 @@ from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.limits import (
     MAX_BYTES,
     MAX_LINE,
+    check_disk,
     check_gzip_ratio,
     check_limit,
-    check_memory,
     check_shape,
 )
 from colonnade.tables.numbers import decimal_mark, is_fixed_width, mixes_widths
 from colonnade.tables.schema import ReadOptions
+from colonnade.tables.shards import keep
 from colonnade.tables.wording import counted, quoted
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -110,7 +112,7 @@ class DelimitedFile:
         return columns, RowOrigins(self._path, "line", frame["line"])
 
     def _read_blocks(self, selected: list[str], numeric: set[str]) -> pl.DataFrame:
-        blocks = []
+        blocks, collection = [], spill.Collection()
         line, size, memory = self._header_line, 0, 0
         with self._open() as stream:
             header = "".join(stream.readline(len(self._head)) for _ in range(line))
@@ -133,9 +135,10 @@ class DelimitedFile:
                         selected = [other for other in selected if other != key]
                     else:
                         block = block.with_columns(numbers)
-                blocks.append(block.select("line", *selected))
-                memory += memory_size(blocks[-1])
-                check_memory(self._path, memory)
+                block = block.select("line", *selected)
+                memory += memory_size(block)
+                check_disk(self._path, memory)
+                blocks.append(keep(block, collection))
                 if not text:
                     return pl.concat([block.select("line", *selected) for block in blocks])
 

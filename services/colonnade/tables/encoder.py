@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from colonnade.tables.limits import check_memory
+from colonnade.tables.limits import check_disk
 from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
 from colonnade.tables.table import Table
 from colonnade.tables.wording import listed, quoted
+from colonnade_core import spill
 from colonnade_core.algorithms.inputs import Scaling
 from colonnade_core.errors import InputError
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.arrays import Floats, spans
 
 _DAY = 86_400e6  # Microseconds.
+_SUMMED_AT_ONCE = 1 << 20  # Fixed, as it decides the sums' last bits.
 _BLOCK_CELLS = 1 << 19  # Columns are written into rows a block at a time, to stay in the cache.
 
 
@@ -47,25 +50,27 @@ class Scale:
 
     @classmethod
     def _fit_linear(cls, column: Floats, scaling: Scaling) -> Scale:
-        values = column[~np.isnan(column)]
+        values = column[~missing] if (missing := np.isnan(column)).any() else column
         if not len(values) or (low := float(values.min())) == (high := float(values.max())):
             mean = float(values[0]) if len(values) else 0.0
             return cls(mean, origin=mean, spread=0.0)
         # Dividing by a power of two is exact, and keeps sums and squares from overflowing.
         unit = math.ldexp(1.0, math.frexp(max(-low, high))[1] - 1)
-        centred = values / unit
-        rough = float(centred.mean())
-        centred -= rough
-        rest = float(centred.mean())
+
+        def total(term: Callable[[Floats], Floats]) -> float:
+            pieces = spans(len(values), _SUMMED_AT_ONCE)
+            return math.fsum(term(values[piece] / unit).sum() for piece in pieces)
+
+        rough = total(lambda x: x) / len(values)
+        rest = total(lambda x: x - rough) / len(values)
         mean = (rough + rest) * unit
         if scaling == "none":
             return cls(mean, fill=mean)
         if scaling == "minmax":
             fill = (rough - low / unit + rest) / (high / unit - low / unit)
             return cls(mean, origin=low, spread=high - low, fill=fill)
-        centred -= rest
         # Missing values count too: they stand at the mean.
-        deviation = math.sqrt(np.square(centred, out=centred).sum() / len(column))
+        deviation = math.sqrt(total(lambda x: np.square(x - rough - rest)) / len(column))
         return cls(mean, rough * unit, rest * unit, deviation * unit)
 
     def apply(self, values: Floats) -> Floats:
@@ -97,10 +102,9 @@ class Encoder:
         """`factors`, by column and at most 1, multiply the scaled values."""
         scales = []
         for column in training.schema.columns:
-            for values in encode_column(column, training.frame[column.name]):
-                scale = Scale.fit(
-                    values, "none" if column.kind == "category" else scaling, column.transform
-                )
+            method: Scaling = "none" if column.kind == "category" else scaling
+            fit = partial(Scale.fit, scaling=method, transform=column.transform)
+            for scale in map(fit, encode_column(column, training.frame[column.name])):
                 if factors:
                     factor = factors[column.name]
                     scale = replace(scale, spread=scale.spread / factor, fill=scale.fill * factor)
@@ -166,11 +170,11 @@ class Encoder:
     def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Floats:
         used = [column for column in self.schema.columns if column.kind != "unused"]
         cells = [table.frame[table.find(column.name)] for column in used]
-        check_memory(f"{table.file}, once encoded,", 8 * table.rows * self.width)
-        matrix = np.empty((table.rows, self.width))
+        check_disk(f"{table.file}, once encoded,", 8 * table.rows * self.width)
+        matrix = spill.empty((table.rows, self.width), np.float64)
         step = max(_BLOCK_CELLS // max(self.width, 1), 4096)
         for start in range(0, table.rows, step):
-            block = matrix[start : start + step]
+            block = np.empty_like(matrix[start : start + step])
             encoded = (
                 (column, values)
                 for column, series in zip(used, cells, strict=True)
@@ -182,6 +186,7 @@ class Encoder:
                         block[:, position] = scales[position].apply(values)
                 except FloatingPointError:
                     raise _too_large(table, column) from None
+            matrix[start : start + step] = block
         return matrix
 
 

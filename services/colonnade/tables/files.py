@@ -4,14 +4,16 @@ import hashlib
 import io
 import os
 import secrets
+import shutil
 import stat
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
-from colonnade.tables.limits import check_memory
+from colonnade.tables.limits import check_disk, check_memory
 from colonnade_core.errors import InputError
 
 OUTPUT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
@@ -49,6 +51,20 @@ class InputFile:
         data = self._file.readall()
         self._reached_end(hashlib.sha256(data).hexdigest())
         return data
+
+    def private_copy(self) -> IO[bytes]:
+        """Return the bytes in a file that nobody else can change, and so is safe to map."""
+        from colonnade_core import spill  # Not at the top, as it loads numpy.
+
+        if self.size <= spill.IN_MEMORY_BYTES:
+            return io.BytesIO(self.read_all())
+        check_disk(self.name, self.size)
+        with spill.disk_errors():
+            copy = spill.private_file()
+            weakref.finalize(self, copy.close)
+            shutil.copyfileobj(self.stream(), copy, 1 << 20)
+            copy.flush()
+        return copy
 
     def check_unchanged(self, same_bytes: bool = True) -> None:
         if not same_bytes or self._current_version() != self._version:

@@ -12,8 +12,10 @@ import polars as pl
 from colonnade.tables.cells import RowOrigins, Source, damage_errors, memory_size
 from colonnade.tables.files import changed_error
 from colonnade.tables.header import clean_names
-from colonnade.tables.limits import check_memory, check_shape
+from colonnade.tables.limits import check_disk, check_shape
+from colonnade.tables.shards import collect_column, keep, shards_of
 from colonnade.tables.wording import counted, listed
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 _UNREADABLE = {
@@ -43,6 +45,7 @@ class Folder:
         self, wanted: Sequence[str], as_text: Collection[str]
     ) -> tuple[pl.DataFrame, RowOrigins]:
         frames, numbers, marks, digest, size, rows = [], [], set(), hashlib.sha256(), 0, 0
+        collection = spill.Collection()
         for part in self._parts:
             with self._open_part(self._path / part) as source:
                 partition = _partition(part, source.names)
@@ -58,11 +61,12 @@ class Folder:
             cells = {
                 n: pl.repeat(v, count, dtype=pl.String, eager=True) for n, v in partition.items()
             }
-            frames.append(pl.DataFrame({n: cells[n] if n in cells else frame[n] for n in wanted}))
-            numbers.append(origins.numbers)
-            size, rows = size + memory_size(frames[-1]), rows + count
-            check_memory(self._path, size)
+            frame = pl.DataFrame({n: cells[n] if n in cells else frame[n] for n in wanted})
+            size, rows = size + memory_size(frame), rows + count
+            check_disk(self._path, size)
             check_shape(self._path, rows, len(self.names))
+            frames += (keep(shard, collection) for shard in shards_of(frame))
+            numbers.append(collect_column([origins.numbers], collection))
         if self._list_parts() != self._parts:
             raise changed_error(self._path)
         self.fingerprint = f"sha256:{digest.hexdigest()}"

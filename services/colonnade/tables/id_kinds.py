@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.tables.schema import ReadOptions
+from colonnade.tables.shards import every
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -63,7 +64,7 @@ def few_matches_cause(
         advice = f"This holder has --id-kind {options.id_kind}. Have every holder give it."
         return advice if matched is None else None
     step = len(ids) // 20_000 + 1
-    sample, found = ids.gather_every(step), np.zeros(len(ids), bool)
+    sample, found = every(step, ids), np.zeros(len(ids), bool)
     if matched is not None:
         found[matched] = True
     for pattern, share, cause, kind in _SUSPECT_SHAPES:

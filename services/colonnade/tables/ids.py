@@ -1,6 +1,8 @@
 """IDs: exact text, each once, in one order on every machine."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 
 import polars as pl
@@ -8,12 +10,15 @@ import polars as pl
 from colonnade.tables.cells import RowOrigins, stripped, to_text
 from colonnade.tables.id_kinds import canonical_ids
 from colonnade.tables.schema import ReadOptions
+from colonnade.tables.shards import collect, every, keep, map_shards, shards_of
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tables.writing import unescaped
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 _SCIENTIFIC = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"
 _KEY_LIKE = re.compile(r"(?i:(^|[\W_])(s?id|idx|key|no|number|uuid)$)|[a-z]I[dD]$")
+_SAMPLED_A_SHARD = 64
 _EXPORT_AGAIN = "Export the IDs again from their source, as text."
 
 
@@ -48,11 +53,37 @@ def sorted_ids(
 ) -> tuple[pl.Series, pl.Series]:
     """Return the checked IDs in order, and the row that each came from."""
     ids = _standard_ids(cells, origins, options)
-    order = id_order(ids)
-    ordered = ids.gather(order)
-    if (ordered[1:] == ordered[:-1]).any():
-        raise _repeats(ids, origins)
-    return ordered, order
+    rows = collect(_sort_shards(ids))
+    ordered = rows["id"].alias(ids.name)
+    for span in spill.shards(len(ids)):
+        shard = ordered[span.start : span.stop + 1]
+        if (shard[1:] == shard[:-1]).any():
+            raise _repeats(ids, origins)
+    return ordered, rows["row"]
+
+
+def _sort_shards(ids: pl.Series) -> Iterator[pl.DataFrame]:
+    """Yield the IDs and their rows in order, by a sample sort that holds one shard at a time."""
+
+    def in_order(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows[id_order(rows["id"])]
+
+    ids, spans = ids.alias("id"), list(spill.shards(len(ids)))
+    if len(spans) == 1:
+        yield in_order(ids.to_frame().with_row_index("row"))
+        return
+    sample = every(max(spill.SHARD_ROWS // _SAMPLED_A_SHARD, 1), ids)
+    sample = sample.gather(id_order(sample))
+    splitters = sample.gather([len(sample) * n // len(spans) for n in range(1, len(spans))])
+    marks = pl.DataFrame({"row": None, "id": splitters}).cast({"row": pl.UInt32})
+    collection, runs = spill.Collection(), []
+    for span, shard in zip(spans, shards_of(ids), strict=True):
+        run = in_order(pl.concat([marks, shard.to_frame().with_row_index("row", span.start)]))
+        runs.append((keep(run, collection), [-1, *run["row"].is_null().arg_true(), len(run)]))
+    for number, _ in enumerate(spill.shards(len(ids))):
+        parts = [run[cuts[number] + 1 : cuts[number + 1]] for run, cuts in runs]
+        if len(between := pl.concat(parts, rechunk=True)):
+            yield in_order(between)
 
 
 def unsorted_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
@@ -70,7 +101,7 @@ def _standard_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -
             f"{origins.file}: the ID {quoted(cells.name)} is blank in {counted(blank, 'row')} "
             f"({origins.describe(written.is_null())}). Fill in or remove them."
         )
-    ids = canonical_ids(written, options)
+    ids = map_shards(partial(canonical_ids, options=options), written)
     if ids.has_nulls():
         fix = "Fix or remove it."
         if options.id_kind == "phone" and not options.region:
@@ -115,23 +146,21 @@ def no_id_error(file: str, candidates: list[str]) -> InputError:
 
 def _as_text(cells: pl.Series, origins: RowOrigins) -> pl.Series:
     if cells.dtype.is_integer():
-        return cells.cast(pl.String)
+        return map_shards(lambda shard: shard.cast(pl.String), cells)
     if cells.dtype.is_float():
         exact_below = 2**24 if cells.dtype == pl.Float32 else 2**53
         if (rounded := cells.fill_nan(None).abs() >= exact_below).any():
             fault = "is a floating-point number too long to have kept its digits"
             raise origins.error(cells, rounded, fault, _EXPORT_AGAIN)
-    ids = stripped(to_text(cells, origins.file))
+    ids = map_shards(lambda shard: stripped(to_text(shard, origins.file)), cells)
     if (mangled := ids.str.contains(_SCIENTIFIC)).any():
         fault = "is in scientific notation, as when a spreadsheet has cut off an ID's digits"
         raise origins.error(ids, mangled, fault, _EXPORT_AGAIN)
     if cells.dtype == pl.Decimal:
-        return ids.str.replace(r"\.0+$", "")
-    return (
-        stripped(unescaped(ids))
-        if origins.unit == "line" and ids.str.starts_with("'").any()
-        else ids
-    )
+        return map_shards(lambda shard: shard.str.replace(r"\.0+$", ""), ids)
+    if origins.unit == "line" and ids.str.starts_with("'").any():
+        return map_shards(lambda shard: stripped(unescaped(shard)), ids)
+    return ids
 
 
 def _repeats(ids: pl.Series, origins: RowOrigins) -> InputError:

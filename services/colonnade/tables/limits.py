@@ -28,7 +28,7 @@ def check_shape(file: object, rows: int, columns: int) -> None:
 
 
 def memory_limit() -> int:
-    """Return the bytes that one table may take, leaving room to sort and encode it."""
+    """Return the bytes that may be held at once, leaving room to work on them."""
     import resource  # Not at the top: Windows lacks it, and must get as far as a clear error.
 
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
@@ -44,15 +44,27 @@ def check_memory(file: object, size: int) -> None:
     check_limit(file, size, memory_limit(), what)
 
 
+def check_disk(file: object, size: int) -> None:
+    """Refuse a table that is too large to spill, with the copies that a job makes of it."""
+    from colonnade_core import spill  # Not at the top, as it loads numpy.
+
+    if size > spill.IN_MEMORY_BYTES:
+        what = "bytes once read, a quarter of the free disk"
+        check_limit(file, size, spill.free_bytes() // 4, what)
+
+
 def expansion_limit(file_size: int) -> int:
-    """Return the memory that a Parquet file or a workbook of this size may take."""
-    return min(memory_limit(), (256 << 20) + 1_000 * file_size)
+    """Return the memory that a file of this size may take, if it is decoded at once."""
+    return min(memory_limit(), _most_expanded(file_size))
 
 
 def check_expansion(file: object, file_size: int, size: int) -> None:
-    check_memory(file, size)
     what = f"bytes in memory for a file of {file_size:,} bytes"
-    check_limit(file, size, expansion_limit(file_size), what)
+    check_limit(file, size, _most_expanded(file_size), what)
+
+
+def _most_expanded(file_size: int) -> int:
+    return (256 << 20) + 1_000 * file_size
 
 
 def check_gzip_ratio(file: object, file_size: int, text_size: int) -> None:

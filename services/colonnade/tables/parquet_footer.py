@@ -1,8 +1,8 @@
 """A Parquet file's footer, for the sizes and stored types that polars does not expose."""
 
 import io
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import IO, Any
 
 _INT96, _FIXED_LENGTH = 3, 7  # Physical types.
 _SHARED_PREFIXES = 7  # The encoding DELTA_BYTE_ARRAY.
@@ -12,17 +12,19 @@ _SHARED_PREFIXES = 7  # The encoding DELTA_BYTE_ARRAY.
 class StoredColumn:
     is_int96: bool = False
     fixed_length: int = 0  # Of each value, where they are bytes of one length.
-    decompressed_bytes: int = 0
+    decompressed_bytes: list[int] = field(default_factory=list)  # In each row group.
     shares_prefixes: bool = False  # If so, nothing in the footer bounds its size once decoded.
 
 
-def read_footer(data: bytes) -> tuple[int, dict[str, StoredColumn]]:
-    """Return the number of rows, and the columns by name. Numbers are parquet.thrift's fields."""
-    if data[-4:] != b"PAR1":
+def read_footer(file: IO[bytes]) -> tuple[list[int], dict[str, StoredColumn]]:
+    """Return the row groups' lengths and the columns by name. Numbers are parquet.thrift's fields."""
+    end = file.seek(max(file.seek(0, io.SEEK_END) - 8, 0))
+    tail = file.read()
+    if tail[4:] != b"PAR1":
         raise ValueError("its end is missing")
-    length = int.from_bytes(data[-8:-4], "little")
+    file.seek(max(end - int.from_bytes(tail[:4], "little"), 0))
     try:
-        footer = _struct(io.BytesIO(data[-8 - length : -8]))
+        footer = _struct(file)
         columns = {
             element[4].decode(): StoredColumn(
                 element.get(1) == _INT96, element[2] if element.get(1) == _FIXED_LENGTH else 0
@@ -32,14 +34,14 @@ def read_footer(data: bytes) -> tuple[int, dict[str, StoredColumn]]:
         for group in footer[4]:
             for chunk in group[1]:
                 column = columns[chunk[3][3][0].decode()]
-                column.decompressed_bytes += chunk[3][6]
+                column.decompressed_bytes.append(int(chunk[3][6]))
                 column.shares_prefixes |= _SHARED_PREFIXES in chunk[3][2]
-        return sum(group[3] for group in footer[4]), columns
-    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return [int(group[3]) for group in footer[4]], columns
+    except (LookupError, TypeError, AttributeError, OverflowError, RecursionError, MemoryError):
         raise ValueError("its footer cannot be read") from None
 
 
-def _struct(stream: io.BytesIO) -> dict[int, Any]:
+def _struct(stream: IO[bytes]) -> dict[int, Any]:
     """Decode a struct of Thrift's compact protocol."""
     fields, number = {}, 0
     while tag := stream.read(1)[0]:
@@ -48,7 +50,7 @@ def _struct(stream: io.BytesIO) -> dict[int, Any]:
     return fields
 
 
-def _value(stream: io.BytesIO, kind: int) -> Any:
+def _value(stream: IO[bytes], kind: int) -> Any:
     match kind:
         case 1 | 2 | 3:
             return stream.read(1)[0]
@@ -68,7 +70,7 @@ def _value(stream: io.BytesIO, kind: int) -> Any:
     raise LookupError(kind)
 
 
-def _varint(stream: io.BytesIO) -> int:
+def _varint(stream: IO[bytes]) -> int:
     value = 0
     for shift in range(0, 70, 7):
         byte = stream.read(1)[0]

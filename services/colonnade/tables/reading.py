@@ -7,15 +7,17 @@ from dataclasses import replace
 import polars as pl
 
 from colonnade.tables import ids as id_rules
-from colonnade.tables.cells import RowOrigins, Source
+from colonnade.tables.cells import RowOrigins, Source, memory_size
 from colonnade.tables.columns import ColumnParser, infer_column
-from colonnade.tables.limits import check_shape
+from colonnade.tables.limits import check_memory, check_shape
 from colonnade.tables.locations import Location, locate
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
+from colonnade.tables.shards import collect_column, map_shards, numbered, shards_of
 from colonnade.tables.sources import open_source
 from colonnade.tables.summary_rows import check_footnote, check_totals
 from colonnade.tables.table import Table
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 _DEFAULTS = ReadOptions()
@@ -87,21 +89,30 @@ def read_table(
     if id_column:
         ids, order = id_rules.sorted_ids(frame[id_column], origins, options)
     else:
-        order = pl.int_range(len(origins.numbers), eager=True)
-        ids = (order + 1).cast(pl.String).alias("row")
+        order = numbered(len(origins.numbers))
+        ids = map_shards(lambda rows: (rows + 1).cast(pl.String), order).alias("row")
         likely = [name for name in keys if id_rules.is_key_like(name)]
         hint = f" If {quoted(likely[0])} is the ID, name it with --id." if likely else ""
         notes.append(f"There is no ID column, so rows are numbered from 1.{hint}")
 
     first_column = frame.to_series() if frame.width else ids
     parser = ColumnParser(frame[:, len(special) :], origins, options, decimal)
-    labels = parser.categories(frame[label], labels=True).gather(order) if label else None
-    typed = []
+    collection, typed = spill.Collection(), []
+
+    def whole(name: str) -> pl.Series:
+        cells = frame.drop_in_place(name)
+        check_memory(f"{file}: column {quoted(name)}", memory_size(cells.to_frame()))
+        return cells
+
+    def in_order(values: pl.Series) -> pl.Series:
+        return collect_column(map(values.rechunk().gather, shards_of(order)), collection)
+
+    labels = in_order(parser.categories(whole(label), labels=True)) if label else None
     for name, kind in kinds.items():
         # Each column is freed as its sorted copy is made, so the table is never held twice.
         column = known.get(name)
-        values = parser.parse(frame.drop_in_place(name), kind, column.categories if column else ())
-        typed.append(values.rechunk().gather(order).alias(column.name if column else name))
+        values = parser.parse(whole(name), kind, column.categories if column else ())
+        typed.append(in_order(values).alias(column.name if column else name))
     frame = pl.DataFrame(typed)
     check_totals(first_column, frame, order, origins)
 

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from colonnade.tables.id_kinds import canonical_ids, few_matches_cause
 from colonnade.tables.schema import ReadOptions, Schema
+from colonnade.tables.shards import marked
 from colonnade.tables.wording import find_name
+from colonnade_core import spill
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,16 +50,20 @@ class Table:
 
     def take(self, rows: NDArray[Any]) -> Table:
         """Return the rows that a mask marks, or those at the given positions."""
-        if rows.dtype == np.bool_:
-            if rows.all():
-                return self
-            rows = np.flatnonzero(rows)
-        positions = pl.Series(rows, dtype=pl.UInt32)
+        if rows.dtype == np.bool_ and rows.all():
+            return self
+        collection = spill.Collection()
+
+        def take(cells: pl.Series) -> pl.Series:
+            if rows.dtype == np.bool_:
+                return marked(cells, rows, collection)
+            return cells.gather(pl.Series(rows, dtype=pl.UInt32))
+
         return replace(
             self,
-            ids=self.ids.gather(positions),
-            frame=self.frame[positions] if self.frame.width else self.frame,
-            labels=None if self.labels is None else self.labels.gather(positions),
+            ids=take(self.ids),
+            frame=pl.DataFrame([take(cells) for cells in self.frame]),
+            labels=None if self.labels is None else take(self.labels),
         )
 
     def positions(self, ids: Sequence[str]) -> list[int | None]:

@@ -15,7 +15,7 @@ import numpy as np
 from colonnade.home.privacy_loss import gaussian, rho_for
 from colonnade.jobs.context import JobContext
 from colonnade.tables import Table
-from colonnade.tables.bounds import unit_range_columns
+from colonnade.tables.bounds import stepped_columns
 from colonnade.v1.session_pb2 import ProfileColumns
 from colonnade_core.algorithms.noisy_profiles import NoisyColumns
 from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
@@ -34,8 +34,8 @@ class PrivateColumns:
         assert job.own is not None and job.account is not None
         access = job.own.access(queries=False)
         self._account, self._epsilon, self._rows = job.account, access.grant.epsilon, table.rows
-        values, lows, highs = unit_range_columns(table, access.dataset.bounds)
-        self.columns = NoisyColumns(np.rint(values * _STEPS).astype(np.int64), self._noise)
+        values, lows, highs = stepped_columns(table, access.dataset.bounds, _STEPS)
+        self.columns = NoisyColumns(values, self._noise)
         self.terms = ProfileColumns(lows=lows, highs=highs)
         # Squared: a number can move across its range, and a category leave one column for another.
         kinds = [column.kind for column in table.schema.columns if column.encoded_names]

@@ -121,11 +121,14 @@ def _deviations(rows: Floats) -> Floats:
 
 
 def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:
-    width, groups = points.shape[1], np.where(labels == WITHHELD, k, labels)
-    sums = np.zeros((k + 1) * width)
+    width = points.shape[1]
+    sums, counts = np.zeros((k + 1) * width), np.zeros(k + 1, np.int64)
     step = max(_BLOCK_CELLS // max(width, 1), k)
     for start in range(0, len(points), step):
-        cells = groups[start : start + step, None] * width + np.arange(width)
+        groups = labels[start : start + step]
+        groups = np.where(groups == WITHHELD, k, groups)
+        counts += np.bincount(groups, minlength=k + 1)
+        cells = groups[:, None] * width + np.arange(width)
         sums += np.bincount(cells.ravel(), points[start : start + step].ravel(), len(sums))
     with np.errstate(invalid="ignore"):  # An empty cluster has no mean.
-        return sums.reshape(k + 1, width)[:k] / np.bincount(groups, minlength=k)[:k, None]
+        return sums.reshape(k + 1, width)[:k] / counts[:k, None]

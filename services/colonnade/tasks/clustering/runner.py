@@ -26,6 +26,7 @@ from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
+from colonnade_core.spill import shards
 
 if TYPE_CHECKING:
     import polars as pl
@@ -205,11 +206,16 @@ class ClusterRunner(Runner):
 
 def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Result:
     answered = labels != WITHHELD
-    summary.sizes.extend(np.bincount(labels[answered], minlength=summary.k).tolist())
-    return Result(summary, _rows(ids.filter(answered), labels[answered]))
+    sizes = (np.bincount(labels[s][answered[s]], minlength=summary.k) for s in shards(len(ids)))
+    summary.sizes.extend(np.sum([*sizes], axis=0).tolist())
+    return Result(summary, _rows(ids, labels))
 
 
 def _rows(ids: pl.Series, labels: Ints) -> pl.DataFrame:
     import polars as pl
 
-    return pl.DataFrame({"ids": ids, "clusters": labels.astype(np.uint32)})
+    from colonnade.tables.shards import collect_column
+
+    given = (pl.Series(labels[span]).replace(WITHHELD, None) for span in shards(len(ids)))
+    clusters = collect_column(shard.cast(pl.UInt32) for shard in given)
+    return pl.DataFrame({"ids": ids, "clusters": clusters})
