@@ -44,7 +44,8 @@ class Folder:
     def read(
         self, wanted: Sequence[str], as_text: Collection[str]
     ) -> tuple[pl.DataFrame, RowOrigins]:
-        frames, numbers, marks, digest, size, rows = [], [], set(), hashlib.sha256(), 0, 0
+        frames: list[pl.DataFrame] = []
+        numbers, marks, digest, size, rows = [], set(), hashlib.sha256(), 0, 0
         collection = spill.Collection()
         for part in self._parts:
             with self._open_part(self._path / part) as source:

@@ -17,7 +17,7 @@ class StoredColumn:
 
 
 def read_footer(file: IO[bytes]) -> tuple[list[int], dict[str, StoredColumn]]:
-    """Return the row groups' lengths and the columns by name. Numbers are parquet.thrift's fields."""
+    """Return the row groups' sizes, and the named columns. Numbers are parquet.thrift's fields."""
     end = file.seek(max(file.seek(0, io.SEEK_END) - 8, 0))
     tail = file.read()
     if tail[4:] != b"PAR1":

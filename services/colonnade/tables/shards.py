@@ -24,7 +24,7 @@ def shards_of(rows: _Rows) -> Iterator[_Rows]:
 
 def keep(frame: pl.DataFrame, collection: spill.Collection) -> pl.DataFrame:
     """Return the same frame, on disk if the collection has outgrown memory."""
-    size = frame.estimated_size() + _TEXT_BYTES * frame.height * frame.dtypes.count(pl.String)
+    size = frame.estimated_size() + _TEXT_BYTES * frame.height * frame.dtypes.count(pl.String())
     if collection.has_room(int(size)):
         return frame
     names = [name for name, kind in frame.schema.items() if kind.base_type() in _SPILLED]
