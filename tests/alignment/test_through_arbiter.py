@@ -97,7 +97,7 @@ def test_tags_that_share_their_first_half_are_told_apart(monkeypatch, flip):
         numbers = np.array([int(name) for name in ids], np.uint64)
         return np.stack([numbers // np.uint64(2), ~numbers if flip else numbers])
 
-    monkeypatch.setattr(through_arbiter, "tag_ids", colliding)
+    monkeypatch.setattr("colonnade_core.alignment.tags.tag_ids", colliding)
     lists = [["0", "1", "2", "5", "7", "9"], ["1", "0", "3", "4", "5", "6", "7", "8", "9"]]
     check_matches(lists, align(lists))
 

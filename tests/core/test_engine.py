@@ -208,8 +208,13 @@ def test_the_first_minimum_wins(holders, count, bits, seed):
 
 
 @quick
-@given(max_count=st.integers(1, 200_000), mean_bits=st.integers(2, 33), seed=seeds)
+@given(
+    max_count=st.integers(1, 200_000) | st.integers(1 << 21, 1 << 27),
+    mean_bits=st.integers(2, 33),
+    seed=seeds,
+)
 def test_division_rounds_half_up(holders, max_count, mean_bits, seed):
+    mean_bits = min(mean_bits, 58 - max_count.bit_length())
     rng = np.random.default_rng(seed)
     counts = np.array([0, 1, min(2, max_count), max_count, *rng.integers(max_count, size=4)])
     counts = counts[:, None]

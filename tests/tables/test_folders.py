@@ -70,7 +70,7 @@ def test_a_faulty_folder_is_refused_with_the_cause(folder, name, content, messag
 
 def test_a_folder_that_changes_while_it_is_read_is_refused(folder, monkeypatch):
     FRAME[:2].write_csv(folder / "a.csv")
-    monkeypatch.setattr(folders, "check_memory", lambda *_: FRAME[2:].write_csv(folder / "b.csv"))
+    monkeypatch.setattr(folders, "check_disk", lambda *_: FRAME[2:].write_csv(folder / "b.csv"))
     with pytest.raises(InputError, match="changed while it was being read"):
         read_table(folder)
 

@@ -15,6 +15,7 @@ import pytest
 import xlsxwriter
 
 from colonnade.tables import Encoder, limits
+from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 READER = """
@@ -120,11 +121,12 @@ def test_the_reading_process_survives_and_names_the_cause(outcomes, name):
     assert FILES[name][1] in outcomes.get(name, "the process died")
 
 
-def test_a_table_or_its_encoding_past_the_memory_is_refused(read, monkeypatch):
+def test_a_table_past_the_disk_or_a_column_past_the_memory_is_refused(read, monkeypatch):
     content = pl.DataFrame({"plan": [f"p{n % 100}" for n in range(1000)]}).write_csv()
-    monkeypatch.setattr(limits, "memory_limit", lambda: 100_000)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spill, "free_bytes", lambda: 400_000)
     table = read(content)
-    with pytest.raises(InputError, match=r"once encoded.*100,000 bytes in memory"):
+    with pytest.raises(InputError, match=r"once encoded.*100,000 bytes once read"):
         Encoder.fit(table, "standard").transform(table)
     monkeypatch.setattr(limits, "memory_limit", lambda: 10_000)
     with pytest.raises(InputError, match="10,000 bytes in memory"):

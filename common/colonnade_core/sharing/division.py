@@ -5,11 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.functions import divide
 from colonnade_core.sharing.secret_numpy import Shares
 from colonnade_core.sharing.tables import Table
+
+_LARGEST_TABLE = 1 << 21  # Beyond it, a table costs more in bytes than it saves in exchanges.
 
 
 def divide_by_counts(
@@ -24,6 +27,8 @@ def divide_by_counts(
     2. Multiply by it, which gives the quotient with `point` fraction bits, within a few units.
     3. Round. A quotient that is not on a boundary is further than that from it, so this is exact.
     """
+    if max_count >= _LARGEST_TABLE:
+        return _divide_and_correct(engine, totals, counts, max_mean)
     total_bits = max(max_total, max_count).bit_length()
     limb, room = 61 - total_bits, 62 - (max_mean + 2).bit_length()
     needed = (10 * max_count).bit_length()  # Then five units are at most 1 / (2 count).
@@ -40,6 +45,20 @@ def divide_by_counts(
     # The quotient is less than four units too low, or one too high.
     rounding = engine.constant((1 << point - 1) + (4 << point - needed))
     return engine.truncate(engine.product(total, top) + carried + rounding, point), empty
+
+
+def _divide_and_correct(
+    engine: Engine, totals: Shares, counts: Shares, max_mean: int
+) -> tuple[Shares, Shares]:
+    """Take a quotient that is a few units off, and count by how many its remainder is."""
+    empty = engine.to_ring(engine.is_negative(counts - engine.constant(1)))
+    counts = counts + empty
+    rough = divide(engine, totals, counts, 0)
+    doubled_rest = 2 * (totals - engine.multiply(rough, counts)) + counts
+    error = 2 + (max_mean >> 27)
+    steps = words(np.arange(1 - error, error + 1)).reshape(-1, *[1] * rough.ndim)
+    short = engine.to_ring(engine.is_negative(doubled_rest - 2 * counts * steps))
+    return rough + engine.constant(error) - short.sum(axis=0), empty
 
 
 @lru_cache(maxsize=2)

@@ -181,7 +181,7 @@ class Entry:
         self, connection: sqlite3.Connection, people: Words, price: Price
     ) -> dict[str, Flags]:
         return {
-            limit: (tally.read(people) + amount > most) & (amount > 0)
+            limit: (tally.read(people) > most - amount) & (amount > 0)
             for limit, (tally, amount, most) in self._counters(connection, price).items()
         }
 

@@ -14,7 +14,7 @@ from colonnade.home import Access, Home
 from colonnade.home.ledger import Charge, Price, Receipt
 from colonnade.jobs.own_data import packed
 from colonnade.v1 import jobs_pb2
-from colonnade_core.alignment.tags import tag_ids
+from colonnade_core.alignment.tags import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 
@@ -204,9 +204,8 @@ class _People:
 
     def __init__(self, key: bytes, ids: pl.Series) -> None:
         self.ids = ids
-        hashes = tag_ids(key, packed(ids))[0]
-        self._order = np.argsort(hashes)
-        self.hashes = hashes[self._order]
+        tags, self._order = sorted_tags(key, packed(ids))
+        self.hashes = tags[0]
 
     def among(self, rows: Flags) -> tuple[Ints, Words]:
         """Return the places and the hashes of these rows."""

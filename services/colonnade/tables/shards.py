@@ -27,16 +27,17 @@ def keep(frame: pl.DataFrame, collection: spill.Collection) -> pl.DataFrame:
     size = frame.estimated_size() + _TEXT_BYTES * frame.height * frame.dtypes.count(pl.String())
     if collection.has_room(int(size)):
         return frame
-    names = [name for name, kind in frame.schema.items() if kind.base_type() in _SPILLED]
-    if not names:
+    plain = {str(n): cells for n, cells in enumerate(frame) if cells.dtype.base_type() in _SPILLED}
+    if not plain:
         return frame
     import pyarrow as pa  # Unlike polars, it reads a buffer in place.
 
-    stream = pl.DataFrame([frame[name] for name in names]).write_ipc_stream(None)
+    stream = pl.DataFrame(plain).write_ipc_stream(None)
     stored = pa.ipc.open_stream(pa.py_buffer(collection.write(stream.getbuffer()))).read_all()
     spilled = pl.from_arrow(stored, rechunk=False)
     assert isinstance(spilled, pl.DataFrame)
-    return pl.DataFrame([(spilled if name in names else frame)[name] for name in frame.columns])
+    columns = enumerate(frame)
+    return pl.DataFrame({old.name: spilled.get_column(str(n), default=old) for n, old in columns})
 
 
 def collect(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -1,0 +1,134 @@
+"""However a party cuts and spills its rows, a job gives the same result."""
+
+import errno
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from colonnade import KMeans, KMedoids
+from colonnade.tables import ReadOptions, read_table
+from colonnade.v1.jobs_pb2 import ClassifyTask, PredictTask
+from colonnade_core import spill
+from colonnade_core.algorithms import points, shared_points
+from colonnade_core.alignment import through_arbiter
+from colonnade_core.errors import InputError, NodeError
+from colonnade_core.sharing import engine
+from support.homes import customers
+
+ROWS = 480
+
+
+def cut_into(monkeypatch, shards, folder):
+    """Cut every step into about so many pieces, and spill all that can be."""
+    rows = -(-ROWS // shards)
+    monkeypatch.setattr(spill, "SHARD_ROWS", rows)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spill, "_folder", str(folder))
+    monkeypatch.setattr(through_arbiter, "_TAGS_AT_ONCE", rows)
+    monkeypatch.setattr(engine, "_OPENED_AT_ONCE", rows)
+    for module in (points, shared_points):
+        monkeypatch.setattr(module, "_BLOCK_VALUES", 4 * rows)
+
+
+def project(homes):
+    """Run each task under the default policy, until some people have no bits left."""
+    random = np.random.default_rng(0)
+    bank = customers("bank", range(ROWS)).with_columns(y=random.integers(2, size=ROWS))
+    telco = customers("telco", range(40, ROWS + 20)).with_columns(
+        plan=random.choice(["a", "b", "c"], ROWS - 20),
+        calls=pl.Series(random.integers(9, size=ROWS - 20)).replace(0, None),
+    )
+    homes.add("bank", bank, options=ReadOptions(label="y"))
+    homes.add("telco", telco, bits_per_person=6)
+    homes.add("bank", bank.head(100), "new", options=ReadOptions(label="y"))
+    homes.add("telco", telco, "new", bits_per_person=6)
+
+    def run(estimator, **fields):
+        return homes.run(cluster=estimator.job_spec(homes.refs()).cluster, **fields)
+
+    outcomes = [
+        run(KMeans(3, n_init=1, max_iter=2), save_as="groups"),
+        run(KMedoids(3, n_init=1, max_iter=1, fit_rows=400)),
+        homes.run(classify=ClassifyTask(k=[3, 5], holdout=0.2), label="y", save_as="risk"),
+        homes.run(data=homes.refs("new"), predict=PredictTask(model="risk")),
+        homes.run(data=homes.refs("new"), predict=PredictTask(model="groups")),
+        homes.run(predict=PredictTask(model="groups")),
+    ]
+    assert 0 < outcomes[-1].rows["clusters"].null_count() < outcomes[-1].rows.height
+    return [
+        (each.rows.rows(), each.summary.cluster, each.summary.classify.validation)
+        for each in outcomes
+    ]
+
+
+def spill_files(folder):
+    gc.collect()
+    return [
+        line for line in Path("/proc/self/maps").read_text().splitlines() if str(folder) in line
+    ]
+
+
+def test_labels_scores_and_predictions_do_not_depend_on_the_shards(
+    make_homes, monkeypatch, tmp_path
+):
+    whole = project(make_homes())
+    for shards in (1, 3, 16):
+        cut_into(monkeypatch, shards, tmp_path)
+        assert project(make_homes()) == whole
+    assert not spill_files(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet", "parts"])
+@pytest.mark.parametrize("ids", ["{}", "{}@example.org", "mixed"])
+def test_a_table_reads_alike_in_any_shards(tmp_path, monkeypatch, name, ids):
+    random = np.random.default_rng(1)
+    numbers = random.permutation(5 * ROWS)[:ROWS]
+    frame = pl.DataFrame(
+        {
+            "id": [
+                (["{}", "0{}", "é{}"][n % 3] if ids == "mixed" else ids).format(n) for n in numbers
+            ],
+            "x": pl.Series(random.integers(50, size=ROWS)).replace(7, None),
+            "plan": random.choice(["a long name for a plan", "b", ""], ROWS),
+            "day": pl.Series(random.integers(20_000, size=ROWS)).cast(pl.Date),
+        }
+    )
+    path = tmp_path / name
+    if name == "parts":
+        path.mkdir()
+        for number, part in enumerate(frame.iter_slices(170)):
+            part.write_parquet(path / f"{number}.parquet")
+    elif name.endswith(".csv"):
+        frame.write_csv(path)
+    else:
+        frame.write_parquet(path, row_group_size=100)
+    whole = read_table(path)
+    cut_into(monkeypatch, 16, tmp_path)
+    table = read_table(path)
+    assert table.ids.equals(whole.ids) and table.frame.equals(whole.frame)
+    assert (table.schema, table.fingerprint) == (whole.schema, whole.fingerprint)
+    assert spill_files(tmp_path) and [*tmp_path.iterdir()] == [path]
+
+
+def test_an_id_that_repeats_in_another_shard_is_named(tmp_path, monkeypatch):
+    cut_into(monkeypatch, 16, tmp_path)
+    for repeated in range(64):
+        pl.DataFrame({"id": [*range(64), repeated]}).write_csv(tmp_path / "table.csv")
+        with pytest.raises(InputError, match=f"'{repeated}' on lines {repeated + 2}, 66"):
+            read_table(tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("call", ["pwrite", "posix_fallocate"])
+def test_a_full_disk_fails_the_job_and_leaves_nothing(homes, monkeypatch, tmp_path, call):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    cut_into(monkeypatch, 3, tmp_path)
+    monkeypatch.setattr(os, call, full)
+    with pytest.raises(NodeError, match="No space left on device"):
+        homes.run(cluster=KMeans(3).job_spec(homes.refs()).cluster)
+    assert not [*tmp_path.iterdir()]
