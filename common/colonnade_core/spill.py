@@ -51,12 +51,13 @@ def free_bytes() -> int:
     return shutil.disk_usage(_folder or tempfile.gettempdir()).free
 
 
-def shards(rows: int) -> Iterator[slice]:
-    """Yield consecutive ranges of rows, and at least one."""
-    for start in range(0, max(rows, 1), SHARD_ROWS):
-        if start:
+def shards(rows: int, length: int = 0) -> Iterator[slice]:
+    """Yield consecutive ranges of rows, and at least one. Each is a shard, or of this length."""
+    length = length or SHARD_ROWS
+    for start in range(0, max(rows, 1), length):
+        if start and start % SHARD_ROWS < length:
             _evict()
-        yield slice(start, min(start + SHARD_ROWS, rows))
+        yield slice(start, min(start + length, rows))
 
 
 def empty(shape: Shape, dtype: type[_Scalar]) -> NDArray[_Scalar]:

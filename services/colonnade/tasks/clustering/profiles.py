@@ -17,6 +17,7 @@ from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER
+from colonnade_core.spill import shards
 
 if TYPE_CHECKING:
     from colonnade_core.algorithms.noisy_profiles import NoisyColumns
@@ -124,11 +125,11 @@ def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:
     width = points.shape[1]
     sums, counts = np.zeros((k + 1) * width), np.zeros(k + 1, np.int64)
     step = max(_BLOCK_CELLS // max(width, 1), k)
-    for start in range(0, len(points), step):
-        groups = labels[start : start + step]
+    for span in shards(len(points), step):
+        groups = labels[span]
         groups = np.where(groups == WITHHELD, k, groups)
         counts += np.bincount(groups, minlength=k + 1)
         cells = groups[:, None] * width + np.arange(width)
-        sums += np.bincount(cells.ravel(), points[start : start + step].ravel(), len(sums))
+        sums += np.bincount(cells.ravel(), points[span].ravel(), len(sums))
     with np.errstate(invalid="ignore"):  # An empty cluster has no mean.
         return sums.reshape(k + 1, width)[:k] / counts[:k, None]
