@@ -385,12 +385,17 @@ def _blanked(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFram
     """Return a row for each ID, which is empty if it is withheld. `rows` may lack those."""
     from colonnade.tables.shards import collect
 
-    def blank(span: slice) -> pl.DataFrame:
-        people, given = ids[span].to_frame("ids"), rows[span] if len(rows) == len(ids) else rows
-        answers = given.join(people.filter(~withheld[span]), on="ids")
-        return people.join(answers, on="ids", how="left", maintain_order="left")
+    def blank() -> Iterator[pl.DataFrame]:
+        end = 0
+        for span in spill.shards(len(ids)):
+            people = ids[span].to_frame("ids")
+            answered = people.filter(~withheld[span])
+            start, end = end, end + len(answered)
+            given = rows[span] if len(rows) == len(ids) else rows[start:end]
+            answers = given.join(answered, on="ids")
+            yield people.join(answers, on="ids", how="left", maintain_order="left")
 
-    return collect(map(blank, spill.shards(len(ids))))
+    return collect(blank())
 
 
 @contextmanager

@@ -205,17 +205,22 @@ class ClusterRunner(Runner):
 
 
 def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Result:
-    answered = labels != WITHHELD
-    sizes = (np.bincount(labels[s][answered[s]], minlength=summary.k) for s in shards(len(ids)))
-    summary.sizes.extend(np.sum([*sizes], axis=0).tolist())
+    counts = (np.bincount(_given(labels[span]), minlength=summary.k) for span in shards(len(ids)))
+    summary.sizes.extend(np.sum([*counts], axis=0).tolist())
     return Result(summary, _rows(ids, labels))
 
 
 def _rows(ids: pl.Series, labels: Ints) -> pl.DataFrame:
     import polars as pl
 
-    from colonnade.tables.shards import collect_column
+    from colonnade.tables.shards import collect_column, marked
 
-    given = (pl.Series(labels[span]).replace(WITHHELD, None) for span in shards(len(ids)))
-    clusters = collect_column(shard.cast(pl.UInt32) for shard in given)
-    return pl.DataFrame({"ids": ids, "clusters": clusters})
+    clusters = (pl.Series(_given(labels[span]).astype(np.uint32)) for span in shards(len(ids)))
+    return pl.DataFrame(
+        {"ids": marked(ids, labels != WITHHELD), "clusters": collect_column(clusters)}
+    )
+
+
+def _given(labels: Ints) -> Ints:
+    given: Ints = labels[labels != WITHHELD]
+    return given
