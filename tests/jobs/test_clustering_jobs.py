@@ -178,7 +178,7 @@ def test_agreement_scores_equal_scikit_learns(rows, classes, k):
 def test_the_summary_counts_every_link_after_alignment(make_homes):
     homes = make_homes(3)
     summary = homes.run(cluster={"k": [3]}, record=(record := recording())).summary
-    session = {"Invitation", "Acceptance", "Plan", "Report", "Done"}
+    session = {"Invitation", "ModelParts", "Acceptance", "ModelVerdicts", "Plan", "Report", "Done"}
     links, depths = Counter(), []
     for receiver, frames in record.items():
         for sender, frame in frames:
