@@ -23,7 +23,7 @@ test-lowest: $(READY)
 	scripts/test-lowest.sh
 
 soak: $(READY)
-	$(BIN)/pytest -q -m soak --timeout 0
+	$(BIN)/pytest -q -m soak --timeout 0 -n 4 --maxschedchunk 1
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Fixtures that any test may use."""
 
+from collections import Counter
+
 import pytest
 
 from support.federation import federation  # noqa: F401
@@ -10,3 +12,20 @@ def _spare_the_users_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COLONNADE_HOME", str(tmp_path_factory.mktemp("default-home")))
         yield
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Tally the faults that the soak has recorded."""
+    stats = terminalreporter.stats
+    reports = stats.get("passed", []) + stats.get("failed", [])
+    faults = [value for each in reports for name, value in each.user_properties if name == "fault"]
+    if not faults:
+        return
+    kinds, errors, seconds, names = zip(*faults, strict=True)
+    by_kind = ", ".join(f"{count} {kind}" for kind, count in sorted(Counter(kinds).items()))
+    slowest, name = max(zip(seconds, names, strict=True))
+    terminalreporter.write_line(
+        f"{len(faults)} faults survived ({by_kind}): {errors.count(False)} right answers, "
+        f"{errors.count(True)} named errors; slowest ending {slowest:.1f} s ({name}); "
+        f"{len(stats.get('failed', []))} tests failed"
+    )

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,3 +89,36 @@ def test_threads_and_processes_write_one_chain(telco):
         list(pool.map(lambda n: telco.audit.record("thread", n=n), range(40)))
     assert [process.wait() for process in processes] == [0, 0]
     assert telco.audit.verify().entries == 81
+
+
+def events(home):
+    return [entry["event"] for entry in home.audit.entries()]
+
+
+@pytest.mark.parametrize("step", ["write", "fsync"])
+def test_an_ending_that_meets_a_full_disk_is_recorded_once_there_is_room(telco, monkeypatch, step):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, step, full)
+        with pytest.raises(OSError, match="No space"):
+            telco.audit.record("job.finished", job="a")
+        telco.audit.record_soon("job.failed", job="a")
+    telco.audit.record("job.accepted", job="b")
+    telco.audit.record("job.finished", job="b")
+    assert events(telco) == ["node.created", "job.failed", "job.accepted", "job.finished"]
+    assert telco.audit.verify().entries == 4
+
+
+def test_a_restart_ends_each_job_that_a_crash_left_open_once(telco):
+    for job in "ab":
+        telco.audit.record("job.accepted", job=job, asked_by="bank")
+    telco.audit.record("job.finished", job="a", asked_by="bank")
+    (draft := telco.path / "audit" / ".colonnade-0.tmp").touch()
+    for _ in range(2):
+        with telco.serving():
+            pass
+    *_, finished, last = telco.audit.entries()
+    assert (finished["event"], last["event"]) == ("job.finished", "job.unfinished")
+    assert last["details"]["job"] == "b" and not draft.exists()

@@ -169,3 +169,13 @@ def test_opening_a_home_loads_nothing_heavy(bank):
         "print({'numpy', 'numba', 'polars', 'cryptography', 'grpc'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, bank.path]) == b"set()\n"
+
+
+def test_a_charge_that_was_undone_never_overwrites_another_jobs(telco):
+    first, second = (telco.ledger.entry("bank", job) for job in "ab")
+    with pytest.raises(OSError, match="No space"), telco.transaction():
+        first.pay(100, summary_bits=1)
+        raise OSError("No space left on device")
+    second.pay(100, summary_bits=5)
+    first.pay(100, summary_bits=1)
+    assert telco.ledger.charges()["b"].summary_bits == 5

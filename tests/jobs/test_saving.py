@@ -239,3 +239,21 @@ def test_a_clustering_has_no_probabilities_or_neighbours(open_homes, extra):
     save(open_homes)
     with pytest.raises(InputError, match="are for kNN models"):
         open_homes.run(predict=PREDICT | {extra: True})
+
+
+def test_a_part_that_has_finished_is_not_also_recorded_as_failed(homes):
+    save_but_lose_the_verdict(homes, k=3)
+    assert [entry["event"] for entry in homes.audit("telco")] == ["job.accepted", "job.finished"]
+
+
+def test_a_deletion_that_is_cut_short_and_retried_is_recorded_once(homes, monkeypatch):
+    def broken(*_):
+        raise OSError("Input/output error")
+
+    save(homes)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="Input/output"):
+        patch.setattr(homes["telco"].models, "delete", broken)
+        homes.delete_model("segments")
+    homes.delete_model("segments")
+    assert saved(homes) == [[], []]
+    assert [entry["event"] for entry in homes.audit("telco")].count("model.deleted") == 1

@@ -189,3 +189,18 @@ def test_changes_show_in_a_folder_a_sqlite_log_and_a_servers_age(tmp_path, monke
     watched, later = watching(locate("postgresql://localhost/usage")), time.monotonic() + 61
     monkeypatch.setattr(versions.time, "monotonic", lambda: later)
     assert watched.changed()
+
+
+def test_no_answer_leaves_a_partner_that_cannot_audit_it(homes, monkeypatch):
+    record, answers = homes["telco"].audit.record, []
+
+    def full(event, **details):
+        if event == "job.scored":
+            raise OSError("No space left on device")
+        record(event, **details)
+
+    monkeypatch.setattr(homes["telco"].audit, "record", full)
+    sent = recording()
+    with pytest.raises(OSError, match="No space"):
+        in_session(homes, "segments", lambda s: answers.extend(scoring(BANK[:3])(s)), record=sent)
+    assert not answers and (TELCO, "result") not in by_step(sent, LEADER)

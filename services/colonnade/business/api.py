@@ -84,6 +84,7 @@ class JobsApi(JobsServicer):
         if job.state in (pb.Job.STATE_QUEUED, pb.Job.STATE_RUNNING):
             message = f"Job {job.id} is {_state(job)}. Cancel it or let it end, then delete it."
             raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
+        self._queue.store_failures()  # Or this one would come back.
         self._home.jobs.delete(job.id)
         self._home.audit.record("job.deleted", job=job.id, asked_by=job.client)
         return pb.DeleteJobResponse()

@@ -15,7 +15,7 @@ from colonnade.node.base import Node
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.transport import JobTransport
 from colonnade.v1.jobs_pb2 import Failure, Job, JobSpec, Progress
-from colonnade_core.errors import CancelledError, ColonnadeError
+from colonnade_core.errors import CancelledError, ColonnadeError, NodeError
 from colonnade_core.link import LEADER
 
 _PROGRESS_SECONDS = 0.1  # Between reports within one stage.
@@ -37,6 +37,7 @@ class JobQueue:
         self._limits = node.home.config.limits
         self._changed = threading.Condition()
         self._entries: dict[str, _Entry] = {}  # In order of arrival.
+        self._unstored: dict[str, Job] = {}  # Those that failed while the disk was full.
 
     def submit(self, spec: JobSpec, client: str) -> Job:
         job = Job(id=new_id(), spec=spec, state=Job.STATE_QUEUED, client=client)
@@ -51,6 +52,7 @@ class JobQueue:
                     f"{self._node.name}. Submit this one when some have ended."
                 )
                 raise RefusedCallError(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+            self.store_failures()
             self._store.put(job)
             self._entries[job.id] = _Entry(job)
             self._node.metrics.add("jobs_queued", 1)
@@ -60,15 +62,21 @@ class JobQueue:
 
     def get(self, job_id: str) -> Job | None:
         entry = self._entries.get(job_id)
-        return entry.job if entry else self._store.get(job_id)
+        return entry.job if entry else self._unstored.get(job_id) or self._store.get(job_id)
 
     def current(self, stored: Job) -> Job:
         entry = self._entries.get(stored.id)
-        return entry.job if entry else stored
+        return entry.job if entry else self._unstored.get(stored.id, stored)
+
+    def store_failures(self) -> None:
+        with self._changed:
+            for job in list(self._unstored.values()):
+                self._store.put(job)
+                del self._unstored[job.id]
 
     def watch(self, job_id: str, context: grpc.ServicerContext) -> Iterator[Job]:
         if (entry := self._entries.get(job_id)) is None:
-            yield from filter(None, [self._store.get(job_id)])
+            yield from filter(None, [self.get(job_id)])
             return
         context.add_callback(self._wake)
         job, ended = None, False
@@ -164,6 +172,8 @@ class JobQueue:
         job.failure.CopyFrom(Failure(kind=kind, message=text))
         try:
             self._store.put(job)
+        except NodeError:
+            self._unstored[job.id] = job
         finally:  # Even with a full disk, the watchers must hear and the slot come free.
             self._end(entry, job)
 

@@ -41,8 +41,9 @@ _Result = TypeVar("_Result")
 class _TryAgainError(Exception):
     """The call was not at fault."""
 
-    def __init__(self, cause: ColonnadeError, *, alone: bool = False) -> None:
+    def __init__(self, cause: ColonnadeError, *, alone: bool = False, failed: bool = False) -> None:
         self.cause, self.alone = cause, alone
+        self.failed = failed  # Its session or round failed, and did not just end.
 
 
 @dataclass(eq=False)
@@ -75,11 +76,14 @@ class Scorers:
                 scorer.end()
                 continue
             call = _Call(client, is_wanted, session.read(frame), alone)
+            # A later try could wait for a lost partner a second time, and pass a minute in all.
+            last_try = time.monotonic() + self._node.timeouts.silence
             try:
                 scorer.add(call)
                 return _awaited(call.outcome, is_wanted)
             except _TryAgainError as again:
-                if alone and again.alone:
+                lost = again.failed and isinstance(again.cause, NodeError)
+                if (alone and again.alone) or (lost and time.monotonic() > last_try):
                     raise again.cause from None
                 alone |= again.alone
         raise NodeError("The holders' data or policies keep changing. Try again later.")
@@ -141,12 +145,13 @@ class _Scorer:
             self._waiting.append(call)
             self._changed.notify()
 
-    def end(self) -> None:
+    def end(self, failure: ColonnadeError | None = None) -> None:
         """Take no more rounds. The calls that wait go to the next session."""
         with self._changed:
             self.ended = True
             for call in self._waiting:
-                call.outcome.set_exception(_TryAgainError(NodeError("The session has ended.")))
+                ending = failure or NodeError("The session has ended.")
+                call.outcome.set_exception(_TryAgainError(ending, failed=failure is not None))
             self._waiting = []
             self._changed.notify()
         if not self.started.done():  # It may be waiting for an owner's approval.
@@ -213,7 +218,7 @@ class _Scorer:
         cause = (
             error if isinstance(error, ColonnadeError) else NodeError(self._node.describe(error))
         )
-        self.end()
+        self.end(cause)
         if not self.started.done():
             self.started.set_exception(cause)
         self._fail_round(cause)
@@ -223,7 +228,8 @@ class _Scorer:
         calls, self._in_round = self._in_round, []
         blameless = len(calls) > 1 or isinstance(error, NodeError)
         for call in calls:
-            call.outcome.set_exception(_TryAgainError(error, alone=True) if blameless else error)
+            again = _TryAgainError(error, alone=True, failed=True)
+            call.outcome.set_exception(again if blameless else error)
 
 
 def _together(calls: list[_Call]) -> list[_Call]:

@@ -26,7 +26,7 @@ from colonnade_core.errors import ColonnadeError, InputError, NodeError
 
 _CALL_SECONDS = 60  # For a call that answers at once, or after one exchange with the partners.
 _CANCEL_SECONDS = 5
-_SCORE_SECONDS = 90  # Longer than a business node waits for a partner, so that it can name it.
+_SCORE_SECONDS = 57  # Longer than a business node waits for a partner, so that it can name it.
 _RETRY_SECONDS = 0.2
 _T = TypeVar("_T")
 

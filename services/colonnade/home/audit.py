@@ -7,7 +7,9 @@ can write both can forge both; a head's hash kept elsewhere (an anchor) exposes 
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -22,9 +24,11 @@ from colonnade.home.stored import (
     read_document,
     write_document,
 )
-from colonnade_core.errors import ColonnadeError
+from colonnade_core.errors import ColonnadeError, InputError
 
 FORMAT = 1
+_STARTS = ("job.waiting", "job.accepted")
+_ENDINGS = ("job.finished", "job.failed", "job.refused", "job.cancelled", "job.unfinished")
 
 
 class AuditError(ColonnadeError):
@@ -46,24 +50,38 @@ class AuditLog:
         self._folder = folder
         self._log = folder / "log.jsonl"
         self._head = folder / "head.json"
+        self._owed: list[tuple[str, Document]] = []
 
     def record(self, event: str, /, **details: object) -> None:
-        """Append an event durably. Any number of threads and processes may do so at once."""
+        """Append an event durably, or not at all. Any threads and processes may do so at once."""
         with locked(self._folder), open(self._log, "a+b", opener=_open_private) as log:
-            head = self._catch_up(log)
-            entry = {
-                "format": FORMAT,
-                "number": head.entries + 1,
-                "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
-                "event": event,
-                "details": details,
-                "previous": head.hash,
-            }
-            line = json.dumps(entry, default=str).encode() + b"\n"
-            log.write(line)
-            log.flush()
-            os.fsync(log.fileno())
-            write_document(self._head, {"format": FORMAT, **asdict(head.after(line))})
+            while self._owed:
+                self._append(log, *self._owed[0])
+                del self._owed[0]
+            self._append(log, event, details)
+
+    def record_soon(self, event: str, /, **details: object) -> None:
+        """Append an event now or, if the disk is full, ahead of the next that fits."""
+        try:
+            self.record(event, **details)
+        except OSError:
+            self._owed.append((event, details))
+
+    def recover(self) -> None:
+        """Clear up after a crash, and give an ending to each job that it left without one."""
+        with locked(self._folder):
+            for draft in self._folder.glob(".colonnade-*.tmp"):
+                draft.unlink()
+        running = {}
+        for entry in self._entries_of(*_STARTS, *_ENDINGS):
+            details = entry["details"]
+            if entry["event"] in _STARTS:
+                running[details["job"]] = details["asked_by"]
+            else:
+                running.pop(details["job"], None)
+        for job, asked_by in running.items():
+            reason = "The node stopped before the job ended."
+            self.record_soon("job.unfinished", job=job, asked_by=asked_by, reason=reason)
 
     def verify(self, anchor: str | None = None) -> Head:
         """Check the whole chain, and that it passes through `anchor`, an earlier head's hash."""
@@ -99,14 +117,40 @@ class AuditLog:
             yield from map(json.loads, self._lines())
 
     def has(self, event: str, /, **details: object) -> bool:
-        return any(
-            entry["event"] == event and details.items() <= entry["details"].items()
-            for entry in self.entries()
-        )
+        return any(details.items() <= each["details"].items() for each in self._entries_of(event))
 
     def export(self, file: BinaryIO) -> None:
         """Copy the lines as they are, so that the chain can be checked elsewhere."""
         file.writelines(self._lines())
+
+    def _append(self, log: BinaryIO, event: str, details: Document) -> None:
+        head = self._catch_up(log)
+        entry = {
+            "format": FORMAT,
+            "number": head.entries + 1,
+            "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
+            "event": event,
+            "details": details,
+            "previous": head.hash,
+        }
+        line = rest = json.dumps(entry, default=str).encode() + b"\n"
+        try:
+            while rest:  # Unbuffered, so that nothing is left to be written after a failure.
+                rest = rest[os.write(log.fileno(), rest) :]
+            os.fsync(log.fileno())
+        except OSError:
+            os.ftruncate(log.fileno(), head.size)
+            raise
+        with suppress(InputError):  # The entry stands, and the next brings the head up to date.
+            write_document(self._head, {"format": FORMAT, **asdict(head.after(line))})
+
+    def _entries_of(self, *events: str) -> Iterator[Document]:
+        """Parse only these events' lines. Damaged ones are for `verify` to report."""
+        wanted = re.compile("|".join(re.escape(f'"event": "{each}"') for each in events).encode())
+        for line in filter(wanted.search, self._lines()):
+            with suppress(ValueError):
+                if (entry := json.loads(line)).get("event") in events:
+                    yield entry
 
     def _lines(self) -> Iterator[bytes]:
         if self._log.exists():

@@ -121,7 +121,9 @@ class Home:
                 self.models.commit(info.id, None if info.leader == self.config.name else ())
 
     def delete_model(self, info: ModelInfo, **cause: str) -> None:
-        self.audit.record("model.deleted", **cause, model=info.id, name=info.name)
+        """Delete a part, with one audit entry even if an earlier try was cut short."""
+        if not self.audit.has("model.deleted", model=info.id):
+            self.audit.record("model.deleted", **cause, model=info.id, name=info.name)
         self.models.delete(info.id, info.leader)
 
     def finish_saves(self) -> None:
@@ -147,6 +149,7 @@ class Home:
         self._database.close()
 
     def _recover(self) -> None:
+        self.audit.recover()
         if (self.path / DATABASE).exists():
             self.jobs.fail_unfinished()
             self.approvals.clear()

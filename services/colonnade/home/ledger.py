@@ -197,9 +197,11 @@ class Entry:
         return after
 
     def _record(self, connection: sqlite3.Connection, charge: Charge) -> None:
+        # If the first write was undone, its number may have gone to another job.
         self._number = connection.execute(
             "REPLACE INTO charges (number, job, partner, summary_bits, rho, people, "
-            "bits_per_person) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "bits_per_person) VALUES ((SELECT number FROM charges WHERE number = ?1 AND job = ?2), "
+            "?2, ?3, ?4, ?5, ?6, ?7)",
             (self._number, self._job_id, self._partner, *charge),
         ).lastrowid
 

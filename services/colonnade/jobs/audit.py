@@ -22,6 +22,7 @@ class JobAudit:
     def __init__(self, home: Home, job_id: str, asked_by: str) -> None:
         self._audit = home.audit
         self._job = {"job": job_id, "asked_by": asked_by}
+        self._finished = False
         self.job: JobContext | None = None
 
     def __enter__(self) -> JobAudit:
@@ -30,13 +31,14 @@ class JobAudit:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is None:
+        if error is None or self._finished:  # A job has one ending.
             return
         event = {PolicyError: "job.refused", CancelledError: "job.cancelled"}
         name = next((name for of, name in event.items() if isinstance(error, of)), "job.failed")
         public = error.public if isinstance(error, ColonnadeError) else None
         reason = str(error) if isinstance(error, PolicyError) else public or type(error).__name__
-        self.record(name, reason=reason, **self._request(), **self._outcome())
+        details = {**self._job, "reason": reason, **self._request(), **self._outcome()}
+        self._audit.record_soon(name, **details)
 
     def record(self, event: str, **details: Any) -> None:
         self._audit.record(event, **self._job, **details)
@@ -49,6 +51,7 @@ class JobAudit:
 
     def finished(self) -> None:
         self.record("job.finished", **self._outcome())
+        self._finished = True
 
     def _request(self) -> dict[str, Any]:
         if self.job is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from colonnade import tables
@@ -22,7 +22,7 @@ from colonnade_core.errors import open_input_error
 if TYPE_CHECKING:
     import polars as pl
 
-    from colonnade_core.linalg.arrays import Floats, Words
+    from colonnade_core.linalg.arrays import Flags, Floats, Words
 
 
 class LiveAccount(JobAccount):
@@ -32,6 +32,7 @@ class LiveAccount(JobAccount):
         super().__init__(*arguments)
         self._earlier = None
         self._credit = 0.0  # Summary bits that the ledger has recorded, but no opening has used.
+        self.on_paid: Callable[[int], None] = lambda withheld: None  # Before any share leaves.
 
     def start_round(self) -> None:
         """Refuse a round that the summary bits might not cover."""
@@ -41,6 +42,13 @@ class LiveAccount(JobAccount):
     def check(self, disclosures: Iterable[Disclosure], answered: pl.Series | None) -> None:
         """A round in which everyone is withheld goes ahead too."""
         super().check(disclosures, None)
+
+    def pay_for_answers(
+        self, answered: pl.Series, bits: float, agree: Callable[[Flags], Flags]
+    ) -> Flags:
+        withheld = super().pay_for_answers(answered, bits, agree)
+        self.on_paid(int(withheld.sum()))
+        return withheld
 
     def people(self, ids: pl.Series) -> Words:
         hashes: Words = self._hashed(ids).hashes

@@ -87,12 +87,19 @@ def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int)
     if account and found.refused_by is not None:
         look_ups.withdraw(access, asked)
     matched = Matched(len(found.rows), own.table.take(found.rows))
+
+    def record(withheld: int) -> None:
+        audit.record("job.scored", sent=asked, matched=matched.count, withheld=withheld)
+
     if account and matched.count and matched.ids is not None:
         look_ups.find(access, account.people(matched.ids))
-    job.predict(matched)
+        account.on_paid = record  # So that no crash or full disk keeps an answer out of the log.
+        job.predict(matched)
+    else:
+        job.predict(matched)
+        record(job.withheld)
     if job.withheld:
         job.link.send_message(LEADER, account.describe() if account else Charge())
-    audit.record("job.scored", sent=asked, matched=matched.count, withheld=job.withheld)
 
 
 def _refuse(job: LiveContext, directory: Directory, reason: str) -> None:
