@@ -58,7 +58,8 @@ class Assignment:
     def without_distances(cls, engine: Engine, scores: Shares) -> Assignment:
         """As `to_least`, but a few rows take half the exchanges."""
         marks = selection.argmin(engine, scores, short=2)
-        return cls(np.packbits(snp.addend(marks), axis=1), snp.zeros(scores.shape[1]))
+        zeros = snp.broadcast_to(snp.zeros(1), scores.shape[1:])
+        return cls(np.packbits(snp.addend(marks), axis=1), zeros)
 
     @property
     def marks(self) -> Bits:

@@ -77,8 +77,10 @@ class KMeansModel(ClusterModel):
         centres = Centres.prepare(engine, self.clusters)
 
         def assign(engine: Engine, block: Block) -> Assignment:
-            return Assignment.without_distances(engine, centres.scores(engine, block))
+            scores = centres.scores(engine, block)
+            return Assignment.without_distances(engine, scores).kept(collection)
 
+        collection = spill.Collection()
         return engine.map_blocks(assign, points.blocks)
 
 

@@ -19,7 +19,7 @@ from colonnade_core.mailbox import Mailbox
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
 LANE_LIMIT = 1 << 14  # Lanes in which frames may wait.
 BATCH_BYTES = 1 << 18  # Beyond this, joining frames costs more than writing them apart.
-ACKNOWLEDGE_BYTES = 1 << 22  # Received between acknowledgements.
+ACKNOWLEDGE_BYTES = 1 << 19  # Received between acknowledgements, and kept by the peer until then.
 _POLL_SECONDS = 0.01  # Only a full buffer is polled.
 
 
