@@ -64,7 +64,9 @@ class Tally:
         buckets, starts = _buckets(hashes)
         narrow = counts.clip(0, 2**32 - 1).astype("<u4")
         self.connection.executemany(
-            "REPLACE INTO tallies VALUES (?, ?, ?, ?)",
+            # Unlike REPLACE, this writes a row of unchanged size in place.
+            "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4) "
+            "ON CONFLICT (scope, bucket) DO UPDATE SET hashes = ?3, counts = ?4",
             (
                 (self.scope, bucket, hashes[start:end].tobytes(), narrow[start:end].tobytes())
                 for bucket, start, end in zip(buckets, starts, [*starts[1:], None], strict=True)
@@ -80,6 +82,8 @@ def _buckets(hashes: Words) -> tuple[list[int], list[int]]:
 
 
 def _locate(hashes: Words, people: Words) -> tuple[Ints, Flags]:
+    if np.array_equal(hashes, people):  # As in a later job on the same people.
+        return np.arange(len(people)), np.ones(len(people), np.bool_)
     places = np.searchsorted(hashes, people)
     if not len(hashes):
         return places, np.zeros(len(people), np.bool_)
