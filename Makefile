@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-fate test-deploy test-install test-lowest soak lint protos bench
+.PHONY: demo test test-fate test-deploy test-install test-lowest test-ray soak lint protos bench
 
 demo: $(READY)
 	$(BIN)/colonnade demo
@@ -21,6 +21,9 @@ test-install: $(READY)
 
 test-lowest: $(READY)
 	scripts/test-lowest.sh
+
+test-ray: $(READY)
+	scripts/test-ray.sh
 
 soak: $(READY)
 	$(BIN)/pytest -q -m soak --timeout 0 -n 4 --maxschedchunk 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -49,6 +50,18 @@ class Transport(Protocol):
         """Make every present and later `receive` of this party raise `error`."""
 
 
+ShardTask = Callable[["Link", Sequence[Any]], list[Any]]  # Gives a result for each block.
+
+
+class Workers(Protocol):
+    """Runs the blocks of a pass in other processes, each shard of them on a link of its own."""
+
+    def map(
+        self, link: Link, task: ShardTask, blocks: Sequence[Any], *, reused: bool
+    ) -> list[Any] | None:
+        """Return the results, or None if no party of the job has workers."""
+
+
 @dataclass
 class Traffic:
     """Payload bytes that one party has sent and received, by peer."""
@@ -64,6 +77,8 @@ def party_name(party: int) -> str:
 
 class Link:
     """One party's end of one lane. Participants reach the leader and the arbiter only."""
+
+    workers: Workers | None = None
 
     def __init__(
         self,
@@ -87,7 +102,7 @@ class Link:
     def fork(self, name: str) -> Link:
         """Return the link of a new lane, which every party must open under the same name."""
         forked = Link(self.transport, self.party, self.holders, self.declarations)
-        forked.traffic, forked.rounds = self.traffic, self.rounds
+        forked.traffic, forked.rounds, forked.workers = self.traffic, self.rounds, self.workers
         forked.lane = f"{self.lane}/{name}"
         return forked
 

@@ -73,10 +73,14 @@ def empty(shape: Shape, dtype: type[_Scalar]) -> NDArray[_Scalar]:
 class Collection:
     """Arrays that are made one by one and used together. The first of them stay in memory."""
 
-    def __init__(self) -> None:
-        self._room = IN_MEMORY_BYTES
+    def __init__(self, room: float | None = None) -> None:
+        self._room = IN_MEMORY_BYTES if room is None else room
         self._lock = threading.Lock()
         self._file: _SharedFile | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in a worker sees one shard, which fits in memory."""
+        return Collection, (math.inf,)
 
     def keep(self, array: _Array) -> _Array:
         if 0 in array.strides or self.has_room(array.nbytes):  # A broadcast takes no memory.

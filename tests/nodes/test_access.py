@@ -199,7 +199,7 @@ def test_the_arbiter_drops_a_job_whose_leader_leaves_before_the_others_join(node
 
 
 def test_a_participant_invited_without_the_arbiter_sends_it_nothing(nodes):
-    transport = JobTransport(nodes.homes["telco"], Timeouts(), "bank", new_id(), 1)
+    transport = JobTransport(nodes.homes["telco"].config, Timeouts(), "bank", new_id(), 1)
     with pytest.raises(ProtocolError, match="started without the arbiter"):
         Link(transport, 1, 2).send(ARBITER, "tags", b"")
 

@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-SUBNET = "10.74.0"
 # The builder reaches its package index as this machine does.
 BUILD_MOUNTS = ("/etc/ssl/certs", "/etc/pip.conf")
 
@@ -48,63 +47,6 @@ class Image:
     def _buildah(self, *arguments):
         command = ["buildah", "--storage-driver=vfs", *self._storage, *arguments]
         return subprocess.check_output(command, text=True).strip()
-
-
-def run(command, **options):
-    subprocess.run(shlex.split(command), check=True, text=True, **options)
-
-
-class Network:
-    """Hosts on one switch, which leads nowhere else."""
-
-    def __init__(self, folder, image, kernels):
-        self.folder, self.image, self.kernels = folder, image, kernels
-        self.prefix = f"colonnade-{secrets.token_hex(3)}"
-        self.addresses, self.namespaces, self.processes = {}, [], []
-        self.hosts_file = folder / "hosts"
-
-    def __enter__(self):
-        self.switch = self._add_namespace("switch")
-        run(f"ip -n {self.switch} link add switch up type bridge")
-        return self
-
-    def __exit__(self, *_):
-        for process in self.processes:
-            process.kill()
-            process.wait()
-        for namespace in self.namespaces:
-            children = subprocess.check_output(["ip", "netns", "pids", namespace], text=True)
-            if children:
-                subprocess.run(["kill", "-KILL", *children.split()])
-            run(f"ip netns delete {namespace}")
-
-    def add_host(self, name, open_ports):
-        """Add a host whose firewall drops every inbound connection but to `open_ports`."""
-        number = len(self.addresses) + 1
-        self.addresses[name] = f"{SUBNET}.{number}"
-        host, port = self._add_namespace(name), f"port{number}"
-        run(f"ip -n {self.switch} link add {port} type veth peer name eth0 netns {host}")
-        run(f"ip -n {self.switch} link set {port} master switch up")
-        run(f"ip -n {host} address add {self.addresses[name]}/24 dev eth0")
-        run(f"ip -n {host} link set eth0 up")
-        run(f"ip -n {host} link set lo up")
-        rules = [
-            "type filter hook input priority 0; policy drop",
-            "iifname lo accept",
-            # Only an opening SYN starts a connection, so this needs no connection tracking.
-            "tcp flags & (syn | ack) != syn accept",
-            *(f"tcp dport {port} accept" for port in open_ports),
-        ]
-        table = "table ip firewall {\nchain input {\n" + "\n".join(rules) + "\n}\n}\n"
-        run(f"ip netns exec {host} nft -f -", input=table)
-        lines = [f"{address} {known}\n" for known, address in self.addresses.items()]
-        self.hosts_file.write_text("127.0.0.1 localhost\n" + "".join(lines))
-        return host
-
-    def _add_namespace(self, name):
-        run(f"ip netns add {self.prefix}-{name}")
-        self.namespaces.append(f"{self.prefix}-{name}")
-        return self.namespaces[-1]
 
 
 class Container:

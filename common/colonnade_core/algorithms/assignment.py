@@ -75,13 +75,11 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
     """Give each point its nearest centre."""
 
     def assign(engine: Engine, block: Block) -> Assignment:
-        found = Assignment.to_least(
-            engine, centres.scores(engine, block), points.bounds.distance_bits
-        )
+        found = Assignment.to_least(engine, centres.scores(engine, block), bits)
         return replace(found, distances=found.distances + block.norms).kept(collection)
 
-    collection = spill.Collection()
-    return engine.map_blocks(assign, points.blocks)
+    bits, collection = points.bounds.distance_bits, spill.Collection()
+    return engine.map_shards(assign, points.blocks)
 
 
 def reveal_labels(engine: Engine, assignments: list[Assignment]) -> tuple[Ints | None, Flags]:

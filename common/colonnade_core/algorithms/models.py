@@ -81,7 +81,7 @@ class KMeansModel(ClusterModel):
             return Assignment.without_distances(engine, scores).kept(collection)
 
         collection = spill.Collection()
-        return engine.map_blocks(assign, points.blocks)
+        return engine.map_shards(assign, points.blocks)
 
 
 class KMedoidsModel(ClusterModel):
@@ -92,15 +92,14 @@ class KMedoidsModel(ClusterModel):
     def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
         slopes, intercepts = self.clusters[:, :-1], self.clusters[:, -1:]
 
-        def assign(engine: Engine, span: slice) -> Assignment:
-            own = self.grid.encode(columns.own[span])
-            values = among_all_columns(engine.party, own, columns.widths)
+        def assign(engine: Engine, own: Floats) -> Assignment:
+            values = among_all_columns(engine.party, self.grid.encode(own), widths)
             scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
             return Assignment.without_distances(engine, scores).kept(collection)
 
-        collection = spill.Collection()
-        values_per_row = 4 * max(len(slopes), columns.width)
-        return engine.map_blocks(assign, block_spans(columns.rows, values_per_row))
+        widths, collection = columns.widths, spill.Collection()
+        cuts = block_spans(columns.rows, 4 * max(len(slopes), columns.width))
+        return engine.map_shards(assign, [columns.own[span] for span in cuts])
 
 
 MODELS: dict[str, type[ClusterModel]] = {"kmeans": KMeansModel, "kmedoids": KMedoidsModel}

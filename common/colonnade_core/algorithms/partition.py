@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
-from colonnade_core.algorithms.points import OwnedBlock, Points
+from colonnade_core.algorithms.points import Block, OwnedBlock, Points
 from colonnade_core.linalg.arrays import Flags, Words, slices, spans
 from colonnade_core.linalg.products import inner
 from colonnade_core.sharing import Bits, Engine, Shares, snp
@@ -19,8 +19,12 @@ _PIECE_VALUES = 1 << 17  # Of a block at a time, as tables may take several time
 
 def nearest_totals(engine: Engine, points: Points, centres: Centres) -> Shares:
     """Return the sum of each centre's nearest points, and their count as a last column."""
-    bits = points.bounds.distance_bits
-    return _totals(engine, points, lambda e, block: centres.nearest(e, points.blocks[block], bits))
+    distance_bits, bits = points.bounds.distance_bits, _total_bits(points)
+
+    def add_up(engine: Engine, block: Block) -> Shares:
+        return _block_totals(engine, block, centres.nearest(engine, block, distance_bits), bits)
+
+    return _totals(engine, points, engine.map_shards(add_up, points.blocks))
 
 
 def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
@@ -39,7 +43,12 @@ def cluster_means(
     engine: Engine, points: Points, assignments: list[Assignment]
 ) -> tuple[Shares, Shares]:
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
-    totals = _totals(engine, points, lambda engine, block: assignments[block].marks)
+
+    def add_up(engine: Engine, number: int) -> Shares:
+        marks = assignments[number].marks
+        return _block_totals(engine, points.blocks[number], marks, _total_bits(points))
+
+    totals = _totals(engine, points, engine.map_blocks(add_up, range(len(assignments))))
     return means_of(engine, points, totals)[0], totals[:, -1]
 
 
@@ -87,7 +96,7 @@ def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]
         first, second = marks[:, :half], marks[:, -half:]
         return engine.to_ring(first ^ second ^ engine.and_(first, second), bits).sum(axis=1)
 
-    counts = snp.stack(engine.map_blocks(count, assignments)).sum(axis=0)
+    counts = snp.stack(engine.map_shards(count, assignments)).sum(axis=0)
     return engine.is_negative(counts - engine.constant(1), bits)
 
 
@@ -121,15 +130,17 @@ def sum_rows(engine: Engine, points: Points, blocks: list[Shares], shift: int) -
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 
-def _totals(engine: Engine, points: Points, marks: Callable[[Engine, int], Bits]) -> Shares:
-    """The first cluster has whatever the others lack, which saves its row of traffic."""
-    bits = bits_to_widen(max(points.bounds.column_total, points.weight))
+def _total_bits(points: Points) -> int:
+    return bits_to_widen(max(points.bounds.column_total, points.weight))
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        members = engine.to_ring(marks(engine, number)[1:], bits)
-        return points.blocks[number].totals(engine, members, bits)
 
-    blocks = engine.map_blocks(add_up, range(len(points.blocks)))
-    others = engine.widen(snp.sum(blocks, axis=0), bits)
+def _block_totals(engine: Engine, block: Block, marks: Bits, bits: int) -> Shares:
+    """Leave out the first cluster, which saves its row of traffic."""
+    return block.totals(engine, engine.to_ring(marks[1:], bits), bits)
+
+
+def _totals(engine: Engine, points: Points, blocks: list[Shares]) -> Shares:
+    """The first cluster has whatever the others lack."""
+    others = engine.widen(snp.sum(blocks, axis=0), _total_bits(points))
     everything = snp.sum([block.total for block in points.blocks], axis=0)
     return snp.vstack([everything - others.sum(axis=0), others])

@@ -75,12 +75,13 @@ class Projection:
             products = _times_rows(engine, axes, self.grid.encode(rows), self.widths)
             return engine.truncate(products + engine.constant(1 << AXIS_BITS - 1), AXIS_BITS)
 
-        def make_block(engine: Engine, span: slice) -> Block:
-            rows = own[span]  # A piece at a time, as truncating takes several times the memory.
+        def make_block(engine: Engine, given: tuple[slice, Floats]) -> Block:
+            span, rows = given  # A piece at a time, as truncating takes several times the memory.
             parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
             return SharedBlock(engine, span, snp.hstack(list(parts)), keep)
 
-        blocks = engine.map_blocks(make_block, block_spans(len(own), max(k, width // 3)))
+        cuts = block_spans(len(own), max(k, width // 3))
+        blocks = engine.map_shards(make_block, [(span, own[span]) for span in cuts], reused=True)
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.
         bounds = Bounds(reach, len(own) * reach, reach**2)
         return Points(blocks, len(own), len(self.axes), bounds, len(own))

@@ -154,9 +154,10 @@ def mask_points(
 ) -> Points:
     """Encode and mask every holder's columns, in blocks sized for up to k centres."""
 
-    def mask(engine: Engine, span: slice) -> Block:
-        return OwnedBlock(engine, span, grid.encode(own[span]), widths, keep)
+    def mask(engine: Engine, given: tuple[slice, Floats]) -> Block:
+        return OwnedBlock(engine, given[0], grid.encode(given[1]), widths, keep)
 
     width, keep = sum(widths), spill.Collection().keep
-    blocks = engine.map_blocks(mask, spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4)))
+    cuts = spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4))
+    blocks = engine.map_shards(mask, [(span, own[span]) for span in cuts], reused=True)
     return Points(blocks, len(own), width, bounds, len(own))

@@ -123,13 +123,13 @@ def _most_extreme(own: Floats, count: int) -> Ints:
 def _gather(engine: Engine, points: Points, picks: Ints, picked: Flags) -> tuple[Shares, Shares]:
     """Return every holder's picks in turn, and how many earlier holders picked each too."""
     count, holders = len(picks), range(engine.holders)
-    bits = bits_to_widen(points.bounds.coordinate)
+    bits, width = bits_to_widen(points.bounds.coordinate), points.width
 
     def from_block(engine: Engine, block: Block) -> Shares:
         # Picks in other blocks take rows of zeros, so that nobody learns how many lie in this one.
         here = (block.span.start <= picks) & (picks < block.span.stop)
         rows = np.where(here, picks - block.span.start, block.rows + np.arange(count))
-        table = np.zeros((block.rows + count, points.width + 1), np.uint64)
+        table = np.zeros((block.rows + count, width + 1), np.uint64)
         table[: block.rows, :-1] = snp.addend(block.take(slice(None))).T
         table[: block.rows, -1] = picked[block.span]
         requests = []
@@ -139,14 +139,14 @@ def _gather(engine: Engine, points: Points, picks: Ints, picked: Flags) -> tuple
             ]
             widths = [bits, _count_bits(engine)][: len(tables)]
             requests.append(Gather(owner, chooser, rows, tables, widths))
-        found = snp.zeros((len(holders), count, points.width + 1))
+        found = snp.zeros((len(holders), count, width + 1))
         for request, (values, *flags) in zip(requests, engine.gather(requests), strict=True):
             found[request.chooser, :, :-1][:, block.columns_of(request.owner)] += values
             for flag in flags:
                 found[request.chooser, :, -1] += flag
-        return found.reshape(-1, points.width + 1)
+        return found.reshape(-1, width + 1)
 
-    found = reduce(add, engine.map_blocks(from_block, points.blocks))
+    found = reduce(add, engine.map_shards(from_block, points.blocks))
     return engine.widen(found[:, :-1], bits), found[:, -1]
 
 

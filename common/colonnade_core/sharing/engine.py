@@ -332,6 +332,31 @@ class Engine(ABC):
         All blocks but the last must be of one size.
         """
 
+    def map_shards(
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        reused: bool = False,
+    ) -> list[Result]:
+        """Do as `map_blocks` does, but on workers if there are any."""
+        return self.on_workers(work, blocks, reused=reused) or self.map_blocks(work, blocks)
+
+    def on_workers(
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        reused: bool = False,
+        one_by_one: bool = False,
+    ) -> list[Result] | None:
+        """Return the blocks' results from other processes, or None if the job has no workers.
+
+        `work` may run more than once, so it must open nothing. All that it refers to is copied to
+        each worker. Results that are `reused` as the blocks of later passes stay there too.
+        """
+        return None
+
     def side_by_side(
         self, first: Callable[[Engine], Result], second: Callable[[Engine], Other]
     ) -> tuple[Result, Other]:

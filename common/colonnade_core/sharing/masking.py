@@ -52,6 +52,11 @@ class Masking:
         common = give(link.participants) if link.party == LEADER else take(LEADER)
         return cls(link, {link.party: take(ARBITER)}, common)
 
+    @property
+    def seeds(self) -> tuple[dict[int, bytes], bytes]:
+        """Return what another process needs to draw this party's masks, in a lane of its own."""
+        return self._seeds, self._common_seed
+
     def fork(self, name: str) -> Masking:
         return type(self)(self.link.fork(name), self._seeds, self._common_seed)
 

@@ -18,7 +18,7 @@ from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Discl
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, slices, words
 from colonnade_core.linalg.bits import xor_marked_entries
 from colonnade_core.linalg.products import inner
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import ARBITER, LEADER, Link, Transport
 from colonnade_core.sharing import comparison, gathering, sorting
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
 from colonnade_core.sharing.engine import (
@@ -241,6 +241,26 @@ class SharedEngine(Engine):
             self._link.rounds = max(self._link.rounds, rounds)
         return results
 
+    def on_workers(
+        self,
+        work: Callable[[Engine, Block], Result],
+        blocks: Sequence[Block],
+        *,
+        reused: bool = False,
+        one_by_one: bool = False,
+    ) -> list[Result] | None:
+        if self._link.workers is None or len(blocks) <= BLOCKS_IN_FLIGHT:
+            return None
+        link = self._link.fork(str(next(self._lanes)))
+        task = partial(_run_shard, self._masking.seeds, work, one_by_one)
+        results = self._link.workers.map(link, task, blocks, reused=reused)
+        self._link.rounds = link.rounds
+        return results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process has neither masks nor peers, and can only multiply factors."""
+        return _detached, (self.party, self.holders)
+
     def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
         if len(works) == 1:
             return [works[0](self)]
@@ -300,6 +320,21 @@ class SharedEngine(Engine):
             return [factor]
         ends = itertools.accumulate(x.size for x in parts)
         return [factor.map(_cut(end, x)) for end, x in zip(ends, parts, strict=True)]
+
+
+def _run_shard(
+    seeds: tuple[dict[int, bytes], bytes],
+    work: Callable[[Engine, Block], Result],
+    one_by_one: bool,
+    link: Link,
+    blocks: Sequence[Block],
+) -> list[Result]:
+    link.declarations.declare(SHUFFLED_ORDER)  # It says nothing of the data.
+    return SharedEngine(Masking(link, *seeds)).map_blocks(work, blocks, one_by_one=one_by_one)
+
+
+def _detached(party: int, holders: int) -> SharedEngine:
+    return SharedEngine(Masking(Link(cast(Transport, None), party, holders), {}, b""))
 
 
 def _cut(end: int, like: Array) -> Callable[[Array], Array]:

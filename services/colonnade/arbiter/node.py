@@ -14,7 +14,7 @@ from colonnade.node.network import EXCHANGE
 from colonnade.node.transport import JobTransport, not_a_party
 from colonnade.node.version import check_version
 from colonnade.v1.peer_pb2 import Envelope, Join, Open
-from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.link import ARBITER, LEADER
 
 
 class Arbiter(Listener):
@@ -74,7 +74,7 @@ class Arbiter(Listener):
             from colonnade.scoring.partners import assist_rounds
 
             transport.say_ready()
-            link = Link(transport, ARBITER, len(transport.streams))
+            link = self.link(transport, len(transport.streams))
             run = assist_rounds if live else assist
             run(link, self.home, transport.job_id, transport.leader)
         transport.finish()

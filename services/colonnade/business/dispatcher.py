@@ -13,7 +13,7 @@ from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
 from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, JobOffer, Open
 from colonnade_core.errors import InputError
-from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.link import ARBITER, Link
 
 
 class JobDispatcher:
@@ -81,7 +81,7 @@ class JobDispatcher:
                 version=own_version(), job_id=transport.job_id, participants=pins, live=live
             )
             transport.expect({ARBITER: arbiter.name})
-            transport.dial(ARBITER, arbiter, Envelope(open=request))
+            transport.dial(ARBITER, arbiter, self._node.home.identity.key(), Envelope(open=request))
             transport.await_joined(ARBITER)
             transport.await_ready(ARBITER)
         # Jobs take their partners' slots in one order, so none holds what another waits for.
@@ -95,7 +95,7 @@ class JobDispatcher:
             )
             self._offer_job(transport, cards[party].name, offer)
             transport.await_ready(party)
-        return Link(transport, LEADER, len(holders))
+        return self._node.link(transport, len(holders))
 
     def _arbiter(self) -> Card:
         arbiters = self._node.home.trust.list("arbiter")

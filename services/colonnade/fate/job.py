@@ -69,7 +69,7 @@ def join_job(
         cards = {peer: tunnel.authenticate(_role(peer)) for peer, tunnel in tunnels.items()}
         job_id, data = _exchange_greetings(own, home, tunnels, cards, dataset)
         leader = home.config.name if own == LEADER else cards[LEADER].name
-        transport = _FateTransport(home, timeouts, leader, job_id, own)
+        transport = _FateTransport(home.config, timeouts, leader, job_id, own)
         try:
             transport.start(tunnels, cards)
             link = Link(transport, own, holders=len(numbers.keys() - {ARBITER}))

@@ -14,7 +14,7 @@ from colonnade.home.stored import PRIVATE_FILE, check_format
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
 
-FORMAT = 1
+FORMAT = 2
 
 Role = Literal["business", "participant", "arbiter", "client"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -47,12 +47,13 @@ class Config:
     metrics: str = ""  # Where to serve Prometheus metrics, if anywhere.
     open_policy: bool = False  # Allows everything: for a federation whose files one person holds.
     limits: Limits = field(default_factory=Limits)
+    ray: str = ""  # HOST:PORT of the head of this organisation's own Ray cluster, if any.
 
     def __post_init__(self) -> None:
         check_name(self.name, "node")
         if self.role not in ROLES:
             raise InputError(f"The role must be one of {', '.join(ROLES)}, not {self.role!r}.")
-        for address in filter(None, (self.address, self.listen, self.metrics)):
+        for address in filter(None, (self.address, self.listen, self.metrics, self.ray)):
             split_address(address)
 
     @property

@@ -13,12 +13,15 @@ from colonnade.home import Card, Home
 from colonnade.node import failures, logs, tuning
 from colonnade.node.failures import open_error
 from colonnade.node.metrics import Metrics
+from colonnade.node.ray_cluster import RayCluster
+from colonnade.node.shard import Reception
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport, not_a_party
+from colonnade.node.workers import JobWorkers
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Join, Pin
 from colonnade_core.errors import ColonnadeError, NodeError
-from colonnade_core.link import LEADER
+from colonnade_core.link import LEADER, Link
 
 WAITING_JOBS = 128  # Beyond its running jobs, what a partner holds for one business node.
 _POLL_SECONDS = 0.1  # How soon a job that waits for its turn sees that it has failed.
@@ -33,6 +36,8 @@ class Node(ABC):
         self.metrics = Metrics()
         self.port = 0  # Of a node that listens.
         self.draining = False
+        self.reception = Reception()
+        self._cluster = RayCluster(home.config.ray) if home.config.ray else None
         self._transports: dict[tuple[str, str], JobTransport] = {}  # By leader's name and job ID.
         self._live: set[JobTransport] = set()  # Those that are sessions of live scoring.
         self._transports_changed = threading.Condition()
@@ -109,11 +114,19 @@ class Node(ABC):
         with self._transports_changed:
             if (leader, job_id) in self._transports:
                 return None
-            transport = JobTransport(self.home, self.timeouts, leader, job_id, party)
+            transport = JobTransport(self.home.config, self.timeouts, leader, job_id, party)
             self._transports[leader, job_id] = transport
             if live:
                 self._live.add(transport)
             return transport
+
+    def link(self, transport: JobTransport, holders: int) -> Link:
+        """Return the link of a job whose parties are all there."""
+        link = Link(transport, transport.party, holders)
+        link.workers = JobWorkers(
+            self.home, self.timeouts, transport, self.reception, self._cluster
+        )
+        return link
 
     def job_awaiting(self, leader: str, join: Join, participant: Card) -> JobTransport:
         """Return the job in which this participant is the party that it claims to be."""

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import grpc
 
@@ -13,7 +13,7 @@ from colonnade.home.cards import fingerprint
 from colonnade.node import logs
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.metrics import Metrics
-from colonnade.node.network import HEALTH_SERVICE
+from colonnade.node.network import EXCHANGE_SHARD, HEALTH_SERVICE, certificate
 from colonnade_core.errors import ColonnadeError, InputError
 
 CALLS_PER_CALLER = 128
@@ -25,13 +25,9 @@ _NO_DETAILS = "The node failed. Its own log gives the cause."
 
 def caller(home: Home, context: grpc.ServicerContext) -> Card:
     """Return the pinned card of the certificate presented. A valid chain alone is not enough."""
-    if (card := home.trust.identify(_certificate(context))) is None:
+    if (card := home.trust.identify(certificate(context))) is None:
         raise RefusedCallError(_Status.UNAUTHENTICATED, "This certificate is not pinned here.")
     return card
-
-
-def _certificate(context: grpc.ServicerContext) -> bytes:
-    return cast(list[bytes], context.auth_context()["x509_pem_cert"])[0]
 
 
 def _status(error: ColonnadeError, *, own_staff: bool) -> tuple[grpc.StatusCode, str]:
@@ -53,8 +49,9 @@ class Guard(grpc.ServerInterceptor):
     def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Any], details: Any
     ) -> Any:
-        if (handler := continuation(details)) is None:
-            return None
+        handler = continuation(details)
+        if handler is None or details.method == EXCHANGE_SHARD:  # `Reception` admits workers.
+            return handler
         behaviour = handler.unary_unary or handler.unary_stream or handler.stream_stream
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:
@@ -102,7 +99,7 @@ class Guard(grpc.ServerInterceptor):
         return card
 
     def _is_own(self, context: grpc.ServicerContext) -> bool:
-        return fingerprint(_certificate(context)) == self._home.identity.key().fingerprint
+        return fingerprint(certificate(context)) == self._home.identity.key().fingerprint
 
     @contextmanager
     def _counted(self, name: str) -> Iterator[None]:

@@ -35,7 +35,8 @@ class Listener(Node):
             )
         roles = {**dict.fromkeys(_OPEN_TO_ALL, ROLES), **self.ROLES_BY_METHOD}
         guard = Guard(home, self.metrics, roles)
-        self.server, self.port = network.open_server(home, timeouts, guard)
+        self.server, self.port = network.open_server(home, timeouts, guard, self.reception.roots)
+        self.reception.serve_on(self.server)
         self._health = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         self._services = [PEER_SERVICE]

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import cast
 
 import grpc
 
 from colonnade.home import TLS_NAME, Card, Home, Key
+from colonnade.home.config import Config
 from colonnade.node.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from colonnade_core.errors import NodeError
 
 PEER_SERVICE = "colonnade.v1.Peer"
 EXCHANGE = f"/{PEER_SERVICE}/Exchange"
+EXCHANGE_SHARD = f"/{PEER_SERVICE}/ExchangeShard"
+SHARD_HEADER = "colonnade-shard"
 HEALTH_SERVICE = "/grpc.health.v1.Health/"
 MESSAGE_BYTES = 4 << 20
 _SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
@@ -31,12 +37,15 @@ def open_channel(
     timeouts: Timeouts = DEFAULT_TIMEOUTS,
 ) -> grpc.Channel:
     """Return a channel that only the owner of `card` can answer, with a connection of its own."""
+    card = replace(card, address=address or card.address)
+    return secure_channel(home.config, card, key or home.identity.key(), timeouts)
+
+
+def secure_channel(config: Config, card: Card, key: Key, timeouts: Timeouts) -> grpc.Channel:
     _quieten_grpc()
-    key = key or home.identity.key()
     credentials = grpc.ssl_channel_credentials(card.roots(), key.private_pem, key.certificate_pem)
-    largest = _SUMMARY_BYTES if home.config.role == "client" else MESSAGE_BYTES
-    address = address or card.address
-    remote = card.name != home.config.name and not address.startswith(_LOOPBACK)
+    largest = _SUMMARY_BYTES if config.role == "client" else MESSAGE_BYTES
+    remote = card.name != config.name and not card.address.startswith(_LOOPBACK)
     # Without these, gRPC would fall back on http_proxy, which is meant for plain HTTP.
     has_proxy = any(os.environ.get(name) for name in ("grpc_proxy", "https_proxy"))
     options: _Options = [
@@ -51,13 +60,36 @@ def open_channel(
         ("grpc.max_reconnect_backoff_ms", 1000),
         ("grpc.dns_min_time_between_resolutions_ms", 1000),  # A container's name appears late.
     ]
-    return grpc.secure_channel(f"dns:///{address}", credentials, options)
+    return grpc.secure_channel(f"dns:///{card.address}", credentials, options)
 
 
 def open_server(
-    home: Home, timeouts: Timeouts, guard: grpc.ServerInterceptor
+    home: Home,
+    timeouts: Timeouts,
+    guard: grpc.ServerInterceptor,
+    workers_roots: Callable[[], bytes] = bytes,
 ) -> tuple[grpc.Server, int]:
     """Return a server that is bound but not started, and its port."""
+
+    def identity() -> tuple[Key, bytes]:
+        return home.identity.key(), home.trust.roots() + workers_roots()
+
+    server, credentials = secure_server(identity, timeouts, [guard])
+    try:
+        return server, server.add_secure_port(home.config.bind, credentials)
+    except RuntimeError:
+        raise NodeError(
+            f"Cannot listen at {home.config.bind}: the port is taken, or the address is not this "
+            "machine's. Stop what holds the port, or change `listen` in config.toml."
+        ) from None
+
+
+def secure_server(
+    identity: Callable[[], tuple[Key, bytes]],
+    timeouts: Timeouts,
+    interceptors: Sequence[grpc.ServerInterceptor] = (),
+) -> tuple[grpc.Server, grpc.ServerCredentials]:
+    """`identity` gives the server's key and the certificates that may connect."""
     _quieten_grpc()
     options: _Options = [
         *_connection_options(timeouts),
@@ -67,24 +99,22 @@ def open_server(
         ("grpc.max_concurrent_streams", 256),
     ]
     pool = ThreadPoolExecutor(_SERVER_THREADS, "call")
-    server = grpc.server(pool, interceptors=[guard], options=options)
+    server = grpc.server(pool, interceptors=[*interceptors], options=options)
 
     def certificates() -> grpc.ServerCertificateConfiguration:
         """Called for each connection, so that new pins and keys need no restart."""
-        key = home.identity.key()
+        key, roots = identity()
         pair = (key.private_pem, key.certificate_pem)
-        return grpc.ssl_server_certificate_configuration([pair], home.trust.roots())
+        return grpc.ssl_server_certificate_configuration([pair], roots)
 
-    credentials = grpc.dynamic_ssl_server_credentials(
+    return server, grpc.dynamic_ssl_server_credentials(
         certificates(), certificates, require_client_authentication=True
     )
-    try:
-        return server, server.add_secure_port(home.config.bind, credentials)
-    except RuntimeError:
-        raise NodeError(
-            f"Cannot listen at {home.config.bind}: the port is taken, or the address is not this "
-            "machine's. Stop what holds the port, or change `listen` in config.toml."
-        ) from None
+
+
+def certificate(context: grpc.ServicerContext) -> bytes:
+    """Return the certificate that a caller has presented."""
+    return cast(list[bytes], context.auth_context()["x509_pem_cert"])[0]
 
 
 def _quieten_grpc() -> None:

@@ -8,12 +8,13 @@ A call that breaks is no failure yet: whoever made it makes another, and the job
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from colonnade.home import Card, Home
+from colonnade.home import Card, Key
+from colonnade.home.config import Config
 from colonnade.node import failures, logs, network, wire
 from colonnade.node.failures import RefusedCallError, open_error
 from colonnade.node.stream import Stream
@@ -33,15 +34,17 @@ _REFUSALS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDIT
 
 class JobTransport:
     def __init__(
-        self, home: Home, timeouts: Timeouts, leader: str, job_id: str, party: int
+        self, config: Config, timeouts: Timeouts, leader: str, job_id: str, party: int
     ) -> None:
         self.leader = leader
         self.job_id = job_id
         self.party = party
         self.streams: dict[int, Stream] = {}
+        self.dialled: dict[int, Card] = {}
         self.error: BaseException | None = None  # The first, which ended the job.
         self._succeeded = False
-        self._home = home
+        self._config = config
+        self._on_stop: set[Callable[[BaseException], None]] = set()
         self._timeouts = timeouts
         self._channels: list[grpc.Channel] = []
         self._changed = threading.Condition()
@@ -66,15 +69,17 @@ class JobTransport:
             self.raise_if_failed()
             self.streams = self.streams | {peer: Stream(name) for peer, name in names.items()}
 
-    def dial(self, peer: int, card: Card, greeting: Envelope) -> None:
-        stream = self.streams[peer]
-        channel = network.open_channel(self._home, card, timeouts=self._timeouts)
+    def dial(self, peer: int, card: Card, key: Key, greeting: Envelope, shard: str = "") -> None:
+        stream, self.dialled[peer] = self.streams[peer], card
+        channel = network.secure_channel(self._config, card, key, self._timeouts)
         self._channels.append(channel)
         exchange: grpc.StreamStreamMultiCallable[bytes, bytes]
-        exchange = channel.stream_stream(network.EXCHANGE)
+        exchange = channel.stream_stream(network.EXCHANGE_SHARD if shard else network.EXCHANGE)
+        headers = ((network.SHARD_HEADER, shard),) if shard else ()
 
         def call() -> Iterator[bytes]:
-            stream.call = replies = exchange(stream.outgoing(greeting), wait_for_ready=True)
+            outgoing = stream.outgoing(greeting)
+            stream.call = replies = exchange(outgoing, metadata=headers, wait_for_ready=True)
             return replies
 
         def converse(replies: Iterator[bytes]) -> None:
@@ -146,7 +151,7 @@ class JobTransport:
         self._wait(lambda: stream.joined, seconds)
         self.raise_if_failed()
         if not stream.joined:
-            message = f"{self._home.config.name} had no answer from {stream.name} in {seconds:g} s."
+            message = f"{self._config.name} had no answer from {stream.name} in {seconds:g} s."
             raise open_error(NodeError, f"{message}\n{failures.TLS_HINT}")
 
     def await_ready(self, peer: int) -> None:
@@ -174,6 +179,22 @@ class JobTransport:
                 if LEADER in (self.party, peer):
                     stream.close(Envelope(failure=self._failure_for(peer, error)))
             self._changed.notify_all()
+            others = list(self._on_stop)
+        for stop in others:
+            stop(error)
+
+    @contextmanager
+    def stopping(self, stop: Callable[[BaseException], None]) -> Iterator[None]:
+        """Have work that goes on elsewhere stopped too, if the job ends meanwhile."""
+        with self._changed:
+            self._on_stop.add(stop)
+        try:
+            if self.error is not None:
+                stop(self.error)
+            yield
+        finally:
+            with self._changed:
+                self._on_stop.remove(stop)
 
     def finish(self) -> None:
         """Say that this node's part has succeeded, and wait until the peers have said so too."""
@@ -215,7 +236,7 @@ class JobTransport:
 
     def _failure_for(self, peer: int, error: BaseException) -> Failure:
         text = None
-        if self._home.config.open_policy:
+        if self._config.open_policy:
             text = str(error) if isinstance(error, ColonnadeError) else repr(error)
         elif isinstance(error, ColonnadeError) and peer == LEADER:
             text = error.public  # It may name holders and data sets, which the others never learn.
@@ -252,7 +273,7 @@ class JobTransport:
         if not (stream.peer_finished or self._succeeded):
             if LEADER not in (self.party, peer):
                 self._wait(lambda: False, _ECHO_SECONDS)
-            lost = f"{self._home.config.name} lost its connection to {stream.name}."
+            lost = f"{self._config.name} lost its connection to {stream.name}."
             ending = f"{stream.name} refused the job: {refusal}" if refusal else lost
             self.stop(open_error(NodeError, ending))
         with self._changed:

@@ -13,7 +13,7 @@ from colonnade.node.version import own_version
 from colonnade.participant.subscription import JobSubscription
 from colonnade.v1.peer_pb2 import Envelope, JobOffer, Join
 from colonnade_core.errors import PolicyError
-from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.link import ARBITER, LEADER
 
 
 class Participant(Node):
@@ -57,22 +57,23 @@ class Participant(Node):
         join = Join(
             version=own_version(), job_id=offer.job_id, party=offer.party, leader=pin_of(leader)
         )
+        key = self.home.identity.key()
         transport.expect({LEADER: leader.name})
-        transport.dial(LEADER, leader, Envelope(join=join))
+        transport.dial(LEADER, leader, key, Envelope(join=join))
         transport.await_joined(LEADER)
         if self.draining:
             raise self.stopping_error()
         if offer.HasField("arbiter"):
             arbiter = self._pinned_arbiter(leader, offer)
             transport.expect({ARBITER: arbiter.name})
-            transport.dial(ARBITER, arbiter, Envelope(join=join))
+            transport.dial(ARBITER, arbiter, key, Envelope(join=join))
             transport.await_joined(ARBITER)
         with self.turn(transport):
             from colonnade.jobs.participant import take_part
             from colonnade.scoring.partners import answer_rounds
 
             transport.say_ready()
-            link = Link(transport, offer.party, offer.holders)
+            link = self.link(transport, offer.holders)
             run = answer_rounds if offer.live else take_part
             run(
                 link,

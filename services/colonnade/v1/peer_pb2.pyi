@@ -365,3 +365,82 @@ class Envelope(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["signal", b"signal"]) -> typing.Literal["open", "join", "welcome", "ready", "finished", "failure"] | None: ...
 
 global___Envelope = Envelope
+
+@typing.final
+class WorkerCount(google.protobuf.message.Message):
+    """The rest travel in frames, from a job's first large pass on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: builtins.int
+    count: builtins.int
+    """From a partner: the cores of its cluster, or 0. From the business node: how many shards run at
+    once, or 0 if no party has a cluster.
+    """
+    def __init__(
+        self,
+        *,
+        count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+
+global___WorkerCount = WorkerCount
+
+@typing.final
+class WorkerKey(google.protobuf.message.Message):
+    """The key of the sender's workers, made for this job."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CERTIFICATE_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    certificate: builtins.bytes
+    signature: builtins.bytes
+    """Of the job's ID and the sender's party, by that key."""
+    def __init__(
+        self,
+        *,
+        certificate: builtins.bytes = ...,
+        signature: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["certificate", b"certificate", "signature", b"signature"]) -> None: ...
+
+global___WorkerKey = WorkerKey
+
+@typing.final
+class ShardAddress(google.protobuf.message.Message):
+    """Where the sender listens for one try at a shard."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    address: builtins.str
+    """HOST:PORT, or empty for its node."""
+    failed: builtins.bool
+    def __init__(
+        self,
+        *,
+        address: builtins.str = ...,
+        failed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "failed", b"failed"]) -> None: ...
+
+global___ShardAddress = ShardAddress
+
+@typing.final
+class ShardVerdict(google.protobuf.message.Message):
+    """From a partner: whether its try at a shard has finished. From the business node: whether all have."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FINISHED_FIELD_NUMBER: builtins.int
+    finished: builtins.bool
+    def __init__(
+        self,
+        *,
+        finished: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["finished", b"finished"]) -> None: ...
+
+global___ShardVerdict = ShardVerdict

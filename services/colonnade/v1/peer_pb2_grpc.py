@@ -37,6 +37,11 @@ class PeerStub(object):
                 request_serializer=colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
                 response_deserializer=colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
                 )
+        self.ExchangeShard = channel.stream_stream(
+                '/colonnade.v1.Peer/ExchangeShard',
+                request_serializer=colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
+                response_deserializer=colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
+                )
 
 
 class PeerServicer(object):
@@ -74,6 +79,14 @@ class PeerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExchangeShard(self, request_iterator, context):
+        """The same for one try at one shard, which the header `colonnade-shard` names. Workers serve it
+        too. It is open to the key that the caller's node has vouched for, once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PeerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -89,6 +102,11 @@ def add_PeerServicer_to_server(servicer, server):
             ),
             'Exchange': grpc.stream_stream_rpc_method_handler(
                     servicer.Exchange,
+                    request_deserializer=colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
+                    response_serializer=colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
+            ),
+            'ExchangeShard': grpc.stream_stream_rpc_method_handler(
+                    servicer.ExchangeShard,
                     request_deserializer=colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
                     response_serializer=colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
             ),
@@ -156,6 +174,23 @@ class Peer(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.stream_stream(request_iterator, target, '/colonnade.v1.Peer/Exchange',
+            colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
+            colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExchangeShard(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/colonnade.v1.Peer/ExchangeShard',
             colonnade_dot_v1_dot_peer__pb2.Envelope.SerializeToString,
             colonnade_dot_v1_dot_peer__pb2.Envelope.FromString,
             options, channel_credentials,

@@ -51,6 +51,14 @@ class PeerStub:
     If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
     """
 
+    ExchangeShard: grpc.StreamStreamMultiCallable[
+        colonnade.v1.peer_pb2.Envelope,
+        colonnade.v1.peer_pb2.Envelope,
+    ]
+    """The same for one try at one shard, which the header `colonnade-shard` names. Workers serve it
+    too. It is open to the key that the caller's node has vouched for, once.
+    """
+
 class PeerAsyncStub:
     """Served by the business node and the arbiter; a participant only dials. A job starts thus:
 
@@ -82,6 +90,14 @@ class PeerAsyncStub:
     the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
     is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
     If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
+    """
+
+    ExchangeShard: grpc.aio.StreamStreamMultiCallable[
+        colonnade.v1.peer_pb2.Envelope,
+        colonnade.v1.peer_pb2.Envelope,
+    ]
+    """The same for one try at one shard, which the header `colonnade-shard` names. Workers serve it
+    too. It is open to the key that the caller's node has vouched for, once.
     """
 
 class PeerServicer(metaclass=abc.ABCMeta):
@@ -121,6 +137,16 @@ class PeerServicer(metaclass=abc.ABCMeta):
         the listener with `Welcome`; each ends with `Finished` or a failure. PERMISSION_DENIED if the job
         is unknown or the caller is not that party of it; FAILED_PRECONDITION if versions differ.
         If the call breaks, the caller makes another, and both greetings then carry `Resumed`.
+        """
+
+    @abc.abstractmethod
+    def ExchangeShard(
+        self,
+        request_iterator: _MaybeAsyncIterator[colonnade.v1.peer_pb2.Envelope],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[colonnade.v1.peer_pb2.Envelope], collections.abc.AsyncIterator[colonnade.v1.peer_pb2.Envelope]]:
+        """The same for one try at one shard, which the header `colonnade-shard` names. Workers serve it
+        too. It is open to the key that the caller's node has vouched for, once.
         """
 
 def add_PeerServicer_to_server(servicer: PeerServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

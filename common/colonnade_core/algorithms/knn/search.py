@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -71,12 +72,16 @@ def find_neighbours(
     search = _Search(encodings, words(labels), settings, alone=len(batches) == 1)
 
     def run(some: list[slice], start: _Method) -> list[_Found]:
-        def run_one(engine: Engine, batch: slice) -> _Found:
-            found = search.run(engine, queries[batch], start)
-            progress("classifying", batch.stop, len(queries))
+        first, alone = partial(search.nearest, method=start), 4 * training.rows > _BATCH_CELLS
+        ahead = engine.on_workers(first, [queries[batch] for batch in some], one_by_one=alone)
+
+        def run_one(engine: Engine, number: int) -> _Found:
+            nearest = ahead[number] if ahead else None
+            found = search.run(engine, queries[some[number]], start, nearest)
+            progress("classifying", some[number].stop, len(queries))
             return found
 
-        return engine.map_blocks(run_one, some, one_by_one=4 * training.rows > _BATCH_CELLS)
+        return engine.map_blocks(run_one, range(len(some)), one_by_one=alone)
 
     progress("classifying", 0, len(queries))
     found = run(batches[:BLOCKS_IN_FLIGHT], _Method(0, every_row=False))
@@ -107,8 +112,10 @@ class _Search:
     settings: KnnSettings
     alone: bool  # Whether there is just one batch, so that memory allows several tiles at once.
 
-    def run(self, engine: Engine, queries: Floats, method: _Method) -> _Found:
-        """Search one batch.
+    def run(
+        self, engine: Engine, queries: Floats, method: _Method, nearest: list[Shares] | None = None
+    ) -> _Found:
+        """Search one batch, of which a worker may have found the `nearest`.
 
         1. Find the k + 1 nearest of the threshold algorithm's candidates, or of all rows.
         2. Check that the threshold is not among them, and that rounding cannot have decided.
@@ -117,7 +124,7 @@ class _Search:
         """
         settings, k = self.settings, max(self.settings.ks)
         encoding = self.encodings[method.encoding]
-        *digits, rows, labels = self._nearest(engine, encoding, queries, method.every_row)
+        *digits, rows, labels = nearest or self.nearest(engine, queries, method)
         keys = encoding.keys(engine, digits)
         if keys.shape[1] == k:  # Every row is a neighbour.
             keys = snp.hstack([keys, engine.constant(np.full((len(keys), 1), encoding.ceiling))])
@@ -142,15 +149,13 @@ class _Search:
         neighbours = Neighbours(labels[:, :k], weights, rows[:, : k * settings.neighbours])
         return _Found(neighbours, out_of_range, method)
 
-    def _nearest(
-        self, engine: Engine, encoding: DistanceEncoding, queries: Floats, every_row: bool
-    ) -> list[Shares]:
+    def nearest(self, engine: Engine, queries: Floats, method: _Method) -> list[Shares]:
         """Return the digits, the rows and the labels of the k + 1 nearest, as `candidates` does."""
         rows, count = len(self.labels), max(self.settings.ks) + 1
-        label_bits = self.settings.label_bits
+        encoding, label_bits = self.encodings[method.encoding], self.settings.label_bits
         bits = *encoding.digit_bits, (2 * rows).bit_length() + 1, label_bits
         picks = candidates.picks_for(rows, count, engine.holders, len(encoding.digit_bits))
-        if picks and not every_row and isinstance(encoding, FixedPoint):
+        if picks and not method.every_row and isinstance(encoding, FixedPoint):
             fields = candidates.gather(engine, encoding, self.labels, label_bits, queries, picks)
             return engine.least(fields, bits, count)
 

@@ -16,6 +16,7 @@ from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
 from colonnade.home.identity import DAY
 from colonnade.home.stored import show_time
 from colonnade.node.probes import check_health, probe
+from colonnade.node.ray_cluster import RayCluster
 from colonnade_core.errors import ColonnadeError
 
 EXPIRY_WARNING_DAYS = 90
@@ -70,6 +71,8 @@ def _checks(home: Home) -> Iterator[tuple[str, Check]]:
         yield "node", partial(_node, home)
     if home.config.role in ("business", "participant"):
         yield "stores", partial(_stores, home)
+    if home.config.ray:
+        yield "Ray cluster", RayCluster(home.config.ray).check
     for dataset in _readable(home.datasets.list):
         yield f"data set {dataset.name}", partial(_dataset, home, dataset)
     for card in _readable(home.trust.list):

@@ -1,0 +1,139 @@
+"""Jobs on Ray give what they give without it."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from support.namespaces import Network
+from support.nodes import eventually
+from support.ray_sites import ROLES, WORKERS, Sites
+
+pytestmark = pytest.mark.ray
+
+ROWS = 1 << 17
+JOBS = {
+    "kmeans": "kmeans bank:all telco:all -k 32 --seed 1 --max-iter 2 --save segments",
+    "last pass": "predict segments bank:all telco:all",
+    "knn": "knn bank:known telco:known -k 3 --label y --query bank:new telco:new",
+    "kmedoids": "kmedoids bank:all telco:all -k 20 --seed 1 --max-iter 1 --fit-rows all",
+}
+
+
+@pytest.fixture(scope="module")
+def sites():
+    # Ray's socket files need a short path.
+    with tempfile.TemporaryDirectory() as folder, Network(Path(folder)) as network:
+        sites, random = Sites(network), np.random.default_rng(0)
+        for name in ("bank", "telco"):
+            frame = pl.DataFrame(random.normal(size=(ROWS, 2))).with_row_index("id")
+            sites[name].add("all", frame)
+            sites[name].add("new", frame[2000:6096])
+            if name == "bank":
+                frame = frame.with_columns(y=random.integers(3, size=ROWS))
+            sites[name].add("known", frame[:2000], "y" if name == "bank" else None)
+        for site in sites.values():
+            site.start_cluster()
+        yield sites
+
+
+def outcome(sites, job):
+    rows, summary = sites.job(JOBS[job])
+    return rows.rows(), summary.get("scores"), summary.get("medoid_ids")
+
+
+@pytest.fixture(scope="module")
+def embedded(sites):
+    sites.serve()
+    found = {job: outcome(sites, job) for job in JOBS}
+    assert not any(site.events("shard.done") for site in sites.values())
+    sites.serve(*ROLES)
+    return found
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
+    before = len(sites["telco"].events("shard.done"))
+    assert outcome(sites, job) == embedded[job]
+    assert len(sites["telco"].events("shard.done")) >= before + WORKERS
+    assert not any(site.events("shard.failed") for site in sites.values())
+
+
+def test_the_workers_share_the_last_pass_evenly_and_the_node_carries_little(sites, embedded):
+    before = {name: len(site.events("shard.done")) for name, site in sites.items()}
+    for site in sites.values():
+        site.count_bytes()
+    assert outcome(sites, "last pass") == embedded["last pass"]
+    for name, site in sites.items():
+        node, workers = site.counted_bytes(name), site.counted_bytes(site.workers_host)
+        carried, seconds = Counter(), Counter()
+        for shard in site.events("shard.done")[before[name] :]:
+            carried[shard["worker"]] += shard["bytes"]
+            seconds[shard["worker"]] += shard["cpu_seconds"]
+        print(f"{name}: node {node / (node + workers):.1%} of the bytes; workers:")
+        for worker, size in carried.items():
+            print(f"  {size / (node + workers):.1%}, {seconds[worker]:.2f} CPU s")
+        assert carried.total() == pytest.approx(workers, rel=0.05)
+        assert node < 0.1 * (node + workers)
+        assert max(carried.values()) <= 0.3 * (node + workers)
+
+
+@pytest.mark.parametrize(
+    ("name", "job"), [("telco", "kmeans"), ("arbiter", "knn"), ("bank", "last pass")]
+)
+def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, name, job):
+    site, ledger = sites[name], sites["telco"].home.ledger
+    ledger.renew("bank")
+    for dataset in ("all", "new"):  # Changed inputs, so that the job is no free rerun.
+        path = sites["telco"].home.datasets.get(dataset).path
+        pl.read_parquet(path).sample(fraction=1, shuffle=True).write_parquet(path)
+
+    def busy_worker():
+        """Return a worker that has a connection to another organisation."""
+        hosts = (site.network.addresses[host] for host in (name, site.workers_host))
+        others = " and ".join(f"not dst {ip}" for ip in (*hosts, "127.0.0.1"))
+        command = site.network.command(site.workers_host, "ss", "-Htnp", others)
+        return re.findall(r'"ray::[^"]*",pid=(\d+)', subprocess.check_output(command, text=True))
+
+    with ThreadPoolExecutor() as pool:
+        found = pool.submit(outcome, sites, job)
+        os.kill(int(eventually(busy_worker, 300)[0]), signal.SIGKILL)
+    assert found.result() == embedded[job]
+    assert any("worker failed" in each["reason"] for each in site.events("shard.failed"))
+    people, bits = ledger.people("bank")
+    assert (people, bits) == ((4096, pytest.approx(1.585, 0.001)) if job == "knn" else (ROWS, 5))
+
+
+@pytest.mark.parametrize("on_ray", [["telco"], ["bank", "arbiter"]])
+def test_a_party_on_ray_works_with_one_that_is_not(sites, embedded, on_ray):
+    sites.serve(*on_ray)
+    assert outcome(sites, "last pass") == embedded["last pass"]
+    for name, site in sites.items():
+        assert {bool(each["worker"]) for each in site.events("shard.done")} == {name in on_ray}
+
+
+def test_doctor_checks_the_cluster_and_one_without_authentication_is_refused(sites, embedded):
+    telco = sites["telco"]
+
+    def verdict(**variables):
+        said = telco.run("colonnade", "doctor", "--home", telco.folder, **variables).stdout
+        return next(line for line in said.splitlines() if "Ray cluster:" in line)
+
+    telco.configure(telco.head)
+    assert verdict().startswith("ok") and f"{WORKERS} cores" in verdict()
+    assert verdict(RAY_AUTH_TOKEN="wrong").startswith("FAIL")
+
+    telco.start_head(6380, RAY_AUTH_MODE="disabled")
+    telco.head = f"{telco.ip}:6380"
+    sites.serve("telco")
+    assert "has no authentication" in verdict(RAY_AUTH_MODE="disabled")
+    with pytest.raises(AssertionError, match="telco: Its Ray cluster cannot be used"):
+        outcome(sites, "last pass")
