@@ -11,7 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from colonnade.demo import make_customers, write_files
-from support.containers import Container, Image, Network, compose_config
+from support.containers import Container, Image, compose_config
+from support.namespaces import Network
 
 pytestmark = [pytest.mark.deploy, pytest.mark.timeout(900)]
 

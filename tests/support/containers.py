@@ -7,7 +7,6 @@ image's files as a read-only root, and the image's user.
 
 import json
 import os
-import secrets
 import shlex
 import shutil
 import subprocess

@@ -66,5 +66,3 @@ class Network:
         run(f"ip netns add {self.prefix}-{name}")
         self.namespaces.append(f"{self.prefix}-{name}")
         return self.namespaces[-1]
-
-

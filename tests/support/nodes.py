@@ -18,9 +18,10 @@ from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsStub
 from support.homes import customers
 
-_GENEROUS = Grant(
+GENEROUS = Grant(
     frozenset(Consent),
     jobs_per_day=10_000,
+    queries_per_day=10**8,
     predictions_per_id=10_000,
     bits_per_person=10**6,
     summary_bits=10**9,
@@ -38,7 +39,7 @@ class Nodes(ExitStack):
         self.jobs = JobsStub(self.channel(self.local.client))
         self.add("data", 300)
 
-    def add(self, name, rows, grant=_GENEROUS):
+    def add(self, name, rows, grant=GENEROUS):
         for holder in self.holders:
             path = self.local.folder / f"private-{holder}-{name}.parquet"
             customers(holder, range(rows)).write_parquet(path)

@@ -22,7 +22,7 @@ from colonnade.node.shard import Reception, Shard, ShardOutcome
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
 from colonnade.v1.peer_pb2 import ShardAddress, ShardVerdict, WorkerCount, WorkerKey
-from colonnade_core.errors import ColonnadeError, InputError, NodeError, ProtocolError
+from colonnade_core.errors import ColonnadeError, InputError, NodeError
 from colonnade_core.link import ARBITER, LEADER, Link, ShardTask
 
 TRIES = 4
