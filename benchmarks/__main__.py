@@ -24,7 +24,7 @@ TOPICS = [
     "alignment",
     "startup",
 ]
-ON_REQUEST = ["shapes", "interfaces"]
+ON_REQUEST = ["large_tables", "shapes", "interfaces"]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 HEADING = table_heading("Figure", "Measured", "Target")
 

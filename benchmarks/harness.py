@@ -105,8 +105,11 @@ class Bench:
 
     def peak_mebibytes(self) -> float:
         """Return the most memory that any node has held."""
-        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in self.nodes.pids.values())
-        return max(int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) for status in statuses) / 1024
+        return max(map(peak_mebibytes, self.nodes.pids.values()))
+
+
+def peak_mebibytes(process: int | str) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
 
 
 @contextmanager
