@@ -23,7 +23,7 @@ ROWS = 1 << 17
 JOBS = {
     "kmeans": "kmeans bank:all telco:all -k 32 --seed 1 --max-iter 2 --save segments",
     "last pass": "predict segments bank:all telco:all",
-    "knn": "knn bank:known telco:known -k 3 --label y --query bank:new telco:new",
+    "knn": "knn bank:known telco:known -k 3 --label y --query bank:new --query telco:new",
     "kmedoids": "kmedoids bank:all telco:all -k 20 --seed 1 --max-iter 1 --fit-rows all",
 }
 
