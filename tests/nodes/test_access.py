@@ -1,6 +1,7 @@
 """Callers that a node must refuse, played by the tests against their own nodes."""
 
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from queue import SimpleQueue
 
 import grpc
@@ -13,7 +14,7 @@ from colonnade.home import TLS_NAME, Key, new_id
 from colonnade.node import wire
 from colonnade.node.base import pin_of
 from colonnade.node.guard import CALLS_PER_CALLER
-from colonnade.node.network import EXCHANGE, MESSAGE_BYTES
+from colonnade.node.network import EXCHANGE, EXCHANGE_SHARD, MESSAGE_BYTES, SHARD_HEADER
 from colonnade.node.probes import probe
 from colonnade.node.stream import LANE_LIMIT
 from colonnade.node.timeouts import Timeouts
@@ -274,6 +275,13 @@ def test_a_call_that_starts_wrongly_is_refused(nodes, mole, node):
     exchange = nodes.channel(mole, node).stream_stream(EXCHANGE)
     for messages in ([], [b"\xff"], [READY], [frame()]):
         assert status_of(exchange, iter(messages)).code() == Status.INVALID_ARGUMENT
+
+
+@pytest.mark.parametrize("node", ["bank", "arbiter"])
+def test_a_pinned_key_is_no_workers_key(nodes, mole, node):
+    exchange = nodes.channel(mole, node).stream_stream(EXCHANGE_SHARD)
+    call = partial(exchange, metadata=[(SHARD_HEADER, "/0/0/0")])
+    assert status_of(call, iter([b""])).code() == Status.PERMISSION_DENIED
 
 
 def test_one_caller_cannot_take_every_thread(nodes):

@@ -64,7 +64,7 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
     before = len(sites["telco"].events("shard.done"))
     assert outcome(sites, job) == embedded[job]
     assert len(sites["telco"].events("shard.done")) >= before + WORKERS
-    assert not any(site.events("shard.failed") for site in sites.values())
+    assert [each for site in sites.values() for each in site.events("shard.failed")] == []
 
 
 def test_the_workers_share_the_last_pass_evenly_and_the_node_carries_little(sites, embedded):
@@ -124,8 +124,9 @@ def test_doctor_checks_the_cluster_and_one_without_authentication_is_refused(sit
     telco = sites["telco"]
 
     def verdict(**variables):
-        said = telco.run("colonnade", "doctor", "--home", telco.folder, **variables).stdout
-        return next(line for line in said.splitlines() if "Ray cluster:" in line)
+        said = telco.run("colonnade", "doctor", "--home", telco.folder, **variables)
+        assert "Ray cluster:" in said.stdout, said.stdout + said.stderr
+        return next(line for line in said.stdout.splitlines() if "Ray cluster:" in line)
 
     telco.configure(telco.head)
     assert verdict().startswith("ok") and f"{WORKERS} cores" in verdict()

@@ -19,7 +19,7 @@ import grpc
 
 from colonnade.node import network
 from colonnade.node.shard import Reception, Shard, ShardOutcome
-from colonnade.node.transport import JobTransport
+from colonnade.node.stopping import StopSignal
 from colonnade.node.version import own_version
 from colonnade.node.workers import Announce
 from colonnade_core import spill
@@ -49,16 +49,15 @@ class RayCluster:
         """Run a task, and say what was found."""
         ray, cores = self.connect(), self.size()
         try:
-            version = ray.get(ray.remote(own_version).remote(), timeout=6 * _PROBE_SECONDS)
+            version = ray.get(ray.remote(_release).remote(), timeout=6 * _PROBE_SECONDS)
         except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise self._error(f"cannot run Colonnade ({cause})") from None
+            raise self._error(f"cannot run Colonnade ({_cause(error)})") from None
         if version != own_version():
             raise self._error(f"has Colonnade {version}, and this node {own_version()}")
         return f"{self._address} asks for authentication, and has {cores} cores with this release"
 
-    def for_pass(self, task: ShardTask, job: JobTransport, *, reused: bool) -> _Pass:
-        return _Pass(self, task, job, reused)
+    def for_pass(self, task: ShardTask, *, reused: bool) -> _Pass:
+        return _Pass(self, task, reused)
 
     def connect(self) -> Any:
         with self._lock:
@@ -101,34 +100,33 @@ class RayCluster:
 
 
 class _Pass:
-    def __init__(
-        self, cluster: RayCluster, task: ShardTask, job: JobTransport, reused: bool
-    ) -> None:
-        self._ray, self._held, self._job, self._reused = (
-            cluster.connect(),
-            cluster.held,
-            job,
-            reused,
-        )
+    def __init__(self, cluster: RayCluster, task: ShardTask, reused: bool) -> None:
+        self._cluster, self._reused = cluster, reused
+        self._ray, self._held = cluster.connect(), cluster.held
         self._task, self._collection = self._ray.put(task), spill.Collection()
         # Ray must not repeat a task by itself, as that would use its masks again.
         self._work = self._ray.remote(max_retries=0)(_work)
 
-    def run(self, shard: Shard, blocks: Sequence[Any], announce: Announce) -> ShardOutcome:
+    def run(
+        self, shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
+    ) -> ShardOutcome:
         ray, given = self._ray, list(blocks)
         with suppress(TypeError):  # Not a kind of block that is ever held.
             given = self._held.get(blocks[0], given)
         steps = self._work.remote(shard, self._task, given, own_version())
         try:
-            with self._job.stopping(lambda _: ray.cancel(steps, force=True)):
+            with signal.stopping(lambda _: ray.cancel(steps, force=True)):
+                while not ray.wait([steps], timeout=_PROBE_SECONDS)[0]:
+                    self._cluster.size()  # Ray would wait for ever for lost hosts to return.
                 announce(ray.get(next(steps)))
                 outcome: ShardOutcome = ray.get(next(steps))
                 results = next(steps)
                 kept = self._keep(ray.get(results))
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, NodeError) as error:
+            ray.cancel(steps, force=True)
             with suppress(TypeError):  # The blocks may have been lost with the worker.
                 self._held.pop(blocks[0], None)
-            raise NodeError(f"Its worker failed: {str(error).strip().splitlines()[-1]}") from None
+            raise NodeError(f"Its worker failed: {_cause(error)}") from None
         if self._reused:
             self._held[kept[0]] = results
         return replace(outcome, results=kept)
@@ -143,6 +141,15 @@ class _Pass:
             for view in map(pickle.PickleBuffer.raw, buffers)
         )
         return list(pickle.loads(data, buffers=moved))
+
+
+def _release() -> str:
+    return own_version()  # Ray takes only a plain function, and that one is cached.
+
+
+def _cause(error: Exception) -> str:
+    """Return the last line of an error, which from a worker is a whole traceback."""
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__
 
 
 def _work(shard: Shard, task: ShardTask, blocks: Sequence[Any], version: str) -> Iterator[Any]:

@@ -57,8 +57,9 @@ class Shard:
         try:
             for peer, card in self.listeners.items():
                 transport.dial(peer, card, self.key, Envelope(), shard=self.lane)
-            for peer in transport.streams:
+            for peer in self.listeners:
                 transport.await_joined(peer)
+            transport.await_callers()  # A busy cluster may be slow to start them.
             if self.party != LEADER:
                 transport.say_ready()
             results = task(link, blocks)

@@ -8,7 +8,7 @@ A call that breaks is no failure yet: whoever made it makes another, and the job
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -17,6 +17,7 @@ from colonnade.home import Card, Key
 from colonnade.home.config import Config
 from colonnade.node import failures, logs, network, wire
 from colonnade.node.failures import RefusedCallError, open_error
+from colonnade.node.stopping import StopSignal
 from colonnade.node.stream import Stream
 from colonnade.node.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
@@ -44,7 +45,7 @@ class JobTransport:
         self.error: BaseException | None = None  # The first, which ended the job.
         self._succeeded = False
         self._config = config
-        self._on_stop: set[Callable[[BaseException], None]] = set()
+        self.stopped = StopSignal()
         self._timeouts = timeouts
         self._channels: list[grpc.Channel] = []
         self._changed = threading.Condition()
@@ -154,6 +155,11 @@ class JobTransport:
             message = f"{self._config.name} had no answer from {stream.name} in {seconds:g} s."
             raise open_error(NodeError, f"{message}\n{failures.TLS_HINT}")
 
+    def await_callers(self) -> None:
+        """Wait, for as long as the job lasts, for every peer to have joined."""
+        self._wait(lambda: all(stream.joined for stream in self.streams.values()), None)
+        self.raise_if_failed()
+
     def await_ready(self, peer: int) -> None:
         """Wait for a partner that is busy or still loading, for as long as it lives."""
         self._wait(lambda: self.streams[peer].ready, None)
@@ -179,22 +185,7 @@ class JobTransport:
                 if LEADER in (self.party, peer):
                     stream.close(Envelope(failure=self._failure_for(peer, error)))
             self._changed.notify_all()
-            others = list(self._on_stop)
-        for stop in others:
-            stop(error)
-
-    @contextmanager
-    def stopping(self, stop: Callable[[BaseException], None]) -> Iterator[None]:
-        """Have work that goes on elsewhere stopped too, if the job ends meanwhile."""
-        with self._changed:
-            self._on_stop.add(stop)
-        try:
-            if self.error is not None:
-                stop(self.error)
-            yield
-        finally:
-            with self._changed:
-                self._on_stop.remove(stop)
+        self.stopped.stop(error)
 
     def finish(self) -> None:
         """Say that this node's part has succeeded, and wait until the peers have said so too."""

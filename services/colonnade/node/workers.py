@@ -10,8 +10,9 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from colonnade.home import TLS_NAME, Card, Home, Key, Role
@@ -19,6 +20,7 @@ from colonnade.home.cards import Certificate
 from colonnade.home.names import split_address
 from colonnade.node import logs
 from colonnade.node.shard import Reception, Shard, ShardOutcome
+from colonnade.node.stopping import StopSignal
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
 from colonnade.v1.peer_pb2 import ShardAddress, ShardVerdict, WorkerCount, WorkerKey
@@ -29,22 +31,26 @@ TRIES = 4
 _BLOCKS_A_SHARD = 16  # At most. A shard then has about a million rows.
 _IN_A_NODE = 4  # Shards at a time, at a party without a cluster.
 _MOST_AT_ONCE = 256
+_GRACE_SECONDS = 3  # For a try to end by itself once another party's has failed.
 _KEY_SECONDS = 30 * 24 * 3600  # Longer than any job. Only that job admits the key.
 _ROLES: dict[int, Role] = {LEADER: "business", ARBITER: "arbiter"}
 
+_Ending = ShardOutcome | ColonnadeError
 Announce = Callable[[str], None]  # Is given where a shard listens, or "" for the node's address.
 
 
 class Place(Protocol):
     """Where a party runs one pass."""
 
-    def run(self, shard: Shard, blocks: Sequence[Any], announce: Announce) -> ShardOutcome: ...
+    def run(
+        self, shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
+    ) -> ShardOutcome: ...
 
 
 class Cluster(Protocol):
     def size(self) -> int: ...
 
-    def for_pass(self, task: ShardTask, job: JobTransport, *, reused: bool) -> Place: ...
+    def for_pass(self, task: ShardTask, *, reused: bool) -> Place: ...
 
 
 class JobWorkers:
@@ -67,9 +73,9 @@ class JobWorkers:
     ) -> list[Any] | None:
         if not (at_once := self._agree(link)):
             return None
-        place: Place = _InNode(task, self._job, self._reception)
+        place: Place = _InNode(task, self._reception)
         if self._cluster:
-            place = self._cluster.for_pass(task, self._job, reused=reused)
+            place = self._cluster.for_pass(task, reused=reused)
         count = min(len(blocks), at_once * -(-len(blocks) // (at_once * _BLOCKS_A_SHARD)))
 
         def run(number: int) -> tuple[list[Any], int]:
@@ -130,8 +136,9 @@ class JobWorkers:
 
     def _run_shard(self, link: Link, place: Place, blocks: Sequence[Any]) -> list[Any]:
         for number in range(TRIES):
-            outcome = self._try_shard(link, f"{link.lane}/{number}", place, blocks)
-            if self._all_finished(link, isinstance(outcome, ShardOutcome)):
+            attempt = partial(self._try_shard, link.fork(str(number)), place, blocks)
+            outcome, all_finished = self._together(link.fork(f"verdict{number}"), attempt)
+            if all_finished:
                 assert isinstance(outcome, ShardOutcome)
                 with link.traffic.lock:
                     link.traffic.sent.update(outcome.sent)
@@ -152,8 +159,8 @@ class JobWorkers:
         raise NodeError(f"{failed} {cause}", public=failed)
 
     def _try_shard(
-        self, link: Link, lane: str, place: Place, blocks: Sequence[Any]
-    ) -> ShardOutcome | ColonnadeError:
+        self, link: Link, place: Place, blocks: Sequence[Any], signal: StopSignal
+    ) -> _Ending:
         """Listeners start before their callers, so no worker holds a place that another needs."""
         given = {peer: link.receive_message(peer, ShardAddress) for peer in self._job.dialled}
         callers = {peer: card for peer, card in self._cards.items() if peer not in given}
@@ -164,12 +171,12 @@ class JobWorkers:
                 link.send_message(untold.pop(), message)
 
         listeners = {peer: self._listener(peer, each.address) for peer, each in given.items()}
-        identity = self._job.job_id, link.party, link.holders, lane, self._key
+        identity = self._job.job_id, link.party, link.holders, link.lane, self._key
         shard = Shard(self._home.config, self._timeouts, *identity, listeners, callers)
         try:
             if absent := [listeners[peer].name for peer, each in given.items() if each.failed]:
                 raise NodeError(f"{absent[0]} could not start it.")
-            return place.run(shard, blocks, lambda address: tell(ShardAddress(address=address)))
+            return place.run(shard, blocks, lambda at: tell(ShardAddress(address=at)), signal)
         except ColonnadeError as error:
             self._job.raise_if_failed()
             tell(ShardAddress(failed=True))
@@ -184,27 +191,53 @@ class JobWorkers:
             raise self._job.streams[peer].fault("gave a malformed address of a worker") from None
         return replace(self._cards[peer], address=address)
 
-    def _all_finished(self, link: Link, finished: bool) -> bool:
-        if link.party != LEADER:
-            link.send_message(LEADER, ShardVerdict(finished=finished))
-            verdict = link.receive_message(LEADER, ShardVerdict).finished
-            if verdict and not finished:
-                raise self._job.streams[LEADER].fault("went on after a shard had failed")
-            return verdict
-        others = [link.receive_message(peer, ShardVerdict).finished for peer in self._job.streams]
-        for peer in self._job.streams:
-            link.send_message(peer, ShardVerdict(finished=finished and all(others)))
-        return finished and all(others)
+    def _together(
+        self, link: Link, attempt: Callable[[StopSignal], _Ending]
+    ) -> tuple[_Ending, bool]:
+        """Run this party's try, which stops if another's fails, and say whether all finished."""
+        signal, leads = StopSignal(), link.party == LEADER
+        peers = list(self._job.streams) if leads else [LEADER]
+
+        def own_try() -> _Ending:
+            ending = attempt(signal)
+            if not leads:
+                link.send_message(LEADER, ShardVerdict(finished=isinstance(ending, ShardOutcome)))
+            return ending
+
+        with self._job.stopped.stopping(signal.stop), ThreadPoolExecutor(1 + len(peers)) as pool:
+            own = pool.submit(own_try)
+            heard = [pool.submit(link.receive_message, peer, ShardVerdict) for peer in peers]
+            pending: list[Future[Any]] = [own, *heard]
+            try:
+                endings = (each.result() for each in as_completed(pending))
+                finished = all(map(_has_finished, endings))
+            except BaseException as error:
+                signal.stop(error)
+                link.transport.abort(error)
+                raise
+            for peer in peers if leads else ():
+                link.send_message(peer, ShardVerdict(finished=finished))
+            if wait([own], _GRACE_SECONDS).not_done:
+                signal.stop(NodeError("Another party's try failed."))
+        if not (leads or finished) and heard[0].result().finished:
+            raise self._job.streams[LEADER].fault("went on after a shard had failed")
+        return own.result(), finished
+
+
+def _has_finished(ending: object) -> bool:
+    return ending.finished if isinstance(ending, ShardVerdict) else isinstance(ending, ShardOutcome)
 
 
 class _InNode:
     """A party without a cluster meets the others' workers itself, at its node's own address."""
 
-    def __init__(self, task: ShardTask, job: JobTransport, reception: Reception) -> None:
-        self._task, self._job, self._reception = task, job, reception
+    def __init__(self, task: ShardTask, reception: Reception) -> None:
+        self._task, self._reception = task, reception
 
-    def run(self, shard: Shard, blocks: Sequence[Any], announce: Announce) -> ShardOutcome:
+    def run(
+        self, shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
+    ) -> ShardOutcome:
         transport = shard.open()
-        with self._job.stopping(transport.stop), self._reception.awaiting(shard, transport):
+        with signal.stopping(transport.stop), self._reception.awaiting(shard, transport):
             announce("")
             return shard.run(transport, self._task, blocks)
