@@ -10,7 +10,6 @@ from colonnade_core.sharing.functions import (
     exp2,
     log2,
     rough_square_root,
-    square_root,
     wide_product,
 )
 from support.engines import compute
@@ -59,13 +58,6 @@ def test_quotients_of_any_size(precision):
 def test_division_broadcasts():
     actual = everywhere(lambda e, a, b: divide(e, a, b, 4), [[1, 2, 3], [4, 5, 6]], [[1], [4]])
     assert actual.tolist() == [[16, 32, 48], [16, 20, 24]]
-
-
-@pytest.mark.parametrize("precision", [0, 13, 28])
-def test_square_roots(precision):
-    actual = everywhere(lambda engine, x: square_root(engine, x, precision), numbers(5))
-    assert_near(actual, np.sqrt(numbers(5)) * 2**precision)
-    assert actual[0] == 0
 
 
 def test_rough_square_roots():

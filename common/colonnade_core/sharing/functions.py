@@ -1,7 +1,8 @@
 """Wide products, quotients, roots and logarithms of shares. No result depends on the masks.
 
 All but the product shift their argument until its leading bit is at the top, and read a table of
-parabolas there. But for the rough root, they are off by at most one unit plus 2^-27 of the result.
+parabolas there. They are off by at most one unit plus 2^-27 of the result. The rough root takes a
+quartic instead, at half the cost.
 """
 
 from collections.abc import Callable
@@ -71,16 +72,8 @@ def divide(engine: Engine, numerators: Shares, denominators: Shares, precision: 
     return wide_product(engine, scaled, _evaluate(engine, _reciprocal, number.excess), POINT + 2)
 
 
-def square_root(engine: Engine, x: Shares, precision: int = 0) -> Shares:
-    """Return roots with `precision` fraction bits, at most POINT, for x in [0, 2^62)."""
-    number = _normalise(engine, x, 2)
-    root = _evaluate(engine, _root, number.excess, _TOP + 1)
-    root = engine.multiply(root, _root_scale(engine, number, 1))
-    return engine.truncate(root + engine.constant(1 << POINT - precision >> 1), POINT - precision)
-
-
 def rough_square_root(engine: Engine, x: Shares) -> Shares:
-    """Return roots within a unit plus 2^-10, at half the cost, as a quartic needs no table."""
+    """Return roots within a unit plus 2^-10 of the result, for x in [0, 2^62)."""
     number = _normalise(engine, x, 2)
     coefficients, gain = _root_quartic()
     top = engine.truncate(number.excess + engine.constant(1 << _TOP - 1), _TOP + 1 - _QUARTIC_BITS)
@@ -89,7 +82,9 @@ def rough_square_root(engine: Engine, x: Shares) -> Shares:
     [second] = engine.mask(square)
     powers = top, square, engine.product(second, first), engine.product(second, second)
     quartic = snp.stack(powers, axis=-1) @ coefficients[1:] + engine.constant(coefficients[:1])
-    root = engine.multiply(engine.truncate(quartic, 43), _root_scale(engine, number, gain * 2**43))
+    coarse = number.by_coarse(1 << 28 - 4 * _COARSE) - number.zero  # Zero is in the last step.
+    scale = engine.multiply(coarse, number.by_fine(round(gain * 2**43) * np.array([8, 4, 2, 1])))
+    root = engine.multiply(engine.truncate(quartic, 43), scale)
     return engine.truncate(root + engine.constant(1 << POINT - 1), POINT)
 
 
@@ -137,12 +132,6 @@ def _normalise(engine: Engine, x: Shares, fine_step: int) -> _Normalised:
     return _Normalised(x - engine.constant(1 << least), by_coarse, by_fine, zero)
 
 
-def _root_scale(engine: Engine, number: _Normalised, gain: float) -> Shares:
-    """Return the root of the power of two that the number was divided by, times a gain."""
-    coarse = number.by_coarse(1 << 28 - 4 * _COARSE) - number.zero  # Zero is in the last step.
-    return engine.multiply(coarse, number.by_fine(round(gain) * np.array([8, 4, 2, 1])))
-
-
 @cache
 def _root_quartic() -> tuple[Words, float]:
     """Return whole coefficients, lowest first, and the gain that gives POINT fraction bits."""
@@ -179,10 +168,6 @@ def _parabolas(function: Callable[[Floats], Floats]) -> Table:
 
 def _reciprocal(fraction: Floats) -> Floats:
     return 1 / (1 + fraction)
-
-
-def _root(fraction: Floats) -> Floats:
-    return np.sqrt(1 / 4 + fraction)
 
 
 def _logarithm(fraction: Floats) -> Floats:
