@@ -1,17 +1,17 @@
 """Whole calls of every task through each interface, on tables like a business's own.
 
-Each starts its nodes, reads CSV files or frames, aligns, runs with the default settings, saves a
+A call starts its nodes, reads CSV files or frames, aligns, runs with the default settings, saves a
 model and hands over the rows. Over gRPC the nodes are already running.
 """
 
-import time
+import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+import psutil
 
 from benchmarks.harness import HOLDERS, LABEL, command_seconds, federation, table_heading, table_row
 from colonnade import KMeans, KMedoids, KNeighborsClassifier, local_federation
@@ -72,12 +72,12 @@ def _estimators(holdout: float) -> dict[str, KMeans | KMedoids | KNeighborsClass
 
 def _by_command(files: list[Path], folder: Path, holdout: float) -> Times:
     common = *files, "--out", folder / "out.csv", "--home", folder / "home"
-    times = {"align": command_seconds("align", *common)}
+    times = {"align": _seconds(command_seconds, "align", *common)}
     for task in _estimators(holdout):
         options = ["-k", K, "--seed", 0, "--label", LABEL, "--save", task]
         options += ["--holdout", holdout] * (task == "knn")
-        times[task] = command_seconds(task, *common, *options)
-    return times | {"predict": command_seconds("predict", "kmeans", *common)}
+        times[task] = _seconds(command_seconds, task, *common, *options)
+    return times | {"predict": _seconds(command_seconds, "predict", "kmeans", *common)}
 
 
 def _in_python(frames: dict[str, pl.DataFrame], folder: Path, holdout: float) -> Times:
@@ -91,7 +91,7 @@ def _in_python(frames: dict[str, pl.DataFrame], folder: Path, holdout: float) ->
             else:
                 _estimators(holdout)[task].fit(data, LABEL, save_as=task)
 
-    return {task: _seconds(partial(call, task)) for task in TASKS}
+    return {task: _seconds(call, task) for task in TASKS}
 
 
 def _over_grpc(files: dict[str, Path], holdout: float) -> Times:
@@ -114,11 +114,17 @@ def _over_grpc(files: dict[str, Path], holdout: float) -> Times:
             nodes.homes[holder].datasets.add("customers", path, ReadOptions())
         with open_channel(nodes.client, nodes.homes[HOLDERS[0]].card, nodes.address) as channel:
             stub = JobsStub(channel)
-            call(stub, specs["align"])  # Waits for the nodes to load.
-            return {task: _seconds(partial(call, stub, spec)) for task, spec in specs.items()}
+            call(stub, specs["align"])  # Waits for the nodes to start.
+            return {task: _seconds(call, stub, spec) for task, spec in specs.items()}
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+def _seconds(call: Callable[..., object], *arguments: object) -> float:
+    """Return the processor time of the client and all nodes, which outnumber the cores."""
+
+    def used() -> float:
+        running = psutil.Process().children(recursive=True)
+        return sum(os.times()[:4]) + sum(sum(each.cpu_times()[:4]) for each in running)
+
+    before = used()
+    call(*arguments)
+    return used() - before

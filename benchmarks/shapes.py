@@ -1,4 +1,4 @@
-"""Every method on many shapes, with the error in the bytes that a dry run predicts."""
+"""Every method's traffic on many shapes, with the error in the bytes that a dry run predicts."""
 
 from collections.abc import Iterator
 
@@ -46,4 +46,4 @@ def _cost(bench: Bench, spec: JobSpec) -> tuple[str, float]:
     if spec.HasField("cluster"):
         spec.cluster.max_iter = summary.cluster.iterations
     error = abs(bench.connection.run(spec).summary.estimate.bytes / summary.bytes - 1)
-    return f"{summary.seconds:.1f} s, {summary.bytes / 1e6:,.0f} MB", error
+    return f"{summary.bytes / 1e6:,.0f} MB", error

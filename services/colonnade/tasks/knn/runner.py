@@ -39,7 +39,10 @@ CLASS_COUNT = Disclosure("the number of classes", (*PARTICIPANTS, *THE_ARBITER))
 SPLIT = Disclosure("which matched rows are held out or sampled", PARTICIPANTS)
 MODEL_SHAPE = Disclosure("the model's settings, and its counts of rows and classes", THE_ARBITER)
 
-_ASSUMED = "No batch of queries is searched again."
+_ASSUMED = (
+    "No batch of queries is searched again. Many nearly equal rows can cause that, and about "
+    "triple the cost."
+)
 
 
 class KnnRunner(Runner):
