@@ -53,6 +53,35 @@ def test_a_caller_without_a_certificate_is_shown_no_partners_name(homes):
     assert b"secret" not in received
 
 
+def test_a_server_loads_its_certificates_again_only_when_they_change(homes, monkeypatch):
+    """Each load can crash gRPC, if another connection starts at that moment."""
+    bank, partner = homes
+    load, loads = grpc.ssl_server_certificate_configuration, []
+    monkeypatch.setattr(
+        grpc, "ssl_server_certificate_configuration", lambda *given: loads.append(1) or load(*given)
+    )
+    server, port = open_server(bank, DEFAULT_TIMEOUTS, PassThrough())
+    server.start()
+
+    def connect(home):
+        with open_channel(home, bank.card, f"127.0.0.1:{port}") as channel:
+            with pytest.raises(grpc.RpcError) as refusal:
+                channel.unary_unary("/any/Method")(b"", timeout=30)
+            assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+    try:
+        connect(partner)
+        connect(partner)
+        assert len(loads) == 1
+        shop = Home.create(bank.path.parent / "shop", "shop", "participant")
+        bank.trust.add(shop.card)
+        connect(shop)
+        connect(partner)
+        assert len(loads) == 2
+    finally:
+        server.stop(0).wait()
+
+
 @pytest.mark.parametrize(("variable", "proxied"), [("http_proxy", False), ("https_proxy", True)])
 def test_https_proxy_is_obeyed_and_http_proxy_is_not(homes, monkeypatch, variable, proxied):
     bank, partner = homes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -23,6 +24,7 @@ HEALTH_SERVICE = "/grpc.health.v1.Health/"
 MESSAGE_BYTES = 4 << 20
 _SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
 _SERVER_THREADS = 2048  # Made on demand. An open call holds one, so they must never run out.
+_HANDOVER_SECONDS = 0.02
 _LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")  # gRPC would send even these to a proxy.
 
 _Options = list[tuple[str, int | str]]
@@ -74,7 +76,7 @@ def open_server(
     def identity() -> tuple[Key, bytes]:
         return home.identity.key(), home.trust.roots() + workers_roots()
 
-    server, credentials = secure_server(identity, timeouts, [guard])
+    server, credentials = new_server(timeouts, [guard]), _changing_credentials(identity)
     try:
         return server, server.add_secure_port(home.config.bind, credentials)
     except RuntimeError:
@@ -84,12 +86,9 @@ def open_server(
         ) from None
 
 
-def secure_server(
-    identity: Callable[[], tuple[Key, bytes]],
-    timeouts: Timeouts,
-    interceptors: Sequence[grpc.ServerInterceptor] = (),
-) -> tuple[grpc.Server, grpc.ServerCredentials]:
-    """`identity` gives the server's key and the certificates that may connect."""
+def new_server(
+    timeouts: Timeouts, interceptors: Sequence[grpc.ServerInterceptor] = ()
+) -> grpc.Server:
     _quieten_grpc()
     options: _Options = [
         *_connection_options(timeouts),
@@ -99,16 +98,40 @@ def secure_server(
         ("grpc.max_concurrent_streams", 256),
     ]
     pool = ThreadPoolExecutor(_SERVER_THREADS, "call")
-    server = grpc.server(pool, interceptors=[*interceptors], options=options)
+    return grpc.server(pool, interceptors=[*interceptors], options=options)
 
-    def certificates() -> grpc.ServerCertificateConfiguration:
-        """Called for each connection, so that new pins and keys need no restart."""
-        key, roots = identity()
-        pair = (key.private_pem, key.certificate_pem)
+
+def fixed_credentials(key: Key, roots: bytes) -> grpc.ServerCredentials:
+    """`roots` are the certificates that may connect."""
+    pair = key.private_pem, key.certificate_pem
+    return grpc.ssl_server_credentials([pair], roots, require_client_auth=True)
+
+
+def _changing_credentials(identity: Callable[[], tuple[Key, bytes]]) -> grpc.ServerCredentials:
+    """Ask for the key and the roots at each connection, so that new ones need no restart.
+
+    gRPC frees the old ones even while another connection starts with them, and then crashes (its
+    issue 36693). So they are replaced only if they have changed, and after a pause.
+    """
+    loaded = identity()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        key, roots = loaded
+        pair = key.private_pem, key.certificate_pem
         return grpc.ssl_server_certificate_configuration([pair], roots)
 
-    return server, grpc.dynamic_ssl_server_credentials(
-        certificates(), certificates, require_client_authentication=True
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal loaded
+        if (current := identity()) == loaded:
+            return None
+        loaded = current
+        time.sleep(_HANDOVER_SECONDS)  # gRPC starts no other connection meanwhile.
+        return configuration()
+
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        if_changed,  # type: ignore[arg-type]
+        require_client_authentication=True,
     )
 
 

@@ -127,6 +127,9 @@ class _Pass:
             with suppress(TypeError):  # The blocks may have been lost with the worker.
                 self._held.pop(blocks[0], None)
             raise NodeError(f"Its worker failed: {_cause(error)}") from None
+        except BaseException:
+            ray.cancel(steps, force=True)  # Or it would wait for its callers for ever.
+            raise
         if self._reused:
             self._held[kept[0]] = results
         return replace(outcome, results=kept)
@@ -174,8 +177,8 @@ def _work(shard: Shard, task: ShardTask, blocks: Sequence[Any], version: str) ->
 
 
 def _listen(stack: ExitStack, shard: Shard, host: str, reception: Reception) -> int:
-    roots = reception.roots()
-    server, credentials = network.secure_server(lambda: (shard.key, roots), shard.timeouts)
+    server = network.new_server(shard.timeouts)
+    credentials = network.fixed_credentials(shard.key, reception.roots())
     reception.serve_on(server)
     for port in WORKER_PORTS:
         with suppress(RuntimeError):
