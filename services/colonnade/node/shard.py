@@ -60,10 +60,13 @@ class Shard:
             for peer in self.listeners:
                 transport.await_joined(peer)
             transport.await_callers()  # A busy cluster may be slow to start them.
-            if self.party != LEADER:
+            if self.party == LEADER:
+                for peer in transport.streams:  # Or one could finish before another is welcomed.
+                    transport.await_ready(peer)
+            else:
                 transport.say_ready()
             results = task(link, blocks)
-            transport.finish()
+            transport.finish(leader_sends_last=True)
         except BaseException as error:
             transport.stop(error)
             raise
@@ -88,7 +91,7 @@ class Reception:
 
     def roots(self) -> bytes:
         with self._lock:
-            return b"".join({card.roots() for _, _, card in self._awaited.values()})
+            return b"".join(sorted({card.roots() for _, _, card in self._awaited.values()}))
 
     @contextmanager
     def awaiting(self, shard: Shard, transport: JobTransport) -> Iterator[None]:

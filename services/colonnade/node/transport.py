@@ -187,14 +187,16 @@ class JobTransport:
             self._changed.notify_all()
         self.stopped.stop(error)
 
-    def finish(self) -> None:
+    def finish(self, *, leader_sends_last: bool = False) -> None:
         """Say that this node's part has succeeded, and wait until the peers have said so too."""
         self._succeeded = True
         calls = [stream for stream in self.streams.values() if stream.call is not None]
         for stream in calls:
             stream.close(Envelope(finished=Finished()))
         # The leader holds its result by now, whereas a partner's frames may still be on their way.
-        patience = self._timeouts.silence if self.party == LEADER else None
+        patience = (
+            self._timeouts.silence if self.party == LEADER and not leader_sends_last else None
+        )
         self._wait(lambda: all(stream.ended for stream in calls), patience)
 
     def close(self) -> BaseException | None:

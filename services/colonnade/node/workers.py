@@ -161,14 +161,21 @@ class JobWorkers:
     def _try_shard(
         self, link: Link, place: Place, blocks: Sequence[Any], signal: StopSignal
     ) -> _Ending:
-        """Listeners start before their callers, so no worker holds a place that another needs."""
+        """The arbiter starts first, then the leader, and then one participant after another.
+
+        All jobs take their places in this order, so no two shards wait for each other's.
+        """
         given = {peer: link.receive_message(peer, ShardAddress) for peer in self._job.dialled}
         callers = {peer: card for peer, card in self._cards.items() if peer not in given}
-        untold = list(callers)
+        untold = sorted(callers, key=lambda peer: callers[peer].name)
+        if link.party in link.participants:
+            untold = [LEADER]
 
         def tell(message: ShardAddress) -> None:
             while untold:
-                link.send_message(untold.pop(), message)
+                link.send_message(peer := untold.pop(), message)
+                if link.party == LEADER:
+                    link.receive_message(peer, ShardAddress)  # It has started, or failed to.
 
         listeners = {peer: self._listener(peer, each.address) for peer, each in given.items()}
         identity = self._job.job_id, link.party, link.holders, link.lane, self._key

@@ -409,7 +409,7 @@ global___WorkerKey = WorkerKey
 
 @typing.final
 class ShardAddress(google.protobuf.message.Message):
-    """Where the sender listens for one try at a shard."""
+    """The sender has started one try at a shard, or failed to. A participant listens nowhere."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
