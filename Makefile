@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/colonnade demo
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 3 --dist loadfile
 
 test-fate: $(READY)
 	scripts/test-fate.sh

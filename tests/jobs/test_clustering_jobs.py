@@ -84,7 +84,7 @@ def test_align_gives_the_ids_that_all_have_in_order(make_homes, protocol):
 
 
 def test_packing_keeps_every_ids_bytes(monkeypatch):
-    monkeypatch.setattr("colonnade.jobs.own_data._PACKED_AT_ONCE", 2)
+    monkeypatch.setattr("colonnade_core.spill.SHARD_ROWS", 2)
     ids = ["007", "é", "a b", "客户", "x" * 40]
     assert [name.decode() for name in packed(pl.Series(ids))] == ids
 

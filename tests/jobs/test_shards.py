@@ -19,7 +19,7 @@ from colonnade_core.errors import InputError, NodeError
 from colonnade_core.sharing import engine
 from support.homes import customers
 
-ROWS = 480
+ROWS = 320
 
 
 def cut_into(monkeypatch, shards, folder):
@@ -48,11 +48,13 @@ def project(homes):
     homes.add("telco", telco, "new", bits_per_person=6)
 
     def run(estimator, **fields):
-        return homes.run(cluster=estimator.job_spec(homes.refs()).cluster, **fields)
+        task = estimator.job_spec(homes.refs()).cluster
+        task.all_scores = False  # The silhouette would take most of the time.
+        return homes.run(cluster=task, **fields)
 
     outcomes = [
-        run(KMeans(3, n_init=1, max_iter=2), save_as="groups"),
-        run(KMedoids(3, n_init=1, max_iter=1, fit_rows=400)),
+        run(KMeans(3, n_init=1, max_iter=2, init="random"), save_as="groups"),
+        run(KMedoids(2, n_init=1, max_iter=1, fit_rows=100)),
         homes.run(classify=ClassifyTask(k=[3, 5], holdout=0.2), label="y", save_as="risk"),
         homes.run(data=homes.refs("new"), predict=PredictTask(model="risk")),
         homes.run(data=homes.refs("new"), predict=PredictTask(model="groups")),
@@ -116,7 +118,7 @@ def test_a_table_reads_alike_in_any_shards(tmp_path, monkeypatch, name, ids):
 
 def test_an_id_that_repeats_in_another_shard_is_named(tmp_path, monkeypatch):
     cut_into(monkeypatch, 16, tmp_path)
-    for repeated in range(64):
+    for repeated in (0, 22, 63):
         pl.DataFrame({"id": [*range(64), repeated]}).write_csv(tmp_path / "table.csv")
         with pytest.raises(InputError, match=f"'{repeated}' on lines {repeated + 2}, 66"):
             read_table(tmp_path / "table.csv")

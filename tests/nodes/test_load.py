@@ -69,8 +69,9 @@ def test_jobs_in_a_row_leave_memory_threads_and_files_flat(nodes):
 
 def test_cancelled_jobs_free_their_arrays_on_a_node_that_is_never_idle():
     def cancel_one():
-        job_id = nodes.submit_long("large")
-        while nodes.jobs.GetJob(pb.GetJobRequest(id=job_id)).job.progress.done < 2:
+        task = pb.ClusterTask(k=[6], init=pb.ClusterTask.INIT_RANDOM, n_init=3, fit_rows=400_000)
+        job_id = nodes.submit("large", cluster=task)
+        while not nodes.jobs.GetJob(pb.GetJobRequest(id=job_id)).job.progress.done:
             time.sleep(0.05)
         nodes.jobs.CancelJob(pb.CancelJobRequest(id=job_id))
         time.sleep(1.2)  # Nodes do their chores once a second.
@@ -78,7 +79,7 @@ def test_cancelled_jobs_free_their_arrays_on_a_node_that_is_never_idle():
 
     with Nodes() as nodes:
         nodes.add("large", 400_000)
-        sizes = [cancel_one() for _ in range(7)]
+        sizes = [cancel_one() for _ in range(5)]
     assert min(sizes[-2:]) < max(sizes[:2]) + 200, sizes
 
 

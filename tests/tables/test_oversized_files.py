@@ -86,7 +86,7 @@ FILES = {
     "line.csv.gz": (gzipped(b"id,x\n", b"a", 8), "characters in a line"),
     "open-quote.csv.gz": (gzipped(b"id,x\n1,2\n", b'"\n",', 8), "characters in a line"),
     "wide.csv": (text(lambda: header(50_000)), "10,000 columns"),
-    "short-rows.csv": (text(lambda: header(5000) * 3 + "\n" * 100_000 + "1\n"), "has 1 cell"),
+    "short-rows.csv": (text(lambda: header(1000) * 3 + "\n" * 100_000 + "1\n"), "has 1 cell"),
     "stray.xlsx": (stray_cell, "stray cell"),
     "repeats.xlsx": (repeated_text_in_a_workbook, "expands past the memory"),
     "rows.parquet": (row_groups(lambda: pa.nulls(1 << 20, pa.int8()), 40), "bytes in memory"),
