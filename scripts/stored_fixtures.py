@@ -1,6 +1,6 @@
 """Write homes that hold every stored format, from made-up data, for later releases to open.
 
-    PYTHONPATH=tests .venv/bin/python scripts/stored_fixtures.py tests/stored/0.1
+    PYTHONPATH=tests .venv/bin/python scripts/stored_fixtures.py tests/stored/0.2
 
 Add a folder at each release that changes a format. Never write a released one again.
 """

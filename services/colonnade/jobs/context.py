@@ -27,13 +27,12 @@ from colonnade.jobs.registry import task_named
 from colonnade.jobs.spec import check_settings, protocol_of
 from colonnade.jobs.task import Result
 from colonnade.v1.session_pb2 import Invitation, Plan
-from colonnade_core import spill
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
-from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.progress import Progress, no_progress
@@ -208,7 +207,7 @@ class JobContext:
             return Result()
         if withheld is None or not withheld.any() or ids is None or result.rows is None:
             return result
-        return Result(result.detail, _blanked(result.rows, ids, withheld))
+        return Result(result.detail, shown.blank_withheld(result.rows, ids, withheld))
 
     def declare(self, *disclosures: Disclosure) -> None:
         """Say all that the work is going to open, which budgets must cover. Nothing else opens."""
@@ -379,23 +378,6 @@ class JobContext:
         marks = np.zeros(table.rows, np.bool_)
         marks[rows] = True
         return Matched(len(rows), table.take(marks), unmatched)
-
-
-def _blanked(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFrame:
-    """Return a row for each ID, which is empty if it is withheld. `rows` may lack those."""
-    from colonnade.tables.shards import collect
-
-    def blank() -> Iterator[pl.DataFrame]:
-        end = 0
-        for span in spill.shards(len(ids)):
-            people = ids[span].to_frame("ids")
-            answered = people.filter(~withheld[span])
-            start, end = end, end + len(answered)
-            given = rows[span] if len(rows) == len(ids) else rows[start:end]
-            answers = given.join(answered, on="ids")
-            yield people.join(answers, on="ids", how="left", maintain_order="left")
-
-    return collect(blank())
 
 
 @contextmanager

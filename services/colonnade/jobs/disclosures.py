@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from colonnade.jobs.invitations import expect
 from colonnade.v1.session_pb2 import Withheld
+from colonnade_core import spill
 from colonnade_core.disclosure import (
     BUSINESS,
     EVERYONE,
@@ -24,6 +25,8 @@ from colonnade_core.linalg.arrays import Flags
 from colonnade_core.link import LEADER
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from colonnade.jobs.context import JobContext
 
 SETTINGS = Disclosure("the job's settings", PARTICIPANTS)
@@ -106,3 +109,20 @@ class JobDeclarations(Declarations):
         for peer in link.participants if link.holders > 2 else ():
             send(peer, withheld)
         return withheld
+
+
+def blank_withheld(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFrame:
+    """Return a row for each ID, which is empty if it is withheld. `rows` may lack those."""
+    from colonnade.tables.shards import collect
+
+    def blank() -> Iterator[pl.DataFrame]:
+        end = 0
+        for span in spill.shards(len(ids)):
+            people = ids[span].to_frame("ids")
+            answered = people.filter(~withheld[span])
+            start, end = end, end + len(answered)
+            given = rows[span] if len(rows) == len(ids) else rows[start:end]
+            answers = given.join(answered, on="ids")
+            yield people.join(answers, on="ids", how="left", maintain_order="left")
+
+    return collect(blank())

@@ -1,0 +1,32 @@
+"""How the length of a secret loop is opened."""
+
+import numpy as np
+
+from colonnade_core.disclosure import EVERYONE, Disclosure
+from colonnade_core.errors import ProtocolError
+from colonnade_core.linalg.arrays import Flags
+from colonnade_core.sharing.engine import Engine
+from colonnade_core.sharing.secret_numpy import Bits
+
+
+class StopBits:
+    """Opens to every party how many steps each of some loops takes, a stop bit at a time.
+
+    A loop is one item of the disclosure, and takes from 1 to `disclosure.values` steps. So the last
+    step has no bit, and a loop has none after its first 1.
+    """
+
+    def __init__(self, disclosure: Disclosure, loops: int = 1) -> None:
+        self._disclosure, self._running, self._steps = disclosure, loops, 0
+
+    def announce(self, engine: Engine, stop: Bits) -> Flags:
+        """Open a bit for each loop that is still running."""
+        self._steps += 1
+        if self._steps >= self._disclosure.values or stop.size != self._running:
+            message = f"The job would open more than it declared: {self._disclosure.what}."
+            raise ProtocolError(message, public=message)
+        if self._steps == 1:
+            engine._permit(self._disclosure, EVERYONE, self._running)
+        stopped = np.array(engine._open(stop[None], 1, EVERYONE, None), np.bool_)
+        self._running -= int(stopped.sum())
+        return stopped
