@@ -2,6 +2,7 @@
 
 import gc
 import math
+import sqlite3
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -178,6 +179,8 @@ class Node(ABC):
         """Return an error's text for this node's own staff."""
         if isinstance(error, ColonnadeError):
             return str(error)
+        if isinstance(error, OSError | sqlite3.OperationalError):
+            return f"{self.name} failed: {error}. Check that its disk has room."
         return f"{self.name} failed: {error!r}"
 
     @contextmanager
