@@ -23,5 +23,5 @@ fi
     hypothesis pandas psutil pytest pytest-timeout scikit-learn xlsxwriter
 
 [ $# -gt 0 ] || set -- tests/cli/test_jobs.py tests/client tests/tables tests/core/test_compiled.py \
-    tests/home/test_formats.py tests/nodes/test_network.py
+    tests/home/test_formats.py tests/jobs/test_shards.py tests/nodes/test_network.py
 exec "$venv/bin/python" -m pytest -q "$@"
