@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from colonnade.tables import ids as id_rules
-from colonnade.tables.cells import RowOrigins, Source, memory_size
+from colonnade.tables.cells import RowOrigins, Source, memory_size, to_text
 from colonnade.tables.columns import ColumnParser, infer_column
 from colonnade.tables.limits import check_memory, check_shape
 from colonnade.tables.locations import Location, locate
@@ -139,11 +139,25 @@ def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Sche
     parser = ColumnParser(frame[[*used]], origins, options, None)
     typed = pl.DataFrame(
         [
-            parser.parse(frame[given], c.kind, c.categories).alias(c.name)
+            parser.parse(_spelt_as_known(frame[given], c), c.kind, c.categories).alias(c.name)
             for given, c in used.items()
         ]
     )
     return Table(name, ids, False, typed, None, schema, (), "", options)
+
+
+def _spelt_as_known(cells: pl.Series, column: Column) -> pl.Series:
+    """A call brings dates and decimals as plain values, and a category is known by its text."""
+    if column.kind != "category" or cells.dtype not in (pl.Float64, pl.Datetime):
+        return cells
+    known = pl.Series(column.categories, dtype=pl.String).drop_nulls()
+    if cells.dtype == pl.Float64:
+        values = known.cast(pl.Float64, strict=False)
+    else:
+        values = known.str.to_datetime("%F", time_unit="us", strict=False)
+    single = values.is_not_null() & values.is_unique()
+    spelt = cells.replace_strict(values.filter(single), known.filter(single), default=None)
+    return spelt.cast(pl.String).fill_null(to_text(cells, column.name))
 
 
 def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) -> str | None:
