@@ -6,7 +6,7 @@ import resource
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 from unittest.mock import patch
@@ -17,7 +17,7 @@ from colonnade import connect
 from colonnade.node.network import open_channel
 from colonnade.node.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
-from colonnade_core.errors import ColonnadeError
+from colonnade_core.errors import ColonnadeError, InputError
 from support.books import ROWS, SCORED, Books
 from support.cables import Cables
 from support.file_changes import FileChanges
@@ -192,9 +192,9 @@ class Rig(Nodes):
             if job.state == pb.Job.STATE_SUCCEEDED:
                 assert fault.node == "bank"
                 assert_planted_groups(self.rows(job.id), ROWS)
-        if retry_delete and "churn" in {model.name for model in self.client.models()}:
-            self._delete()
-        elif retry_delete:
+        if retry_delete:
+            with suppress(InputError):  # The first call has deleted it, or does so meanwhile.
+                self.client.delete_model("churn")
             books.deleted.add(books.models.pop("churn"))
         # Partners catch up at their next job, and may still be ending the last one.
         deadline = time.monotonic() + ENDING_SECONDS

@@ -117,6 +117,7 @@ class JobsApi(JobsServicer):
             transport.finish()
             return pb.DeleteModelResponse()
         assert transport.error is not None
+        self._model_holders(request.name)  # Another call may have deleted it meanwhile.
         raise RefusedCallError(_Status.ABORTED, self._node.describe(transport.error))
 
     def Score(self, request: pb.ScoreRequest, context: _Context) -> pb.ScoreResponse:
