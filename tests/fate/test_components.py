@@ -93,8 +93,15 @@ def test_training_and_prediction_equal_the_command_lines(sites, algorithm, param
         assert_same_rows(sites, trained["data"]["train_output_data"], printed)
     (metric,) = json.loads(Path(urlparse(trained["metric"]["metric"]["uri"]).path).read_text())
     summary = json.loads(summary_file.read_text())
-    for figure in ("rows", "k", "validation" if algorithm == "knn" else "sizes"):
+    for figure in ("rows", "k", "classes" if algorithm == "knn" else "sizes"):
         assert metric["data"][figure] == summary[figure]
+    if algorithm == "knn":  # Under a policy the scores are rounded, and on one machine exact.
+        rounded, exact = metric["data"]["validation"], summary["validation"]
+        assert rounded["rounded"] and rounded["rows"] == exact["rows"]
+        for score in ("accuracy", "auc"):
+            assert rounded[score] == pytest.approx(exact[score], abs=0.005)
+        for found, wanted in zip(rounded["errors"], exact["errors"], strict=True):
+            assert found == pytest.approx(wanted, abs=0.005)
 
     inputs = {role: {"test_data": sites.frames["new"][role]} for role in HOLDERS}
     model = trained["model"]["output_model"]
