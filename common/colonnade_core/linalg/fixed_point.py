@@ -22,6 +22,7 @@ LARGEST_VALUE = 1e150  # Its square is still a float.
 RESOLUTION_BITS = 9
 _LEAST_REACH = 64**2  # New rows may lie 64 standard deviations out, however few rows were fitted.
 _SMALLEST_EXPONENT = -500
+_CHECKED_CELLS = 1 << 16  # At a time.
 
 
 @dataclass(frozen=True)
@@ -122,13 +123,10 @@ class Grid:
 
     def check(self, values: Floats) -> None:
         """Refuse new rows whose distances could overflow."""
-        for span in spill.shards(len(values)):
-            squares = np.zeros(span.stop - span.start)
+        for span in spill.shards(len(values), _CHECKED_CELLS // max(len(self.origins), 1)):
             with np.errstate(over="ignore", invalid="ignore"):
-                for cells, origin, offset in zip(
-                    values[span].T, self.origins, self.offsets, strict=True
-                ):
-                    squares += ((cells - origin) * self.scale - offset) ** 2
+                encoded = (values[span] - self.origins) * self.scale - self.offsets
+                squares = np.einsum("rc,rc->r", encoded, encoded)
             near = squares <= self.reach * len(self.origins)
             if not near.all():
                 raise FarRowError(span.start + int(near.argmin()))

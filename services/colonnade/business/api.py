@@ -11,7 +11,7 @@ from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
 from colonnade.node.failures import RefusedCallError
-from colonnade.node.guard import caller
+from colonnade.node.guard import admitted
 from colonnade.node.network import MESSAGE_BYTES
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsServicer
@@ -36,18 +36,18 @@ class JobsApi(JobsServicer):
         options = check_spec(spec)
         self._dispatcher.participants([ref.holder for ref in spec.data])
         if source := options.get("labels_from_job"):
-            self._own_job(source, context)
+            self._own_job(source)
         if spec.HasField("predict"):
             self._model_holders(spec.predict.model)
-        return pb.SubmitJobResponse(job=self._queue.submit(spec, self._client(context)))
+        return pb.SubmitJobResponse(job=self._queue.submit(spec, admitted().name))
 
     def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.GetJobResponse:
-        return pb.GetJobResponse(job=self._own_job(request.id, context))
+        return pb.GetJobResponse(job=self._own_job(request.id))
 
     def ListJobs(self, request: pb.ListJobsRequest, context: _Context) -> pb.ListJobsResponse:
         limit = min(request.limit or DEFAULT_LISTED, MOST_LISTED)
         response, room = pb.ListJobsResponse(), MESSAGE_BYTES
-        for stored in self._home.jobs.list(limit, client=self._client(context)):
+        for stored in self._home.jobs.list(limit, client=admitted().name):
             job = self._queue.current(stored)
             if (room := room - job.ByteSize() - 8) < 0:
                 break
@@ -57,13 +57,13 @@ class JobsApi(JobsServicer):
     def WatchJob(
         self, request: pb.WatchJobRequest, context: _Context
     ) -> Iterator[pb.WatchJobResponse]:
-        for job in self._queue.watch(self._own_job(request.id, context).id, context):
+        for job in self._queue.watch(self._own_job(request.id).id, context):
             yield pb.WatchJobResponse(job=job)
 
     def GetResult(
         self, request: pb.GetResultRequest, context: _Context
     ) -> Iterator[pb.GetResultResponse]:
-        job = self._own_job(request.id, context)
+        job = self._own_job(request.id)
         if job.state != pb.Job.STATE_SUCCEEDED:
             message = f"Job {job.id} has no result: its state is {_state(job)}."
             raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
@@ -75,12 +75,12 @@ class JobsApi(JobsServicer):
             yield from pages(rows, arrow=request.arrow)
 
     def CancelJob(self, request: pb.CancelJobRequest, context: _Context) -> pb.CancelJobResponse:
-        job = self._own_job(request.id, context)
+        job = self._own_job(request.id)
         self._queue.cancel(job.id, job.client)
         return pb.CancelJobResponse(job=self._queue.get(job.id))
 
     def DeleteJob(self, request: pb.DeleteJobRequest, context: _Context) -> pb.DeleteJobResponse:
-        job = self._own_job(request.id, context)
+        job = self._own_job(request.id)
         if job.state in (pb.Job.STATE_QUEUED, pb.Job.STATE_RUNNING):
             message = f"Job {job.id} is {_state(job)}. Cancel it or let it end, then delete it."
             raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
@@ -106,7 +106,7 @@ class JobsApi(JobsServicer):
     def DeleteModel(
         self, request: pb.DeleteModelRequest, context: _Context
     ) -> pb.DeleteModelResponse:
-        holders, client = self._model_holders(request.name), self._client(context)
+        holders, client = self._model_holders(request.name), admitted().name
         from colonnade.jobs.leader import delete_model
 
         transport = self._node.open_job(self._node.name, new_id(), LEADER)
@@ -123,19 +123,16 @@ class JobsApi(JobsServicer):
     def Score(self, request: pb.ScoreRequest, context: _Context) -> pb.ScoreResponse:
         self._node.await_warm()
         try:
-            return self._scorers.score(request, self._client(context), context.is_active)
+            return self._scorers.score(request, admitted().name, context.is_active)
         except PolicyError as error:
             raise RefusedCallError(_Status.PERMISSION_DENIED, str(error)) from None
         except InputError:
             self._model_holders(request.model)  # An unknown model has a status of its own.
             raise
 
-    def _client(self, context: _Context) -> str:
-        return caller(self._home, context).name
-
-    def _own_job(self, job_id: str, context: _Context) -> pb.Job:
+    def _own_job(self, job_id: str) -> pb.Job:
         job = self._queue.get(job_id)
-        if job is None or job.client != self._client(context):
+        if job is None or job.client != admitted().name:
             raise RefusedCallError(_Status.NOT_FOUND, f"You have no job {job_id[:80]!r}.")
         return job
 

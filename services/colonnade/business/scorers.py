@@ -32,6 +32,7 @@ from colonnade_core.link import LEADER
 if TYPE_CHECKING:
     from colonnade.scoring.leader import CallRows, Session
 
+_MOST_COMPANY_SECONDS = 0.025
 _TRIES = 8  # For one call, as each holder may find a change of its own.
 _POLL_SECONDS = 0.5  # How soon a caller that has gone, or a partner's end, is noticed.
 
@@ -170,7 +171,9 @@ class _Scorer:
             with lead_session(*job, lambda *_: transport.raise_if_failed()) as session:
                 self.started.set_result(session)
                 while self._take_calls():
+                    start, served = time.monotonic(), len(self._in_round)
                     self._round(session)
+                    self._await_company(served, time.monotonic() - start)
             transport.finish()
         except Exception as error:
             self._node.fail(transport, error)
@@ -192,6 +195,17 @@ class _Scorer:
                 else:
                     self._changed.wait(_POLL_SECONDS)
         return False
+
+    def _await_company(self, served: int, seconds: float) -> None:
+        """Under load, give the clients just served a round's time to join those that wait.
+
+        Otherwise they take turns in two groups, and a round costs much the same for either.
+        """
+        with self._changed:
+            if self._waiting or served > 1:
+                due = len(self._waiting) + served
+                patience = min(seconds, _MOST_COMPANY_SECONDS)
+                self._changed.wait_for(lambda: self.ended or len(self._waiting) >= due, patience)
 
     def _round(self, session: Session) -> None:
         from colonnade.scoring.leader import Refused

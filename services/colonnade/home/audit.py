@@ -19,6 +19,7 @@ from colonnade.home.stored import (
     PRIVATE_FILE,
     Document,
     check_format,
+    document_bytes,
     locked,
     parsing,
     read_document,
@@ -141,8 +142,18 @@ class AuditLog:
         except OSError:
             os.ftruncate(log.fileno(), head.size)
             raise
-        with suppress(InputError):  # The entry stands, and the next brings the head up to date.
-            write_document(self._head, {"format": FORMAT, **asdict(head.after(line))})
+        # The entry stands even if this fails or is lost, as the next brings the head up to date.
+        with suppress(InputError, OSError):
+            self._write_head({"format": FORMAT, **asdict(head.after(line))})
+
+    def _write_head(self, document: Document) -> None:
+        """A head of the same length is overwritten in place, which waits for no disk."""
+        data = document_bytes(document)
+        if self._head.exists() and self._head.stat().st_size == len(data):
+            with open(self._head, "r+b", buffering=0) as file:
+                file.write(data)
+        else:
+            write_document(self._head, document)
 
     def _entries_of(self, *events: str) -> Iterator[Document]:
         """Parse only these events' lines. Damaged ones are for `verify` to report."""

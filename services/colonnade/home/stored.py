@@ -52,7 +52,11 @@ def read_document(path: Path, known_format: int) -> Document:
 
 def write_document(path: Path, document: Mapping[str, Any], mode: int = PRIVATE_FILE) -> None:
     with atomic_file(path, mode=mode) as file:
-        file.write(json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n")
+        file.write(document_bytes(document))
+
+
+def document_bytes(document: Mapping[str, Any]) -> bytes:
+    return json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import grpc
@@ -20,6 +21,7 @@ CALLS_PER_CALLER = 128
 
 _Status = grpc.StatusCode
 _STATUS_LIMIT = 800  # Characters. A status travels as metadata, of which a receiver takes little.
+_admitted: ContextVar[Card] = ContextVar("admitted")
 _NO_DETAILS = "The node failed. Its own log gives the cause."
 
 
@@ -28,6 +30,11 @@ def caller(home: Home, context: grpc.ServicerContext) -> Card:
     if (card := home.trust.identify(certificate(context))) is None:
         raise RefusedCallError(_Status.UNAUTHENTICATED, "This certificate is not pinned here.")
     return card
+
+
+def admitted() -> Card:
+    """Return the caller that the guard has admitted to this thread's call."""
+    return _admitted.get()
 
 
 def _status(error: ColonnadeError, *, own_staff: bool) -> tuple[grpc.StatusCode, str]:
@@ -74,6 +81,7 @@ class Guard(grpc.ServerInterceptor):
         card = None
         try:
             card = self._authorise(method, context)
+            _admitted.set(card)
             with self._counted(card.name):
                 yield
         except grpc.RpcError:

@@ -22,15 +22,17 @@ from colonnade_core.errors import open_input_error
 if TYPE_CHECKING:
     import polars as pl
 
+    from colonnade.home import Home
+    from colonnade.home.ledger import Price
     from colonnade_core.linalg.arrays import Flags, Floats, Words
 
 
 class LiveAccount(JobAccount):
     """One line in the ledger for the whole session. It leaves no receipt, so no call is free."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._earlier = None
+    def __init__(self, home: Home, *arguments: Any) -> None:
+        super().__init__(home, *arguments)
+        self._home, self._earlier = home, None
         self._credit = 0.0  # Summary bits that the ledger has recorded, but no opening has used.
         self.on_paid: Callable[[int], None] = lambda withheld: None  # Before any share leaves.
 
@@ -50,13 +52,14 @@ class LiveAccount(JobAccount):
         self.on_paid(int(withheld.sum()))
         return withheld
 
-    def people(self, ids: pl.Series) -> Words:
-        hashes: Words = self._hashed(ids).hashes
-        return hashes
-
     def return_credit(self) -> None:
         super()._pay_summary(-self._credit)
         self._credit = 0
+
+    def _pay_for(self, people: Words, price: Price) -> dict[str, Flags]:
+        with self._home.transaction():  # One commit for both, as each waits for the disk.
+            self._home.look_ups.find(self._accesses[0], people)
+            return super()._pay_for(people, price)
 
     def _pay_summary(self, bits: float) -> None:
         """Keep a refund for the next round's reservation, which then needs no write."""

@@ -91,8 +91,7 @@ def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int)
     def record(withheld: int) -> None:
         audit.record("job.scored", sent=asked, matched=matched.count, withheld=withheld)
 
-    if account and matched.count and matched.ids is not None:
-        look_ups.find(access, account.people(matched.ids))
+    if account and matched.count:
         account.on_paid = record  # So that no crash or full disk keeps an answer out of the log.
         job.predict(matched)
     else:

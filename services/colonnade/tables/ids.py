@@ -17,6 +17,7 @@ from colonnade_core import spill
 from colonnade_core.errors import InputError
 
 _SCIENTIFIC = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"
+_PLAIN = re.compile(r"[0-9]+|[A-Za-z][0-9A-Za-z_-]{0,34}")  # No rule respells or refuses these.
 _KEY_LIKE = re.compile(r"(?i:(^|[\W_])(s?id|idx|key|no|number|uuid)$)|[a-z]I[dD]$")
 _SAMPLED_A_SHARD = 64
 _EXPORT_AGAIN = "Export the IDs again from their source, as text."
@@ -88,13 +89,17 @@ def _sort_shards(ids: pl.Series) -> Iterator[pl.DataFrame]:
 
 def unsorted_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
     """Return a few checked IDs, as they come."""
-    ids = _standard_ids(cells, origins, options)
-    if ids.n_unique() < len(ids):
+    # For so few, each of polars' patterns costs more than a round's arithmetic.
+    plain = not options.id_kind and all(isinstance(x, str) and _PLAIN.fullmatch(x) for x in cells)
+    ids = cells if plain else _standard_ids(cells, origins, options)
+    if len({*ids}) < len(ids):
         raise _repeats(ids, origins)
     return ids
 
 
 def _standard_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
+    if cells.dtype.is_integer() and not (options.id_kind or cells.has_nulls()):
+        return _as_text(cells, origins)
     written = _as_text(cells, origins)
     if blank := written.null_count():
         raise InputError(
