@@ -7,8 +7,10 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/colonnade demo
 
+# One thread for each library, as three test processes share the cores.
 test: $(READY)
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 \
+		$(BIN)/pytest -q -n 3 --dist loadfile
 
 test-fate: $(READY)
 	scripts/test-fate.sh
@@ -50,4 +52,6 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--requirement requirements-dev.txt --editable .
 	$(BIN)/python -m compileall -q common services
+	@# Compiles the kernels once, and not in each of the first nodes.
+	$(BIN)/python -c 'import colonnade.tasks.knn.runner, colonnade.tasks.clustering.runner'
 	touch $@

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,6 @@ import polars as pl
 import pytest
 
 from support.namespaces import Network
-from support.nodes import eventually
 from support.ray_sites import ROLES, WORKERS, Sites
 
 pytestmark = pytest.mark.ray
@@ -68,10 +68,14 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
 
 
 def test_the_workers_share_the_last_pass_evenly_and_the_node_carries_little(sites, embedded):
-    before = {name: len(site.events("shard.done")) for name, site in sites.items()}
-    for site in sites.values():
-        site.count_bytes()
-    assert outcome(sites, "last pass") == embedded["last pass"]
+    for _ in range(5):  # Until all are up: Ray passes over a worker that is still starting.
+        before = {name: len(site.events("shard.done")) for name, site in sites.items()}
+        for site in sites.values():
+            site.count_bytes()
+        assert outcome(sites, "last pass") == embedded["last pass"]
+        done = [site.events("shard.done")[before[name] :] for name, site in sites.items()]
+        if all(len({shard["worker"] for shard in shards}) >= WORKERS for shards in done):
+            break
     for name, site in sites.items():
         node, workers = site.counted_bytes(name), site.counted_bytes(site.workers_host)
         carried, seconds = Counter(), Counter()
@@ -96,18 +100,28 @@ def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, 
         path = sites["telco"].home.datasets.get(dataset).path
         pl.read_parquet(path).sample(fraction=1, shuffle=True).write_parquet(path)
 
-    def busy_worker():
-        """Return a worker that has a connection to another organisation."""
+    def busy_workers():
+        """Return the workers that have a connection to another organisation."""
         hosts = (site.network.addresses[host] for host in (name, site.workers_host))
         others = " and ".join(f"not dst {ip}" for ip in (*hosts, "127.0.0.1"))
         command = site.network.command(site.workers_host, "ss", "-Htnp", others)
         return re.findall(r'"ray::[^"]*",pid=(\d+)', subprocess.check_output(command, text=True))
 
-    with ThreadPoolExecutor() as pool:
-        found = pool.submit(outcome, sites, job)
-        os.kill(int(eventually(busy_worker, 300)[0]), signal.SIGKILL)
-    assert found.result() == embedded[job]
-    assert any("worker failed" in each["reason"] for each in site.events("shard.failed"))
+    def failures():
+        return [each for each in site.events("shard.failed") if "worker failed" in each["reason"]]
+
+    before = len(failures())
+    for _ in range(5):  # A worker may finish just before it is killed.
+        with ThreadPoolExecutor() as pool:
+            found = pool.submit(outcome, sites, job)
+            while not (found.done() or (busy := busy_workers())):
+                time.sleep(0.01)
+            if not found.done():
+                os.kill(int(busy[0]), signal.SIGKILL)
+        assert found.result() == embedded[job]
+        if failures()[before:]:
+            break
+    assert failures()[before:]
     people, bits = ledger.people("bank")
     assert (people, bits) == ((4096, pytest.approx(1.585, 0.001)) if job == "knn" else (ROWS, 5))
 
