@@ -30,7 +30,7 @@ IN_MEMORY_BYTES = 96 << 20  # Of one array, or of one collection.
 
 _FILE_BYTES = 256 << 20  # Small arrays share a file, as each mapping takes a descriptor.
 _ALIGNMENT = 64
-_EVICT_SECONDS = 0.02
+_EVICT_SECONDS = 0.01
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -56,7 +56,7 @@ def shards(rows: int, length: int = 0) -> Iterator[slice]:
     length = length or SHARD_ROWS
     for start in range(0, max(rows, 1), length):
         if start and start % SHARD_ROWS < length:
-            _evict()
+            evict()
         yield slice(start, min(start + length, rows))
 
 
@@ -147,7 +147,7 @@ def _map(file: IO[bytes], size: int) -> mmap.mmap:
     return mapping
 
 
-def _evict() -> None:
+def evict() -> None:
     """Hand the mapped pages back to the system's cache, from which they return when touched."""
     with _mappings_lock:
         mappings = list(_mappings)
@@ -159,7 +159,7 @@ def _keep_evicting() -> None:
     global _evicting
     while True:
         time.sleep(_EVICT_SECONDS)
-        _evict()
+        evict()
         with _mappings_lock:
             if not (_evicting := bool(_mappings)):
                 return

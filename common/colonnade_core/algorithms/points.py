@@ -130,6 +130,7 @@ class Points:
         found = snp.zeros((len(places), self.width))
         for number in np.unique(numbers):
             found[numbers == number] = self.blocks[number].take(places[numbers == number]).T
+            spill.evict()  # A few rows can bring in all their block, and quickly.
         return found
 
 

@@ -19,7 +19,8 @@ from colonnade_core.mailbox import Mailbox
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
 LANE_LIMIT = 1 << 14  # Lanes in which frames may wait.
 BATCH_BYTES = 1 << 18  # Beyond this, joining frames costs more than writing them apart.
-ACKNOWLEDGE_BYTES = 1 << 19  # Received between acknowledgements, and kept by the peer until then.
+ACKNOWLEDGE_BYTES = 1 << 22  # Received between acknowledgements.
+_LEAST_COUNTED = ACKNOWLEDGE_BYTES // 128  # For an envelope, so that small ones do not pile up.
 _POLL_SECONDS = 0.01  # Only a full buffer is polled.
 
 
@@ -162,7 +163,7 @@ class Stream:
                 self._resend.add(self._final.SerializeToString())
 
     def _acknowledge(self, size: int) -> None:
-        self._unacknowledged_bytes += size + wire.FRAME_OVERHEAD
+        self._unacknowledged_bytes += max(size, _LEAST_COUNTED)
         if self._unacknowledged_bytes > ACKNOWLEDGE_BYTES:
             self._unacknowledged_bytes, self._owes_acknowledgement = 0, True
             self._outbox.put(b"")
