@@ -62,7 +62,7 @@ def shards(rows: int, length: int = 0) -> Iterator[slice]:
 
 def empty(shape: Shape, dtype: type[_Scalar]) -> NDArray[_Scalar]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= IN_MEMORY_BYTES:
+    if size <= _room():
         return np.empty(shape, dtype)
     with disk_errors(), private_file() as file:
         if hasattr(os, "posix_fallocate"):  # Else a full disk would kill the process later.
@@ -74,7 +74,7 @@ class Collection:
     """Arrays that are made one by one and used together. The first of them stay in memory."""
 
     def __init__(self, room: float | None = None) -> None:
-        self._room = IN_MEMORY_BYTES if room is None else room
+        self._room = _room() if room is None else room
         self._lock = threading.Lock()
         self._file: _SharedFile | None = None
 
@@ -133,6 +133,11 @@ def disk_errors() -> Iterator[None]:
             f"Cannot spill a large table to the disk of {folder}: {error.strerror or error}.",
             public="It could not spill a large table to its disk.",
         ) from None
+
+
+def _room() -> int:
+    """Once a job has had to spill, it has many such arrays, so each gets less."""
+    return IN_MEMORY_BYTES // 6 if _mappings else IN_MEMORY_BYTES
 
 
 def _map(file: IO[bytes], size: int) -> mmap.mmap:
