@@ -15,7 +15,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeVar, cast
 
 import numpy as np
@@ -162,6 +162,8 @@ def evict() -> None:
 
 def _keep_evicting() -> None:
     global _evicting
+    with suppress(OSError, AttributeError):  # A node's threads wait their turn, but this must not.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     while True:
         time.sleep(_EVICT_SECONDS)
         evict()

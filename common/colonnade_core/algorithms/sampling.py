@@ -24,10 +24,12 @@ from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import SampleBlock, WeightedBlock, block_spans
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, words
+from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.engine import Gather, bits_to_widen
 
 ALL_ROWS_UP_TO = 20_000
+_CELLS_AT_ONCE = 1 << 19
 _LEAST_UNIFORM = 6_000
 _FOR_EACH_CLUSTER, _FOR_EACH_COLUMN = 500, 100  # Uniform rows, where that makes more.
 _UNIFORM_FOR_EACH_EXTREME = 8
@@ -108,9 +110,10 @@ def take_sample(
 
 def _most_extreme(own: Floats, count: int) -> Ints:
     """Return the rows that lie farthest from the mean of this holder's columns, ascending."""
-    means = own.mean(axis=0)
+    moments = Moments.of(own)
+    means = moments.origins + moments.means
     squares = spill.empty(own.shape[:1], np.float64)
-    for span in block_spans(*own.shape):
+    for span in spill.shards(len(own), _CELLS_AT_ONCE // max(own.shape[1], 1)):
         centred = own[span] - means
         squares[span] = np.einsum("rc,rc->r", centred, centred)
     least = np.partition(squares, -count)[-count]

@@ -15,7 +15,7 @@ import numpy as np
 from colonnade_core import spill
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.linalg.arrays import Floats, Ints, Words
-from colonnade_core.linalg.compiled import FLOAT, inlined, kernel, reads, strided, writes
+from colonnade_core.linalg.compiled import FLOAT, INT, inlined, kernel, reads, strided, writes
 
 LARGEST_VALUE = 1e150  # Its square is still a float.
 # Points this many bits apart are told apart reliably, in spite of the rounding to integers.
@@ -75,7 +75,12 @@ class Moments:
     @classmethod
     def of(cls, values: Floats) -> Moments:
         moments = np.zeros((3, values.shape[1]))
-        _fill_moments(values, moments)
+        moments[0] = values[0]
+        for power in (1, 2):
+            for span in spill.shards(len(values)):
+                _add_powers(values[span], power, moments)
+            with np.errstate(invalid="ignore"):
+                moments[power] /= len(values)
         if not (np.abs(moments[:2]) < LARGEST_VALUE).all() or not np.isfinite(moments).all():
             raise InputError(f"A column holds values beyond {LARGEST_VALUE:g}; scale it.")
         return cls(*moments)
@@ -134,7 +139,10 @@ class Grid:
     def blurs(self, values: Floats) -> bool:
         """Return whether some rows differ, but by too little to be told apart reliably."""
         hashes = spill.empty((2, len(values)), np.uint64)
-        _hash_rows(values, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), hashes)
+        for span in spill.shards(len(values)):
+            part = np.empty((2, span.stop - span.start), np.uint64)
+            _hash_rows(values[span], self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), part)
+            hashes[:, span] = part
         exact, blurred = map(_count_distinct, hashes)
         return blurred < exact
 
@@ -144,19 +152,17 @@ def _count_distinct(values: Words) -> int:
     return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
-@kernel(strided(2), writes(2, "float64"))
-def _fill_moments(values: Floats, moments: Floats) -> None:
+@kernel(strided(2), INT, writes(2, "float64"))
+def _add_powers(values: Floats, power: int, moments: Floats) -> None:
     """Sum in row order, so that a column's moments do not depend on who else holds what."""
     origins, means, variances = moments[0], moments[1], moments[2]
-    origins[:] = values[0]
     for row in values:
-        for j in range(len(row)):
-            means[j] += row[j] - origins[j]
-    means /= len(values)
-    for row in values:
-        for j in range(len(row)):
-            variances[j] += (row[j] - origins[j] - means[j]) ** 2
-    variances /= len(values)
+        if power == 1:
+            for j in range(len(row)):
+                means[j] += row[j] - origins[j]
+        else:
+            for j in range(len(row)):
+                variances[j] += (row[j] - origins[j] - means[j]) ** 2
 
 
 @kernel(strided(2), reads(1, "float64"), reads(1, "float64"), FLOAT, writes(2, "int64"))
