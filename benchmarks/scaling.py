@@ -1,4 +1,4 @@
-"""Default k-means, k = 8, from 100,000 to ten million rows x 20, all nodes on this machine."""
+"""Default k-means, k = 8, on 100,000 and a million rows x 20. `large_tables` goes on from there."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from colonnade import KMeans
 
 def run() -> Iterator[Figure]:
     model = KMeans(K, random_state=0)
-    for rows in (100_000, 1_000_000, 10_000_000):
+    for rows in (100_000, 1_000_000):
         with federation() as bench:
             bench.run(model, bench.add(blobs(1_000, COLUMNS, K)[0]))  # Loads the kernels.
             summary = bench.run(model, bench.add(blobs(rows, COLUMNS, K)[0])).summary
