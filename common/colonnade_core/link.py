@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from colonnade_core.disclosure import Declarations
 from colonnade_core.errors import ProtocolError
+from colonnade_core.pool import IN_PROCESS, Pool
 
 LEADER = 0  # The business node. Participants are 1, 2 and so on.
 ARBITER = -1
@@ -55,6 +56,8 @@ ShardTask = Callable[["Link", Sequence[Any]], list[Any]]  # Gives a result for e
 
 class Workers(Protocol):
     """Runs the blocks of a pass in other processes, each shard of them on a link of its own."""
+
+    pool: Pool
 
     def map(
         self, link: Link, task: ShardTask, blocks: Sequence[Any], *, reused: bool
@@ -98,6 +101,11 @@ class Link:
     @property
     def participants(self) -> range:
         return range(1, self.holders)
+
+    @property
+    def pool(self) -> Pool:
+        """Return where this party's work on its own rows runs."""
+        return self.workers.pool if self.workers else IN_PROCESS
 
     def fork(self, name: str) -> Link:
         """Return the link of a new lane, which every party must open under the same name."""

@@ -10,13 +10,16 @@ import polars as pl
 import pytest
 
 from colonnade import KMeans, KMedoids
-from colonnade.tables import ReadOptions, read_table
+from colonnade.tables import ReadOptions, parts, read_table
 from colonnade.v1.jobs_pb2 import ClassifyTask, PredictTask
 from colonnade_core import spill
 from colonnade_core.algorithms import points, shared_points
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.errors import InputError, NodeError
+from colonnade_core.linalg import rows as held_rows
+from colonnade_core.pool import IN_PROCESS
 from colonnade_core.sharing import engine
+from support.clusters import CopyingPool, CopyingWorkers
 from support.homes import customers
 
 ROWS = 320
@@ -32,6 +35,16 @@ def cut_into(monkeypatch, shards, folder):
     monkeypatch.setattr(engine, "_OPENED_AT_ONCE", rows)
     for module in (points, shared_points):
         monkeypatch.setattr(module, "_BLOCK_VALUES", 4 * rows)
+    monkeypatch.setattr(held_rows, "PIECE_CELLS", 5 * rows)
+    monkeypatch.setattr(through_arbiter, "_TAGS_A_RANGE", rows)
+    monkeypatch.setattr(parts, "LEAST_BYTES", 0)
+
+
+def with_workers(homes, shards, pools):
+    """Give every party workers, and to those named a cluster that reads their tables."""
+    for name in homes.homes:
+        homes.workers[name] = CopyingWorkers(shards, CopyingPool() if name in pools else IN_PROCESS)
+    return homes
 
 
 def project(homes):
@@ -81,6 +94,9 @@ def test_labels_scores_and_predictions_do_not_depend_on_the_shards(
     for shards in (1, 3, 16):
         cut_into(monkeypatch, shards, tmp_path)
         assert project(make_homes()) == whole
+    homes = with_workers(make_homes(), 3, ["bank", "telco"])
+    assert project(homes) == whole
+    assert all(each.passes for each in homes.workers.values())
     assert not spill_files(tmp_path)
 
 

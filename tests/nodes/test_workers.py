@@ -46,9 +46,10 @@ def run_pass(tmp_path):
 
     def run(task, before=lambda party: None):
         def take_part(party):
-            in_node = workers._InNode(task, receptions[party])
-            place = SimpleNamespace(run=lambda *given: before(party) or in_node.run(*given))
-            cluster = SimpleNamespace(size=lambda: 1, for_pass=lambda *_, reused: place)
+            def place(*given):
+                return before(party) or workers.run_in_node(task, receptions[party], *given)
+
+            cluster = SimpleNamespace(pool=None, size=lambda: 1, for_pass=lambda *_, reused: place)
             own = homes[party], TIMEOUTS, transports[party], receptions[party], cluster
 
             def work(link, blocks):
@@ -91,7 +92,7 @@ def test_a_try_that_one_party_cannot_start_is_made_again_in_a_new_lane(
         if party == failing and faults:
             raise faults.pop()
 
-    assert run_pass(own_lane, before) == [["job/0/1"]] * 4
+    assert run_pass(own_lane, before) == [["job/pass1/0/1"]] * 4
 
 
 def test_participants_take_their_places_one_after_another(run_pass):
@@ -104,7 +105,7 @@ def test_participants_take_their_places_one_after_another(run_pass):
         if NAMES[party] == "shop":
             shop_has_started.set()
 
-    assert run_pass(own_lane, before) == [["job/0/0"]] * 4
+    assert run_pass(own_lane, before) == [["job/pass1/0/0"]] * 4
     assert started == ["arbiter", "bank", "telco", "shop"]
 
 
@@ -117,7 +118,7 @@ def test_a_party_that_is_slow_to_hear_its_welcome_costs_no_try(run_pass, monkeyp
         return welcome(self, stream, incoming)
 
     monkeypatch.setattr(transport.JobTransport, "_welcome", slowly)
-    assert run_pass(own_lane) == [["job/0/0"]] * 4
+    assert run_pass(own_lane) == [["job/pass1/0/0"]] * 4
 
 
 def test_the_leader_waits_for_its_last_frames_to_cross_a_slow_link(run_pass, monkeypatch):
@@ -137,4 +138,4 @@ def test_the_leader_waits_for_its_last_frames_to_cross_a_slow_link(run_pass, mon
 
     monkeypatch.setattr(transport.JobTransport, "finish", impatiently)
     monkeypatch.setattr(transport.Stream, "outgoing", slowly)
-    assert run_pass(own_lane) == [["job/0/0"]] * 4
+    assert run_pass(own_lane) == [["job/pass1/0/0"]] * 4

@@ -8,13 +8,18 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 
+from colonnade.home import Policy
 from support.namespaces import Network
+from support.nodes import GENEROUS, eventually
 from support.ray_sites import ROLES, WORKERS, Sites
 
 pytestmark = pytest.mark.ray
@@ -25,6 +30,7 @@ JOBS = {
     "last pass": "predict segments bank:all telco:all",
     "knn": "knn bank:known telco:known -k 3 --label y --query bank:new --query telco:new",
     "kmedoids": "kmedoids bank:all telco:all -k 20 --seed 1 --max-iter 1 --fit-rows all",
+    "wide": "kmeans bank:wide telco:wide -k 3 --seed 1 --max-iter 2",
 }
 
 
@@ -36,6 +42,10 @@ def sites():
         for name in ("bank", "telco"):
             frame = pl.DataFrame(random.normal(size=(ROWS, 2))).with_row_index("id")
             sites[name].add("all", frame)
+            wide = pl.DataFrame(random.normal(size=(ROWS, 24))).with_row_index("id")
+            wide = wide.with_columns(plan=random.choice(["a", "b"], ROWS))
+            kept = wide.sample(fraction=0.95, shuffle=True, seed=len(name))
+            sites[name].add("wide", kept, files=8 if name == "bank" else 1)
             sites[name].add("new", frame[2000:6096])
             if name == "bank":
                 frame = frame.with_columns(y=random.integers(3, size=ROWS))
@@ -47,7 +57,7 @@ def sites():
 
 def outcome(sites, job):
     rows, summary = sites.job(JOBS[job])
-    return rows.rows(), summary.get("scores"), summary.get("medoid_ids")
+    return rows.rows(), summary.get("scores"), summary.get("medoid_ids"), summary.get("profiles")
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +75,15 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
     assert outcome(sites, job) == embedded[job]
     assert len(sites["telco"].events("shard.done")) >= before + WORKERS
     assert [each for site in sites.values() for each in site.events("shard.failed")] == []
+
+
+def test_workers_read_the_files_and_the_node_only_their_headers(sites, embedded):
+    nodes = [psutil.Process(sites[name].process.pid) for name in ("bank", "telco")]
+    sites.job(command := "align bank:wide telco:wide")  # So that it has loaded its code.
+    before = [node.io_counters().read_chars for node in nodes]
+    assert len(sites.job(command)[0]) == len(embedded["wide"][0])
+    for node, start in zip(nodes, before, strict=True):
+        assert node.io_counters().read_chars - start < 0.25 * ROWS * 24 * 8
 
 
 def test_the_workers_share_the_last_pass_evenly_and_the_node_carries_little(sites, embedded):
@@ -124,6 +143,39 @@ def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, 
     assert failures()[before:]
     people, bits = ledger.people("bank")
     assert (people, bits) == ((4096, pytest.approx(1.585, 0.001)) if job == "knn" else (ROWS, 5))
+
+
+def test_a_job_outlives_the_host_that_holds_its_table(sites, embedded):
+    site = sites["telco"]
+
+    def ask_for_approval(required):
+        policy = Policy({"bank": replace(GENEROUS, approval=required)})
+        site.home.datasets.update("wide", lambda dataset: replace(dataset, policy=policy))
+
+    ask_for_approval(True)  # The job then waits, with its table read.
+    with ThreadPoolExecutor() as pool:
+        found = pool.submit(outcome, sites, "wide")
+        eventually(lambda: site.home.approvals.waiting() or found.done(), 120)
+        lost = site.processes(site.workers_host)
+        site.add_workers()
+        for process in lost:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        for job_id in site.home.approvals.waiting():
+            site.home.approvals.decide(job_id, approved=True)
+    ask_for_approval(False)
+    assert found.result() == embedded["wide"]
+
+
+@pytest.mark.parametrize("shards", [1, 3, 16])
+def test_the_number_of_shards_changes_nothing(sites, embedded, shards):
+    sites.serve(*ROLES, shards=shards, rows=ROWS)
+    for job in ("kmeans", "last pass", "knn"):
+        before = len(sites["telco"].events("shard.done"))
+        assert outcome(sites, job) == embedded[job]
+        lanes = [each["lane"] for each in sites["telco"].events("shard.done")[before:]]
+        assert max(Counter(lane.rpartition("/")[0] for lane in lanes).values()) == shards
+    assert [each for site in sites.values() for each in site.events("shard.failed")] == []
 
 
 @pytest.mark.parametrize("on_ray", [["telco"], ["bank", "arbiter"]])

@@ -45,6 +45,7 @@ class Homes:
             )
             for name in (*self.holders, "judge")
         }
+        self.workers = {}  # By node.
         self.errors = {}  # Of the last job, by node: only what that node raised itself.
 
     def __getitem__(self, name):
@@ -112,6 +113,7 @@ class Homes:
 
         def program(link):
             name = "judge" if link.party == ARBITER else holders[link.party]
+            link.workers = self.workers.get(name)
             try:
                 if link.party == LEADER:
                     return leading(link)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from colonnade.home import Config, Home, Policy
 from colonnade.home.folder import CONFIG
@@ -20,6 +21,22 @@ from support.nodes import GENEROUS, eventually
 PROGRAMS = Path(sys.executable).parent
 ROLES = {"bank": "business", "telco": "participant", "arbiter": "arbiter"}
 WORKERS = 4
+
+# Starts a node that cuts every step of a job on so many rows into so many shards.
+_CUT_INTO = """
+import runpy
+from colonnade.node import workers
+from colonnade.tables import parts
+from colonnade_core import spill
+from colonnade_core.algorithms import points
+from colonnade_core.algorithms.knn import search
+from colonnade_core.alignment import through_arbiter
+workers.shard_count = lambda blocks, at_once: min(blocks, {shards})
+spill.SHARD_ROWS, parts.LEAST_BYTES = -(-{rows} // {shards}), 0
+points._BLOCK_VALUES, through_arbiter._TAGS_A_RANGE = 2 * {rows}, {rows} // 16
+search._BATCH_QUERIES = 128
+runpy.run_module("colonnade", run_name="__main__")
+"""
 
 
 class Site:
@@ -56,17 +73,23 @@ class Site:
 
     def start_cluster(self):
         self.start_head()
+        self.add_workers()
+
+    def add_workers(self):
         self._start_ray(self.workers_host, f"--address={self.head}", f"--num-cpus={WORKERS}")
 
     def configure(self, ray):
         replace(Config.load(self.folder / CONFIG), ray=ray).save(self.folder / CONFIG)
 
-    def serve(self, on_ray):
+    def serve(self, on_ray, **cut):
         if self.process:
             self.process.terminate()
             self.process.wait()
         self.configure(self.head * on_ray)
-        command = [PROGRAMS / "colonnade", "serve", "--home", self.folder]
+        program = (
+            [sys.executable, "-c", _CUT_INTO.format(**cut)] if cut else [PROGRAMS / "colonnade"]
+        )
+        command = [*program, "serve", "--home", self.folder]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 self.network.command(self.name, *command), env=self.environment, stderr=log
@@ -74,8 +97,11 @@ class Site:
         self.network.processes.append(self.process)
         eventually(lambda: self.events("node.started"))
 
-    def add(self, name, frame, label=None):
-        frame.write_parquet(path := self.network.folder / f"{self.name}-{name}.parquet")
+    def add(self, name, frame, label=None, files=1):
+        (path := self.network.folder / f"{self.name}-{name}").mkdir(exist_ok=True)
+        for number, part in enumerate(frame.iter_slices(-(-len(frame) // files))):
+            part.write_parquet(path / f"{number}.parquet")
+        path = path if files > 1 else path / "0.parquet"
         options, policy = ReadOptions(label=label), Policy({"bank": GENEROUS})
         schema = read_table(path, options).schema
         self.home.datasets.add(name, path, options, schema=schema, policy=policy)
@@ -84,6 +110,10 @@ class Site:
         lines = self.log.read_text().splitlines(keepends=True)
         entries = [json.loads(line) for line in lines if re.fullmatch(r"\{.*\}\n", line)]
         return [each for each in entries if each["event"] == event]
+
+    def processes(self, host):
+        listed = subprocess.check_output(["ip", "netns", "pids", f"{self.network.prefix}-{host}"])
+        return [psutil.Process(int(pid)) for pid in listed.split()]
 
     def count_bytes(self):
         """Start to count, at each host's firewall, what it exchanges with other organisations."""
@@ -119,9 +149,9 @@ class Sites(dict):
                 if other is not site:
                     site.home.trust.add(other.home.card)
 
-    def serve(self, *on_ray):
+    def serve(self, *on_ray, **cut):
         for site in self.values():
-            site.serve(site.name in on_ray)
+            site.serve(site.name in on_ray, **cut)
 
     def job(self, command):
         """Return a job's rows and its summary."""

@@ -1,6 +1,7 @@
 import pytest
 
-from colonnade.tables import ReadOptions, read_table
+from colonnade.tables import ReadOptions
+from support.clusters import read_both_ways
 
 
 @pytest.fixture
@@ -16,6 +17,6 @@ def save(tmp_path):
 @pytest.fixture
 def read(save):
     def read(content, schema=None, joined=False, **options):
-        return read_table(save(content), ReadOptions(**options), schema=schema, joined=joined)
+        return read_both_ways(save(content), ReadOptions(**options), schema=schema, joined=joined)
 
     return read

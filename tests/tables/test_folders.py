@@ -5,8 +5,9 @@ import gzip
 import polars as pl
 import pytest
 
-from colonnade.tables import folders, read_table
+from colonnade.tables import parts
 from colonnade_core.errors import InputError
+from support.clusters import read_both_ways as read_table
 
 FRAME = pl.DataFrame(
     {"id": ["007", "008", "009", "010"], "x": [1.5, 2, None, 4], "plan": list("abab")}
@@ -70,7 +71,7 @@ def test_a_faulty_folder_is_refused_with_the_cause(folder, name, content, messag
 
 def test_a_folder_that_changes_while_it_is_read_is_refused(folder, monkeypatch):
     FRAME[:2].write_csv(folder / "a.csv")
-    monkeypatch.setattr(folders, "check_disk", lambda *_: FRAME[2:].write_csv(folder / "b.csv"))
+    monkeypatch.setattr(parts, "check_disk", lambda *_: FRAME[2:].write_csv(folder / "b.csv"))
     with pytest.raises(InputError, match="changed while it was being read"):
         read_table(folder)
 

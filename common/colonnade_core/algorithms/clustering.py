@@ -17,7 +17,7 @@ from colonnade_core.algorithms.noisy_profiles import NOISY_PROFILES, NoisyColumn
 from colonnade_core.algorithms.partition import sum_rows
 from colonnade_core.algorithms.sampling import SampleSize, draw_rows
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
@@ -105,7 +105,7 @@ def cluster(
     columns: Columns,
     settings: ClusterSettings,
     progress: Progress = no_progress,
-    originals: Floats | None = None,
+    originals: Rows | None = None,
     *,
     noisy: NoisyColumns | None = None,
     secret: bytes | None = None,
@@ -160,7 +160,7 @@ def _try_each_k(engine: Engine, fitter: Fitter) -> tuple[list[_Trial], Shares]:
     ks = sorted(settings.ks)
 
     def prepare_scores(engine: Engine) -> tuple[Shares, scores.Silhouette | None]:
-        total = sum_rows(engine, points, [block.norms for block in points.blocks], method.sum_shift)
+        total = sum_rows(engine, points, [None] * len(points.blocks), method.sum_shift)
         if not _scored_ks(settings):
             return total, None
         rows = draw_rows(points.rows, scores.SILHOUETTE_ROWS, settings.seed)

@@ -1,12 +1,15 @@
 """What every algorithm is given, and what it leaves behind."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.rows import Rows
 
 Scaling = Literal["standard", "minmax", "none"]
 
@@ -30,13 +33,18 @@ def scaling_disclosures(scaling: Scaling, holders: int) -> list[Disclosure]:
 class Columns:
     """One party's view of the joined table: matched rows, in the order of their IDs."""
 
-    own: Floats  # Rows by own columns, finite and scaled. The arbiter has no columns.
+    stored: Rows  # Rows by own columns, finite and scaled. The arbiter has no columns.
     widths: tuple[int, ...]  # Each holder's count of encoded columns, the leader's first.
-    scaling: Scaling  # What was done to `own`. Indicator columns stay 0 or 1 under any scaling.
+    scaling: Scaling  # What was done to them. Indicator columns stay 0 or 1 under any scaling.
+
+    @cached_property
+    def own(self) -> Floats:
+        """Return the values as an array, which brings them here if they lie in a cluster."""
+        return np.asarray(self.stored)
 
     @property
     def rows(self) -> int:
-        return len(self.own)
+        return len(self.stored)
 
     @property
     def width(self) -> int:

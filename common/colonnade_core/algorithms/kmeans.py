@@ -67,13 +67,13 @@ class KMeans(Method):
         grid, moments = fit_grid(engine, columns)
         bounds = training_bounds(columns.rows, columns.width)
         self.points = mask_points(
-            engine, columns.own, columns.widths, grid, bounds, max(settings.ks)
+            engine, columns.stored, columns.widths, grid, bounds, max(settings.ks)
         )
         self.sum_shift = (
             0  # Lloyd's centres of all rows leave at most the total, which fits a word.
         )
         self.scale = scale = grid.scale
-        self.blurred = grid.blurs(columns.own)
+        self.blurred = grid.blurs(columns.stored)
         self._grid, self._lloyd = grid, lloyd
         # Each holder adds its part of `tol` times the mean variance of all columns.
         terms = np.minimum(moments.variances * scale * scale * settings.tol, bounds.distance)

@@ -45,10 +45,10 @@ class KMedoids(Method):
             engine, columns, grid, moments, settings.components, progress, secret
         )
         self._medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
-        self.points = self._projection.points(engine, columns.own, max(settings.ks))
+        self.points = self._projection.points(engine, columns.stored, max(settings.ks))
         # Where an outlier fills the range, the points are about as coarse as this grid.
         coarser = replace(grid, scale=grid.scale / 2**margins.RESOLUTION_LOSS)
-        self.blurred = coarser.blurs(columns.own)
+        self.blurred = coarser.blurs(columns.stored)
         self.scale, self.sum_shift = 2.0**pca.POINT_BITS, long_sum_shift(self.points)
 
     def refine(
@@ -97,7 +97,7 @@ class KMedoids(Method):
         medoids = solution[:, :-1]
         margin = margins.tie_margin(engine, medoids)
         clusters = assign_points(engine, points, margins.with_margin(engine, medoids, margin))
-        return engine.map_blocks(partial(margins.without_margin, margin=margin), clusters)
+        return engine.map_shards(partial(margins.without_margin, margin=margin), clusters)
 
     def within(
         self, engine: Engine, solution: Shares, assignments: list[Assignment], inertia: Shares

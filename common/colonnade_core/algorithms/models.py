@@ -15,12 +15,13 @@ from colonnade_core.algorithms.assignment import (
     reveal_labels,
 )
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import Block, among_all_columns, mask_points
+from colonnade_core.algorithms.points import OwnedBlock, among_all_columns, in_blocks
 from colonnade_core.algorithms.shared_points import block_spans
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.linalg.fixed_point import Bounds, Grid
+from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.linalg.products import matmul
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import wide_product
 
@@ -71,17 +72,16 @@ class KMeansModel(ClusterModel):
     STORED_AS = "centres"
 
     def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
-        anything = (1 << 63) - 1
-        bounds, k = Bounds(anything, anything, anything), len(self.clusters)
-        points = mask_points(engine, columns.own, columns.widths, self.grid, bounds, k)
         centres = Centres.prepare(engine, self.clusters)
 
-        def assign(engine: Engine, block: Block) -> Assignment:
+        def assign(engine: Engine, given: tuple[slice, Rows]) -> Assignment:
+            block = OwnedBlock(engine, given[0], self.grid.encode(given[1]), widths)
             scores = centres.scores(engine, block)
             return Assignment.without_distances(engine, scores).kept(collection)
 
-        collection = spill.Collection()
-        return engine.map_shards(assign, points.blocks)
+        widths, collection = columns.widths, spill.Collection()
+        blocks = in_blocks(columns.stored, columns.width, len(self.clusters))
+        return engine.map_shards(assign, blocks)
 
 
 class KMedoidsModel(ClusterModel):
@@ -92,14 +92,14 @@ class KMedoidsModel(ClusterModel):
     def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
         slopes, intercepts = self.clusters[:, :-1], self.clusters[:, -1:]
 
-        def assign(engine: Engine, own: Floats) -> Assignment:
+        def assign(engine: Engine, own: Rows) -> Assignment:
             values = among_all_columns(engine.party, self.grid.encode(own), widths)
             scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
             return Assignment.without_distances(engine, scores).kept(collection)
 
         widths, collection = columns.widths, spill.Collection()
         cuts = block_spans(columns.rows, 4 * max(len(slopes), columns.width))
-        return engine.map_shards(assign, [columns.own[span] for span in cuts])
+        return engine.map_shards(assign, [columns.stored[span] for span in cuts])
 
 
 MODELS: dict[str, type[ClusterModel]] = {"kmeans": KMeansModel, "kmedoids": KMedoidsModel}

@@ -4,7 +4,7 @@ import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.pca import COORDINATE_BITS
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import in_runs
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 
@@ -26,19 +26,18 @@ class NearestRows:
         clusters: list[Assignment] | None = None,
     ) -> None:
         self._points = points
-        prepared = Centres.prepare(engine, targets)
+        prepared, all_rows = Centres.prepare(engine, targets), points.rows
 
-        def search(engine: Engine, number: int) -> tuple[Bits, Shares]:
-            block = points.blocks[number]
+        def search(engine: Engine, given: tuple[Block, Assignment | None]) -> tuple[Bits, Shares]:
+            block, members = given
             distances = prepared.scores(engine, block) + block.norms
-            if clusters is not None:
-                outsiders = engine.negate(clusters[number].marks)
+            if members is not None:
+                outsiders = engine.negate(members.marks)
                 distances += engine.to_ring(outsiders, 64 - _OUTSIDER_BIT) * (1 << _OUTSIDER_BIT)
-            return selection.argmin_and_minimum(engine, in_runs(distances, points.rows), 63)
+            return selection.argmin_and_minimum(engine, in_runs(distances, all_rows), 63)
 
-        self._in_run, least = zip(
-            *engine.map_blocks(search, range(len(points.blocks))), strict=True
-        )
+        blocks = points.beside(clusters or [None] * len(points.blocks))
+        self._in_run, least = zip(*engine.map_shards(search, blocks), strict=True)
         best = selection.argmin(engine, snp.column_stack([limits, *least]).T, 63)
         self.found = engine.negate(best[0])
         self._run = snp.split(best[1:].T, np.cumsum([runs.shape[1] for runs in least]), axis=1)
@@ -46,11 +45,12 @@ class NearestRows:
     def fetch(self, engine: Engine) -> Shares:
         """Return each point's coordinates and row in the table, and zeros where none was found."""
 
-        def fetch(engine: Engine, number: int) -> Shares:
-            block = self._points.blocks[number]
-            marks = engine.and_(self._in_run[number], self._run[number]).transpose(1, 2, 0)
+        def fetch(engine: Engine, given: tuple[Block, Bits, Bits]) -> Shares:
+            block, in_run, run = given
+            marks = engine.and_(in_run, run).transpose(1, 2, 0)
             chosen = engine.to_ring(marks.reshape(len(marks), -1)[:, : block.rows], COORDINATE_BITS)
             return block.fetch(engine, chosen, COORDINATE_BITS)
 
-        found = snp.sum(engine.map_blocks(fetch, range(len(self._in_run))), axis=0)
+        blocks = list(zip(self._points.blocks, self._in_run, self._run, strict=False))
+        found = snp.sum(engine.map_shards(fetch, blocks), axis=0)
         return engine.widen(found, COORDINATE_BITS)

@@ -13,6 +13,7 @@ from colonnade_core.algorithms.partition import cluster_sums
 from colonnade_core.algorithms.points import among_all_columns
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, words
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.sharing import Engine
 
 NOISY_PROFILES = Disclosure(
@@ -28,7 +29,7 @@ NOISY_PROFILES = Disclosure(
 class NoisyColumns:
     """An owner's input. No sum of a column and its noise may pass 63 bits."""
 
-    values: Ints  # Rows by own columns, within bounds that the owner has fixed.
+    values: Rows  # Integers, rows by own columns, within bounds that the owner has fixed.
     noise: Callable[[int], Ints]  # Given the k that was chosen, returns clusters by own columns.
 
 
@@ -47,7 +48,7 @@ def reveal_noisy_sums(
     values = np.empty((len(answered), 0), np.int64) if own is None else own.values
     noise = np.empty((k, 0), np.int64) if own is None else own.noise(k)
     _, sums = cluster_sums(
-        engine, assignments, answered, widths, lambda rows: [words(values[rows].T.copy())]
+        engine, assignments, answered, widths, values, lambda rows: [words(rows.T.copy())]
     )
     sums += among_all_columns(engine.party, words(noise).T, widths).T
     opened = engine.reveal(sums, NOISY_PROFILES)

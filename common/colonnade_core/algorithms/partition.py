@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.points import Block, OwnedBlock, Points
 from colonnade_core.linalg.arrays import Flags, Words, slices, spans
 from colonnade_core.linalg.products import inner
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
@@ -44,11 +47,12 @@ def cluster_means(
 ) -> tuple[Shares, Shares]:
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        marks = assignments[number].marks
-        return _block_totals(engine, points.blocks[number], marks, _total_bits(points))
+    bits = _total_bits(points)
 
-    totals = _totals(engine, points, engine.map_blocks(add_up, range(len(assignments))))
+    def add_up(engine: Engine, given: tuple[Block, Assignment]) -> Shares:
+        return _block_totals(engine, given[0], given[1].marks, bits)
+
+    totals = _totals(engine, points, engine.map_shards(add_up, points.beside(assignments)))
     return means_of(engine, points, totals)[0], totals[:, -1]
 
 
@@ -57,34 +61,32 @@ def cluster_sums(
     assignments: list[Assignment],
     counted: Flags,
     widths: Sequence[int],
-    tables: Callable[[slice], list[Words]],
+    own: Rows,
+    tables: Callable[[NDArray[Any]], list[Words]],
 ) -> Shares:
     """Return the count of rows and then each table's sums, all as clusters by columns.
 
-    Each holder's `tables` gives its own integers for a span of rows, as columns by rows. Only the
+    Each holder's `tables` gives integers for some of its `own` rows, as columns by rows. Only the
     rows that the holders have as `counted` are summed.
     """
-    blocks = slices(len(part.distances) for part in assignments)
 
-    def add_piece(engine: Engine, marks: Bits, rows: slice) -> Shares:
-        members = engine.to_ring(marks) * counted[rows]
+    def add_piece(engine: Engine, marks: Bits, counted: Flags, rows: Rows) -> Shares:
+        members = engine.to_ring(marks) * counted
         [factor] = engine.mask(members, settled=True)
         sums = [
-            OwnedBlock(engine, rows, own * counted[rows], widths).combine(engine, factor)
-            for own in tables(rows)
+            OwnedBlock(engine, slice(0, len(rows)), table * counted, widths).combine(engine, factor)
+            for table in tables(np.asarray(rows))
         ]
         return snp.stack([snp.broadcast_to(members.sum(axis=1)[:, None], sums[0].shape), *sums])
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        marks, start = assignments[number].marks, blocks[number].start
-        pieces = spans(marks.shape[1], max(_PIECE_VALUES // max(sum(widths), 1), 1024))
-        sums = (
-            add_piece(engine, marks[:, piece], slice(start + piece.start, start + piece.stop))
-            for piece in pieces
-        )
-        return reduce(add, sums)
+    def add_up(engine: Engine, given: tuple[Assignment, Flags, Rows]) -> Shares:
+        marks, counted, rows = given[0].marks, *given[1:]
+        pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
+        return reduce(add, (add_piece(engine, marks[:, p], counted[p], rows[p]) for p in pieces))
 
-    return snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    cuts = zip(assignments, slices(len(part.distances) for part in assignments), strict=True)
+    blocks = [(part, counted[span], own[span]) for part, span in cuts]
+    return snp.sum(engine.map_shards(add_up, blocks), axis=0)
 
 
 def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]) -> Bits:
@@ -118,15 +120,19 @@ def long_sum_shift(points: Points) -> int:
     return max((points.weight * points.bounds.distance).bit_length() - 62, 0)
 
 
-def sum_rows(engine: Engine, points: Points, blocks: list[Shares], shift: int) -> Shares:
-    """Return the weighted sum of a value for each point, rounded down by `shift` bits."""
+def sum_rows(engine: Engine, points: Points, blocks: Sequence[Shares | None], shift: int) -> Shares:
+    """Return the weighted sum of a value for each point, rounded down by `shift` bits.
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        high = engine.truncate(blocks[number], shift, exact=False)
-        halves = snp.stack([high, blocks[number] - (high << np.uint64(shift))])
-        return points.blocks[number].weigh(engine, halves).sum(axis=1)
+    None stands for a block's own norms.
+    """
 
-    sums = snp.sum(engine.map_blocks(add_up, range(len(blocks))), axis=0)
+    def add_up(engine: Engine, given: tuple[Block, Shares | None]) -> Shares:
+        block, values = given[0], given[0].norms if given[1] is None else given[1]
+        high = engine.truncate(values, shift, exact=False)
+        halves = snp.stack([high, values - (high << np.uint64(shift))])
+        return block.weigh(engine, halves).sum(axis=1)
+
+    sums = snp.sum(engine.map_shards(add_up, points.beside(blocks)), axis=0)
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 

@@ -29,9 +29,10 @@ from colonnade_core.algorithms.shared_points import SharedBlock, block_spans, in
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import open_input_error
-from colonnade_core.linalg.arrays import Floats, Words, signed, spans, words
+from colonnade_core.linalg.arrays import Words, signed, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.progress import Progress
 from colonnade_core.sharing import Engine, Masked, Shares, selection, snp
 from colonnade_core.sharing.functions import divide, wide_product
@@ -66,16 +67,16 @@ class Projection:
     axes: Shares  # Components by columns. Those of dropped components are zero.
     kept: Shares
 
-    def points(self, engine: Engine, own: Floats, k: int) -> Points:
+    def points(self, engine: Engine, own: Rows, k: int) -> Points:
         """Project fitted rows, in blocks sized for up to k centres."""
         [axes] = engine.mask(self.axes)
         width, keep = sum(self.widths), spill.Collection().keep
 
-        def project(engine: Engine, rows: Floats) -> Shares:
+        def project(engine: Engine, rows: Rows) -> Shares:
             products = _times_rows(engine, axes, self.grid.encode(rows), self.widths)
             return engine.truncate(products + engine.constant(1 << AXIS_BITS - 1), AXIS_BITS)
 
-        def make_block(engine: Engine, given: tuple[slice, Floats]) -> Block:
+        def make_block(engine: Engine, given: tuple[slice, Rows]) -> Block:
             span, rows = given  # A piece at a time, as truncating takes several times the memory.
             parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
             return SharedBlock(engine, span, snp.hstack(list(parts)), keep)
@@ -148,21 +149,21 @@ def _most_components(columns: Columns, components: int | float | None) -> int:
 def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Shares:
     """Return the sums of products of columns, less 2 * `extra` bits so that they fit a word."""
 
-    def products(engine: Engine, rows: Floats) -> Shares:
+    def products(engine: Engine, rows: Rows) -> Shares:
         values = grid.encode(rows)
         halves = np.empty((2 * len(values), values.shape[1]), np.uint64)
         halves[0::2] = tops = words(signed(values) + (1 << extra - 1) >> extra)
         halves[1::2] = values - (tops << np.uint64(extra))
-        return engine.own_gram(halves, [2 * width for width in columns.widths])
+        return engine.own_gram(halves, sizes)
 
-    def add_up(engine: Engine, span: slice) -> Shares:
-        rows = columns.own[span]
-        pieces = block_spans(len(rows), columns.width)
+    def add_up(engine: Engine, rows: Rows) -> Shares:
+        pieces = block_spans(len(rows), width)
         return reduce(add, (products(engine, rows[piece]) for piece in pieces))
 
+    width, sizes = columns.width, [2 * width for width in columns.widths]
     # Wide tables get long blocks, or a matrix for each would outgrow the data.
-    length = max(block_spans(columns.rows, columns.width)[0].stop, 32 * columns.width)
-    sums = reduce(add, engine.map_blocks(add_up, spans(columns.rows, length)))
+    cuts = spans(columns.rows, max(block_spans(columns.rows, width)[0].stop, 32 * width))
+    sums = reduce(add, engine.map_shards(add_up, [columns.stored[span] for span in cuts]))
     high, mixed, low = sums[0::2, 0::2], sums[0::2, 1::2], sums[1::2, 1::2]
     return high + engine.truncate(mixed + mixed.T + engine.truncate(low, extra), extra)
 
@@ -212,16 +213,18 @@ def _face_one_way(engine: Engine, vectors: Shares) -> Shares:
 def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Shares:
     """Return the greatest less the least projection on each axis."""
     [factor] = engine.mask(axes)
+    widths, searched = columns.widths, columns.rows * len(axes) // 16
 
-    def extremes(engine: Engine, span: slice) -> Shares:
-        values = _times_rows(engine, factor, grid.encode(columns.own[span]), columns.widths)
+    def extremes(engine: Engine, rows: Rows) -> Shares:
+        values = _times_rows(engine, factor, grid.encode(rows), widths)
         half = -(-values.shape[1] // 2)
         first, second = values[:, :half], values[:, -half:]
         _, drop = engine.negative_part(second - first, 63)  # One comparison serves both ends.
-        runs = in_runs(snp.vstack([first + drop, drop - second]), columns.rows * len(axes) // 16)
+        runs = in_runs(snp.vstack([first + drop, drop - second]), searched)
         return selection.minimum(engine, runs, 63)
 
-    runs = snp.hstack(engine.map_blocks(extremes, block_spans(columns.rows, columns.width)))
+    blocks = [columns.stored[span] for span in block_spans(columns.rows, columns.width)]
+    runs = snp.hstack(engine.map_shards(extremes, blocks))
     least, negated_greatest = snp.split(selection.minimum(engine, runs.T, 63), 2)
     return -negated_greatest - least
 

@@ -6,15 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from colonnade_core import spill
 from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
-from colonnade_core.linalg.arrays import Floats, Ints, Words, slices, spans, words
+from colonnade_core.linalg.arrays import Ints, Words, slices, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.link import LEADER
 from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
@@ -22,6 +24,7 @@ from colonnade_core.sharing.engine import Bilinear
 _BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
 _PUBLIC_EXPONENTS = {"standard": 0, "minmax": -1}
 
+_Value = TypeVar("_Value")
 Keep = Callable[[Words], Words]  # Stores an array of a block that outlasts the pass.
 
 
@@ -124,6 +127,10 @@ class Points:
     bounds: Bounds
     weight: int  # A bound on the sum of the rows' weights. Outside a weighted sample each is 1.
 
+    def beside(self, values: Sequence[_Value]) -> list[tuple[Block, _Value]]:
+        """Return each block with its own of the values, which is all that a worker is sent."""
+        return list(zip(self.blocks, values, strict=True))
+
     def at(self, rows: ArrayLike) -> Shares:
         """Return the points at rows that the holders know. The arbiter may give any rows."""
         numbers, places = np.divmod(rows, self.blocks[0].rows)
@@ -143,7 +150,7 @@ def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:
 
 def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
     """Choose the fixed-point encoding. Unscaled data open a power-of-two bound to the holders."""
-    moments = Moments.of(columns.own)
+    moments = Moments.of(columns.stored)
     exponent = _PUBLIC_EXPONENTS.get(columns.scaling)
     if exponent is None:
         exponent = engine.announce_largest(moments.exponent, EACH_BOUND, LARGEST_BOUND)
@@ -151,14 +158,17 @@ def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
 
 
 def mask_points(
-    engine: Engine, own: Floats, widths: Sequence[int], grid: Grid, bounds: Bounds, k: int
+    engine: Engine, own: Rows, widths: Sequence[int], grid: Grid, bounds: Bounds, k: int
 ) -> Points:
     """Encode and mask every holder's columns, in blocks sized for up to k centres."""
 
-    def mask(engine: Engine, given: tuple[slice, Floats]) -> Block:
+    def mask(engine: Engine, given: tuple[slice, Rows]) -> Block:
         return OwnedBlock(engine, given[0], grid.encode(given[1]), widths, keep)
 
     width, keep = sum(widths), spill.Collection().keep
-    cuts = spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4))
-    blocks = engine.map_shards(mask, [(span, own[span]) for span in cuts], reused=True)
+    blocks = engine.map_shards(mask, in_blocks(own, width, k), reused=True)
     return Points(blocks, len(own), width, bounds, len(own))
+
+
+def in_blocks(own: Rows, width: int, k: int) -> list[tuple[slice, Rows]]:
+    return [(span, own[span]) for span in spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4))]

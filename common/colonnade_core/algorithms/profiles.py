@@ -19,6 +19,7 @@ from colonnade_core.algorithms.assignment import Assignment
 from colonnade_core.algorithms.partition import cluster_sums
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words, spans, words
+from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.sharing import Engine, Shares, snp
 
 SMALLEST_PROFILED = 10  # Rows.
@@ -47,7 +48,7 @@ def reveal_profiles(
     assignments: list[Assignment],
     answered: Flags,
     widths: Sequence[int],
-    originals: Floats | None,
+    originals: Rows | None,
 ) -> dict[int, Floats]:
     """Return the leader each holder's means, clusters by columns, NaN for a small cluster.
 
@@ -55,11 +56,12 @@ def reveal_profiles(
     """
     bits = _digit_bits(len(answered))
     own = np.empty((len(answered), 0)) if originals is None else originals
-    _, exponents = np.frexp(np.maximum(own.max(axis=0), -own.min(axis=0)))
+    pieces = map_rows(lambda rows: np.abs(rows).max(axis=0), _BLOCK_BITS // sum(widths, 1), own)
+    _, exponents = np.frexp(np.max([largest for _, largest in pieces], axis=0))
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
 
     totals = cluster_sums(
-        engine, assignments, answered, widths, lambda rows: [*_digits(own[rows], tops, bits)][::-1]
+        engine, assignments, answered, widths, own, lambda rows: [*_digits(rows, tops, bits)][::-1]
     )
     counts, sums = totals[0, :, :1], totals[1:]
     large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))

@@ -25,6 +25,7 @@ from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.algorithms.shared_points import SampleBlock, WeightedBlock, block_spans
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, words
 from colonnade_core.linalg.fixed_point import Moments
+from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.engine import Gather, bits_to_widen
 
@@ -83,7 +84,7 @@ def take_sample(
         return Sample(points, uniform)
     coordinates, rows, weights = points.at(uniform), engine.constant(uniform), None
     if size.extremes:
-        picks = _most_extreme(columns.own, size.extremes)
+        picks = _most_extreme(columns.stored, size.extremes)
         picked = np.zeros(points.rows, np.bool_)
         picked[picks] = not engine.is_arbiter
         gathered, earlier_picks = _gather(engine, points, picks, picked)
@@ -108,14 +109,18 @@ def take_sample(
     return Sample(Points(blocks, len(rows), points.width, bounds, weight), uniform)
 
 
-def _most_extreme(own: Floats, count: int) -> Ints:
+def _most_extreme(own: Rows, count: int) -> Ints:
     """Return the rows that lie farthest from the mean of this holder's columns, ascending."""
     moments = Moments.of(own)
     means = moments.origins + moments.means
+
+    def squares_of(rows: Floats) -> Floats:
+        centred = rows - means
+        return np.einsum("rc,rc->r", centred, centred)  # type: ignore[no-any-return]
+
     squares = spill.empty(own.shape[:1], np.float64)
-    for span in spill.shards(len(own), _CELLS_AT_ONCE // max(own.shape[1], 1)):
-        centred = own[span] - means
-        squares[span] = np.einsum("rc,rc->r", centred, centred)
+    for span, part in map_rows(squares_of, _CELLS_AT_ONCE // max(own.shape[1], 1), own):
+        squares[span] = part
     least = np.partition(squares, -count)[-count]
     # Ties are taken evenly over the table, as neighbouring IDs are often alike.
     beyond, tied = np.flatnonzero(squares > least), np.flatnonzero(squares == least)

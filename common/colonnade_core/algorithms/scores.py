@@ -10,7 +10,7 @@ import numpy as np
 
 from colonnade_core.algorithms.assignment import Assignment, Centres
 from colonnade_core.algorithms.partition import cluster_means, squared_gaps
-from colonnade_core.algorithms.points import Points
+from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, Words, spans, words
 from colonnade_core.linalg.products import matmul
@@ -70,13 +70,14 @@ class Silhouette:
         return _hundredths(engine, total + rows, rows, 2)
 
     def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        def pick(engine: Engine, number: int) -> Bits:
-            span = self._points.blocks[number].span
-            here: Flags = (span.start <= self._rows) & (self._rows < span.stop)
-            marks = engine.settle(assignments[number].marks)  # The arbiter does not know the rows.
-            return marks[:, (self._rows - span.start) * here] & here
+        def pick(engine: Engine, given: tuple[Assignment, Ints]) -> Bits:
+            part, rows = given
+            here: Flags = (rows >= 0) & (rows < len(part.distances))
+            marks = engine.settle(part.marks)  # The arbiter does not know the rows.
+            return marks[:, rows * here] & here
 
-        picked = engine.map_blocks(pick, range(len(assignments)))
+        blocks = self._points.beside(assignments)
+        picked = engine.map_shards(pick, [(part, self._rows - b.span.start) for b, part in blocks])
         return engine.to_ring(snp.xor(picked))
 
 
@@ -113,8 +114,8 @@ def _spreads(
     """Return each cluster's weighted sum of distances to its mean."""
     prepared = Centres.prepare(engine, means)
 
-    def add_up(engine: Engine, number: int) -> Shares:
-        block, marks = points.blocks[number], assignments[number].marks
+    def add_up(engine: Engine, given: tuple[Block, Assignment]) -> Shares:
+        block, marks = given[0], given[1].marks
         [members] = engine.mask(engine.to_ring(marks), settled=True)
         scores = engine.product(members, engine.mask(prepared.scores(engine, block))[0])
         squares = scores.sum(axis=0) + block.norms
@@ -122,7 +123,7 @@ def _spreads(
         [weighted] = engine.mask(block.weigh(engine, snp.concatenate(roots)))
         return engine.product(members, weighted, np.matmul)
 
-    return snp.sum(engine.map_blocks(add_up, range(len(assignments))), axis=0)
+    return snp.sum(engine.map_shards(add_up, points.beside(assignments)), axis=0)
 
 
 def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Shares) -> Shares:

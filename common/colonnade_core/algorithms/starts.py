@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from operator import add
 
 import numpy as np
 
 from colonnade_core.algorithms.assignment import Centres
 from colonnade_core.algorithms.partition import long_sum_shift, squared_gaps
 from colonnade_core.algorithms.points import Block, Points
-from colonnade_core.linalg.arrays import Floats, Words
+from colonnade_core.linalg.arrays import Floats, Words, slices
 from colonnade_core.linalg.products import matmul
 from colonnade_core.sharing import Engine, Shares, selection, snp
 
@@ -49,7 +50,7 @@ def replace_repeats(engine: Engine, candidates: Shares, k: int, width: int) -> S
 def uncovered_point(engine: Engine, points: Points, distances: list[Shares]) -> Shares:
     """Return a point that lies off every centre: the median one, by its distance from them."""
     shift = long_sum_shift(points)
-    weights = engine.map_blocks(lambda engine, part: engine.truncate(part, shift), distances)
+    weights = engine.map_shards(lambda engine, part: engine.truncate(part, shift), distances)
     return _draw(engine, points, weights, np.array([0.5]))
 
 
@@ -81,23 +82,23 @@ def kmeans_plus_plus(
         candidates = _draw(engine, points, closest, draws)
         prepared = Centres.prepare(engine, candidates)
 
-        def gain(engine: Engine, number: int) -> Shares:
-            change = distances(engine, points.blocks[number], prepared) - closest[number]
+        def gain(engine: Engine, given: tuple[Block, Shares]) -> Shares:
+            change = distances(engine, given[0], prepared) - given[1]
             return engine.negative_part(change, bits)[1]
 
-        def lower(engine: Engine, number: int) -> Shares:
-            gained = engine.product(best, engine.mask(gains[number])[0], matmul)
-            return closest[number] + gained[0]
+        def gained(engine: Engine, gains: Shares) -> Shares:
+            return engine.product(best, engine.mask(gains)[0], matmul)[0]
 
-        gains = engine.map_blocks(gain, range(len(closest)))
+        gains = engine.map_shards(gain, points.beside(closest))
         marks = selection.argmin(engine, snp.sum([part.sum(axis=1) for part in gains], axis=0))
         best, choices = engine.mask(engine.to_ring(marks)[None], candidates)
-        return engine.product(best, choices, matmul), engine.map_blocks(lower, range(len(closest)))
+        lowered = list(map(add, closest, engine.map_shards(gained, gains)))
+        return engine.product(best, choices, matmul), lowered
 
     centres = [first]
     if len(draws):
         prepared = Centres.prepare(engine, first)
-        closest = engine.map_blocks(
+        closest = engine.map_shards(
             lambda e, block: distances(e, block, prepared)[0], points.blocks
         )
         for fractions in draws:
@@ -132,13 +133,14 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
         runs = _runs(columns, length)
         return np.einsum("tr,crl->tlc", marks, runs)  # type: ignore[no-any-return]
 
-    def fetch(engine: Engine, number: int) -> Shares:
-        start = number * len(running[0])
-        marks = in_run.map(lambda all_runs: all_runs[:, start : start + len(running[number])])
-        totals = engine.product(marks, engine.mask(running[number])[0], matmul)
-        return snp.dstack([totals, points.blocks[number].combine(engine, marks, rows_of_run)])
+    def fetch(engine: Engine, given: tuple[Block, Shares, slice]) -> Shares:
+        block, own_totals, own_runs = given
+        marks = in_run.map(lambda all_runs: all_runs[:, own_runs])
+        totals = engine.product(marks, engine.mask(own_totals)[0], matmul)
+        return snp.dstack([totals, block.combine(engine, marks, rows_of_run)])
 
-    run = snp.sum(engine.map_blocks(fetch, range(len(running))), axis=0)
+    blocks = list(zip(points.blocks, running, slices(map(len, running)), strict=True))
+    run = snp.sum(engine.map_shards(fetch, blocks), axis=0)
     return engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
 
 

@@ -87,7 +87,7 @@ class Index:
 
     @classmethod
     def start(cls, link: Link, admit: Callable[[int], None]) -> "Index":
-        lists = dict(enumerate(receive_offers(link, link.participants, admit)[1], start=1))
+        lists = dict(enumerate(receive_offers(link, link.participants, admit), start=1))
         for party, tags in lists.items():
             if not len(tags[0]):
                 broken(party, "an empty list")
@@ -100,7 +100,7 @@ class Index:
             if size != asked:
                 broken(LEADER, "another number of tags than it had announced")
 
-        [tags] = receive_offers(link, [LEADER], admit)[1]
+        [tags] = receive_offers(link, [LEADER], admit)
         places = {party: locate(known, tags) for party, known in self.lists.items()}
         rows = np.flatnonzero(np.logical_and.reduce([each >= 0 for each in places.values()]))
         terms = {p: link.receive_array(p, "look-up terms", (2,), np.int64) for p in self.lists}

@@ -15,6 +15,7 @@ from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints, Words, signed, words
+from colonnade_core.pool import IN_PROCESS, Pool
 
 KEY_BYTES = 32
 MAX_ID_BYTES = 1024
@@ -49,28 +50,38 @@ def tag_ids(key: bytes, ids: IdList) -> Words:
     return tags
 
 
-def sorted_tags(key: bytes, ids: IdList) -> tuple[Words, Ints]:
+def sorted_tags(key: bytes, ids: IdList, pool: Pool = IN_PROCESS) -> tuple[Words, Ints]:
     """Return the tags in the order of their first halves, and the position of each one's ID."""
-    collection, runs = spill.Collection(), []
-    for span, shard in ids.shards():
+    shards, collection = list(ids.shards()), spill.Collection()
+    count = len(shards)
+
+    def in_order(rows: slice, shard: IdList) -> Words:
         tags = tag_ids(key, shard)
         order = np.argsort(tags[0])
-        run = np.vstack([tags.take(order, axis=1), words(order + span.start)])
-        runs.append(collection.keep(run))
-    merged = runs[0] if len(runs) == 1 else _merge(runs)
+        return np.vstack([tags.take(order, axis=1), words(order + rows.start)])
+
+    def split(given: tuple[slice, IdList]) -> list[Words]:
+        return in_ranges(collection.keep(in_order(*given)), count)
+
+    def merge(parts: list[Words]) -> Words:
+        joined = np.hstack(parts)
+        return joined.take(np.argsort(joined[0], kind="stable"), axis=1)
+
+    if count == 1:
+        merged = in_order(*shards[0])
+    else:
+        merged, end = spill.empty((3, len(ids)), np.uint64), 0
+        for part in pool.shuffle(split, merge, shards):
+            start, end = end, end + part.shape[1]
+            merged[:, start:end] = part
+            spill.evict()
     return merged[:2], signed(merged[2])
 
 
-def _merge(runs: list[Words]) -> Words:
-    """Tags are uniform, so equal ranges of them hold about a shard each."""
-    limits = np.array([(n << 64) // len(runs) for n in range(len(runs))], np.uint64)
-    cuts = [[*np.searchsorted(run[0], limits), run.shape[1]] for run in runs]
-    merged, end = spill.empty((3, sum(run.shape[1] for run in runs)), np.uint64), 0
-    for n, _ in enumerate(spill.shards(merged.shape[1])):
-        part = np.hstack([run[:, at[n] : at[n + 1]] for run, at in zip(runs, cuts, strict=True)])
-        start, end = end, end + part.shape[1]
-        merged[:, start:end] = part.take(np.argsort(part[0], kind="stable"), axis=1)
-    return merged
+def in_ranges(tags: Words, count: int) -> list[Words]:
+    """Cut sorted tags into equal ranges of values. They are uniform, so each has about as many."""
+    limits = np.array([(n << 64) // count for n in range(1, count)], np.uint64)
+    return np.split(tags, np.searchsorted(tags[0], limits), axis=1)
 
 
 def _padded(data: NDArray[np.uint8], starts: Ints, length: int) -> Words:

@@ -8,13 +8,18 @@
 
 Three exchanges in sequence. A holder learns which of its IDs all have, and no other list's size.
 The arbiter learns the lists' sizes and the sizes of their overlaps.
+
+If the leader's list is long and the job has workers, they do step 2 and the search of step 3, each
+for some ranges of the tags. A person falls in the same range at every holder. The arbiter's workers
+tell only their own node what they find, so the limits still come first.
 """
 
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
-from typing import NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
@@ -28,16 +33,18 @@ from colonnade_core.alignment.limits import (
     OverlapLimits,
     OverlapRefusedError,
 )
-from colonnade_core.alignment.tags import KEY_BYTES, sorted_tags
+from colonnade_core.alignment.tags import KEY_BYTES, in_ranges, sorted_tags
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words, spans
-from colonnade_core.link import ARBITER, LEADER, Link, party_name
+from colonnade_core.link import ARBITER, LEADER, Link, ShardTask, party_name
 
 OVERLAP_SIZES = Disclosure("the size of each list of IDs and of their overlaps", THE_ARBITER)
 
 _TAGS_AT_ONCE = 1 << 20
 _PIECES_AHEAD = 3  # Of the arbiter's reading, so that no buffer holds a whole list.
+_TAGS_A_RANGE = 1 << 18  # Of the leader's.
+_LEAST_RANGES = 4  # Fewer are not worth a worker's start.
 _TERMS = np.dtype(
     [
         ("size", "<u8"),
@@ -63,9 +70,12 @@ def disclosures(holders: int, *, count_only: bool) -> list[Disclosure]:
     return [OVERLAP_SIZES, MATCH_COUNT if count_only else MATCHES]
 
 
-def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:
-    """Return the positions, ascending, of this holder's IDs that every holder has."""
-    order = offer(link, share_key(link), ids, limits, count_only=False)
+def match(link: Link, ids: IdList, limits: OverlapLimits, leaders_size: int = 0) -> Ints:
+    """Return the positions, ascending, of this holder's IDs that every holder has.
+
+    A job that may have workers must give the length of the leader's list.
+    """
+    order = offer(link, share_key(link), ids, limits, leaders_size, count_only=False)
     overlap = _verdict(link, len(ids), limits)
     bits = link.receive_array(ARBITER, "alignment matches", (-(-len(ids) // 8),), np.uint8)
     found = np.empty(len(ids), np.bool_)
@@ -75,17 +85,17 @@ def match(link: Link, ids: IdList, limits: OverlapLimits) -> Ints:
     return np.flatnonzero(found)
 
 
-def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
+def count(link: Link, ids: IdList, limits: OverlapLimits, leaders_size: int = 0) -> int:
     """Return how many IDs every holder has. No holder learns which."""
-    offer(link, share_key(link), ids, limits, count_only=True)
+    offer(link, share_key(link), ids, limits, leaders_size, count_only=True)
     return _verdict(link, len(ids), limits)
 
 
 def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overlap:
     """Run the arbiter's part in `match` or `count`. `admit` may refuse a list by its size."""
     holders = range(link.holders)
-    terms, lists = receive_offers(link, holders, admit)
-    found = _in_every_list(lists)
+    terms = [_receive_terms(link, holder, admit) for holder in holders]
+    found = _find_matches(link, [int(own["size"]) for own in terms])
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
     for holder, own in enumerate(terms):
@@ -114,17 +124,73 @@ def share_key(link: Link) -> bytes:
     return key
 
 
-def offer(link: Link, key: bytes, ids: IdList, limits: OverlapLimits, *, count_only: bool) -> Ints:
+def offer(
+    link: Link,
+    key: bytes,
+    ids: IdList,
+    limits: OverlapLimits,
+    leaders_size: int = 0,
+    *,
+    count_only: bool,
+) -> Ints:
     """Send the arbiter this holder's terms and tags, and return the order that sorted them."""
     terms = (len(ids), limits.min_rows, limits.max_ratio, limits.leader_only, count_only)
-    tags, order = sorted_tags(key, ids)
+    tags, order = sorted_tags(key, ids, link.pool)
     link.send(ARBITER, "alignment terms", np.array([terms], _TERMS).tobytes())
-    for number, span in enumerate(spans(len(ids), _TAGS_AT_ONCE)):
+    if not _on_workers(link, _send_ranges, tags, leaders_size):
+        _send_tags(link, tags)
+    return order
+
+
+def _on_workers(link: Link, task: ShardTask, tags: Words, leaders_size: int) -> list[Any] | None:
+    ranges = min(leaders_size, MAX_IDS) // _TAGS_A_RANGE
+    if link.workers is None or ranges < _LEAST_RANGES:
+        return None
+    return link.workers.map(link, task, in_ranges(tags, ranges), reused=False)
+
+
+def _send_tags(link: Link, tags: Words) -> None:
+    for number, span in enumerate(spans(tags.shape[1], _TAGS_AT_ONCE)):
         if number >= _PIECES_AHEAD:
             link.receive(ARBITER, "alignment room", 0)
         for half in tags:
             link.send(ARBITER, "alignment tags", half[span])
-    return order
+
+
+def _send_ranges(link: Link, ranges: Sequence[Words]) -> list[None]:
+    for tags in ranges:
+        link.send(ARBITER, "alignment range", np.array([tags.shape[1]], np.int64))
+        _send_tags(link, tags)
+        link.receive(ARBITER, "alignment room", 0)
+    return [None] * len(ranges)
+
+
+def _match_ranges(most: list[int], link: Link, ranges: Sequence[object]) -> list[list[Flags]]:
+    found = []
+    for _ in ranges:
+        sizes = {}
+        for holder, whole in enumerate(most):
+            sizes[holder] = int(link.receive_array(holder, "alignment range", (1,), np.int64)[0])
+            if not 0 <= sizes[holder] <= whole:
+                broken(holder, "a range that is longer than its list")
+        lists = _receive_tags(link, sizes)
+        for holder in sizes:
+            link.send(holder, "alignment room", b"")
+        found.append(_in_every_list(lists))
+    return found
+
+
+def _find_matches(link: Link, sizes: list[int]) -> list[Flags]:
+    """Receive each holder's tags, and mark those that are in every list."""
+    no_tags = np.empty((2, 0), np.uint64)
+    ranges = _on_workers(link, partial(_match_ranges, sizes), no_tags, sizes[LEADER])
+    if ranges is None:
+        return _in_every_list(_receive_tags(link, dict(enumerate(sizes))))
+    found = [np.concatenate(parts) for parts in zip(*ranges, strict=True)]
+    for holder, size in enumerate(sizes):
+        if len(found[holder]) != size:
+            broken(holder, "another number of tags than it had announced")
+    return found
 
 
 def _verdict(link: Link, size: int, limits: OverlapLimits) -> int:
@@ -146,15 +212,18 @@ def _receive_terms(link: Link, holder: int, admit: Callable[[int], None]) -> np.
     return terms
 
 
-def receive_offers(
-    link: Link, holders: Sequence[int], admit: Callable[[int], None]
-) -> tuple[list[np.void], list[Words]]:
-    """Return the holders' terms and tags. Pieces are taken in turn, so that all upload at once."""
-    terms = [_receive_terms(link, holder, admit) for holder in holders]
-    lists = [spill.empty((2, int(own["size"])), np.uint64) for own in terms]
+def receive_offers(link: Link, holders: Sequence[int], admit: Callable[[int], None]) -> list[Words]:
+    """Return the holders' tags."""
+    sizes = {holder: int(_receive_terms(link, holder, admit)["size"]) for holder in holders}
+    return _receive_tags(link, sizes)
+
+
+def _receive_tags(link: Link, sizes: dict[int, int]) -> list[Words]:
+    """Pieces are taken in turn, so that all holders upload at once."""
+    lists = [spill.empty((2, size), np.uint64) for size in sizes.values()]
     pieces = [spans(tags.shape[1], _TAGS_AT_ONCE) for tags in lists]
     for number, turn in enumerate(zip_longest(*pieces)):
-        for holder, tags, own, span in zip(holders, lists, pieces, turn, strict=True):
+        for holder, tags, own, span in zip(sizes, lists, pieces, turn, strict=True):
             if span is None:
                 continue
             for half in tags[:, span]:
@@ -162,7 +231,7 @@ def receive_offers(
             _check_order(holder, *tags[:, max(span.start - 2, 0) : span.stop])
             if number + _PIECES_AHEAD < len(own):
                 link.send(holder, "alignment room", b"")
-    return terms, lists
+    return lists
 
 
 def _check_order(holder: int, first: Words, second: Words) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from colonnade_core import spill
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.linalg.arrays import Floats, Ints, Words
 from colonnade_core.linalg.compiled import FLOAT, INT, inlined, kernel, reads, strided, writes
+from colonnade_core.linalg.rows import Rows, map_rows
 
 LARGEST_VALUE = 1e150  # Its square is still a float.
 # Points this many bits apart are told apart reliably, in spite of the rounding to integers.
@@ -23,6 +25,7 @@ RESOLUTION_BITS = 9
 _LEAST_REACH = 64**2  # New rows may lie 64 standard deviations out, however few rows were fitted.
 _SMALLEST_EXPONENT = -500
 _CHECKED_CELLS = 1 << 16  # At a time.
+_ROWS_AT_ONCE = 1 << 16  # Fixed, as it decides the sums' last bits.
 
 
 @dataclass(frozen=True)
@@ -73,14 +76,13 @@ class Moments:
     variances: Floats
 
     @classmethod
-    def of(cls, values: Floats) -> Moments:
+    def of(cls, values: Rows) -> Moments:
         moments = np.zeros((3, values.shape[1]))
-        moments[0] = values[0]
+        moments[0] = np.asarray(values[:1])[0]
         for power in (1, 2):
-            for span in spill.shards(len(values)):
-                _add_powers(values[span], power, moments)
-            with np.errstate(invalid="ignore"):
-                moments[power] /= len(values)
+            parts = map_rows(partial(_sum_powers, power, moments), _ROWS_AT_ONCE, values)
+            with np.errstate(over="ignore", invalid="ignore"):
+                moments[power] = sum(sums for _, sums in parts) / len(values)
         if not (np.abs(moments[:2]) < LARGEST_VALUE).all() or not np.isfinite(moments).all():
             raise InputError(f"A column holds values beyond {LARGEST_VALUE:g}; scale it.")
         return cls(*moments)
@@ -118,33 +120,47 @@ class Grid:
     def to_arrays(self) -> dict[str, Floats]:
         return {name: np.array(value, np.float64) for name, value in asdict(self).items()}
 
-    def encode(self, values: Floats) -> Words:
+    def encode(self, values: Rows) -> Words:
         """Return columns by rows. The rows must be the fitted ones, or have passed `check`."""
         if values.shape[1] != len(self.origins):
             raise InputError("The rows do not have the columns that the model was fitted on.")
         encoded = np.empty(values.shape[::-1], np.int64)
-        _encode(values, self.origins, self.offsets, self.scale, encoded)
+        _encode(np.asarray(values), self.origins, self.offsets, self.scale, encoded)
         return encoded.view(np.uint64)
 
-    def check(self, values: Floats) -> None:
+    def check(self, values: Rows) -> None:
         """Refuse new rows whose distances could overflow."""
-        for span in spill.shards(len(values), _CHECKED_CELLS // max(len(self.origins), 1)):
-            with np.errstate(over="ignore", invalid="ignore"):
-                encoded = (values[span] - self.origins) * self.scale - self.offsets
-                squares = np.einsum("rc,rc->r", encoded, encoded)
-            near = squares <= self.reach * len(self.origins)
-            if not near.all():
-                raise FarRowError(span.start + int(near.argmin()))
 
-    def blurs(self, values: Floats) -> bool:
+        def first_far(rows: Floats) -> int | None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                encoded = (rows - self.origins) * self.scale - self.offsets
+                near = np.einsum("rc,rc->r", encoded, encoded) <= self.reach * len(self.origins)
+            return None if near.all() else int(near.argmin())
+
+        for span, far in map_rows(first_far, _CHECKED_CELLS // max(len(self.origins), 1), values):
+            if far is not None:
+                raise FarRowError(span.start + far)
+
+    def blurs(self, values: Rows) -> bool:
         """Return whether some rows differ, but by too little to be told apart reliably."""
+
+        def hashes_of(rows: Floats) -> Words:
+            part = np.empty((2, len(rows)), np.uint64)
+            _hash_rows(rows, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), part)
+            return part
+
         hashes = spill.empty((2, len(values)), np.uint64)
-        for span in spill.shards(len(values)):
-            part = np.empty((2, span.stop - span.start), np.uint64)
-            _hash_rows(values[span], self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), part)
+        for span, part in map_rows(hashes_of, _ROWS_AT_ONCE, values):
             hashes[:, span] = part
         exact, blurred = map(_count_distinct, hashes)
         return blurred < exact
+
+
+def _sum_powers(power: int, moments: Floats, rows: Floats) -> Floats:
+    sums = moments.copy()
+    _add_powers(rows, power, sums)
+    summed: Floats = sums[power]
+    return summed
 
 
 def _count_distinct(values: Words) -> int:

@@ -251,11 +251,8 @@ class SharedEngine(Engine):
     ) -> list[Result] | None:
         if self._link.workers is None or len(blocks) <= BLOCKS_IN_FLIGHT:
             return None
-        link = self._link.fork(str(next(self._lanes)))
         task = partial(_run_shard, self._masking.seeds, work, one_by_one)
-        results = self._link.workers.map(link, task, blocks, reused=reused)
-        self._link.rounds = link.rounds
-        return results
+        return self._link.workers.map(self._link, task, blocks, reused=reused)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process has neither masks nor peers, and can only multiply factors."""

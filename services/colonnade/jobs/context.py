@@ -35,6 +35,7 @@ from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyErro
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.pool import IN_PROCESS, Pool
 from colonnade_core.progress import Progress, no_progress
 
 if TYPE_CHECKING:
@@ -173,12 +174,13 @@ class JobContext:
         self.progress("reading", 0, 0)
         if self.model:
             self.encoder = tables.Encoder.from_json(self.model.setup.encoder)
-        self._read(self.own, files)
+        # A published protocol works on all its rows at once.
+        self._read(self.own, files, IN_PROCESS if self.protocol.meant_for else self.link.pool)
         return self.own
 
-    def _read(self, own: OwnData, files: Files) -> None:
+    def _read(self, own: OwnData, files: Files, pool: Pool) -> None:
         schema = self.encoder.schema if self.encoder else None
-        own.read(files, joined=self.link.holders > 1, model_schema=schema)
+        own.read(files, pool, joined=self.link.holders > 1, model_schema=schema)
 
     def agree(self, plan: Plan) -> None:
         """Take up a plan that this party has checked."""
@@ -364,12 +366,14 @@ class JobContext:
             return Matched(judged.matched)
         if self.link.holders == 1:
             return Matched(table.rows, None if self.spec.dry_run else table)
-        ids, limits = packed(table.ids), self.own.overlap_limits(queries=queries)
+        terms: list[Any] = [packed(table.ids), self.own.overlap_limits(queries=queries)]
+        if method is through_arbiter:
+            terms += self.plan.leaders_lists[-1:] if queries else self.plan.leaders_lists[:1]
         try:
             if self.spec.dry_run:
-                overlap = method.count(self.link, ids, limits)
+                overlap = method.count(self.link, *terms)
                 return Matched(overlap, None, table.rows - overlap)
-            rows = method.match(self.link, ids, limits)
+            rows = method.match(self.link, *terms)
         except OverlapRefusedError as refusal:
             raise self.own.access(queries=queries).refuse_over(refusal.limit) from None
         unmatched = table.rows - len(rows)

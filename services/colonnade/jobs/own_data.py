@@ -20,6 +20,7 @@ from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import OverlapLimits
 from colonnade_core.errors import InputError, open_input_error
+from colonnade_core.pool import Pool
 
 if TYPE_CHECKING:
     import polars as pl
@@ -85,11 +86,11 @@ class OwnData:
         self.list_sizes: list[int] = []
         self.notes: list[str] = []
 
-    def read(self, files: Files, *, joined: bool, model_schema: Schema | None) -> None:
+    def read(self, files: Files, pool: Pool, *, joined: bool, model_schema: Schema | None) -> None:
         if model_schema is not None:
-            self.table = self._read_new_rows(files, model_schema, joined)
+            self.table = self._read_new_rows(files, model_schema, joined, pool)
         else:
-            self.table = self._read_training_rows(files, joined)
+            self.table = self._read_training_rows(files, joined, pool)
         if self._weights:
             holder = self._spec.data[0].holder
             self.column_weights = weights.by_column(self._weights, holder, self.table.schema)
@@ -97,7 +98,7 @@ class OwnData:
         self.notes += self.table.notes
         self.list_sizes.append(self.table.rows)
         if self._options.get("query"):
-            self.queries = self._read_new_rows(files, self.table.schema, joined)
+            self.queries = self._read_new_rows(files, self.table.schema, joined, pool)
             self.notes += (f"Queries: {note}" for note in self.queries.notes)
             self.list_sizes.append(self.queries.rows)
 
@@ -146,18 +147,20 @@ class OwnData:
             for access in self.accesses:
                 access.spend(**amounts, check_only=checking)
 
-    def _read_training_rows(self, files: Files, joined: bool) -> Table:
+    def _read_training_rows(self, files: Files, joined: bool, pool: Pool) -> Table:
         dataset = self.access(queries=False).dataset
         path = files.get(dataset.name, dataset.path)
         options = dataset.options
         if not self._task.reads_columns:
-            table = tables.read_ids(path, options, joined=joined)
+            table = tables.read_ids(path, options, joined=joined, pool=pool)
         else:
             asked = self._spec.data[0].drop
             _check_drops(dataset, asked)
             drop = (*options.drop, *asked, *filter(None, [options.label]))
             options = replace(options, label=self._options.get("label"), drop=drop)
-            table = tables.read_table(path, options, schema=dataset.schema, joined=joined)
+            table = tables.read_table(
+                path, options, schema=dataset.schema, joined=joined, pool=pool
+            )
             if self.allows("profiles") and self.access(queries=False).budgets:
                 self._add_missing_bounds(table)
         self.readings.append((dataset.name, table.fingerprint))
@@ -176,7 +179,7 @@ class OwnData:
             )
             self.training = replace(access, dataset=dataset)
 
-    def _read_new_rows(self, files: Files, schema: Schema, joined: bool) -> Table:
+    def _read_new_rows(self, files: Files, schema: Schema, joined: bool, pool: Pool) -> Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
         access = self.access(queries=True)
         dataset, options = access.dataset, access.dataset.options
@@ -189,7 +192,7 @@ class OwnData:
         path = files.get(dataset.name, dataset.path)
         drop = (*options.drop, *filter(None, [options.label]))
         options = replace(options, label=None, drop=drop)
-        table = tables.read_table(path, options, schema=schema, joined=joined)
+        table = tables.read_table(path, options, schema=schema, joined=joined, pool=pool)
         _check_offered(dataset, schema, table.schema)
         self.readings.append((dataset.name, table.fingerprint))
         return table

@@ -15,6 +15,8 @@ from colonnade.node import failures, logs, tuning
 from colonnade.node.failures import open_error
 from colonnade.node.metrics import Metrics
 from colonnade.node.ray_cluster import RayCluster
+from colonnade.node.ray_pool import RayPool
+from colonnade.node.ray_shards import RayShards
 from colonnade.node.shard import Reception
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport, not_a_party
@@ -124,9 +126,10 @@ class Node(ABC):
     def link(self, transport: JobTransport, holders: int) -> Link:
         """Return the link of a job whose parties are all there."""
         link = Link(transport, transport.party, holders)
-        link.workers = JobWorkers(
-            self.home, self.timeouts, transport, self.reception, self._cluster
-        )
+        cluster = None
+        if self._cluster:
+            cluster = RayShards(RayPool(self._cluster, transport.raise_if_failed))
+        link.workers = JobWorkers(self.home, self.timeouts, transport, self.reception, cluster)
         return link
 
     def job_awaiting(self, leader: str, join: Join, participant: Card) -> JobTransport:

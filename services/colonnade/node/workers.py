@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from dataclasses import replace
@@ -24,8 +25,10 @@ from colonnade.node.stopping import StopSignal
 from colonnade.node.timeouts import Timeouts
 from colonnade.node.transport import JobTransport
 from colonnade.v1.peer_pb2 import ShardAddress, ShardVerdict, WorkerCount, WorkerKey
+from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import ColonnadeError, InputError, NodeError
 from colonnade_core.link import ARBITER, LEADER, Link, ShardTask
+from colonnade_core.pool import IN_PROCESS, Pool
 
 TRIES = 4
 _BLOCKS_A_SHARD = 16  # At most. A shard then has about a million rows.
@@ -37,17 +40,18 @@ _ROLES: dict[int, Role] = {LEADER: "business", ARBITER: "arbiter"}
 
 _Ending = ShardOutcome | ColonnadeError
 Announce = Callable[[str], None]  # Is given where a shard listens, or "" for the node's address.
+Place = Callable[[Shard, Sequence[Any], Announce, StopSignal], ShardOutcome]  # Runs one pass.
 
-
-class Place(Protocol):
-    """Where a party runs one pass."""
-
-    def run(
-        self, shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
-    ) -> ShardOutcome: ...
+WORKERS = Disclosure(
+    "the sizes of the Ray clusters, the workers' addresses, and which shards are done again",
+    EVERYONE,
+)
 
 
 class Cluster(Protocol):
+    @property
+    def pool(self) -> Pool: ...
+
     def size(self) -> int: ...
 
     def for_pass(self, task: ShardTask, *, reused: bool) -> Place: ...
@@ -64,7 +68,8 @@ class JobWorkers:
     ) -> None:
         self._home, self._job, self._reception, self._cluster = home, job, reception, cluster
         self._timeouts = replace(timeouts, resume=0)  # A shard that is cut off is done again.
-        self._lock = threading.Lock()
+        self.pool = cluster.pool if cluster else IN_PROCESS
+        self._lock, self._passes = threading.Lock(), Counter[str]()  # By lane.
         self._at_once: int | None = None
         self._cards: dict[int, Card] = {}  # Of the peers' keys for this job.
 
@@ -73,14 +78,16 @@ class JobWorkers:
     ) -> list[Any] | None:
         if not (at_once := self._agree(link)):
             return None
-        place: Place = _InNode(task, self._reception)
+        place: Place = partial(run_in_node, task, self._reception)
         if self._cluster:
             place = self._cluster.for_pass(task, reused=reused)
-        count = min(len(blocks), at_once * -(-len(blocks) // (at_once * _BLOCKS_A_SHARD)))
+        self._passes[link.lane] += 1
+        name = f"pass{self._passes[link.lane]}"  # No lane is used twice, and so no mask.
+        count = shard_count(len(blocks), at_once)
 
         def run(number: int) -> tuple[list[Any], int]:
             own = blocks[number * len(blocks) // count : (number + 1) * len(blocks) // count]
-            lane = link.fork(str(number))
+            lane = link.fork(f"{name}/{number}")
             try:
                 return self._run_shard(lane, place, own), lane.rounds
             except BaseException as error:
@@ -100,6 +107,7 @@ class JobWorkers:
                 setup.lane = "workers"
                 self._at_once = self._agree_on_count(setup)
                 if self._at_once:
+                    link.declarations.declare(WORKERS)
                     self._exchange_keys(setup)
             return self._at_once
 
@@ -183,7 +191,7 @@ class JobWorkers:
         try:
             if absent := [listeners[peer].name for peer, each in given.items() if each.failed]:
                 raise NodeError(f"{absent[0]} could not start it.")
-            return place.run(shard, blocks, lambda at: tell(ShardAddress(address=at)), signal)
+            return place(shard, blocks, lambda at: tell(ShardAddress(address=at)), signal)
         except ColonnadeError as error:
             self._job.raise_if_failed()
             tell(ShardAddress(failed=True))
@@ -231,20 +239,25 @@ class JobWorkers:
         return own.result(), finished
 
 
+def shard_count(blocks: int, at_once: int) -> int:
+    """Return a multiple of the shards that run at once, so that no worker idles at the end."""
+    return min(blocks, at_once * -(-blocks // (at_once * _BLOCKS_A_SHARD)))
+
+
 def _has_finished(ending: object) -> bool:
     return ending.finished if isinstance(ending, ShardVerdict) else isinstance(ending, ShardOutcome)
 
 
-class _InNode:
+def run_in_node(
+    task: ShardTask,
+    reception: Reception,
+    shard: Shard,
+    blocks: Sequence[Any],
+    announce: Announce,
+    signal: StopSignal,
+) -> ShardOutcome:
     """A party without a cluster meets the others' workers itself, at its node's own address."""
-
-    def __init__(self, task: ShardTask, reception: Reception) -> None:
-        self._task, self._reception = task, reception
-
-    def run(
-        self, shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
-    ) -> ShardOutcome:
-        transport = shard.open()
-        with signal.stopping(transport.stop), self._reception.awaiting(shard, transport):
-            announce("")
-            return shard.run(transport, self._task, blocks)
+    transport = shard.open()
+    with signal.stopping(transport.stop), reception.awaiting(shard, transport):
+        announce("")
+        return shard.run(transport, task, blocks)

@@ -18,6 +18,7 @@ from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.alignment import look_up
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import open_input_error
+from colonnade_core.pool import IN_PROCESS, Pool
 
 if TYPE_CHECKING:
     import polars as pl
@@ -119,8 +120,8 @@ class LiveContext(JobContext):
         rows = self.declarations.withheld
         return 0 if rows is None else int(rows.sum())
 
-    def _read(self, own: OwnData, files: Files) -> None:
-        """The leader's rows come with the calls."""
+    def _read(self, own: OwnData, files: Files, pool: Pool) -> None:
+        """The leader's rows come with the calls. A participant keeps its own at hand."""
         assert self.model and self.encoder and self._versions
         self._versions.watch_stored(self.model.info.id, [a.dataset.name for a in own.accesses])
         dataset = own.access(queries=True).dataset
@@ -128,4 +129,4 @@ class LiveContext(JobContext):
             own.table = tables.Table.empty(self.encoder.schema, dataset.options)
         else:
             self._versions.watch_table(dataset.path)
-            super()._read(own, files)
+            super()._read(own, files, IN_PROCESS)

@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
+import polars as pl
 
 from colonnade.tables.encoder import encode_column
 from colonnade.tables.schema import Bounds
 from colonnade.tables.table import Table
-from colonnade_core import spill
-from colonnade_core.linalg.arrays import Ints, spans
-
-_BLOCK_CELLS = 1 << 22
+from colonnade.tables.tiles import to_matrix
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.rows import Rows
 
 
 def column_bounds(table: Table) -> Bounds:
@@ -29,7 +29,7 @@ def column_bounds(table: Table) -> Bounds:
 
 def stepped_columns(
     table: Table, bounds: Bounds, steps: int
-) -> tuple[Ints, list[float], list[float]]:
+) -> tuple[Rows, list[float], list[float]]:
     """Return the encoded columns from 0 to `steps`, and those ends in the columns' own units.
 
     No row's values depend on any other row.
@@ -39,13 +39,16 @@ def stepped_columns(
         for column in table.schema.columns
         if column.encoded_names
     }
-    matrix = spill.empty((table.rows, table.schema.width), np.int64)
-    for span in spans(table.rows, _BLOCK_CELLS // max(table.schema.width, 1)):
+    names = {column: table.find(column.name) for column in used}
+
+    def fill(frame: pl.DataFrame, block: Ints) -> None:
         fractions = [
             (np.where(np.isnan(values), missing, values).clip(low, high) - low) / (high - low)
             for column, (low, missing, high) in used.items()
-            for values in encode_column(column, table.frame[table.find(column.name)][span])
+            for values in encode_column(column, frame[names[column]])
         ]
-        matrix[span] = np.rint(np.reshape(fractions, (-1, span.stop - span.start)).T * steps)
+        block[:] = np.rint(np.transpose(fractions) * steps)
+
+    matrix = to_matrix(fill, table.frame, (table.rows, table.schema.width), np.int64)
     ranges = [ends for column, ends in used.items() for _ in column.encoded_names]
     return matrix, [ends[0] for ends in ranges], [ends[2] for ends in ranges]

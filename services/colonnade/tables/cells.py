@@ -8,6 +8,7 @@ from typing import Protocol
 import polars as pl
 
 from colonnade.tables.shards import numbered
+from colonnade.tables.tiles import Cells
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -59,9 +60,7 @@ class Source(Protocol):
     decimal: str | None  # The decimal mark, if the format or the first rows show it.
     fingerprint: str  # Known after `read`.
 
-    def read(
-        self, wanted: Sequence[str], as_text: Collection[str]
-    ) -> tuple[pl.DataFrame, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Cells, RowOrigins]:
         """Return the columns wanted. Those in `as_text` keep their spelling."""
 
 

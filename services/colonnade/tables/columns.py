@@ -19,6 +19,7 @@ from colonnade.tables.numbers import (
 )
 from colonnade.tables.schema import Column, Kind, ReadOptions
 from colonnade.tables.shards import every, map_shards
+from colonnade.tables.tiles import Cells, map_columns
 from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
 
@@ -29,12 +30,11 @@ class ColumnParser:
     """Gives the columns of one file their types."""
 
     def __init__(
-        self, frame: pl.DataFrame, origins: RowOrigins, options: ReadOptions, decimal: str | None
+        self, frame: Cells, origins: RowOrigins, options: ReadOptions, decimal: str | None
     ) -> None:
         self._origins, self._options = origins, options
-        self._decimal = decimal or decimal_mark(
-            [_even_sample(column) for column in frame if column.dtype == pl.String]
-        )
+        texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+        self._decimal = decimal or decimal_mark(map_columns(_even_sample, frame, texts))
         self.notes: list[str] = []
 
     def parse(

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -13,15 +14,15 @@ import polars as pl
 from colonnade.tables.limits import check_disk
 from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
 from colonnade.tables.table import Table
+from colonnade.tables.tiles import map_columns, to_matrix
 from colonnade.tables.wording import listed, quoted
-from colonnade_core import spill
 from colonnade_core.algorithms.inputs import Scaling
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, spans
+from colonnade_core.linalg.rows import Rows
 
 _DAY = 86_400e6  # Microseconds.
 _SUMMED_AT_ONCE = 1 << 20  # Fixed, as it decides the sums' last bits.
-_BLOCK_CELLS = 1 << 19  # Columns are written into rows a block at a time, to stay in the cache.
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,18 +101,23 @@ class Encoder:
         cls, training: Table, scaling: Scaling, factors: Mapping[str, float] | None = None
     ) -> Encoder:
         """`factors`, by column and at most 1, multiply the scaled values."""
-        scales = []
-        for column in training.schema.columns:
+        columns, file = {column.name: column for column in training.schema.columns}, training.file
+
+        def fit_column(cells: pl.Series) -> list[Scale]:
+            column, scales = columns[cells.name], []
             method: Scaling = "none" if column.kind == "category" else scaling
             fit = partial(Scale.fit, scaling=method, transform=column.transform)
-            for scale in map(fit, encode_column(column, training.frame[column.name])):
+            for scale in map(fit, encode_column(column, cells)):
                 if factors:
                     factor = factors[column.name]
                     scale = replace(scale, spread=scale.spread / factor, fill=scale.fill * factor)
                 if not math.isfinite(scale.spread):
-                    raise _too_large(training, column)
+                    raise _too_large(file, column)
                 scales.append(scale)
-        return cls(training.schema, scaling, tuple(scales))
+            return scales
+
+        fitted = map_columns(fit_column, training.frame, [*columns])
+        return cls(training.schema, scaling, tuple(chain(*fitted)))
 
     @property
     def width(self) -> int:
@@ -127,11 +133,11 @@ class Encoder:
         note = f"Constant on the training rows, and adding nothing: {listed(names, 12)}."
         return (note,) if names else ()
 
-    def transform(self, table: Table) -> Floats:
+    def transform(self, table: Table) -> Rows:
         """Return the table's rows, encoded and scaled."""
         return self._matrix(table, self.scales)
 
-    def originals(self, table: Table) -> Floats:
+    def originals(self, table: Table) -> Rows:
         """Return the table's rows, encoded but in their own units. Dates are days since 1970."""
         return self._matrix(table, tuple(Scale(s.mean, fill=s.mean) for s in self.scales))
 
@@ -167,27 +173,20 @@ class Encoder:
                 raise ValueError("the scales do not fit the schema")
             return cls(schema, fields["scaling"], scales)
 
-    def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Floats:
-        used = [column for column in self.schema.columns if column.kind != "unused"]
-        cells = [table.frame[table.find(column.name)] for column in used]
-        check_disk(f"{table.file}, once encoded,", 8 * table.rows * self.width)
-        matrix = spill.empty((table.rows, self.width), np.float64)
-        step = max(_BLOCK_CELLS // max(self.width, 1), 4096)
-        for start in range(0, table.rows, step):
-            block = np.empty_like(matrix[start : start + step])
-            encoded = (
-                (column, values)
-                for column, series in zip(used, cells, strict=True)
-                for values in encode_column(column, series.slice(start, step))
-            )
+    def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Rows:
+        used = [(c, table.find(c.name)) for c in self.schema.columns if c.kind != "unused"]
+        check_disk(f"{(file := table.file)}, once encoded,", 8 * table.rows * self.width)
+
+        def fill(frame: pl.DataFrame, block: Floats) -> None:
+            encoded = ((c, values) for c, name in used for values in encode_column(c, frame[name]))
             for position, (column, values) in enumerate(encoded):
                 try:
                     with np.errstate(over="raise"):
                         block[:, position] = scales[position].apply(values)
                 except FloatingPointError:
-                    raise _too_large(table, column) from None
-            matrix[start : start + step] = block
-        return matrix
+                    raise _too_large(file, column) from None
+
+        return to_matrix(fill, table.frame, (table.rows, self.width), np.float64)
 
 
 def _transformed(values: Floats, log: bool, clip: tuple[float, float] | None) -> Floats:
@@ -222,8 +221,8 @@ def encode_column(column: Column, cells: pl.Series) -> Iterator[Floats]:
             yield cells.is_null().to_numpy().astype(np.float64)
 
 
-def _too_large(table: Table, column: Column) -> InputError:
+def _too_large(file: str, column: Column) -> InputError:
     return InputError(
-        f"{table.file}: column {quoted(column.name)} has values too large to scale. "
+        f"{file}: column {quoted(column.name)} has values too large to scale. "
         "Fix them, or name a placeholder as a missing value with --na."
     )

@@ -52,6 +52,11 @@ class InputFile:
         self._reached_end(hashlib.sha256(data).hexdigest())
         return data
 
+    def ending(self, size: int) -> bytes:
+        """Return the last bytes, which no fingerprint vouches for."""
+        check_memory(self.name, size := min(size, self.size))
+        return os.pread(self._file.fileno(), size, self.size - size)
+
     def private_copy(self) -> IO[bytes]:
         """Return the bytes in a file that nobody else can change, and so is safe to map."""
         from colonnade_core import spill  # Not at the top, as it loads numpy.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import polars as pl
 
@@ -11,10 +11,12 @@ from colonnade.tables.cells import RowOrigins, stripped, to_text
 from colonnade.tables.id_kinds import canonical_ids
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.shards import collect, every, keep, map_shards, shards_of
+from colonnade.tables.tiles import Cells
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tables.writing import unescaped
 from colonnade_core import spill
 from colonnade_core.errors import InputError
+from colonnade_core.pool import IN_PROCESS, Pool
 
 _SCIENTIFIC = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"
 _PLAIN = re.compile(r"[0-9]+|[A-Za-z][0-9A-Za-z_-]{0,34}")  # No rule respells or refuses these.
@@ -50,11 +52,11 @@ def _sort_prefix(ids: pl.Series) -> pl.Series:
 
 
 def sorted_ids(
-    cells: pl.Series, origins: RowOrigins, options: ReadOptions
+    cells: pl.Series, origins: RowOrigins, options: ReadOptions, pool: Pool = IN_PROCESS
 ) -> tuple[pl.Series, pl.Series]:
     """Return the checked IDs in order, and the row that each came from."""
     ids = _standard_ids(cells, origins, options)
-    rows = collect(_sort_shards(ids))
+    rows = collect(_sort_shards(ids, pool))
     ordered = rows["id"].alias(ids.name)
     for span in spill.shards(len(ids)):
         shard = ordered[span.start : span.stop + 1]
@@ -63,7 +65,7 @@ def sorted_ids(
     return ordered, rows["row"]
 
 
-def _sort_shards(ids: pl.Series) -> Iterator[pl.DataFrame]:
+def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
     """Yield the IDs and their rows in order, by a sample sort that holds one shard at a time."""
 
     def in_order(rows: pl.DataFrame) -> pl.DataFrame:
@@ -77,14 +79,20 @@ def _sort_shards(ids: pl.Series) -> Iterator[pl.DataFrame]:
     sample = sample.gather(id_order(sample))
     splitters = sample.gather([len(sample) * n // len(spans) for n in range(1, len(spans))])
     marks = pl.DataFrame({"row": None, "id": splitters}).cast({"row": pl.UInt32})
-    collection, runs = spill.Collection(), []
-    for span, shard in zip(spans, shards_of(ids), strict=True):
-        run = in_order(pl.concat([marks, shard.to_frame().with_row_index("row", span.start)]))
-        runs.append((keep(run, collection), [-1, *run["row"].is_null().arg_true(), len(run)]))
-    for number, _ in enumerate(spill.shards(len(ids))):
-        parts = [run[cuts[number] + 1 : cuts[number + 1]] for run, cuts in runs]
-        if len(between := pl.concat(parts, rechunk=True)):
-            yield in_order(between)
+    collection = spill.Collection()
+
+    def split(shard: tuple[int, pl.Series]) -> list[pl.DataFrame]:
+        rows = shard[1].to_frame().with_row_index("row", shard[0])
+        run = keep(in_order(pl.concat([marks, rows])), collection)
+        cuts = [-1, *run["row"].is_null().arg_true(), len(run)]
+        return [run[after + 1 : before] for after, before in pairwise(cuts)]
+
+    def merge(parts: list[pl.DataFrame]) -> pl.DataFrame:
+        spill.evict()
+        return in_order(between) if len(between := pl.concat(parts, rechunk=True)) else between
+
+    shards = zip((span.start for span in spans), shards_of(ids), strict=True)
+    yield from pool.shuffle(split, merge, shards)
 
 
 def unsorted_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
@@ -117,7 +125,7 @@ def _standard_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -
     return ids
 
 
-def suggest_ids(frame: pl.DataFrame) -> list[str]:
+def suggest_ids(frame: Cells) -> list[str]:
     """Return the columns that could be the ID, likeliest first."""
     return sorted(
         (

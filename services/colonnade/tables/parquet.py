@@ -22,7 +22,7 @@ from colonnade.tables.limits import (
     check_shape,
     expansion_limit,
 )
-from colonnade.tables.parquet_footer import StoredColumn, read_footer
+from colonnade.tables.parquet_footer import StoredColumn, footer_size, read_footer
 from colonnade.tables.shards import collect, shards_of
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
@@ -37,16 +37,17 @@ _DECODED_AT_ONCE = 48 << 20  # Bytes, unless one row group has more.
 
 class ParquetFile:
     decimal: str | None = None
+    fingerprint = ""
 
     def __init__(self, file: InputFile) -> None:
-        self._file, self._size, self._data = file.name, file.size, file.private_copy()
+        self._input, self._file, self._size = file, file.name, file.size
         self.notes: list[str] = []
-        self.fingerprint = file.fingerprint
         with damage_errors(self._file, "a Parquet file", ValueError):
-            self._groups, self._stored = read_footer(self._data)
+            self._footer = file.ending(footer_size(file.ending(8)))
+            self._groups, self._stored = read_footer(self._footer)
             self._rows = sum(self._groups)
             check_shape(self._file, self._rows, len(self._stored))
-            self._schema = _scan(self._data).collect_schema()
+            self._schema = _scan(io.BytesIO(b"PAR1" + self._footer)).collect_schema()
         for name in self._schema:
             if self._stored[name].is_int96:  # As nanoseconds, they would end in the year 2262.
                 self._schema[name] = pl.Datetime("us")
@@ -79,17 +80,20 @@ class ParquetFile:
                 for number, rows in enumerate(self._groups)
             ]
         self._check_size(max(sum(sizes), 8 * self._rows), max(sizes, default=0))
+        copy, self.fingerprint = self._input.private_copy(), self._input.fingerprint
+        copy.seek(max(copy.seek(0, io.SEEK_END) - len(self._footer), 0))
+        self._input.check_unchanged(copy.read() == self._footer)
         if any(column.shares_prefixes for column in stored.values()):
             check_memory(self._file, self._size)
-            self._data.seek(0)
-            data, limit = io.BytesIO(self._data.read()), expansion_limit(self._size)
+            copy.seek(0)
+            data, limit = io.BytesIO(copy.read()), expansion_limit(self._size)
             decode = partial(_read_rows, self._file, data, self._schema, columns, 0, None, limit)
             too_large = f"{self._file} expands past the memory allowed for a file of its size."
             yield from shards_of(run_isolated(decode, limit, too_large))
             return
         start = total = 0
         for rows in _join_groups(self._groups, sizes):
-            part = _read_rows(self._file, self._data, self._schema, columns, start, rows)
+            part = _read_rows(self._file, copy, self._schema, columns, start, rows)
             # Repeats of one long text share their bytes here, but not in later steps.
             size = memory_size(part)
             start, total = start + rows, total + size

@@ -16,15 +16,17 @@ class StoredColumn:
     shares_prefixes: bool = False  # If so, nothing in the footer bounds its size once decoded.
 
 
-def read_footer(file: IO[bytes]) -> tuple[list[int], dict[str, StoredColumn]]:
-    """Return the row groups' sizes, and the named columns. Numbers are parquet.thrift's fields."""
-    end = file.seek(max(file.seek(0, io.SEEK_END) - 8, 0))
-    tail = file.read()
-    if tail[4:] != b"PAR1":
+def footer_size(last_eight: bytes) -> int:
+    """Return how many bytes, from the end, describe the file."""
+    if last_eight[4:] != b"PAR1":
         raise ValueError("its end is missing")
-    file.seek(max(end - int.from_bytes(tail[:4], "little"), 0))
+    return int.from_bytes(last_eight[:4], "little") + 8
+
+
+def read_footer(data: bytes) -> tuple[list[int], dict[str, StoredColumn]]:
+    """Return the row groups' sizes, and the named columns. Numbers are parquet.thrift's fields."""
     try:
-        footer = _struct(file)
+        footer = _struct(io.BytesIO(data))
         columns = {
             element[4].decode(): StoredColumn(
                 element.get(1) == _INT96, element[2] if element.get(1) == _FIXED_LENGTH else 0

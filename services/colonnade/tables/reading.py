@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
@@ -16,9 +17,11 @@ from colonnade.tables.shards import collect_column, map_shards, numbered, shards
 from colonnade.tables.sources import open_source
 from colonnade.tables.summary_rows import check_footnote, check_totals
 from colonnade.tables.table import Table
+from colonnade.tables.tiles import Cells, convert_columns, map_columns
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError
+from colonnade_core.pool import IN_PROCESS, Pool
 
 _DEFAULTS = ReadOptions()
 _STATED_KINDS: dict[str, Kind] = {
@@ -36,10 +39,15 @@ def column_names(path: Location | str, options: ReadOptions = _DEFAULTS) -> list
 
 
 def read_ids(
-    path: Location | str, options: ReadOptions = _DEFAULTS, *, joined: bool = False
+    path: Location | str,
+    options: ReadOptions = _DEFAULTS,
+    *,
+    joined: bool = False,
+    pool: Pool = IN_PROCESS,
 ) -> Table:
     """Read the IDs alone."""
-    return read_table(path, replace(options, label=None), schema=Schema(()), joined=joined)
+    options = replace(options, label=None)
+    return read_table(path, options, schema=Schema(()), joined=joined, pool=pool)
 
 
 def original_ids(ids: pl.Series, path: Location, options: ReadOptions) -> pl.Series:
@@ -58,14 +66,16 @@ def read_table(
     *,
     schema: Schema | None = None,
     joined: bool = False,
+    pool: Pool = IN_PROCESS,
 ) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file, a folder of parts, or a database's table or query.
 
     With a `schema`, its columns are read as it says and the others are ignored; without, it is
-    inferred. A table that is `joined` with another holder's must have an ID column.
+    inferred. A table that is `joined` with another holder's must have an ID column. If a `pool`'s
+    workers read it, all but its IDs and labels stay with them.
     """
     file = str(location := locate(path))
-    with open_source(location, options) as source:
+    with open_source(location, options, pool) as source:
         id_column = _id_column(source, options, file, joined)
         label = options.label and find_name(options.label, source.names, file, " for --label")
         if label and label == id_column:
@@ -84,10 +94,11 @@ def read_table(
             notes.append(f"Left out {counted(unnamed, 'unnamed column')}.")
     del source  # It may hold the whole file.
 
-    check_footnote(frame, origins)
-    keys = [] if id_column else id_rules.suggest_ids(frame)
+    last_row, keys = frame.tail(1), [] if id_column else id_rules.suggest_ids(frame)
+    names = frame.drop_in_place(id_column) if id_column else next(iter(frame), pl.Series())
+    check_footnote(last_row, names, origins)
     if id_column:
-        ids, order = id_rules.sorted_ids(frame[id_column], origins, options)
+        ids, order = id_rules.sorted_ids(names, origins, options, pool)
     else:
         order = numbered(len(origins.numbers))
         ids = map_shards(lambda rows: (rows + 1).cast(pl.String), order).alias("row")
@@ -95,34 +106,32 @@ def read_table(
         hint = f" If {quoted(likely[0])} is the ID, name it with --id." if likely else ""
         notes.append(f"There is no ID column, so rows are numbered from 1.{hint}")
 
-    first_column = frame.to_series() if frame.width else ids
-    parser = ColumnParser(frame[:, len(special) :], origins, options, decimal)
-    collection, typed = spill.Collection(), []
+    labels = frame.drop_in_place(label) if label else None
+    parser, collection = ColumnParser(frame, origins, options, decimal), spill.Collection()
 
-    def whole(name: str) -> pl.Series:
-        cells = frame.drop_in_place(name)
-        check_memory(f"{file}: column {quoted(name)}", memory_size(cells.to_frame()))
+    def whole(cells: pl.Series) -> pl.Series:
+        check_memory(f"{file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
         return cells
 
     def in_order(values: pl.Series) -> pl.Series:
         return collect_column(map(values.rechunk().gather, shards_of(order)), collection)
 
-    labels = in_order(parser.categories(whole(label), labels=True)) if label else None
-    for name, kind in kinds.items():
-        # Each column is freed as its sorted copy is made, so the table is never held twice.
-        column = known.get(name)
-        values = parser.parse(whole(name), kind, column.categories if column else ())
-        typed.append(in_order(values).alias(column.name if column else name))
-    frame = pl.DataFrame(typed)
-    check_totals(first_column, frame, order, origins)
+    def typed(cells: pl.Series) -> tuple[pl.Series, list[str]]:
+        name, column, before = cells.name, known.get(cells.name), len(parser.notes)
+        cells = parser.parse(whole(cells), kinds[name], column.categories if column else ())
+        return in_order(cells).alias(column.name if column else name), parser.notes[before:]
 
-    columns = list(known.values()) or [
-        _infer(values, stated[values.name], file, keys) for values in typed
-    ]
-    notes += parser.notes
-    for column, values in zip(columns, typed, strict=True):
-        notes.extend(_notes(column, values))
-    schema = Schema(tuple(columns))
+    def described(values: pl.Series) -> tuple[Column, list[str]]:
+        column = by_name.get(values.name) or _infer(values, stated[values.name], file, keys)
+        return column, [*_notes(column, values)]
+
+    by_name = {column.name: column for column in known.values()}
+    labels = None if labels is None else in_order(parser.categories(whole(labels), labels=True))
+    frame, remarks = convert_columns(typed, frame)
+    check_totals(names, frame, order, origins)
+    columns = map_columns(described, frame)
+    notes += chain(*remarks, *(own for _, own in columns))
+    schema = Schema(tuple(column for column, _ in columns))
     check_shape(f"{file}, with an indicator column for each category,", len(ids), schema.width)
     return Table(
         file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options
@@ -136,7 +145,9 @@ def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Sche
     used = {given: column for given, column in known.items() if column.kind != "unused"}
     origins = RowOrigins.counting(name, frame.height)
     ids = id_rules.unsorted_ids(frame[id_column], origins, options)
-    parser = ColumnParser(frame[[*used]], origins, options, None)
+    parser = ColumnParser(
+        pl.DataFrame({name: frame[name] for name in used}), origins, options, None
+    )
     typed = pl.DataFrame(
         [
             parser.parse(_spelt_as_known(frame[given], c), c.kind, c.categories).alias(c.name)
@@ -221,7 +232,7 @@ def _known_columns(
 
 def _read(
     source: Source, wanted: list[str], as_text: list[str], file: str
-) -> tuple[pl.DataFrame, RowOrigins]:
+) -> tuple[Cells, RowOrigins]:
     counts = Counter(source.names)
     if repeated := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"{file} has several columns named {listed(repeated)}. Rename them.")

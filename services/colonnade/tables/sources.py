@@ -12,23 +12,31 @@ from colonnade.tables.files import InputFile, file_errors, open_input
 from colonnade.tables.folders import Folder
 from colonnade.tables.locations import DatabaseUrl, Location
 from colonnade.tables.parquet import ParquetFile
+from colonnade.tables.parts import SharedFile, is_for_workers
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.workbook import Workbook
 from colonnade_core.errors import InputError
+from colonnade_core.pool import IN_PROCESS, Pool
 
 _KINDS = {".parquet": "a Parquet file", ".xlsx": "an xlsx workbook"}
 
 
 @contextmanager
-def open_source(location: Location, options: ReadOptions) -> Iterator[Source]:
+def open_source(
+    location: Location, options: ReadOptions, pool: Pool = IN_PROCESS
+) -> Iterator[Source]:
+    open_file = partial(open_source, options=options)
     if isinstance(location, DatabaseUrl):
         yield read_postgresql(location, options.sql)
     elif location.is_dir():
         with file_errors("read", location):
-            yield Folder(location, partial(open_source, options=options))
+            yield Folder(location, open_file, pool)
     else:
         with open_input(location) as file:
-            yield _reader(file, location, options)
+            source = _reader(file, location, options)
+            if isinstance(source, ParquetFile | DelimitedFile) and is_for_workers(file.size, pool):
+                source = SharedFile(location, source.names, open_file, pool)
+            yield source
 
 
 def _reader(file: InputFile, path: Path, options: ReadOptions) -> Source:

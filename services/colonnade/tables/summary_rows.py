@@ -6,36 +6,46 @@ import numpy as np
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins
+from colonnade.tables.tiles import Cells, map_columns
 
 
-def check_footnote(frame: pl.DataFrame, origins: RowOrigins) -> None:
-    """Refuse a last row that is set apart and has only a sentence."""
-    if frame.height < 3 or frame.width < 2:
+def check_footnote(last_row: pl.DataFrame, names: pl.Series, origins: RowOrigins) -> None:
+    """Refuse a last row that is set apart and has only a sentence, in the first column."""
+    if len(names) < 3 or last_row.width < 2:
         return
-    first, *others = frame.row(-1)
+    first, *others = last_row.row(0)
     step = origins.numbers.tail(3).diff()
     if step[2] > step[1] > 0 and " " in str(first).strip() and set(others) <= {None, ""}:
-        raise _error(frame.to_series(), origins, frame.height - 1, "is a note under the table")
+        raise _error(names, origins, len(names) - 1, "is a note under the table")
 
 
-def check_totals(
-    names: pl.Series, typed: pl.DataFrame, order: pl.Series, origins: RowOrigins
-) -> None:
+def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowOrigins) -> None:
     """Refuse a first or last row whose numbers are the others' sums, or that is unlike them all.
 
     `names` are the file's IDs or its first column, and `typed` has its rows in the given `order`.
     """
     count = len(names)
-    if count < 3 or not typed.width:
+    if count < 3 or not typed.columns:
         return
-    for row in (count - 1, 0):
-        at = int((order == row).arg_max() or 0)
-        odd_name = _is_only_word(names, row)
-        numbers = [c for c in typed if c.dtype == pl.Float64 and c[at] is not None]
-        sums = sum(_is_sum(cells, at, 2 if odd_name else 5) for cells in numbers)
-        if sums and (odd_name or 2 * sums >= len(numbers)):
+    rows = [count - 1, 0]
+    edges = [(int((order == row).arg_max() or 0), _is_only_word(names, row)) for row in rows]
+
+    def signs(cells: pl.Series) -> list[tuple[bool, bool, bool]]:
+        """Return for each row whether it has a number, the others' sum, and an odd cell."""
+        return [
+            (
+                number := cells.dtype == pl.Float64 and cells[at] is not None,
+                number and _is_sum(cells, at, 2 if odd_name else 5),
+                odd_name and count > 10 and _stands_out(cells, at),
+            )
+            for at, odd_name in edges
+        ]
+
+    counted = np.sum(map_columns(signs, typed), axis=0)
+    for row, (_, odd_name), (numbers, sums, odd_cells) in zip(rows, edges, counted, strict=True):
+        if sums and (odd_name or 2 * sums >= numbers):
             raise _error(names, origins, row, "begins a row of totals")
-        if odd_name and count > 10 and any(_stands_out(cells, at) for cells in typed):
+        if odd_cells:
             raise _error(names, origins, row, "begins a row unlike the others, as of totals")
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from colonnade.tables.id_kinds import canonical_ids, few_matches_cause
 from colonnade.tables.schema import ReadOptions, Schema
 from colonnade.tables.shards import marked
+from colonnade.tables.tiles import Cells, marked_rows, rows_at
 from colonnade.tables.wording import find_name
 from colonnade_core import spill
 
@@ -24,7 +25,7 @@ class Table:
     file: str
     ids: pl.Series
     numbered: bool  # The file has no ID column, and `ids` are its row numbers.
-    frame: pl.DataFrame  # Float64, Datetime and String columns; a null is a missing value.
+    frame: Cells  # Float64, Datetime and String columns; a null is a missing value.
     labels: pl.Series | None
     schema: Schema
     notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
@@ -53,17 +54,19 @@ class Table:
         if rows.dtype == np.bool_ and rows.all():
             return self
         collection = spill.Collection()
-
-        def take(cells: pl.Series) -> pl.Series:
-            if rows.dtype == np.bool_:
-                return marked(cells, rows, collection)
-            return cells.gather(pl.Series(rows, dtype=pl.UInt32))
-
+        if rows.dtype == np.bool_:
+            return replace(
+                self,
+                ids=marked(self.ids, rows, collection),
+                frame=marked_rows(self.frame, rows, collection),
+                labels=None if self.labels is None else marked(self.labels, rows, collection),
+            )
+        places = pl.Series(rows, dtype=pl.UInt32)
         return replace(
             self,
-            ids=take(self.ids),
-            frame=pl.DataFrame([take(cells) for cells in self.frame]),
-            labels=None if self.labels is None else take(self.labels),
+            ids=self.ids.gather(places),
+            frame=rows_at(self.frame, places),
+            labels=None if self.labels is None else self.labels.gather(places),
         )
 
     def positions(self, ids: Sequence[str]) -> list[int | None]:

@@ -39,8 +39,9 @@ from colonnade_core.algorithms.sampling import draw_rows
 from colonnade_core.algorithms.scores import CHOSEN_K
 from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
-from colonnade_core.linalg.arrays import Flags, Floats, Ints, signed
+from colonnade_core.linalg.arrays import Flags, Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
+from colonnade_core.linalg.rows import Rows
 from colonnade_core.link import LEADER, Link
 from colonnade_core.messages.paillier_pb2 import (
     EncryptedCentres,
@@ -76,7 +77,7 @@ def cluster(
     settings: ClusterSettings,
     key_bits: int,
     progress: Progress = no_progress,
-    originals: Floats | None = None,
+    originals: Rows | None = None,
 ) -> Clustering:
     """Run this holder's part. `originals` are given by the participants in `settings.profiled`."""
     check_sizes(columns.rows, key_bits)
@@ -131,7 +132,7 @@ def _take_part(
     settings: ClusterSettings,
     key_bits: int,
     progress: Progress,
-    originals: Floats | None,
+    originals: Rows | None,
 ) -> Clustering:
     key, covered = _accept_setup(link, columns.rows, settings, key_bits)
     grid, values = _encode(link, columns)
@@ -162,7 +163,7 @@ def _take_part(
     part = model.ParticipantModel.received(grid, key, result.k, result.ciphertexts, values[:, 0])
     if link.party in settings.profiled:
         assert originals is not None
-        profiles.offer(link, key, originals, result.k, columns.widths)
+        profiles.offer(link, key, np.asarray(originals), result.k, columns.widths)
     return Clustering(result.k, result.iterations, part.to_arrays())
 
 

@@ -17,7 +17,9 @@ from colonnade.home.identity import DAY
 from colonnade.home.stored import show_time
 from colonnade.node.probes import check_health, probe
 from colonnade.node.ray_cluster import RayCluster
+from colonnade.node.ray_pool import RayPool
 from colonnade_core.errors import ColonnadeError
+from colonnade_core.pool import IN_PROCESS, Pool
 
 EXPIRY_WARNING_DAYS = 90
 
@@ -71,10 +73,12 @@ def _checks(home: Home) -> Iterator[tuple[str, Check]]:
         yield "node", partial(_node, home)
     if home.config.role in ("business", "participant"):
         yield "stores", partial(_stores, home)
+    pool = IN_PROCESS
     if home.config.ray:
-        yield "Ray cluster", RayCluster(home.config.ray).check
+        pool = RayPool(RayCluster(home.config.ray), lambda: None)
+        yield "Ray cluster", pool.cluster.check
     for dataset in _readable(home.datasets.list):
-        yield f"data set {dataset.name}", partial(_dataset, home, dataset)
+        yield f"data set {dataset.name}", partial(_dataset, home, dataset, pool)
     for card in _readable(home.trust.list):
         yield f"pin of {card.name}", partial(_lifetime, card)
         if card.role in _DIALS[home.config.role]:
@@ -153,11 +157,15 @@ def _stores(home: Home) -> str:
     return f"the database, data sets ({len(datasets)}) and models ({len(models)}) can be opened"
 
 
-def _dataset(home: Home, dataset: DataSet) -> str:
+def _dataset(home: Home, dataset: DataSet, pool: Pool) -> str:
+    from colonnade.tables.parts import NOT_SHARED
+
     is_partner = home.config.role == "participant"
     table = tables.read_table(
-        dataset.path, dataset.options, schema=dataset.schema, joined=is_partner
+        dataset.path, dataset.options, schema=dataset.schema, joined=is_partner, pool=pool
     )
+    if NOT_SHARED in table.notes:
+        raise WarningFound(NOT_SHARED)
     if is_partner and not any(map(home.trust.find, dataset.policy.grants)):
         raise WarningFound(
             "no pinned partner may use it. Allow one with: "

@@ -16,8 +16,8 @@ from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, Clu
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.link import LEADER
-from colonnade_core.spill import shards
 
 if TYPE_CHECKING:
     from colonnade_core.algorithms.noisy_profiles import NoisyColumns
@@ -34,7 +34,7 @@ class Profiles:
         self._partners = sorted({*settings.profiled, *settings.noisily_profiled})
         self._terms = ProfileColumns()
         self._transformed: dict[int, Floats] = {}  # Their means do not follow from scaled values.
-        self.originals: Floats | None = None
+        self.originals: Rows | None = None
         self.noisy: NoisyColumns | None = None
         if job.encoder is None or table is None:
             return
@@ -59,11 +59,11 @@ class Profiles:
             job.link.send_message(LEADER, self._terms)
         if job.encoder is None or found.labels is None:
             return []
-        own = job.encoder.unscale(_cluster_means(columns.own, found.labels, found.k))
-        rows = job.encoder.unscale(_some(columns.own))
+        own = job.encoder.unscale(_cluster_means(columns.stored, found.labels, found.k))
+        rows = job.encoder.unscale(_some(columns.stored))
         for position, values in self._transformed.items():
             own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
-            rows[:, position] = _some(values)
+            rows[:, [position]] = _some(values[:, None])
         profiles = self._of(LEADER, describe_columns(job.encoder.schema), _deviations(rows), own)
         for party in self._partners:
             profiles += self._receive(party, found, found.labels)
@@ -111,8 +111,10 @@ class Profiles:
         ]
 
 
-def _some(rows: Floats) -> Floats:
-    return rows[:: max(len(rows) // _SPREAD_ROWS, 1)]
+def _some(rows: Rows) -> Floats:
+    step = max(len(rows) // _SPREAD_ROWS, 1)
+    pieces = map_rows(lambda part: part[::step].copy(), step * -(-_BLOCK_CELLS // step), rows)
+    return np.vstack([piece for _, piece in pieces])
 
 
 def _deviations(rows: Floats) -> Floats:
@@ -121,15 +123,18 @@ def _deviations(rows: Floats) -> Floats:
     return deviations
 
 
-def _cluster_means(points: Floats, labels: Ints, k: int) -> Floats:
+def _cluster_means(points: Rows, labels: Ints, k: int) -> Floats:
     width = points.shape[1]
-    sums, counts = np.zeros((k + 1) * width), np.zeros(k + 1, np.int64)
-    step = max(_BLOCK_CELLS // max(width, 1), k)
-    for span in shards(len(points), step):
-        groups = labels[span]
+
+    def add_up(rows: Floats, groups: Ints) -> tuple[Floats, Ints]:
         groups = np.where(groups == WITHHELD, k, groups)
-        counts += np.bincount(groups, minlength=k + 1)
         cells = groups[:, None] * width + np.arange(width)
-        sums += np.bincount(cells.ravel(), points[span].ravel(), len(sums))
+        sums = np.bincount(cells.ravel(), rows.ravel(), (k + 1) * width).astype(np.float64)
+        return sums.reshape(k + 1, width)[:k], np.bincount(groups, minlength=k + 1)[:k, None]
+
+    sums, counts = np.zeros((k, width)), np.zeros((k, 1), np.int64)
+    for _, part in map_rows(add_up, max(_BLOCK_CELLS // max(width, 1), k), points, labels):
+        sums += part[0]
+        counts += part[1]
     with np.errstate(invalid="ignore"):  # An empty cluster has no mean.
-        return sums.reshape(k + 1, width)[:k] / counts[:k, None]
+        return sums / counts

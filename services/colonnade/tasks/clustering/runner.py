@@ -145,7 +145,7 @@ class ClusterRunner(Runner):
 
     def check_rows(self, columns: Columns, model: ModelPart) -> None:
         if self.job.holds:
-            Grid.from_arrays(model).check(columns.own)
+            Grid.from_arrays(model).check(columns.stored)
 
     def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
         self.job.progress("assigning", 0, 1)
