@@ -111,5 +111,5 @@ def unpack(parcel: Parcel, objects: tuple[Any, ...]) -> Any:
 def _hold(version: str, function: Any, parcel: Parcel, *objects: Any) -> Iterator[Any]:
     check_release(version)
     values, result = function(unpack(parcel, objects))
-    yield from values
+    yield from (value for value in values)  # Ray calls `send`, which a plain iterator lacks.
     yield result

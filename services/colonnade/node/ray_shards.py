@@ -108,7 +108,7 @@ def _work(
         outcome = shard.run(transport, task, unpack(parcel, objects))
     seconds = time.process_time() - start
     yield replace(outcome, results=[], worker=f"{host}/{os.getpid()}", cpu_seconds=seconds)
-    yield from outcome.results
+    yield from (each for each in outcome.results)  # Ray calls `send`, which a list lacks.
 
 
 def _listen(stack: ExitStack, shard: Shard, host: str, reception: Reception) -> int:
