@@ -113,8 +113,10 @@ class _SharedFile:
 
     def append(self, data: memoryview) -> memoryview:
         start, written = self._used, 0
+        # The system maps all of one write at a touch, so one column would bring in the others.
+        step = max(len(data) // 32, 1 << 16)
         while written < len(data):  # Through the mapping, a full disk would be a fatal signal.
-            written += os.pwrite(self._file.fileno(), data[written:], start + written)
+            written += os.pwrite(self._file.fileno(), data[written:][:step], start + written)
         self._used += written + -written % _ALIGNMENT
         return self._view[start : start + written]
 

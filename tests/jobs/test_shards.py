@@ -10,41 +10,11 @@ import polars as pl
 import pytest
 
 from colonnade import KMeans, KMedoids
-from colonnade.tables import ReadOptions, parts, read_table
+from colonnade.tables import ReadOptions, read_table
 from colonnade.v1.jobs_pb2 import ClassifyTask, PredictTask
-from colonnade_core import spill
-from colonnade_core.algorithms import points, shared_points
-from colonnade_core.alignment import through_arbiter
 from colonnade_core.errors import InputError, NodeError
-from colonnade_core.linalg import rows as held_rows
-from colonnade_core.pool import IN_PROCESS
-from colonnade_core.sharing import engine
-from support.clusters import CopyingPool, CopyingWorkers
+from support.clusters import ROWS, cut_into, with_workers
 from support.homes import customers
-
-ROWS = 320
-
-
-def cut_into(monkeypatch, shards, folder):
-    """Cut every step into about so many pieces, and spill all that can be."""
-    rows = -(-ROWS // shards)
-    monkeypatch.setattr(spill, "SHARD_ROWS", rows)
-    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(spill, "_folder", str(folder))
-    monkeypatch.setattr(through_arbiter, "_TAGS_AT_ONCE", rows)
-    monkeypatch.setattr(engine, "_OPENED_AT_ONCE", rows)
-    for module in (points, shared_points):
-        monkeypatch.setattr(module, "_BLOCK_VALUES", 4 * rows)
-    monkeypatch.setattr(held_rows, "PIECE_CELLS", 5 * rows)
-    monkeypatch.setattr(through_arbiter, "_TAGS_A_RANGE", rows)
-    monkeypatch.setattr(parts, "LEAST_BYTES", 0)
-
-
-def with_workers(homes, shards, pools):
-    """Give every party workers, and to those named a cluster that reads their tables."""
-    for name in homes.homes:
-        homes.workers[name] = CopyingWorkers(shards, CopyingPool() if name in pools else IN_PROCESS)
-    return homes
 
 
 def project(homes):
@@ -112,6 +82,8 @@ def test_a_table_reads_alike_in_any_shards(tmp_path, monkeypatch, name, ids):
             ],
             "x": pl.Series(random.integers(50, size=ROWS)).replace(7, None),
             "plan": random.choice(["a long name for a plan", "b", ""], ROWS),
+            "seen": [f"{28 - n % 28}/{1 + n % 12}/2020" for n in numbers],
+            "paid": [f"${n:,}.50" for n in numbers],
             "day": pl.Series(random.integers(20_000, size=ROWS)).cast(pl.Date),
         }
     )

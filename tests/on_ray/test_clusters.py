@@ -30,7 +30,7 @@ JOBS = {
     "last pass": "predict segments bank:all telco:all",
     "knn": "knn bank:known telco:known -k 3 --label y --query bank:new --query telco:new",
     "kmedoids": "kmedoids bank:all telco:all -k 20 --seed 1 --max-iter 1 --fit-rows all",
-    "wide": "kmeans bank:wide telco:wide -k 24 --seed 1 --max-iter 2",
+    "wide": "kmeans bank:wide telco:wide -k 24 --profiles --seed 1 --max-iter 2",
 }
 
 

@@ -6,9 +6,16 @@ from unittest import mock
 from numba import cloudpickle
 
 from colonnade.tables import parts, read_table
+from colonnade_core import spill
+from colonnade_core.algorithms import points, shared_points
+from colonnade_core.alignment import through_arbiter
 from colonnade_core.errors import InputError
+from colonnade_core.linalg import rows as held_rows
 from colonnade_core.link import Link
 from colonnade_core.pool import IN_PROCESS, Held, Pool
+from colonnade_core.sharing import engine
+
+ROWS = 320  # Of the tables that `cut_into` is sized for.
 
 
 def copied(value):
@@ -82,3 +89,25 @@ def read_both_ways(path, *options, **settings):
     if isinstance(found, InputError):
         raise found
     return found
+
+
+def cut_into(monkeypatch, shards, folder):
+    """Cut every step into about so many pieces, and spill all that can be."""
+    rows = -(-ROWS // shards)
+    monkeypatch.setattr(spill, "SHARD_ROWS", rows)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spill, "_folder", str(folder))
+    monkeypatch.setattr(through_arbiter, "_TAGS_AT_ONCE", rows)
+    monkeypatch.setattr(engine, "_OPENED_AT_ONCE", rows)
+    for module in (points, shared_points):
+        monkeypatch.setattr(module, "_BLOCK_VALUES", 4 * rows)
+    monkeypatch.setattr(held_rows, "PIECE_CELLS", 5 * rows)
+    monkeypatch.setattr(through_arbiter, "_TAGS_A_RANGE", rows)
+    monkeypatch.setattr(parts, "LEAST_BYTES", 0)
+
+
+def with_workers(homes, shards, pools):
+    """Give every party workers, and to those named a cluster that reads their tables."""
+    for name in homes.homes:
+        homes.workers[name] = CopyingWorkers(shards, CopyingPool() if name in pools else IN_PROCESS)
+    return homes

@@ -1,6 +1,7 @@
 """Folders of parts, as Spark writes them."""
 
 import gzip
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
@@ -79,4 +80,15 @@ def test_a_folder_that_changes_while_it_is_read_is_refused(folder, monkeypatch):
 def test_a_loop_of_links_is_refused(folder):
     (folder / "again").symlink_to(folder)
     with pytest.raises(InputError, match="link to a folder"):
+        read_table(folder)
+
+
+def test_parts_of_different_types_take_a_common_one_or_are_refused(folder):
+    days = pl.DataFrame({"id": [1, 2], "x": [date(2020, 1, 1), date(2020, 1, 2)]})
+    days.write_parquet(folder / "a.parquet")
+    later = days.with_columns(pl.col("id") + 2)
+    later.cast({"x": pl.Datetime("ns")}).write_parquet(folder / "b.parquet")
+    assert read_table(folder).frame["x"].dt.day().to_list() == [1, 2, 1, 2]
+    later.with_columns(x=timedelta(1)).write_parquet(folder / "b.parquet")
+    with pytest.raises(InputError, match="is not one table"):
         read_table(folder)

@@ -56,13 +56,17 @@ def draw_permutations(stream: Stream, count: int, length: int) -> Places:
 
 
 def _offer(masking: Masking, request: Gather, seed: bytes) -> None:
-    tables = [_batched(request, table) for table in request.tables]
-    offers = [Stream(seed, f"mask {n}").words(table.shape) for n, table in enumerate(tables)]
-    for chunk, places in _permutations(request, seed):
-        for table, offer in zip(tables, offers, strict=True):
+    permutations = list(_permutations(request, seed))
+
+    def permuted(number: int) -> Words:
+        table = _batched(request, request.tables[number])
+        offer = Stream(seed, f"mask {number}").words(table.shape)
+        for chunk, places in permutations:
             _add_at_places(np.ascontiguousarray(table[chunk]), places, offer[chunk])
-    for offer, bits in zip(offers, request.bits, strict=True):
-        masking.send(Ring(bits), [ARBITER], "permuted", offer)
+        return offer
+
+    for number, bits in enumerate(request.bits):
+        masking.send(Ring(bits), [ARBITER], "permuted", permuted(number))
 
 
 def _choose(masking: Masking, request: Gather, seed: bytes) -> list[Words]:

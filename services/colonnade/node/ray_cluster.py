@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -18,6 +19,7 @@ class RayCluster:
     def __init__(self, address: str) -> None:
         self._address, self._lock = address, threading.Lock()
         self._ray: Any = None
+        self._functions: dict[object, Any] = {}
 
     def size(self) -> int:
         """Return how many shards it can run at once."""
@@ -28,12 +30,18 @@ class RayCluster:
     def check(self) -> str:
         """Run a task, and say what was found."""
         ray, cores = self.connect(), self.size()
-        task = ray.remote(check_release).remote(own_version())
+        task = self.remote(check_release)(own_version())
         try:
             ray.get(task, timeout=6 * _PROBE_SECONDS)
         except ray.exceptions.RayError as error:
             raise self._error(f"cannot run Colonnade ({cause_of(error)})") from None
         return f"{self._address} asks for authentication, and has {cores} cores with this release"
+
+    def remote(self, function: Callable[..., Any], **options: Any) -> Any:
+        """Return a function that starts a task. Ray keeps each that it is given for ever."""
+        if function not in self._functions:
+            self._functions[function] = self.connect().remote(function).options(**options).remote
+        return self._functions[function]
 
     def connect(self) -> Any:
         with self._lock:

@@ -10,6 +10,7 @@ import io
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class RayPool(Pool):
         self, function: Callable[[Item], tuple[Iterable[Value], Result]], items: Iterable[Item]
     ) -> Iterator[tuple[list[Held[Value]], Result]]:
         ray, running, shared = self.cluster.connect(), deque[Any](), None
-        remote, most = ray.remote(_hold), _TASKS_A_CORE * self.cluster.size()
+        start, most = self.cluster.remote(_hold), _TASKS_A_CORE * self.cluster.size()
 
         def finish_first() -> tuple[list[Held[Value]], Result]:
             self.get(running[0].completed())
@@ -44,9 +45,10 @@ class RayPool(Pool):
 
         try:
             for item in items:
-                shared = shared or ray.put(function)
+                shared = shared or self.put(function)
                 parcel, objects = pack(ray, item, {})
-                running.append(remote.remote(own_version(), shared, parcel, *objects))
+                with self._naming_failures():
+                    running.append(start(own_version(), shared, parcel, *objects))
                 if len(running) >= most:
                     yield finish_first()
             while running:
@@ -55,21 +57,30 @@ class RayPool(Pool):
             for task in running:
                 ray.cancel(task, force=True)
 
+    def put(self, value: object) -> Any:
+        with self._naming_failures() as ray:
+            return ray.put(value)
+
     def get(self, reference: Any) -> Any:
         """Return an object, or raise what its task did."""
-        ray = self.cluster.connect()
-        try:
+        with self._naming_failures() as ray:
             self.wait(reference)
             return ray.get(reference)
-        except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), ColonnadeError):
-                raise cause from None
-            raise NodeError(f"A Ray worker failed: {cause_of(error)}", public=UNUSABLE) from None
 
     def wait(self, reference: Any) -> None:
         while not self.cluster.connect().wait([reference], timeout=_POLL_SECONDS)[0]:
             self._raise_if_ended()
             self.cluster.size()  # Ray would wait for ever for lost hosts to return.
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[Any]:
+        ray = self.cluster.connect()
+        try:
+            yield ray
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ColonnadeError):
+                raise cause from None
+            raise NodeError(f"A Ray worker failed: {cause_of(error)}", public=UNUSABLE) from None
 
 
 class _Object(Held[Value]):

@@ -38,7 +38,7 @@ class RayShards:
         return self.pool.cluster.size()
 
     def for_pass(self, task: ShardTask, *, reused: bool) -> Place:
-        return partial(self._run, self.pool.cluster.connect().put(task), spill.Collection(), reused)
+        return partial(self._run, self.pool.put(task), spill.Collection(), reused)
 
     def _run(
         self,
@@ -53,7 +53,7 @@ class RayShards:
         ray = self.pool.cluster.connect()
         parcel, objects = pack(ray, list(blocks), self._stored)
         # Ray must not repeat a task by itself, as that would use its masks again.
-        steps = ray.remote(max_retries=0)(_work).remote(
+        steps = self.pool.cluster.remote(_work, max_retries=0)(
             own_version(), shard, task, parcel, *objects
         )
         try:

@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import polars as pl
 
-from colonnade.tables.shards import numbered
-from colonnade.tables.tiles import Cells
+from colonnade.tables.shards import by_shards, numbered
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
+
+if TYPE_CHECKING:
+    from colonnade.tables.tiles import Cells
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 _ERROR_CELL = r"^#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]$"  # As #DIV/0! or #NAME?, in any language.
@@ -60,7 +62,7 @@ class Source(Protocol):
     decimal: str | None  # The decimal mark, if the format or the first rows show it.
     fingerprint: str  # Known after `read`.
 
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Cells, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple["Cells", RowOrigins]:
         """Return the columns wanted. Those in `as_text` keep their spelling."""
 
 
@@ -94,12 +96,14 @@ def memory_size(frame: pl.DataFrame) -> int:
     return size
 
 
+@by_shards
 def stripped(text: pl.Series) -> pl.Series:
     """Return the cells without surrounding space, and blank ones as nulls."""
     text = text.str.strip_chars()
     return null_where(text, text == "")
 
 
+@by_shards
 def null_markers(text: pl.Series, markers: Sequence[str]) -> pl.Series:
     """Return the cells without surrounding space, and missing ones as nulls."""
     text = text.str.strip_chars()
@@ -126,6 +130,7 @@ def nested_column(name: str, rows: int) -> pl.Series:
     return pl.Series(name, dtype=pl.List(pl.Null)).clear(rows)
 
 
+@by_shards
 def to_text(cells: pl.Series, file: str) -> pl.Series:
     """Return typed cells as a text file would hold them."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):

@@ -70,7 +70,7 @@ class ColumnParser:
         A spelling that is one of the `known` categories stays as it is.
         """
         text = to_text(cells, self._origins.file)
-        values = text.drop_nulls().unique()
+        values = text.unique().drop_nulls()
         written = values.str.strip_chars().str.normalize("NFC")
         clean = null_markers(written, self._options.na)
         clean = clean.str.replace(r"^(-?[0-9]+)[.,]0{1,2}$", "${1}")
@@ -84,7 +84,9 @@ class ColumnParser:
         if codes and not (known or labels or "na" in map(str.lower, self._options.na)):
             kept = ["NA"]  # Among such codes it is Namibia or North America.
         clean = written.zip_with(written.is_in(kept), clean)
-        return text if clean.equals(values) else text.replace(values, clean)
+        return (
+            text if clean.equals(values) else map_shards(lambda x: x.replace(values, clean), text)
+        )
 
     def _are_dates(self, numbers: pl.Series) -> bool:
         """Tell numbers such as 20240131, if the user has named that format."""

@@ -3,6 +3,7 @@
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins
+from colonnade.tables.shards import by_shards, collect, map_shards, shards_of
 from colonnade_core.errors import InputError
 
 INSTANT = pl.Datetime("us")
@@ -28,19 +29,17 @@ def looks_like_date(text: pl.Series, date_format: str | None) -> pl.Series:
 def parse_dates(text: pl.Series, origins: RowOrigins, date_format: str | None) -> pl.Series:
     """Return a column of instants in UTC, or name the first cell that is no certain date."""
     if date_format is None and text.str.contains(_ISO).all():  # The quick way.
-        clock = text.str.replace("T", " ", literal=True)
+        clock = map_shards(lambda shard: shard.str.replace("T", " ", literal=True), text)
         for spelling in ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f"):
             if (instants := _parse_as(clock, spelling)).null_count() == text.null_count():
                 return instants
-    given = _parse_as(text, date_format) if date_format else text.clear(len(text)).cast(INSTANT)
-    if given.null_count() == text.null_count():
+    if date_format and (given := _parse_as(text, date_format)).null_count() == text.null_count():
         return given
-    day, time = text.str.extract_groups(_SHAPE).struct.unnest()
+    read = collect(_read(shard, date_format) for shard in shards_of(text))
     fix = "Name the spelling with --date-format, such as %d/%m/%Y or %m/%d/%y."
-    if (short := given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")).any():
+    short, *readings = read
+    if short.any():
         raise origins.error(text, short, "does not show which part is the year", fix)
-    since_midnight = _time_of_day(time)
-    readings = [given.fill_null(days + since_midnight) for days in _read_days(day)]
     best, other = sorted(readings, key=pl.Series.null_count)
     if (invalid := best.is_null() & text.is_not_null()).any():
         raise origins.error(
@@ -52,6 +51,16 @@ def parse_dates(text: pl.Series, origins: RowOrigins, date_format: str | None) -
     if other.null_count() == best.null_count() and (differs := best != other).any():
         raise origins.error(text, differs, "may have the day or the month first", fix)
     return best.alias(text.name)
+
+
+def _read(text: pl.Series, date_format: str | None) -> pl.DataFrame:
+    """Return whether each cell's year is in doubt, and its instant by day first and month first."""
+    given = _parse_as(text, date_format) if date_format else text.clear(len(text)).cast(INSTANT)
+    day, time = text.str.extract_groups(_SHAPE).struct.unnest()
+    short = given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")
+    since_midnight = _time_of_day(time)
+    day_first, month_first = (given.fill_null(days + since_midnight) for days in _read_days(day))
+    return pl.DataFrame({"short": short, "day first": day_first, "month first": month_first})
 
 
 def _read_days(day: pl.Series) -> list[pl.Series]:
@@ -84,6 +93,7 @@ def _time_of_day(time: pl.Series) -> pl.Series:
     return (since.cast(pl.Int64) // 1000 - offset.fill_null(0) * 60_000_000).cast(pl.Duration("us"))
 
 
+@by_shards
 def _parse_as(text: pl.Series, spelling: str) -> pl.Series:
     try:
         instants = text.str.to_datetime(spelling, time_unit="us", strict=False)

@@ -104,11 +104,12 @@ class DelimitedFile:
         except _BackslashQuoteError:
             self._backslashes = True
             frame = self._read_blocks(selected, numeric)
+        cells = frame.to_dict()  # Selecting from the frame could copy it whole.
         # A column that turned out to hold more than plain numbers is read again, as text.
-        if lost := [key for key in selected if key not in frame]:
-            frame = frame.with_columns(self._read_blocks(lost, set()))
+        if lost := [key for key in selected if key not in cells]:
+            cells |= self._read_blocks(lost, set()).to_dict()
         self.fingerprint = self._file.fingerprint
-        columns = frame.select(selected).rename({keys[name]: name for name in wanted})
+        columns = pl.DataFrame({name: cells[keys[name]] for name in wanted})
         return columns, RowOrigins(self._path, "line", frame["line"])
 
     def _read_blocks(self, selected: list[str], numeric: set[str]) -> pl.DataFrame:

@@ -13,7 +13,7 @@ import polars as pl
 from colonnade.tables.cells import RowOrigins, Source
 from colonnade.tables.files import changed_error
 from colonnade.tables.header import clean_names
-from colonnade.tables.parts import Opener, Parts, Version, version_of
+from colonnade.tables.parts import Opener, Parts
 from colonnade.tables.tiles import Cells
 from colonnade.tables.wording import counted, listed
 from colonnade_core.errors import InputError
@@ -41,8 +41,7 @@ class Folder:
         self.notes = [f"Read {counted(len(self._parts), 'file')}."]
 
     def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Cells, RowOrigins]:
-        files = {self._path / name: version for name, (_, version) in self._parts.items()}
-        parts = Parts(self._path, files, self._open_part)
+        parts = Parts(self._path, [self._path / name for name in self._parts], self._open_part)
         cells, origins, found = parts.read(wanted, as_text, self._pool, self.notes)
         if self._list_parts() != self._parts:
             raise changed_error(self._path)
@@ -64,7 +63,7 @@ class Folder:
                 )
             yield part
 
-    def _list_parts(self) -> dict[str, tuple[int, Version]]:
+    def _list_parts(self) -> dict[str, tuple[int, int, int]]:
         """Return each file that is neither hidden nor empty, with what shows a change in it."""
         for marker, cause in _UNREADABLE.items():
             if (self._path / marker).exists():
@@ -79,7 +78,8 @@ class Folder:
                         raise InputError(f"{path} is a link to a folder. Move its files instead.")
                     folders.append(path)
                 elif (status := path.stat()).st_size:
-                    parts[str(path.relative_to(self._path))] = status.st_ino, version_of(status)
+                    version = status.st_ino, status.st_size, status.st_mtime_ns
+                    parts[str(path.relative_to(self._path))] = version
         return dict(sorted(parts.items()))
 
 

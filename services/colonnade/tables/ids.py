@@ -165,7 +165,7 @@ def _as_text(cells: pl.Series, origins: RowOrigins) -> pl.Series:
         if (rounded := cells.fill_nan(None).abs() >= exact_below).any():
             fault = "is a floating-point number too long to have kept its digits"
             raise origins.error(cells, rounded, fault, _EXPORT_AGAIN)
-    ids = map_shards(lambda shard: stripped(to_text(shard, origins.file)), cells)
+    ids = stripped(to_text(cells, origins.file))
     if (mangled := ids.str.contains(_SCIENTIFIC)).any():
         fault = "is in scientific notation, as when a spreadsheet has cut off an ID's digits"
         raise origins.error(ids, mangled, fault, _EXPORT_AGAIN)

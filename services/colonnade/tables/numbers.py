@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins, null_where
+from colonnade.tables.shards import by_shards, map_shards
 from colonnade.tables.wording import quoted
 
 _SPACES = r" \u00a0\u202f\u2009'\u2019"
@@ -87,8 +88,8 @@ def parse_numbers(
                     "may hold a decimal mark or a thousands separator",
                     "Name the decimal mark with --decimal . or --decimal ,",
                 )
-    units = text.str.extract(f"({_UNIT})")
-    if len(kinds := units.drop_nulls().unique(maintain_order=True)) > 1:
+    units = map_shards(lambda shard: shard.str.extract(f"({_UNIT})"), text)
+    if len(kinds := units.unique(maintain_order=True).drop_nulls()) > 1:
         raise origins.error(
             text, units != kinds[0], f"is not in {quoted(kinds[0])}", "Use one unit a column."
         )
@@ -104,11 +105,12 @@ def _parse_plain(text: pl.Series, mark: str | None) -> pl.Series | None:
     if mark != "." and text.str.contains(".", literal=True).any():
         return None
     if mark == ",":
-        text = text.str.replace(",", ".", literal=True)
+        text = map_shards(lambda shard: shard.str.replace(",", ".", literal=True), text)
     numbers = text.cast(pl.Float64, strict=False)
     return numbers if numbers.null_count() == text.null_count() else None
 
 
+@by_shards
 def _without_units(text: pl.Series) -> pl.Series:
     """Return the cells without units, and with any minus as a leading hyphen."""
     text = text.str.replace_many(_OTHER_FORMS).str.replace(_ACCOUNTING_ZERO, "0")
@@ -116,6 +118,7 @@ def _without_units(text: pl.Series) -> pl.Series:
     return text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", "-${1}${2}")
 
 
+@by_shards
 def _parse(unitless: pl.Series, mark: str) -> pl.Series:
     valid = null_where(unitless, ~unitless.str.contains(f"{_PATTERNS[mark]}|{_INFINITY}"))
     digits = valid.str.replace_all(f"[{_SPACES}{',' if mark == '.' else '.'}]", "")

@@ -8,11 +8,19 @@ from pathlib import Path
 
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins, Source, damage_errors, memory_size
+from colonnade.tables.cells import RowOrigins, Source, memory_size
 from colonnade.tables.files import changed_error
 from colonnade.tables.limits import check_disk, check_shape
 from colonnade.tables.shards import keep
-from colonnade.tables.tiles import Cells, Tile, Tiles, column_groups, numbered_groups, tile_spans
+from colonnade.tables.tiles import (
+    Cells,
+    Tile,
+    Tiles,
+    column_groups,
+    common_table,
+    numbered_groups,
+    tile_spans,
+)
 from colonnade_core import spill
 from colonnade_core.errors import NodeError
 from colonnade_core.pool import IN_PROCESS, Pool
@@ -25,7 +33,7 @@ NOT_SHARED = (
 _NUMBERS = ""  # The column of each row's place in its file. No column that is read lacks a name.
 
 Opener = Callable[[Path], AbstractContextManager[Source]]
-Version = tuple[int, int]  # A file's size and time, which are alike on every host that mounts it.
+_Version = tuple[int, int, int]
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,37 +54,38 @@ class _NotSharedError(NodeError):
     pass
 
 
-def version_of(status: os.stat_result) -> Version:
-    return status.st_size, status.st_mtime_ns
-
-
 @dataclass(frozen=True, repr=False)
 class Parts:
     """Files with the same columns, whose rows make one table."""
 
     table: Path
-    files: Mapping[Path, Version]
+    files: Sequence[Path]
     open_file: Opener
 
     def read(
         self, wanted: Sequence[str], as_text: Collection[str], pool: Pool, notes: list[str]
     ) -> tuple[Cells, RowOrigins, list[Part]]:
-        if is_for_workers(sum(size for size, _ in self.files.values()), pool):
+        files = {path: _version(path) for path in self.files}
+        if is_for_workers(sum(size for size, *_ in files.values()), pool):
             with suppress(_NotSharedError):
-                return self._read_in(pool, wanted, as_text)
+                return self._read_in(pool, files, wanted, as_text)
             notes.append(NOT_SHARED)
-        tiles, origins, parts = self._read_in(IN_PROCESS, wanted, as_text)
+        tiles, origins, parts = self._read_in(IN_PROCESS, files, wanted, as_text)
         return tiles.whole(), origins, parts
 
     def _read_in(
-        self, pool: Pool, wanted: Sequence[str], as_text: Collection[str]
+        self,
+        pool: Pool,
+        files: Mapping[Path, _Version],
+        wanted: Sequence[str],
+        as_text: Collection[str],
     ) -> tuple[Tiles, RowOrigins, list[Part]]:
         groups, collection = column_groups([_NUMBERS, *wanted], pool), spill.Collection()
         on_workers = pool.is_remote
 
         def read(path: Path) -> tuple[Iterator[pl.DataFrame], Part]:
             if on_workers:
-                _check_shared(path, self.files[path])
+                _check_shared(path, files[path])
             with self.open_file(path) as source:
                 frame, origins = source.read(wanted, as_text)
             frame = pl.DataFrame({_NUMBERS: origins.numbers} | {n: frame[n] for n in wanted})
@@ -90,7 +99,7 @@ class Parts:
             )
             return tiles, Part(*facts, frame.clear(), heights, memory_size(frame))
 
-        tiles, parts = _joined(self.table, pool, groups, pool.hold(read, self.files))
+        tiles, parts = _joined(self.table, pool, groups, pool.hold(read, files))
         numbers = tiles.drop_in_place(_NUMBERS)
         return tiles, RowOrigins(str(self.table), parts[-1].unit, numbers), parts
 
@@ -106,7 +115,7 @@ class SharedFile:
         self.names, self.notes = names, list[str]()
 
     def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Cells, RowOrigins]:
-        parts = Parts(self._path, {self._path: version_of(self._path.stat())}, self._open)
+        parts = Parts(self._path, [self._path], self._open)
         cells, origins, [part] = parts.read(wanted, as_text, self._pool, self.notes)
         self.decimal, self.fingerprint = part.decimal, part.fingerprint
         self.notes += part.notes
@@ -139,14 +148,19 @@ def _joined(
         shards += (tiles[at : at + len(groups)] for at in range(0, len(tiles), len(groups)))
         heights += part.heights
         parts.append(part)
-    with damage_errors(str(table), "one table"):
-        schema = pl.concat([part.columns for part in parts], how="vertical_relaxed").schema
-    return Tiles(pool, schema, numbered_groups(groups), shards, heights), parts
+    schema = common_table(str(table), [part.columns for part in parts]).schema
+    return Tiles(str(table), pool, schema, numbered_groups(groups), shards, heights), parts
 
 
-def _check_shared(path: Path, version: Version) -> None:
-    """A worker may have another file at that path, such as an old copy."""
+def _version(path: Path) -> _Version:
+    """Return what is alike on every host that mounts the file. Nobody can set the last back."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_shared(path: Path, version: _Version) -> None:
+    """A worker may have an old copy, or read lost tiles again from a file that has changed."""
     with suppress(OSError):
-        if version_of(path.stat()) == version and os.access(path, os.R_OK):
+        if _version(path) == version and os.access(path, os.R_OK):
             return
     raise _NotSharedError(f"A worker does not see {path} as its node did.")

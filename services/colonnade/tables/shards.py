@@ -1,7 +1,8 @@
 """Frames and columns of any length: made shard by shard, and spilled once they are large."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from colonnade_core import spill
 from colonnade_core.linalg.arrays import Flags
 
 _Rows = TypeVar("_Rows", pl.DataFrame, pl.Series)
+_Others = ParamSpec("_Others")
 
 # Those that pyarrow hands back as they are. Other kinds are rare, or small.
 _SPILLED = (
@@ -62,6 +64,18 @@ def map_shards(function: Callable[[pl.Series], pl.Series], cells: pl.Series) -> 
         part = function(shard)
         parts.append(part if part is shard else collect_column([part], collection))
     return pl.concat(parts, rechunk=False)
+
+
+def by_shards(
+    function: Callable[Concatenate[pl.Series, _Others], pl.Series],
+) -> Callable[Concatenate[pl.Series, _Others], pl.Series]:
+    """Make a function always go through `map_shards`, as text takes much memory to work on."""
+
+    @wraps(function)
+    def sharded(cells: pl.Series, /, *others: _Others.args, **named: _Others.kwargs) -> pl.Series:
+        return map_shards(lambda shard: function(shard, *others, **named), cells)
+
+    return sharded
 
 
 def numbered(rows: int, first: int = 0) -> pl.Series:

@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from colonnade.tables.cells import damage_errors
 from colonnade.tables.shards import keep, marked
 from colonnade_core import spill
 from colonnade_core.linalg import rows as held_rows
@@ -36,6 +37,7 @@ Fill = Callable[[pl.DataFrame, NDArray[Any]], None]  # Writes some rows' cells i
 class Tiles:
     """Its methods do what a polars frame's do, and bring here whatever they return."""
 
+    file: str
     pool: Pool
     schema: pl.Schema
     group_of: dict[str, int]
@@ -65,20 +67,18 @@ class Tiles:
         last = [shard for shard, height in zip(self.shards, self.heights, strict=True) if height]
         return replace(self, shards=last[-rows:]).fetch(self.columns).tail(rows)
 
-    def select(self, expression: pl.Expr) -> pl.DataFrame:
-        """The expression must give a cell for each row, from that row alone."""
-        parts = self.pool.map(lambda part: part.whole().select(expression), self.by_rows())
-        return pl.concat(parts)
-
     def fetch(self, names: Sequence[str]) -> pl.DataFrame:
         collection = spill.Collection(None if self.pool.is_remote else math.inf)
+        wanted = pl.DataFrame(schema={name: self.schema[name] for name in names})
 
         def rows_of(shard: Sequence[Tile]) -> pl.DataFrame:
             frames = {group: shard[group].get() for group in {self.group_of[n] for n in names}}
-            cells = {n: frames[self.group_of[n]][n].cast(self.schema[n]) for n in names}
-            return keep(pl.DataFrame(cells), collection)
+            frame = pl.DataFrame({name: frames[self.group_of[name]][name] for name in names})
+            if frame.dtypes != wanted.dtypes:
+                frame = common_table(self.file, [wanted, frame])
+            return keep(frame, collection)
 
-        return pl.concat(map(rows_of, self.shards), rechunk=False)
+        return common_table(self.file, [*map(rows_of, self.shards)])
 
     def whole(self) -> pl.DataFrame:
         return self.fetch(self.columns)
@@ -105,6 +105,12 @@ class Tiles:
 
 
 Cells: TypeAlias = pl.DataFrame | Tiles
+
+
+def common_table(file: str, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Join parts that may store a column in different types."""
+    with damage_errors(file, "one table"):
+        return pl.concat(parts, how="vertical_relaxed")
 
 
 def column_groups(names: Sequence[str], pool: Pool) -> list[Sequence[str]]:
@@ -150,6 +156,7 @@ def convert_columns(
     cuts = tile_spans(cells.height, len(cells.columns))
     tiles, found = zip(*cells.pool.hold(convert, cells.by_columns(cells.columns)), strict=True)
     converted = Tiles(
+        cells.file,
         cells.pool,
         pl.Schema([column for schema, _ in found for column in schema.items()]),
         numbered_groups([schema.names() for schema, _ in found]),
@@ -158,6 +165,17 @@ def convert_columns(
     )
     cells.shards.clear()
     return converted, [result for _, results in found for result in results]
+
+
+def evaluate(expression: pl.Expr, cells: Cells) -> pl.Series:
+    """Return a value for each row, on which no other row may bear."""
+    if isinstance(cells, pl.DataFrame):
+        return cells.with_columns(result=expression)[
+            "result"
+        ]  # `select` would not repeat a constant.
+    return pl.concat(
+        cells.pool.map(lambda part: evaluate(expression, part.whole()), cells.by_rows())
+    )
 
 
 def marked_rows(cells: Cells, marks: Flags, collection: spill.Collection) -> Cells:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from colonnade_core import spill
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.linalg.arrays import Ints
 
@@ -49,8 +50,9 @@ class Split:
     @classmethod
     def draw(cls, sizes: Sizes, seed: int) -> Split:
         held_out = _choose(sizes.matched, sizes.held_out, seed, "holdout")
-        kept = np.delete(np.arange(sizes.matched), held_out)
-        training = kept[_choose(len(kept), sizes.training, seed, "training")]
+        keep = spill.Collection().keep
+        kept = keep(np.delete(np.arange(sizes.matched), held_out))
+        training = keep(kept[_choose(len(kept), sizes.training, seed, "training")])
         return cls(held_out, kept, training, _choose(sizes.training, sizes.sample, seed, "sample"))
 
 

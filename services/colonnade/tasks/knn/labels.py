@@ -8,9 +8,11 @@ import polars as pl
 
 from colonnade.home import Home
 from colonnade.tables import Table
+from colonnade.tables.tiles import evaluate
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
+from colonnade_core import spill
 from colonnade_core.algorithms.knn.types import MAX_CLASSES, UNLABELLED
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
@@ -34,7 +36,7 @@ class Labels:
         if not classes:
             raise InputError(f"{table.file}: none of the rows that every holder has gets a class.")
         codes = table.labels.cast(pl.Enum(classes)).to_physical().cast(pl.Int64)
-        return cls(classes, codes.fill_null(UNLABELLED).to_numpy())
+        return cls(classes, spill.Collection().keep(codes.fill_null(UNLABELLED).to_numpy()))
 
 
 def classes_of(labels: pl.Series) -> list[str]:
@@ -67,7 +69,7 @@ def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> p
     conditions = [_parse(table, number, rule) for number, rule in enumerate(given, 1)]
     first = np.full(table.rows, len(given), np.uint32)
     for place, condition in enumerate(conditions):
-        met = table.frame.select(condition.fill_null(False)).to_series().to_numpy()
+        met = evaluate(condition.fill_null(False), table.frame).to_numpy()
         fresh = met & (first == len(given))
         first[fresh] = place
         if not fresh.any():

@@ -15,6 +15,7 @@ from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch
 from colonnade.tasks.knn.holdout import Sizes, Split
 from colonnade.v1.classify_pb2 import ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
+from colonnade_core import spill
 from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.types import (
     MAX_CLASSES,
@@ -96,8 +97,7 @@ def _train(job: JobContext, search: SharesSearch) -> Result:
 
     if labels:
         _check_labelled(labels, split, max(settings.ks))
-    people = None if matched.ids is None else matched.ids.gather(split.training)
-    classifier = _fit(job, search, matched, labels, split, settings)
+    classifier, people = _fit(job, search, matched, labels, split, settings)
     summary, rows = ClassifySummary(), None
     if labels:
         summary.unlabelled_rows = int(np.count_nonzero(labels.codes == UNLABELLED))
@@ -122,18 +122,19 @@ def _fit(
     labels: Labels | None,
     split: Split,
     settings: KnnSettings,
-) -> Classifier:
+) -> tuple[Classifier, pl.Series | None]:
+    """Also return the IDs of its training rows."""
     kept = _keep(matched, split.kept)
     job.fit(kept)
     kept = _keep(kept, np.searchsorted(split.kept, split.training))
     answers, codes, excluded = None, None, np.zeros(kept.count, np.bool_)
     if labels and kept.ids is not None:
         answers, codes = Answers(labels.classes, kept.ids), labels.codes[split.training]
-        codes, excluded = np.maximum(codes, 0), codes == UNLABELLED
+        codes, excluded = spill.Collection().keep(np.maximum(codes, 0)), codes == UNLABELLED
     training = TrainingSet(job.encode(kept), codes, excluded)
     kept.release()
     _check_class_sizes(job, training, settings)
-    return Classifier(job, search, training, settings, answers)
+    return Classifier(job, search, training, settings, answers), kept.ids
 
 
 def _answer(
@@ -285,8 +286,11 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
 
 
 def _keep(matched: Matched, rows: Ints) -> Matched:
+    """The rows ascend. Taken by marks, they stay on disk or in the cluster."""
     if len(rows) == matched.count:
         return matched
-    kept = matched.take(rows)
+    marks = np.zeros(matched.count, np.bool_)
+    marks[rows] = True
+    kept = Matched(len(rows), None if matched.table is None else matched.table.take(marks))
     matched.release()
     return kept
