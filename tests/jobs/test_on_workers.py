@@ -10,6 +10,7 @@ from colonnade import KMeans, KNeighborsClassifier
 from colonnade.home import Consent
 from colonnade.tables import parts, read_table
 from colonnade.v1.jobs_pb2 import AlignTask
+from colonnade_core.algorithms import sampling
 from colonnade_core.errors import NodeError, PolicyError, ProtocolError
 from colonnade_core.linalg.rows import HeldRows
 from colonnade_core.pool import IN_PROCESS, Held
@@ -50,14 +51,25 @@ def test_profiles_starts_and_rules_are_those_of_one_machine(make_homes, spread):
     assert project(make_homes()) == project(spread())
 
 
-def test_the_node_fetches_no_feature_of_a_table_that_it_clusters(spread):
-    homes = spread()
-    homes.add_customers(range(ROWS))
-    task = KMeans(3, n_init=1, max_iter=1).job_spec(homes.refs()).cluster
-    task.all_scores = False
-    homes.run(cluster=task)
-    for holder in homes.holders:  # The IDs and their lines, and the tiles of the outer rows.
-        assert 2 * ROWS <= homes.workers[holder].pool.fetched < 3 * ROWS
+def test_the_node_fetches_no_feature_of_a_table_that_is_fitted_on_a_sample(
+    make_homes, spread, monkeypatch
+):
+    for name in ("ALL_ROWS_UP_TO", "_FOR_EACH_CLUSTER", "_FOR_EACH_COLUMN"):
+        monkeypatch.setattr(sampling, name, 0)
+    monkeypatch.setattr(sampling, "_LEAST_UNIFORM", 64)
+
+    def cluster(homes):
+        homes.add_customers(range(ROWS))
+        task = KMeans(3, n_init=1, max_iter=2).job_spec(homes.refs()).cluster
+        task.all_scores = False
+        outcome = homes.run(cluster=task)
+        return outcome.summary.cluster, outcome.rows.rows()
+
+    expected, homes = cluster(make_homes()), spread()
+    assert cluster(homes) == expected
+    for holder in homes.holders:
+        # Besides the IDs and their lines, it fetches the first and last tiles, of the six.
+        assert 0 < homes.workers[holder].pool.fetched - 2 * ROWS < 4 * ROWS * 2 / 6
 
 
 def test_matching_on_workers_keeps_to_the_limits_before_any_verdict(spread):

@@ -22,6 +22,7 @@ def copied(value):
     """Arrays come back read-only, as they do from Ray's store."""
     buffers = []
     data = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    assert b"Dispatcher" not in data, "a worker would compile this kernel again"
     return cloudpickle.loads(data, buffers=[bytes(each.raw()) for each in buffers])
 
 
@@ -108,6 +109,8 @@ def cut_into(monkeypatch, shards, folder):
 
 def with_workers(homes, shards, pools):
     """Give every party workers, and to those named a cluster that reads their tables."""
-    for name in homes.homes:
-        homes.workers[name] = CopyingWorkers(shards, CopyingPool() if name in pools else IN_PROCESS)
+    homes.workers = {
+        name: CopyingWorkers(shards, CopyingPool() if name in pools else IN_PROCESS)
+        for name in homes.homes
+    }
     return homes

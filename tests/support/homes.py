@@ -1,6 +1,7 @@
 """Nodes' real homes, whose jobs run as threads over in-memory links."""
 
 import dataclasses
+from types import MappingProxyType
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,8 @@ def customers(holder, ids, columns=2, groups=3):
 class Homes:
     """`bank` leads. Each data set is called `data` unless named otherwise."""
 
+    workers = MappingProxyType({})  # By node.
+
     def __init__(self, folder, holders=2, *, open_policy=False):
         self.folder, self.holders = folder, HOLDERS[:holders]
         roles = {"bank": "business", "judge": "arbiter"}
@@ -45,7 +48,6 @@ class Homes:
             )
             for name in (*self.holders, "judge")
         }
-        self.workers = {}  # By node.
         self.errors = {}  # Of the last job, by node: only what that node raised itself.
 
     def __getitem__(self, name):

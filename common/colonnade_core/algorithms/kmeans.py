@@ -10,7 +10,8 @@ from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.method import ITERATIONS, Method, OnIteration
 from colonnade_core.algorithms.models import KMeansModel
 from colonnade_core.algorithms.partition import means_of, nearest_totals
-from colonnade_core.algorithms.points import Points, fit_grid, mask_points
+from colonnade_core.algorithms.points import Points, fit_grid, own_points
+from colonnade_core.algorithms.sampling import SampleSize
 from colonnade_core.linalg.fixed_point import training_bounds
 from colonnade_core.sharing import Engine, Shares, StopBits, snp
 from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
@@ -66,12 +67,11 @@ class KMeans(Method):
     ) -> None:
         grid, moments = fit_grid(engine, columns)
         bounds = training_bounds(columns.rows, columns.width)
-        self.points = mask_points(
-            engine, columns.stored, columns.widths, grid, bounds, max(settings.ks)
-        )
-        self.sum_shift = (
-            0  # Lloyd's centres of all rows leave at most the total, which fits a word.
-        )
+        # With one k and a weighted sample, only the last pass multiplies all the rows.
+        size = SampleSize.of(settings, columns.rows, columns.widths)
+        reused = len(settings.ks) > 1 or not size.extremes
+        self.points = own_points(engine, columns, grid, bounds, max(settings.ks), reused=reused)
+        self.sum_shift = 0  # Lloyd's centres leave at most the total, which fits a word.
         self.scale = scale = grid.scale
         self.blurred = grid.blurs(columns.stored)
         self._grid, self._lloyd = grid, lloyd

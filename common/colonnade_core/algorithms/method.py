@@ -24,7 +24,7 @@ TOO_CLOSE = Disclosure(
 
 
 class Method(ABC):
-    """A method's points, masked once, and its steps.
+    """A method's points and its steps.
 
     A solution has a row for each cluster, which starts with the centre's coordinates.
     """

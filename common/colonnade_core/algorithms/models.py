@@ -15,11 +15,11 @@ from colonnade_core.algorithms.assignment import (
     reveal_labels,
 )
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import OwnedBlock, among_all_columns, in_blocks
+from colonnade_core.algorithms.points import Block, among_all_columns, own_points
 from colonnade_core.algorithms.shared_points import block_spans
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.linalg.fixed_point import Grid
+from colonnade_core.linalg.fixed_point import Bounds, Grid
 from colonnade_core.linalg.products import matmul
 from colonnade_core.linalg.rows import Rows
 from colonnade_core.sharing import Engine, Shares, snp
@@ -72,16 +72,17 @@ class KMeansModel(ClusterModel):
     STORED_AS = "centres"
 
     def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+        anything = (1 << 63) - 1
+        bounds, k = Bounds(anything, anything, anything), len(self.clusters)
+        points = own_points(engine, columns, self.grid, bounds, k, reused=False)
         centres = Centres.prepare(engine, self.clusters)
 
-        def assign(engine: Engine, given: tuple[slice, Rows]) -> Assignment:
-            block = OwnedBlock(engine, given[0], self.grid.encode(given[1]), widths)
+        def assign(engine: Engine, block: Block) -> Assignment:
             scores = centres.scores(engine, block)
             return Assignment.without_distances(engine, scores).kept(collection)
 
-        widths, collection = columns.widths, spill.Collection()
-        blocks = in_blocks(columns.stored, columns.width, len(self.clusters))
-        return engine.map_shards(assign, blocks)
+        collection = spill.Collection()
+        return engine.map_shards(assign, points.blocks)
 
 
 class KMedoidsModel(ClusterModel):

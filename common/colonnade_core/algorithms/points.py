@@ -1,4 +1,4 @@
-"""The joined rows as secret points: masked once, then multiplied by anything."""
+"""The joined rows as secret points: masked, and then multiplied by anything."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, Columns
 from colonnade_core.linalg.arrays import Ints, Words, slices, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.linalg.rows import Rows
+from colonnade_core.linalg.rows import HeldRows, Rows
 from colonnade_core.link import LEADER
+from colonnade_core.pool import IN_PROCESS, Pool
 from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
 
 _BLOCK_VALUES = 1 << 19  # Rows x clusters in one block.
+_BLOCKS_A_TASK = 16
 _PUBLIC_EXPONENTS = {"standard": 0, "minmax": -1}
 
 _Value = TypeVar("_Value")
@@ -119,6 +121,42 @@ class OwnedBlock(Block):
         return slices(self._widths)[holder]
 
 
+class TransientBlock(Block):
+    """Owned points that each pass masks afresh. For a single pass, that spares storing them."""
+
+    def __init__(
+        self, party: int, span: slice, own: Rows, grid: Grid, widths: Sequence[int]
+    ) -> None:
+        self.span, self._party, self._widths = span, party, widths
+        self._own, self._grid = own, grid
+
+    @property
+    def norms(self) -> Shares:
+        encoded = self._grid.encode(self._own)
+        return snp.as_shares(np.einsum("cr,cr->r", encoded, encoded))
+
+    @property
+    def total(self) -> Shares:
+        count = snp.as_shares(words(self.rows * (self._party == LEADER)))
+        return snp.concatenate([self.take(slice(None)).sum(axis=1), count])
+
+    def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
+        return self.masked(engine).project(engine, vectors, add_to)
+
+    def combine(self, engine: Engine, weights: Masked, operation: Bilinear = inner) -> Shares:
+        return self.masked(engine).combine(engine, weights, operation)
+
+    def take(self, rows: Ints | slice) -> Shares:
+        encoded = self._grid.encode(np.asarray(self._own)[rows])
+        return among_all_columns(self._party, encoded, self._widths)
+
+    def columns_of(self, holder: int) -> slice:
+        return slices(self._widths)[holder]
+
+    def masked(self, engine: Engine, keep: Keep = in_memory) -> Block:
+        return OwnedBlock(engine, self.span, self._grid.encode(self._own), self._widths, keep)
+
+
 @dataclass(frozen=True, repr=False)
 class Points:
     blocks: Sequence[Block]
@@ -126,6 +164,7 @@ class Points:
     width: int
     bounds: Bounds
     weight: int  # A bound on the sum of the rows' weights. Outside a weighted sample each is 1.
+    pool: Pool = IN_PROCESS  # Where the blocks' values lie.
 
     def beside(self, values: Sequence[_Value]) -> list[tuple[Block, _Value]]:
         """Return each block with its own of the values, which is all that a worker is sent."""
@@ -134,11 +173,19 @@ class Points:
     def at(self, rows: ArrayLike) -> Shares:
         """Return the points at rows that the holders know. The arbiter may give any rows."""
         numbers, places = np.divmod(rows, self.blocks[0].rows)
+        wanted = [(self.blocks[n], places[numbers == n]) for n in np.unique(numbers)]
+        tasks = (wanted[span] for span in spans(len(wanted), _BLOCKS_A_TASK))
         found = snp.zeros((len(places), self.width))
-        for number in np.unique(numbers):
-            found[numbers == number] = self.blocks[number].take(places[numbers == number]).T
-            spill.evict()  # A few rows can bring in all their block, and quickly.
+        found[np.argsort(numbers, kind="stable")] = snp.hstack([*self.pool.map(_take, tasks)]).T
         return found
+
+
+def _take(wanted: list[tuple[Block, Ints]]) -> Shares:
+    taken = []
+    for block, rows in wanted:
+        taken.append(block.take(rows))
+        spill.evict()  # A few rows can bring in all their block, and quickly.
+    return snp.hstack(taken)
 
 
 def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:
@@ -157,18 +204,18 @@ def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
     return Grid.fit(moments, exponent, columns.rows, columns.width), moments
 
 
-def mask_points(
-    engine: Engine, own: Rows, widths: Sequence[int], grid: Grid, bounds: Bounds, k: int
+def own_points(
+    engine: Engine, columns: Columns, grid: Grid, bounds: Bounds, k: int, *, reused: bool
 ) -> Points:
-    """Encode and mask every holder's columns, in blocks sized for up to k centres."""
-
-    def mask(engine: Engine, given: tuple[slice, Rows]) -> Block:
-        return OwnedBlock(engine, given[0], grid.encode(given[1]), widths, keep)
-
-    width, keep = sum(widths), spill.Collection().keep
-    blocks = engine.map_shards(mask, in_blocks(own, width, k), reused=True)
-    return Points(blocks, len(own), width, bounds, len(own))
-
-
-def in_blocks(own: Rows, width: int, k: int) -> list[tuple[slice, Rows]]:
-    return [(span, own[span]) for span in spans(len(own), _BLOCK_VALUES // max(k, width // 4, 4))]
+    """Return the holders' columns in blocks sized for up to k centres, masked now if `reused`."""
+    own, rows, width = columns.stored, columns.rows, columns.width
+    blocks = [
+        TransientBlock(engine.party, span, own[span], grid, columns.widths)
+        for span in spans(rows, _BLOCK_VALUES // max(k, width // 4, 4))
+    ]
+    if not reused:
+        pool = own.pool if isinstance(own, HeldRows) else IN_PROCESS
+        return Points(blocks, rows, width, bounds, rows, pool)
+    keep = spill.Collection().keep
+    masked = engine.map_shards(lambda e, block: block.masked(e, keep), blocks, reused=True)
+    return Points(masked, rows, width, bounds, rows)

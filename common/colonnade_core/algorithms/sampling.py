@@ -84,7 +84,9 @@ def take_sample(
         return Sample(points, uniform)
     coordinates, rows, weights = points.at(uniform), engine.constant(uniform), None
     if size.extremes:
-        picks = _most_extreme(columns.stored, size.extremes)
+        picks = np.arange(size.extremes)
+        if not engine.is_arbiter:
+            picks = _most_extreme(columns.stored, size.extremes)
         picked = np.zeros(points.rows, np.bool_)
         picked[picks] = not engine.is_arbiter
         gathered, earlier_picks = _gather(engine, points, picks, picked)

@@ -143,12 +143,7 @@ class Grid:
 
     def blurs(self, values: Rows) -> bool:
         """Return whether some rows differ, but by too little to be told apart reliably."""
-
-        def hashes_of(rows: Floats) -> Words:
-            part = np.empty((2, len(rows)), np.uint64)
-            _hash_rows(rows, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS), part)
-            return part
-
+        hashes_of = partial(_hashes, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS))
         hashes = spill.empty((2, len(values)), np.uint64)
         for span, part in map_rows(hashes_of, _ROWS_AT_ONCE, values):
             hashes[:, span] = part
@@ -161,6 +156,12 @@ def _sum_powers(power: int, moments: Floats, rows: Floats) -> Floats:
     _add_powers(rows, power, sums)
     summed: Floats = sums[power]
     return summed
+
+
+def _hashes(origins: Floats, scale: float, rows: Floats) -> Words:
+    hashes = np.empty((2, len(rows)), np.uint64)
+    _hash_rows(rows, origins, scale, hashes)
+    return hashes
 
 
 def _count_distinct(values: Words) -> int:
