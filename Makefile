@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-fate test-deploy test-install test-lowest test-ray soak lint protos bench
+.PHONY: demo test test-fate test-deploy test-install test-lowest test-ray test-slow soak lint protos bench
 
 demo: $(READY)
 	$(BIN)/colonnade demo
@@ -26,6 +26,9 @@ test-lowest: $(READY)
 
 test-ray: $(READY)
 	scripts/test-ray.sh
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -m 'slow and not ray'
 
 soak: $(READY)
 	$(BIN)/pytest -q -m soak --timeout 0 -n 4 --maxschedchunk 1

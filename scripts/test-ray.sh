@@ -10,4 +10,4 @@ fi
 .venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv-ray
 .venv/bin/uv pip install --quiet --python .venv-ray/bin/python --compile-bytecode \
     --constraint requirements-dev.txt --editable '.[ray]' hypothesis psutil pytest pytest-timeout
-exec .venv-ray/bin/python -m pytest -q -m ray tests/on_ray --timeout 900 "$@"
+exec .venv-ray/bin/python -m pytest -q -m 'ray and not slow' tests/on_ray --timeout 900 "$@"

@@ -51,6 +51,7 @@ def test_five_holders_whose_files_have_one_name(folder):
     assert f"org0: {len(bank)} rows read, {len(bank) - len(expected)} unmatched" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "max_iter"), [("breast", 300), ("motor", 3)])
 def test_paillier_starts_no_arbiter_and_gives_the_default_protocols_labels(
     run, federation, monkeypatch, name, max_iter

@@ -53,6 +53,7 @@ def pin_new_cards(admin, nodes):
         admin(home, "trust " + " ".join(str(other.card_path) for other in pinned))
 
 
+@pytest.mark.slow
 def test_models_predict_the_same_after_a_rotation_a_restart_and_a_restore(admin, nodes, tmp_path):
     register(admin, nodes, "known", range(120))
     register(admin, nodes, "new", range(200, 230))

@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +26,11 @@ def project(homes):
         plan=random.choice(["a", "b", "c"], ROWS - 20),
         calls=pl.Series(random.integers(9, size=ROWS - 20)).replace(0, None),
     )
-    homes.add("bank", bank, options=ReadOptions(label="y"))
-    homes.add("telco", telco, bits_per_person=6)
-    homes.add("bank", bank.head(100), "new", options=ReadOptions(label="y"))
-    homes.add("telco", telco, "new", bits_per_person=6)
+    add = partial(homes.add, parquet=True)
+    add("bank", bank, options=ReadOptions(label="y"))
+    add("telco", telco, bits_per_person=6)
+    add("bank", bank.head(100), "new", options=ReadOptions(label="y"))
+    add("telco", telco, "new", bits_per_person=6)
 
     def run(estimator, **fields):
         task = estimator.job_spec(homes.refs()).cluster

@@ -63,10 +63,12 @@ def assert_flat(nodes, count):
         print(node, "MiB, threads, files:", start, "->", footprint(nodes, node))
 
 
+@pytest.mark.slow
 def test_jobs_in_a_row_leave_memory_threads_and_files_flat(nodes):
     assert_flat(nodes, 10)
 
 
+@pytest.mark.slow
 def test_cancelled_jobs_free_their_arrays_on_a_node_that_is_never_idle():
     def cancel_one():
         task = pb.ClusterTask(k=[6], init=pb.ClusterTask.INIT_RANDOM, n_init=3, fit_rows=400_000)

@@ -61,10 +61,11 @@ class Homes:
         self.close()
         self.homes = {name: Home(home.path) for name, home in self.homes.items()}
 
-    def add(self, holder, frame, name="data", options=None, **grant):
+    def add(self, holder, frame, name="data", options=None, *, parquet=False, **grant):
         """Register a frame as `colonnade dataset add --allow bank` would."""
-        path, options = self.folder / f"private-{holder}-{name}.csv", options or ReadOptions()
-        frame.write_csv(path)
+        path = self.folder / f"private-{holder}-{name}.{'parquet' if parquet else 'csv'}"
+        (frame.write_parquet if parquet else frame.write_csv)(path)
+        options = options or ReadOptions()
         schema = read_table(path, options).schema
         policy = Policy({"bank": Grant(**grant)})
         self[holder].datasets.add(name, path, options, schema=schema, policy=policy, replace=True)

@@ -6,6 +6,7 @@ import re
 import secrets
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -71,12 +72,14 @@ class Site:
         options = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={folder}"]
         self._start_ray(self.name, *options, "--num-cpus=0", **variables)
 
-    def start_cluster(self):
+    def start_cluster(self, **size):
         self.start_head()
-        self.add_workers()
+        self.add_workers(**size)
 
-    def add_workers(self):
-        self._start_ray(self.workers_host, f"--address={self.head}", f"--num-cpus={WORKERS}")
+    def add_workers(self, workers=WORKERS, **store):
+        self._start_ray(
+            self.workers_host, f"--address={self.head}", f"--num-cpus={workers}", **store
+        )
 
     def configure(self, ray):
         replace(Config.load(self.folder / CONFIG), ray=ray).save(self.folder / CONFIG)
@@ -113,7 +116,15 @@ class Site:
 
     def processes(self, host):
         listed = subprocess.check_output(["ip", "netns", "pids", f"{self.network.prefix}-{host}"])
-        return [psutil.Process(int(pid)) for pid in listed.split()]
+        return [each for each in psutil.process_iter() if b"%d" % each.pid in listed.split()]
+
+    def cpu_seconds(self, host):
+        """Return those of the host's processes, and of their children that have ended."""
+        seconds = 0
+        for process in self.processes(host):
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
 
     def count_bytes(self):
         """Start to count, at each host's firewall, what it exchanges with other organisations."""
@@ -131,9 +142,9 @@ class Site:
         listing = subprocess.check_output(self.network.command(host, "nft", "list table ip tally"))
         return sum(map(int, re.findall(rb"bytes (\d+)", listing)))
 
-    def _start_ray(self, host, *options, **variables):
+    def _start_ray(self, host, *options, store_mebibytes=300, **variables):
         own = f"--node-ip-address={self.network.addresses[host]}"
-        store = f"--object-store-memory={300 << 20}"
+        store = f"--object-store-memory={store_mebibytes << 20}"
         done = self.run("ray", "start", own, store, *options, host=host, **variables)
         assert done.returncode == 0, done.stdout + done.stderr
 

@@ -116,6 +116,7 @@ def outcomes(tmp_path_factory):
     return dict(zip(FILES, map(json.loads, done.stdout.splitlines()), strict=False))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_the_reading_process_survives_and_names_the_cause(outcomes, name):
     assert FILES[name][1] in outcomes.get(name, "the process died")
