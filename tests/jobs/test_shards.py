@@ -12,7 +12,9 @@ import pytest
 
 from colonnade import KMeans, KMedoids
 from colonnade.tables import ReadOptions, read_table
+from colonnade.tables.shards import keep
 from colonnade.v1.jobs_pb2 import ClassifyTask, PredictTask
+from colonnade_core import spill
 from colonnade_core.errors import InputError, NodeError
 from support.clusters import ROWS, cut_into, with_workers
 from support.homes import customers
@@ -104,6 +106,19 @@ def test_a_table_reads_alike_in_any_shards(tmp_path, monkeypatch, name, ids):
     assert table.ids.equals(whole.ids) and table.frame.equals(whole.frame)
     assert (table.schema, table.fingerprint) == (whole.schema, whole.fingerprint)
     assert spill_files(tmp_path) and [*tmp_path.iterdir()] == [path]
+
+
+@pytest.mark.parametrize("dtype", [pl.Decimal(9, 2), pl.Categorical, pl.Enum(["1", "2"]), pl.Int8])
+def test_a_spilled_column_lies_on_the_disk_and_keeps_its_type(tmp_path, monkeypatch, dtype):
+    cut_into(monkeypatch, 1, tmp_path)
+    frame = pl.DataFrame({"x": pl.Series(["1", None, "2"] * 9).cast(dtype)})
+    frame = frame.with_columns(text=pl.lit("a" * 20))[4:]
+    kept = keep(frame, spill.Collection())
+    assert kept.equals(frame) and kept.schema == frame.schema
+    cells = kept["x"] if dtype.is_numeric() else kept["x"].to_physical()
+    address = cells.to_arrow().buffers()[1].address
+    ranges = [line.split()[0].split("-") for line in spill_files(tmp_path)]
+    assert any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
 
 
 def test_an_id_that_repeats_in_another_shard_is_named(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ from colonnade_core.linalg.arrays import Flags, Floats, Ints, words
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.sharing import Engine, Shares, snp
-from colonnade_core.sharing.engine import Gather, bits_to_widen
+from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT, Gather, bits_to_widen
 
 ALL_ROWS_UP_TO = 20_000
 _CELLS_AT_ONCE = 1 << 19
@@ -134,6 +134,7 @@ def _gather(engine: Engine, points: Points, picks: Ints, picked: Flags) -> tuple
     """Return every holder's picks in turn, and how many earlier holders picked each too."""
     count, holders = len(picks), range(engine.holders)
     bits, width = bits_to_widen(points.bounds.coordinate), points.width
+    long = len(points.blocks) > BLOCKS_IN_FLIGHT
 
     def from_block(engine: Engine, block: Block) -> Shares:
         # Picks in other blocks take rows of zeros, so that nobody learns how many lie in this one.
@@ -154,6 +155,8 @@ def _gather(engine: Engine, points: Points, picks: Ints, picked: Flags) -> tuple
             found[request.chooser, :, :-1][:, block.columns_of(request.owner)] += values
             for flag in flags:
                 found[request.chooser, :, -1] += flag
+        if long:
+            engine.wait_for_arbiter()
         return found.reshape(-1, width + 1)
 
     found = reduce(add, engine.map_shards(from_block, points.blocks))

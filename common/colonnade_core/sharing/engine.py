@@ -357,6 +357,9 @@ class Engine(ABC):
         """
         return None
 
+    def wait_for_arbiter(self) -> None:  # noqa: B027
+        """Hold the holders back, after a step in which they only send, until it has caught up."""
+
     def side_by_side(
         self, first: Callable[[Engine], Result], second: Callable[[Engine], Other]
     ) -> tuple[Result, Other]:

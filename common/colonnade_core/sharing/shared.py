@@ -254,6 +254,13 @@ class SharedEngine(Engine):
         task = partial(_run_shard, self._masking.seeds, work, one_by_one)
         return self._link.workers.map(self._link, task, blocks, reused=reused)
 
+    def wait_for_arbiter(self) -> None:
+        if self.is_arbiter:
+            for holder in range(self.holders):
+                self._link.send(holder, "ready", b"")
+        else:
+            self._link.receive_array(ARBITER, "ready", (0,), np.uint8)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process has neither masks nor peers, and can only multiply factors."""
         return _detached, (self.party, self.holders)

@@ -1,8 +1,9 @@
 """From a file to a checked, typed table in the order of its IDs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import polars as pl
@@ -107,28 +108,16 @@ def read_table(
         notes.append(f"There is no ID column, so rows are numbered from 1.{hint}")
 
     labels = frame.drop_in_place(label) if label else None
-    parser, collection = ColumnParser(frame, origins, options, decimal), spill.Collection()
-
-    def whole(cells: pl.Series) -> pl.Series:
-        check_memory(f"{file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
-        return cells
-
-    def in_order(values: pl.Series) -> pl.Series:
-        return collect_column(map(values.rechunk().gather, shards_of(order)), collection)
-
-    def typed(cells: pl.Series) -> tuple[pl.Series, list[str]]:
-        name, column, before = cells.name, known.get(cells.name), len(parser.notes)
-        cells = parser.parse(whole(cells), kinds[name], column.categories if column else ())
-        return in_order(cells).alias(column.name if column else name), parser.notes[before:]
+    parser = _SortingParser(ColumnParser(frame, origins, options, decimal), order, file)
+    labels = None if labels is None else parser.labels(labels)
+    frame, remarks = convert_columns(partial(parser.feature, kinds, known), frame)
+    check_totals(names, frame, order, origins)
 
     def described(values: pl.Series) -> tuple[Column, list[str]]:
         column = by_name.get(values.name) or _infer(values, stated[values.name], file, keys)
         return column, [*_notes(column, values)]
 
     by_name = {column.name: column for column in known.values()}
-    labels = None if labels is None else in_order(parser.categories(whole(labels), labels=True))
-    frame, remarks = convert_columns(typed, frame)
-    check_totals(names, frame, order, origins)
     columns = map_columns(described, frame)
     notes += chain(*remarks, *(own for _, own in columns))
     schema = Schema(tuple(column for column, _ in columns))
@@ -136,6 +125,38 @@ def read_table(
     return Table(
         file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options
     )
+
+
+class _SortingParser:
+    """Types whole columns, and puts them in the order of the IDs."""
+
+    def __init__(self, parser: ColumnParser, order: pl.Series, file: str) -> None:
+        self._parser, self._order, self._file = parser, order, file
+        self._collection = spill.Collection()
+
+    def labels(self, cells: pl.Series) -> pl.Series:
+        return self._in_order(self._parser.categories(self._whole(cells), labels=True))
+
+    def feature(
+        self, kinds: Mapping[str, Kind | None], known: Mapping[str, Column], cells: pl.Series
+    ) -> tuple[pl.Series, list[str]]:
+        """Also return the notes on it."""
+        name, column, before = cells.name, known.get(cells.name), len(self._parser.notes)
+        cells = self._parser.parse(
+            self._whole(cells), kinds[name], column.categories if column else ()
+        )
+        return self._in_order(cells).alias(column.name if column else name), self._parser.notes[
+            before:
+        ]
+
+    def _whole(self, cells: pl.Series) -> pl.Series:
+        check_memory(f"{self._file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
+        return cells
+
+    def _in_order(self, values: pl.Series) -> pl.Series:
+        return collect_column(
+            map(values.rechunk().gather, shards_of(self._order)), self._collection
+        )
 
 
 def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Schema) -> Table:

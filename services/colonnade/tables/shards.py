@@ -12,10 +12,11 @@ from colonnade_core.linalg.arrays import Flags
 _Rows = TypeVar("_Rows", pl.DataFrame, pl.Series)
 _Others = ParamSpec("_Others")
 
-# Those that pyarrow hands back as they are. Other kinds are rare, or small.
+# Those that pyarrow hands back as they are, or as their codes. Other kinds are rare, or small.
+_CODED = (pl.Categorical, pl.Enum)
 _SPILLED = (
-    *(pl.Float64, pl.Float32, pl.String, pl.Datetime, pl.Date),
-    *(pl.Int64, pl.Int32, pl.Int16, pl.UInt64, pl.UInt32, pl.UInt16),
+    *(pl.Float64, pl.Float32, pl.String, pl.Datetime, pl.Date, pl.Duration, pl.Time),
+    *(pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8, *_CODED),
 )
 _TEXT_BYTES = 16  # For each cell, which polars leaves out of its estimate.
 
@@ -29,17 +30,39 @@ def keep(frame: pl.DataFrame, collection: spill.Collection) -> pl.DataFrame:
     size = frame.estimated_size() + _TEXT_BYTES * frame.height * frame.dtypes.count(pl.String())
     if collection.has_room(int(size)):
         return frame
-    plain = {str(n): cells for n, cells in enumerate(frame) if cells.dtype.base_type() in _SPILLED}
-    if not plain:
-        return frame
+    plain = {
+        str(n): cells.to_physical() if cells.dtype in _CODED else cells
+        for n, cells in enumerate(frame)
+        if cells.dtype.base_type() in _SPILLED
+    }
+    spilled = _spill(pl.DataFrame(plain), collection).to_dict() if plain else {}
+
+    def restored(number: int, old: pl.Series) -> pl.Series:
+        if old.dtype == pl.Decimal:
+            return _spill_decimals(old, collection)
+        new = spilled.get(str(number), old)
+        return new.cat.to(old.dtype) if old.dtype in _CODED else new
+
+    return pl.DataFrame({old.name: restored(n, old) for n, old in enumerate(frame)})
+
+
+def _spill(frame: pl.DataFrame, collection: spill.Collection) -> pl.DataFrame:
     import pyarrow as pa  # Unlike polars, it reads a buffer in place.
 
-    stream = pl.DataFrame(plain).write_ipc_stream(None)
+    stream = frame.write_ipc_stream(None)
     stored = pa.ipc.open_stream(pa.py_buffer(collection.write(stream.getbuffer()))).read_all()
     spilled = pl.from_arrow(stored, rechunk=False)
     assert isinstance(spilled, pl.DataFrame)
-    columns = enumerate(frame)
-    return pl.DataFrame({old.name: spilled.get_column(str(n), default=old) for n, old in columns})
+    return spilled
+
+
+def _spill_decimals(cells: pl.Series, collection: spill.Collection) -> pl.Series:
+    """A stream aligns its values to 8 bytes, and polars would copy these unless it were 16."""
+    import pyarrow as pa
+
+    array = pa.concat_arrays([cells.to_arrow()])  # That drops what lies outside a slice.
+    stored = [each and pa.py_buffer(collection.write(memoryview(each))) for each in array.buffers()]
+    return pl.Series(pa.Array.from_buffers(array.type, len(array), stored))
 
 
 def collect(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
