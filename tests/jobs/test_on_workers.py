@@ -4,11 +4,13 @@ import os
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from colonnade import KMeans, KNeighborsClassifier
 from colonnade.home import Consent
 from colonnade.tables import parts, read_table
+from colonnade.tasks.knn.labels import with_labels
 from colonnade.v1.jobs_pb2 import AlignTask
 from colonnade_core.algorithms import sampling
 from colonnade_core.errors import NodeError, PolicyError, ProtocolError
@@ -150,3 +152,14 @@ def test_any_slice_of_held_rows_is_that_of_the_matrix():
         held = HeldRows(IN_PROCESS, pieces, starts, matrix.shape, np.float64)
         outer, inner = (slice(*sorted(random.integers(0, 31, 2).tolist())) for _ in range(2))
         assert np.array_equal(np.asarray(held[outer][inner]), matrix[outer][inner])
+
+
+@pytest.mark.parametrize("pool", [IN_PROCESS, CopyingPool()])
+@pytest.mark.parametrize("columns", [["id"], ["id", "x"]])
+def test_otherwise_labels_every_row_of_every_shard(tmp_path, monkeypatch, pool, columns):
+    cut_into(monkeypatch, 64, tmp_path)
+    pl.DataFrame({"id": range(12), "x": [3, 9] * 6})[columns].write_csv(tmp_path / "table.csv")
+    rules = {"high": "x > 4"} if "x" in columns else {}
+    task = KNeighborsClassifier().job_spec([], rules | {"low": "otherwise"}).classify
+    table = with_labels(read_table(tmp_path / "table.csv", pool=pool), task, None, [])
+    assert table.labels.to_list() == ["low", "high" if rules else "low"] * 6

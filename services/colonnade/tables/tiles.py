@@ -19,7 +19,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.tables.cells import damage_errors
-from colonnade.tables.shards import keep, marked
+from colonnade.tables.shards import keep, marked, shards_of
 from colonnade_core import spill
 from colonnade_core.linalg import rows as held_rows
 from colonnade_core.linalg.arrays import Flags, slices, spans
@@ -168,14 +168,15 @@ def convert_columns(
 
 
 def evaluate(expression: pl.Expr, cells: Cells) -> pl.Series:
-    """Return a value for each row, on which no other row may bear."""
-    if isinstance(cells, pl.DataFrame):
-        return cells.with_columns(result=expression)[
-            "result"
-        ]  # `select` would not repeat a constant.
-    return pl.concat(
-        cells.pool.map(lambda part: evaluate(expression, part.whole()), cells.by_rows())
-    )
+    """Return a value for each row, on which no other row may bear. With no column, it is one."""
+    if not cells.columns:
+        return pl.select(expression).to_series()
+    if isinstance(cells, pl.DataFrame):  # `select` would give a constant once for each chunk.
+        return pl.concat(
+            part.with_columns(result=expression)["result"] for part in shards_of(cells)
+        )
+    parts = cells.pool.map(lambda part: evaluate(expression, part.whole()), cells.by_rows())
+    return pl.concat(parts)
 
 
 def marked_rows(cells: Cells, marks: Flags, collection: spill.Collection) -> Cells:

@@ -8,6 +8,7 @@ import polars as pl
 
 from colonnade.home import Home
 from colonnade.tables import Table
+from colonnade.tables.shards import map_shards
 from colonnade.tables.tiles import evaluate
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tasks.knn import rules
@@ -74,7 +75,8 @@ def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> p
         first[fresh] = place
         if not fresh.any():
             notes.append(f"Rule {place + 1}, for {quoted(given[place].label)}, labels no row.")
-    return pl.Series([*(rule.label.strip() for rule in given), None], dtype=pl.String).gather(first)
+    classes = pl.Series([*(rule.label.strip() for rule in given), None], dtype=pl.String)
+    return map_shards(classes.gather, pl.Series(first))
 
 
 def _parse(table: Table, number: int, rule: LabelRule) -> pl.Expr:
