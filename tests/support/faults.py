@@ -196,6 +196,8 @@ class Rig(Nodes):
             with suppress(InputError):  # The first call has deleted it, or does so meanwhile.
                 self.client.delete_model("churn")
             books.deleted.add(books.models.pop("churn"))
+        if error and fault[:3] == ("freeze", "bank", "score"):
+            self.score()  # Once thawed, it ends the abandoned call's round first, and that counts.
         # Partners catch up at their next job, and may still be ending the last one.
         deadline = time.monotonic() + ENDING_SECONDS
         while True:
