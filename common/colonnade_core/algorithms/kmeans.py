@@ -65,7 +65,7 @@ class KMeans(Method):
     def __init__(
         self, engine: Engine, columns: Columns, settings: ClusterSettings, lloyd: Lloyd = lloyd
     ) -> None:
-        grid, moments = fit_grid(engine, columns)
+        grid, self.moments = fit_grid(engine, columns)
         bounds = training_bounds(columns.rows, columns.width)
         # With one k and a weighted sample, only the last pass multiplies all the rows.
         size = SampleSize.of(settings, columns.rows, columns.widths)
@@ -76,7 +76,7 @@ class KMeans(Method):
         self.blurred = grid.blurs(columns.stored)
         self._grid, self._lloyd = grid, lloyd
         # Each holder adds its part of `tol` times the mean variance of all columns.
-        terms = np.minimum(moments.variances * scale * scale * settings.tol, bounds.distance)
+        terms = np.minimum(self.moments.variances * scale * scale * settings.tol, bounds.distance)
         terms = (terms / max(columns.width, 1)).astype(np.uint64)
         self._tolerance = snp.as_shares(terms.sum(keepdims=True))
 

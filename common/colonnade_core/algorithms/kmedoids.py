@@ -40,9 +40,9 @@ class KMedoids(Method):
         progress: Progress,
         secret: bytes | None,
     ) -> None:
-        grid, moments = fit_grid(engine, columns)
+        grid, self.moments = fit_grid(engine, columns)
         self._projection = pca.fit(
-            engine, columns, grid, moments, settings.components, progress, secret
+            engine, columns, grid, self.moments, settings.components, progress, secret
         )
         self._medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
         self.points = self._projection.points(engine, columns.stored, max(settings.ks))

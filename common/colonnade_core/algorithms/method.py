@@ -12,7 +12,7 @@ from colonnade_core.algorithms.sampling import Sample, take_sample
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import words
-from colonnade_core.linalg.fixed_point import RESOLUTION_BITS
+from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Moments
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 
 OnIteration = Callable[[int], None]
@@ -30,13 +30,14 @@ class Method(ABC):
     """
 
     points: Points
+    moments: Moments  # Of this holder's columns.
     scale: float  # Of the points' coordinates.
     sum_shift: int  # Low bits that sums of distances lose.
     blurred: bool  # Whether rounding makes some of this holder's distinct rows look alike.
 
     def sample(self, engine: Engine, columns: Columns, settings: ClusterSettings) -> Sample:
         """Return the points to fit on, and make room for the sums that their centres can leave."""
-        sample = take_sample(engine, self.points, columns, settings)
+        sample = take_sample(engine, self.points, columns, self.moments, settings)
         if sample.points is not self.points:
             self.sum_shift = max(long_sum_shift(self.points), long_sum_shift(sample.points))
         return sample

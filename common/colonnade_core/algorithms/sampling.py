@@ -75,7 +75,7 @@ def draw_rows(rows: int, count: int, seed: int) -> Ints:
 
 
 def take_sample(
-    engine: Engine, points: Points, columns: Columns, settings: ClusterSettings
+    engine: Engine, points: Points, columns: Columns, moments: Moments, settings: ClusterSettings
 ) -> Sample:
     """Return a sample of the points, which stand for the holders' columns."""
     size = SampleSize.of(settings, columns.rows, columns.widths)
@@ -86,7 +86,7 @@ def take_sample(
     if size.extremes:
         picks = np.arange(size.extremes)
         if not engine.is_arbiter:
-            picks = _most_extreme(columns.stored, size.extremes)
+            picks = _most_extreme(columns.stored, moments, size.extremes)
         picked = np.zeros(points.rows, np.bool_)
         picked[picks] = not engine.is_arbiter
         gathered, earlier_picks = _gather(engine, points, picks, picked)
@@ -111,9 +111,8 @@ def take_sample(
     return Sample(Points(blocks, len(rows), points.width, bounds, weight), uniform)
 
 
-def _most_extreme(own: Rows, count: int) -> Ints:
+def _most_extreme(own: Rows, moments: Moments, count: int) -> Ints:
     """Return the rows that lie farthest from the mean of this holder's columns, ascending."""
-    moments = Moments.of(own)
     means = moments.origins + moments.means
 
     def squares_of(rows: Floats) -> Floats:

@@ -175,7 +175,8 @@ class Encoder:
 
     def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Rows:
         used = [(c, table.find(c.name)) for c in self.schema.columns if c.kind != "unused"]
-        check_disk(f"{(file := table.file)}, once encoded,", 8 * table.rows * self.width)
+        file = table.file  # A worker is sent all that `fill` refers to.
+        check_disk(f"{file}, once encoded,", 8 * table.rows * self.width)
 
         def fill(frame: pl.DataFrame, block: Floats) -> None:
             encoded = ((c, values) for c, name in used for values in encode_column(c, frame[name]))

@@ -141,13 +141,10 @@ class _SortingParser:
         self, kinds: Mapping[str, Kind | None], known: Mapping[str, Column], cells: pl.Series
     ) -> tuple[pl.Series, list[str]]:
         """Also return the notes on it."""
-        name, column, before = cells.name, known.get(cells.name), len(self._parser.notes)
-        cells = self._parser.parse(
-            self._whole(cells), kinds[name], column.categories if column else ()
-        )
-        return self._in_order(cells).alias(column.name if column else name), self._parser.notes[
-            before:
-        ]
+        name, parser, column = cells.name, self._parser, known.get(cells.name)
+        before = len(parser.notes)
+        cells = parser.parse(self._whole(cells), kinds[name], column.categories if column else ())
+        return self._in_order(cells).alias(column.name if column else name), parser.notes[before:]
 
     def _whole(self, cells: pl.Series) -> pl.Series:
         check_memory(f"{self._file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
