@@ -4,78 +4,20 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn import metrics
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import StandardScaler
 
 from colonnade.home import Consent, new_id
 from colonnade.jobs.disclosures import JobDeclarations
 from colonnade.tasks.knn.holdout import Sizes
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
-from colonnade_core.algorithms.knn import permuted
 from colonnade_core.disclosure import Opening
 from colonnade_core.errors import InputError, PolicyError
 from colonnade_core.link import ARBITER
-from support.cli import colonnade
 from support.data import public_file
 from support.federation import share
-from support.homes import HOLDERS, Homes
+from support.homes import Homes
+from support.knn_jobs import EXTRAS, dealt, knn, made_up, pooled
 from support.parties import recording
 from support.transcripts import Transcript
-
-EXTRAS = frozenset({Consent.PROBABILITIES, Consent.NEIGHBOURS})
-MOST = {"label": "", "rules": [{"label": f"{n}", "condition": f"a < {n}"} for n in (15, 45)]}
-
-
-def made_up(rows=330, classes=("no", "yes", "Maybe")):
-    rng = np.random.default_rng(0)
-    labels = rng.choice(len(classes), rows, p=[0.5, 0.3, 0.2] if len(classes) == 3 else None)
-    points = (rng.normal(size=(rows, 4)) + labels[:, None]) * [1, 100, 0.01, 5]
-    frame = pl.DataFrame(points, schema=list("abcd"), orient="row")
-    return frame.with_columns(id=np.arange(rows), y=pl.Series(np.array(classes)[labels]))
-
-
-def dealt(frame, holders):
-    """Return each holder's shuffled file. The first has the label."""
-    names = np.array_split(frame.drop("id", "y").columns, holders)
-    return {
-        holder: frame.select("id", *own, *["y"] * (holder == "bank")).sample(
-            fraction=1, shuffle=True, seed=len(holder)
-        )
-        for holder, own in zip(HOLDERS, names, strict=False)
-    }
-
-
-def pooled(training, queries, k, **options):
-    """Return scikit-learn's model and the queries, both scaled on all the training rows."""
-    scaler = StandardScaler().fit(training.drop("id", "y").to_numpy())
-    training = training.drop_nulls("y")
-    points = training.drop("id", "y").to_numpy()
-    model = KNeighborsClassifier(k, algorithm="brute", **options)
-    model.fit(scaler.transform(points), training["y"].to_numpy())
-    return model, scaler.transform(queries.drop("id", "y").to_numpy())
-
-
-@pytest.fixture
-def setting(tmp_path):
-    """Register `data` and `new` at each holder, for a partner with this grant."""
-    opened = []
-
-    def make(training, queries=None, holders=2, open_policy=False, **grant):
-        opened.append(homes := Homes(tmp_path / new_id(), holders, open_policy=open_policy))
-        for name, frame in (("data", training), ("new", queries)):
-            for holder, own in dealt(frame, holders).items() if frame is not None else ():
-                homes.add(holder, own, name, **grant)
-        return homes
-
-    yield make
-    for homes in opened:
-        homes.close()
-
-
-def knn(homes, k=5, *, query=True, label="y", job=None, **task):
-    asked = homes.refs("new") if query else []
-    task = ClassifyTask(k=np.atleast_1d(k).tolist(), query=asked, **task)
-    return homes.run(label=label, classify=task, **job or {})
 
 
 @pytest.mark.parametrize("holders", [2, 3])
@@ -316,95 +258,6 @@ def test_a_clustering_gives_labels(setting):
         knn(homes, label="", labels_from_job=new_id())
 
 
-@pytest.mark.parametrize("protocol", ["shares", "permuted"])
-def test_a_far_query_is_refused_by_id_to_the_business_node_alone(setting, protocol):
-    frame = made_up(130)
-    queries = frame[120:].with_columns(pl.col("d").replace(frame["d"][123], 1e200))
-    homes = setting(frame[:120], queries, consents=frozenset({Consent.PERMUTED}))
-    with pytest.raises(InputError, match="ID '123' cannot be classified") as refusal:
-        knn(homes, job={"protocol": f"PROTOCOL_{protocol.upper()}"})
-    assert refusal.value.public is None
-
-
-def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
-    frame = made_up(30)
-    homes = setting(frame, frame[:3], open_policy=True)
-    with pytest.raises(InputError, match=r"-k 25 .* training rows: 24 after 6 are held out"):
-        knn(homes, 25, holdout=0.2)
-    few = {"label": "", "rules": [LabelRule(label="one", condition=f"a == {frame['a'][0]!r}")]}
-    with pytest.raises(InputError, match=r"-k 2 .* training rows with a class: 1") as refusal:
-        knn(homes, 2, **few)
-    assert refusal.value.public is None
-    with pytest.raises(InputError, match="No held-out row has a class"):
-        knn(homes, 1, holdout=0.01, **few)
-    for task, cause in [
-        ({"fit_rows": 4}, "training rows: 4, by --fit-rows"),
-        ({"scores_only": True}, "--scores-only needs --holdout"),
-        ({"scores_only": True, "holdout": 0.2}, "takes no --query"),
-        ({"partner_worth": True}, "--partner-worth needs --holdout"),
-    ]:
-        with pytest.raises(InputError, match=cause):
-            knn(homes, **task)
-    many = setting(made_up(40).with_columns(y=pl.col("id")), holders=1)
-    with pytest.raises(InputError, match="auc takes 32 classes at most, not 40"):
-        knn(many, query=False, holdout=0.2, measure="MEASURE_AUC")
-    monkeypatch.setattr(permuted, "MAX_ROWS", 29)
-    with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
-        knn(homes, job={"protocol": "PROTOCOL_PERMUTED"})
-    homes.add("bank", frame.select("id", "a", "b", y=pl.when(pl.col("id") != 7).then("y")))
-    with pytest.raises(InputError, match="label is missing in 1 training row, such as ID '7'"):
-        knn(homes)
-
-
-@pytest.mark.parametrize(
-    ("task", "refused", "allowed", "option"),
-    [
-        ({"probabilities": True}, {}, {"consents": EXTRAS}, "--consent probabilities"),
-        ({"neighbours": True}, {}, {"consents": EXTRAS}, "--consent neighbours"),
-        ({"k": 7}, {}, {"rows_per_k": 17}, "rows-per-k"),
-        ({}, {"max_k": 4}, {"max_k": 5}, "max-k"),
-        ({"holdout": 0.2, "k": 1}, {}, {"min_rows": 96}, "min-rows"),
-        ({}, {"max_classes": 2}, {"max_classes": 3}, "max-classes"),
-        ({}, {"min_class_rows": 41}, {"min_class_rows": 40}, "min-class-rows"),
-        ({"holdout": 0.1}, {"min_class_rows": 37}, {"min_class_rows": 30}, "min-class-rows"),
-        (MOST | {"k": 1}, {}, {"min_rows": 90}, "min-rows"),
-        (MOST, {"min_rows": 0}, {"min_rows": 0, "rows_per_k": 18}, "rows-per-k"),
-        (MOST | {"k": 1}, {"min_rows": 0, "min_class_rows": 31}, {"min_rows": 0}, "min-class-rows"),
-        ({}, {"queries_per_day": 3}, {"queries_per_day": 4}, "queries-per-day"),
-        ({"holdout": 0.1}, {"queries_per_day": 120}, {}, "queries-per-day"),
-    ],
-)
-def test_each_policy_row_is_enforced_by_the_owner(setting, task, refused, allowed, option):
-    frame = made_up(124).with_columns(y=pl.col("id") % 3, a=pl.col("id") * 0.5)
-    homes = setting(frame[:120], frame[120:], holders=3, **allowed)
-    homes.allow("insurer", **refused)
-    with pytest.raises(PolicyError, match=f"(?s)insurer refuses.*{option}"):
-        knn(homes, **task)
-    assert list(homes.errors) == ["insurer"]
-    homes = setting(frame[:120], frame[120:], **allowed)
-    assert len(knn(homes, **task).rows) == 4
-
-
-def test_permuted_needs_every_holders_consent_and_says_what_it_disclosed(setting):
-    frame, job = made_up(124), {"protocol": "PROTOCOL_PERMUTED"}
-    for holder in ("bank", "telco"):
-        homes = setting(frame[:120], frame[120:], consents=frozenset({Consent.PERMUTED}))
-        disclosed = str(knn(homes, job=job).summary.disclosed)
-        assert "full ranking" in disclosed and "up to shift, mirror and order" in disclosed
-        homes.allow(holder)
-        with pytest.raises(PolicyError, match=f"(?s){holder} refuses.*--consent permuted"):
-            knn(homes, job=job)
-
-
-def test_no_class_name_or_label_column_leaves_the_business_node(setting):
-    frame = made_up(140, ("first-secret", "second-secret"))
-    homes, log = setting(frame, frame[:3]), recording()
-    knn(homes, [1, 3], holdout=0.1, balanced=True, job={"record": log, "save_as": "risk"})
-    for party in (1, ARBITER):
-        assert not any(b"-secret" in frame.payload for _, frame in log[party])
-    assert b"-secret" not in b"".join(p.read_bytes() for p in homes["telco"].path.rglob("*.*"))
-
-
 @pytest.mark.parametrize(("protocol", "holders"), [("shares", 1), ("shares", 3), ("permuted", 2)])
 def test_a_saved_model_predicts_the_same_and_as_a_dry_run_expects(setting, protocol, holders):
     frame, extras = made_up(), {"probabilities": True, "neighbours": True}
@@ -445,13 +298,3 @@ def test_real_nodes_classify_and_count_the_queries_that_a_holder_lacks(federatio
     model, scaled = pooled(frame[30:], frame[4:30], 5)
     assert result.rows["prediction"].to_list() == model.predict(scaled).tolist()
     assert (result.summary.classify.queries, result.summary.classify.unmatched_queries) == (26, 4)
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [(("--label", "y", "-k", 31), "training rows: 30"), (("--label", "z"), "no column 'z'")],
-)
-def test_too_large_a_k_and_a_missing_label_exit_2(tmp_path, options, cause):
-    made_up(30).write_csv(path := tmp_path / "bank.csv")
-    done = colonnade("knn", path, "--query", path, *options, home=tmp_path / "home", expect=2)
-    assert cause in done.stderr
