@@ -179,3 +179,10 @@ def test_a_charge_that_was_undone_never_overwrites_another_jobs(telco):
     second.pay(100, summary_bits=5)
     first.pay(100, summary_bits=1)
     assert telco.ledger.charges()["b"].summary_bits == 5
+
+
+def test_a_commit_syncs_the_folder_from_which_it_deletes_the_journal(tmp_path):
+    home = Home.create(tmp_path / "telco", "telco", "participant")
+    with home.transaction() as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone() == (3,), "SQLite's EXTRA"
+    home.close()

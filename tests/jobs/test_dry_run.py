@@ -3,6 +3,8 @@
 import polars as pl
 import pytest
 
+from colonnade.report.text import describe
+from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.errors import InputError, PolicyError
 from support.homes import customers
 from support.parties import recording
@@ -118,3 +120,21 @@ def test_a_dry_run_finds_what_would_stop_the_job(homes):
     homes["telco"].datasets.get("data").path.unlink()
     with pytest.raises(InputError, match="private-telco"):
         homes.run(cluster={"k": [3]}, dry_run=True)
+
+
+def test_a_dry_run_is_refused_if_nobody_has_bits_left(homes):
+    homes.allow("telco", bits_per_person=2)
+    homes.run(cluster={"k": [4]})
+    with pytest.raises(PolicyError, match="2 bits of answers for each person"):
+        homes.run(cluster={"k": [3]}, dry_run=True)
+    assert homes.run(cluster={"k": [3], "scores_only": True}, dry_run=True).summary.rows == 200
+
+
+@pytest.mark.parametrize("matched, warning", [(200, "refuse this job"), (250, "withhold some")])
+def test_a_dry_run_warns_if_those_who_lack_bits_may_be_its_people(homes, matched, warning):
+    homes.add("telco", customers("telco", range(300)), bits_per_person=2)
+    homes.run(cluster={"k": [4]})
+    homes.add("bank", customers("bank", range(matched)))
+    summary = homes.run(cluster={"k": [3]}, dry_run=True).summary
+    text = describe(JobSpec(data=homes.refs(), cluster={"k": [3]}, dry_run=True), summary)
+    assert f"telco may {warning}" in text and "every policy allows" not in text

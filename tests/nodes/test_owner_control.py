@@ -61,6 +61,15 @@ def test_only_the_approved_of_three_waiting_jobs_runs(nodes, ledger, owner):
     assert nodes.rows(approved).height == 300 and ledger.people("bank") == (300, 2)
 
 
+def test_an_owner_cancels_a_running_job(nodes, ledger, owner):
+    running = nodes.submit(cluster={"k": range(2, 13), "init": "INIT_RANDOM"}, seed=30)
+    eventually(lambda: ledger.charges().get(running, Charge()).summary_bits > 0)
+    owner("cancel", running)
+    assert "The owner of telco cancelled" in nodes.wait(running).failure.message
+    eventually(lambda: state_at_owner(owner, running) == "cancelled")
+    assert ledger.people("bank") == (0, 0)
+
+
 def test_jobs_at_once_get_just_the_answers_that_are_recorded(nodes, ledger):
     nodes.add("limited", 300, Grant())
     jobs = [nodes.submit("limited", cluster=FOUR, seed=seed) for seed in range(10, 16)]

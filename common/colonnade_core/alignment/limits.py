@@ -39,11 +39,15 @@ class OverlapLimits:
     max_ratio: float = math.inf  # Of another holder's list to the overlap.
     leader_only: bool = False  # For queries, where only the leader's list is a question.
 
+    def least_overlap(self, owner: int, sizes: Mapping[int, int]) -> tuple[float, Limit]:
+        """Return the overlap that the stricter limit asks for. `sizes` are the lists', by party."""
+        judged = [LEADER] if self.leader_only else sizes
+        longest = max((sizes.get(party, 0) for party in judged if party != owner), default=0)
+        if longest <= self.max_ratio * max(self.min_rows, 1):
+            return self.min_rows, "min_rows"
+        return longest / self.max_ratio if self.max_ratio else math.inf, "max_ratio"
+
     def check(self, owner: int, overlap: int, sizes: Mapping[int, int]) -> None:
-        """Raise unless the overlap is allowed. `sizes` has the lists' sizes, by party."""
-        if overlap < self.min_rows:
-            raise OverlapRefusedError("min_rows")
-        for party, size in sizes.items():
-            judged = party != owner and (party == LEADER or not self.leader_only)
-            if judged and size > self.max_ratio * max(overlap, 1):
-                raise OverlapRefusedError("max_ratio")
+        least, limit = self.least_overlap(owner, sizes)
+        if overlap < least:
+            raise OverlapRefusedError(limit)

@@ -4,7 +4,7 @@
 2. Each holder sends the arbiter its own limits and the sorted tags of its IDs.
 3. The arbiter finds the tags that are in every list and checks each holder's limits.
 4. It tells each holder which of its own tags those are or, if any holder asked for no more, only
-   how many. If a limit is broken, it tells that limit's owner alone, who refuses the job.
+   how many. If the strictest limit is broken, it tells its owner alone, who refuses the job.
 
 Three exchanges in sequence. A holder learns which of its IDs all have, and no other list's size.
 The arbiter learns the lists' sizes and the sizes of their overlaps.
@@ -98,15 +98,17 @@ def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overl
     found = _find_matches(link, [int(own["size"]) for own in terms])
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
-    for holder, own in enumerate(terms):
-        limits = OverlapLimits(int(own["min_rows"]), float(own["max_ratio"]), own["leader_only"])
-        try:
-            limits.check(holder, overlap, sizes)
-        except OverlapRefusedError as refusal:
-            verdict = np.array([~_LIMITS.index(refusal.limit)], np.int64)
-            link.send(holder, "alignment verdict", verdict)
-            link.receive(holder, "refusal", 0)  # The owner ends the job, in its own words.
-            broken(holder, "a message in place of its refusal")
+    asked = {
+        holder: _limits_of(terms[holder]).least_overlap(holder, sizes)
+        for holder in (*link.participants, LEADER)
+    }
+    # Only the strictest holder is told, or a lax one could learn from its own limit's verdict.
+    strictest = max(asked, key=lambda holder: asked[holder][0])
+    least, limit = asked[strictest]
+    if overlap < least:
+        link.send(strictest, "alignment verdict", np.array([~_LIMITS.index(limit)], np.int64))
+        link.receive(strictest, "refusal", 0)  # The owner ends the job, in its own words.
+        broken(strictest, "a message in place of its refusal")
     for holder in holders:
         link.send(holder, "alignment verdict", np.array([overlap], np.int64))
         if not any(own["count_only"] for own in terms):
@@ -210,6 +212,10 @@ def _receive_terms(link: Link, holder: int, admit: Callable[[int], None]) -> np.
         broken(holder, "impossible terms")
     admit(int(terms["size"]))
     return terms
+
+
+def _limits_of(terms: np.void) -> OverlapLimits:
+    return OverlapLimits(int(terms["min_rows"]), float(terms["max_ratio"]), terms["leader_only"])
 
 
 def receive_offers(link: Link, holders: Sequence[int], admit: Callable[[int], None]) -> list[Words]:

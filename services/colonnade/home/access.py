@@ -34,15 +34,17 @@ class Access:
         return consent in self.grant.consents
 
     def check(self, facts: Facts) -> None:
+        if self.partner == self.owner:  # Its `min-rows` limits only the overlap with a partner.
+            facts = replace(facts, rows=None)
         if found := list(objections(self.grant, facts)):
             raise self._refusal(found)
 
     def refuse_over(self, limit: str) -> PolicyError:
         return self._refusal([over_limit(self.grant, limit)])
 
-    def explain(self, limit: str) -> str:
+    def explain(self, limit: str, decision: str = "withheld part of this result") -> str:
         """Say why a limit withheld something, and how the owner can allow it."""
-        return self._explanation("withheld part of this result", [over_limit(self.grant, limit)])
+        return self._explanation(decision, [over_limit(self.grant, limit)])
 
     def spend(
         self, *, jobs: int = 0, dry_runs: int = 0, queries: int = 0, check_only: bool = False
@@ -101,8 +103,8 @@ def own_grant(dataset: DataSet, owner: str) -> Grant:
     """Return what a business node may do with its own data.
 
     Results go to its own clients, so nothing limits them. But a published protocol runs only where
-    every holder's policy names it, and partners must not probe for this node's IDs.
+    every holder's policy names it, and partners must not probe for this node's IDs or labels.
     """
     own = dataset.policy.grants.get(owner, Grant())
     consents = UNLIMITED.consents - (PUBLISHED_PROTOCOLS - own.consents)
-    return replace(UNLIMITED, consents=consents, max_ratio=own.max_ratio)
+    return replace(UNLIMITED, consents=consents, min_rows=own.min_rows, max_ratio=own.max_ratio)

@@ -1,15 +1,18 @@
-"""The jobs that wait for this node's owner to approve them."""
+"""The owner's decisions on single jobs: approving those that wait, and cancelling any."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from colonnade.home.database import Database
-from colonnade_core.errors import InputError
+from colonnade.home.names import check_name
+from colonnade.home.stored import PRIVATE_FILE
+from colonnade_core.errors import CancelledError, InputError
 
 
 class Approvals:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, folder: Path, owner: str) -> None:
+        self._database, self._folder, self._owner = database, folder, owner
 
     @contextmanager
     def requested(self, job_id: str) -> Iterator[Callable[[], bool | None]]:
@@ -34,8 +37,22 @@ class Approvals:
             if not connection.execute(update, (approved, job_id)).rowcount:
                 raise InputError(f"Job {job_id} is not waiting for approval.")
 
+    def cancel(self, job_id: str) -> None:
+        self._cancellation(job_id).touch(PRIVATE_FILE)
+
+    def raise_if_cancelled(self, job_id: str) -> None:
+        if self._cancellation(job_id).exists():
+            message = f"The owner of {self._owner} cancelled the job."
+            raise CancelledError(message, public=message)
+
     def clear(self) -> None:
         self._execute("DELETE FROM approvals")
+        for cancellation in self._folder.glob("*.cancelled"):
+            cancellation.unlink()
+
+    def _cancellation(self, job_id: str) -> Path:
+        """A file, so that looking for it never waits for the database."""
+        return self._folder / f"{check_name(job_id, 'job')}.cancelled"
 
     def _execute(self, statement: str, *values: str) -> list[object]:
         with self._database.transaction() as connection:

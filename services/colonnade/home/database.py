@@ -82,6 +82,9 @@ class Database:
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             check_format(found, FORMAT, self._path)
             connection.execute("PRAGMA secure_delete = ON")  # Jobs and summaries hold IDs.
+            # A commit deletes the journal. Unless the folder is synced too, a power loss can bring
+            # the journal back, and with it undo a charge whose answer has left.
+            connection.execute("PRAGMA synchronous = EXTRA")
             if found < FORMAT:
                 connection.executescript(_TABLES)
         except BaseException:

@@ -88,6 +88,13 @@ class DataSets:
                 )
         return None
 
+    def version(self, name: str) -> tuple[int, int] | None:
+        """Return what differs after any change to an entry, without reading it."""
+        with suppress(FileNotFoundError):
+            status = self._file(check_name(name, "data set")).stat()
+            return status.st_ino, status.st_ctime_ns
+        return None
+
     def get(self, name: str) -> DataSet:
         if dataset := self.find(name):
             return dataset

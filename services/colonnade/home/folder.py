@@ -16,6 +16,7 @@ from colonnade.home.cards import Card
 from colonnade.home.config import Config, Limits, Role
 from colonnade.home.database import Database
 from colonnade.home.datasets import DataSets
+from colonnade.home.erasures import Erasures
 from colonnade.home.identity import Identity
 from colonnade.home.ledger import Ledger
 from colonnade.home.look_ups import LookUps
@@ -57,7 +58,8 @@ class Home:
         self.ledger = Ledger(self._database)
         self.look_ups = LookUps(self._database)
         self.transaction = self._database.transaction
-        self.approvals = Approvals(self._database)
+        self.approvals = Approvals(self._database, path, self.config.name)
+        self.erasures = Erasures(path, self.config.name)
         self.models = Models(path / "models", self.config.name)
         self.audit = AuditLog(path / "audit")
         self.card_path = path / f"{self.config.name}.card"

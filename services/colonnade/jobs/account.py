@@ -12,7 +12,7 @@ import numpy as np
 
 from colonnade.home import Access, Home
 from colonnade.home.ledger import Charge, Price, Receipt
-from colonnade.jobs.own_data import packed
+from colonnade.jobs.own_data import OwnData, packed
 from colonnade.v1 import jobs_pb2
 from colonnade_core.alignment.tags import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
@@ -48,14 +48,10 @@ class JobAccount:
     """Where a job uses two data sets, the lower of their limits applies."""
 
     def __init__(
-        self, home: Home, accesses: list[Access], job_id: str, fingerprint: str, model_id: str
+        self, home: Home, own: OwnData, job_id: str, fingerprint: str, model_id: str
     ) -> None:
-        self._ledger, self._accesses = home.ledger, accesses
-        self._partner, self._fingerprint, self._model_id = (
-            accesses[0].partner,
-            fingerprint,
-            model_id,
-        )
+        self._ledger, self._own, self._partner = home.ledger, own, own.leader
+        self._fingerprint, self._model_id = fingerprint, model_id
         self._entry = home.ledger.entry(self._partner, job_id)
         self._earlier = home.ledger.receipt(self._partner, fingerprint)
         self._odds: dict[str, Odds] = {}
@@ -78,6 +74,20 @@ class JobAccount:
             lacking = self._lacking_if_all(self._hashed(answered), self._price(per_person))
             if lacking:
                 raise self._strictest(lacking).refuse_over(lacking)
+
+    def foresee(self, disclosures: Iterable[Disclosure], among: pl.Series, answered: int) -> None:
+        """In a dry run, which knows how many of these people are answered but not which.
+
+        Refuse what the real job is sure to refuse, and note what it may refuse or withhold.
+        """
+        self.check(disclosures := list(disclosures), among)
+        if self._earlier or not any(each.about == "each row" for each in disclosures):
+            return
+        price = self._price(declared_bits(disclosures)[0])
+        for limit, short in self._entry.shortfalls(self._hashed(among).hashes, price).items():
+            if short.any():
+                outcome = "refuse this job" if short.sum() >= answered else "withhold some answers"
+                self._remedies[limit] = self._strictest(limit).explain(limit, f"may {outcome}")
 
     def pay(self, opened: Disclosure) -> Opening:
         """Charge a summary. Rare bits are charged their worst, and refunded once they are known."""
@@ -165,6 +175,11 @@ class JobAccount:
             repeated=self.repeats,
             remedy="\n".join(self._remedies.values()),
         )
+
+    @property
+    def _accesses(self) -> list[Access]:
+        """Return them as they are now, since the owner may lower a limit during the job."""
+        return self._own.accesses
 
     def _pay_for(self, people: Words, price: Price) -> dict[str, Flags]:
         return self._entry.pay_for(people, price)

@@ -6,6 +6,7 @@ concern: the arbiter has no table, no policy and no model.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from colonnade.tables import Encoder, Table
 
 EXACT = "exact"  # An extra that only an open policy gives: figures that are not rounded.
+_CHECK_SECONDS = 0.1  # Between openings, how often a job looks for its owner's changes.
 _CHECKS_OF_VALUES = 8  # At most: in fitting, and in encoding each set of rows.
 
 
@@ -54,12 +56,14 @@ class Matched:
     count: int
     table: Table | None = None  # None at the arbiter, in a dry run, and once released.
     unmatched: int = 0  # Own rows that some holder lacks.
+    among: pl.Series | None = None  # In a dry run, all of this holder's IDs.
 
     def __post_init__(self) -> None:
         self.ids: pl.Series | None = None if self.table is None else self.table.ids
 
     def take(self, rows: Ints) -> Matched:
-        return Matched(len(rows), None if self.table is None else self.table.take(rows))
+        table = None if self.table is None else self.table.take(rows)
+        return Matched(len(rows), table, among=self.among)
 
     def release(self) -> None:
         """Let go of the table, which is as large as its encoded form. The IDs stay."""
@@ -91,7 +95,8 @@ class JobContext:
         progress: Progress = no_progress,
     ) -> None:
         self.link, self.home, self.job_id, self.spec = link, home, job_id, invitation.spec
-        self.model, self.progress = model, progress
+        self.model, self._progress, self._checked = model, progress, 0.0
+        self.erasure_mark = b""  # As it was before the model and the tables were read.
         self.leads, self.holds = link.party == LEADER, link.party != ARBITER
         self.task, self.options = check_settings(self.spec)
         self.options.update(dict.fromkeys(invitation.hidden_options, True))
@@ -155,6 +160,18 @@ class JobContext:
         """
         return self.holds and not (self.exact or self.protocol.meant_for)
 
+    def progress(self, stage: str, done: int, total: int) -> None:
+        self._progress(stage, done, total)
+        if time.monotonic() > self._checked + _CHECK_SECONDS:
+            self.check_standing()
+
+    def check_standing(self) -> None:
+        """Stop if, since the job began, its owner has cancelled it or taken back a permission."""
+        self._checked = time.monotonic()
+        self.home.approvals.raise_if_cancelled(self.job_id)
+        if self.own and self.link.holders > 1:
+            self.own.reread_policy()
+
     def secret_seed(self) -> bytes:
         """Return a seed that no other party knows. The leader gets it again in a free rerun."""
         return fingerprints.secret_seed(self) if self.leads and not self.exact else token_bytes()
@@ -193,7 +210,7 @@ class JobContext:
             model_id = self.model.info.id if self.model else ""
             fingerprint = fingerprints.of_job(self)
             self.account = self.account_type(
-                self.home, self.own.accesses, self.job_id, fingerprint, model_id
+                self.home, self.own, self.job_id, fingerprint, model_id
             )
 
     def run(self) -> Result:
@@ -218,8 +235,11 @@ class JobContext:
         answers = any(each.about == "each row" for each in disclosures)
         if answers and not (self.exact or self.protocol.meant_for):
             disclosures = (*disclosures, shown.WITHHELD)
-        if self.account:
-            self.account.check([*declarations.unopened(), *disclosures], self.answered.ids)
+        due, answered = [*declarations.unopened(), *disclosures], self.answered
+        if self.account and answered.among is not None:
+            self.account.foresee(due, answered.among, answered.count)
+        elif self.account:
+            self.account.check(due, answered.ids)
         (declarations.foresee if self.spec.dry_run else declarations.declare)(*disclosures)
         published = self.protocol.meant_for and not self.spec.dry_run
         if published and self.predicts and self.account and self.answered.ids is not None:
@@ -372,7 +392,7 @@ class JobContext:
         try:
             if self.spec.dry_run:
                 overlap = method.count(self.link, *terms)
-                return Matched(overlap, None, table.rows - overlap)
+                return Matched(overlap, None, table.rows - overlap, table.ids)
             rows = method.match(self.link, *terms)
         except OverlapRefusedError as refusal:
             raise self.own.access(queries=queries).refuse_over(refusal.limit) from None

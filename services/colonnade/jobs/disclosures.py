@@ -72,6 +72,7 @@ class JobDeclarations(Declarations):
 
     def _charge(self, opened: Disclosure) -> Opening:
         job = self._job
+        job.check_standing()
         if opened.about != "each row":
             return job.account.pay(opened) if job.account and opened.counted else Opening()
         if self.withheld is None and job.withholds:

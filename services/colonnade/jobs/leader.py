@@ -76,8 +76,9 @@ def lead(
             reports = _gather_reports(job)
             rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
             outcome = Outcome(summarise(job, result, cost, reports), rows)
-            audit.finished()
-            keep(outcome)
+            with home.erasures.none_since(job.erasure_mark):
+                audit.finished()
+                keep(outcome)
     if staged:
         with suppress(ColonnadeError, OSError):  # Whatever is left undone, the next job does.
             home.commit_model(staged, client, late=False)
@@ -98,7 +99,7 @@ def start_job(
     """Invite the partners, and return the job once all have accepted it."""
     check_spec(spec)
     home.finish_saves()
-    model = _check_against_home(spec, home)
+    mark, model = home.erasures.mark(), _check_against_home(spec, home)
     spec = _completed(spec, model)
     job = audit.job = context(link, home, job_id, Invitation(spec=spec), model, progress)
     applied = model.info if model else None
@@ -107,12 +108,13 @@ def start_job(
     model_id = applied.id if applied else job_id
     for party in _partners(job):
         link.send_message(party, invitation_for(party, spec, model_id, applied))
-    job.load(home.config.name, files)
-    if not applied:
-        job.runner.prepare()
-
-    saving.judge_parts(link, home)
-    _agree_on_plan(job)
+    while approvers := _agree_on_plan(job, files):
+        _await_approvals(job, approvers)
+        # People may have been erased during the wait, so nothing that was read before it is used.
+        mark = home.erasures.mark()
+        model = home.models.load(model_id, home.config.name) if applied else None
+        job = audit.job = context(link, home, job_id, Invitation(spec=spec), model, progress)
+    job.erasure_mark = mark
     audit.accepted()
     return job
 
@@ -191,9 +193,13 @@ def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
     return spec
 
 
-def _agree_on_plan(job: JobContext) -> None:
-    """Gather the acceptances, and plan for the extras that they consent to."""
+def _agree_on_plan(job: JobContext, files: Files) -> list[int]:
+    """Read the data, gather the acceptances and send the plan. Return those yet to approve it."""
     link, approvers = job.link, []
+    job.load(job.home.config.name, files)
+    if not job.model:
+        job.runner.prepare()
+    saving.judge_parts(link, job.home)
     assert job.table is not None and job.own is not None
     plan = Plan(
         widths=[job.table.schema.width],
@@ -210,7 +216,8 @@ def _agree_on_plan(job: JobContext) -> None:
         plan.widths.append(acceptance.columns)
         plan.extras.append(acceptance.extras)
         plan.fingerprints.append(acceptance.fingerprint)
-        approvers += [participant] * acceptance.needs_approval
+        if acceptance.needs_approval:
+            approvers.append(participant)
     if not any(plan.widths) and job.task.reads_columns:
         unused = [column.name for column in job.table.schema.columns]
         own = f" Constant or empty in {job.home.config.name}'s data: {listed(unused)}."
@@ -218,13 +225,21 @@ def _agree_on_plan(job: JobContext) -> None:
             "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
             f"that are constant or empty.{own if unused else ''}"
         )
+    plan.awaits_approval = bool(approvers)
     job.agree(plan)
-    anonymous = Plan(widths=plan.widths, extras=plan.extras)
-    for party in _partners(job):
-        link.send_message(party, anonymous if party == ARBITER else plan)
+    for participant in link.participants:
+        link.send_message(participant, plan)
+    if not approvers and ARBITER in _partners(job):
+        link.send_message(ARBITER, Plan(widths=plan.widths, extras=plan.extras))
+    return approvers
+
+
+def _await_approvals(job: JobContext, approvers: list[int]) -> None:
     for participant in approvers:
-        job.progress(f"waiting for {plan.names[participant]} to approve", 0, 0)
-        link.receive_message(participant, Approved)
+        job.progress(f"waiting for {job.plan.names[participant]} to approve", 0, 0)
+        job.link.receive_message(participant, Approved)
+    for participant in job.link.participants:
+        job.link.send_message(participant, Approved())
 
 
 def _partners(job: JobContext) -> list[int]:

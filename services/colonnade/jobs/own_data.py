@@ -53,6 +53,8 @@ class OwnData:
             self._weights = weights.of_holder(self._weights, [r.holder for r in spec.data], leader)
         self.training: Access | None = None
         self.queried: Access | None = None
+        self.extras: list[str] = []  # The consents that the job can do without, but was given.
+        self._versions: list[object] = []  # Of the data sets' entries, when last read.
         asked = {option.consent_for(options[option.name]) for option in task.options}
         asked |= {*task.consents, *[Consent.DROP] * bool(spec.data[0].drop and not model)}
         consents = frozenset(map(Consent, filter(None, asked)))
@@ -114,12 +116,20 @@ class OwnData:
         ]
 
     def reread_policy(self) -> None:
-        """Apply what the owner has changed while the job waited."""
-        self.training, self.queried = (
-            each and replace(each, grant=self._home.access(each.dataset.name, self.leader).grant)
-            for each in (self.training, self.queried)
-        )
+        """Refuse to go on if the owner has taken back anything that the job was allowed."""
+        versions: list[object] = [
+            self._home.datasets.version(each.dataset.name) for each in self.accesses
+        ]
+        if versions != self._versions:
+            self.training, self.queried = (
+                each
+                and replace(each, grant=self._home.access(each.dataset.name, self.leader).grant)
+                for each in (self.training, self.queried)
+            )
+            self._versions = versions
         self.permit()
+        if self.training:
+            self.training.check(Facts(frozenset(map(Consent, self.extras))))
 
     def permit(self, **facts: Any) -> None:
         """Check the policy again, with more facts that this holder has verified."""

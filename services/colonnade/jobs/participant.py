@@ -74,16 +74,27 @@ def accept_job(
     files: Files,
     context: Callable[..., JobContext] = JobContext,
 ) -> JobContext:
-    """Check the policy and read the data, and return the job once its plan is agreed."""
-    parts = saving.list_parts(link, home, leader_name)
-    model = _model_to_apply(link, home, leader_name, invitation)
-    job = audit.job = context(link, home, job_id, invitation, model, progress)
-    acceptance = _acceptance(job, job.load(leader_name, files))
-    link.send_message(LEADER, acceptance)
-    saving.apply_verdicts(link, home, job_id, parts)
-    job.agree(_checked_plan(job, acceptance))
-    if acceptance.needs_approval:
-        _await_approval(job, audit)
+    """Check the policy and read the data, and return the job once its plan is agreed.
+
+    After any wait for an owner's approval it starts afresh, as people may have been erased.
+    """
+    approved = False
+    for _ in range(link.holders):  # Each wait is for at least one more owner.
+        parts = saving.list_parts(link, home, leader_name)
+        mark, model = home.erasures.mark(), _model_to_apply(link, home, leader_name, invitation)
+        job = audit.job = context(link, home, job_id, invitation, model, progress)
+        job.erasure_mark = mark
+        acceptance = _acceptance(job, job.load(leader_name, files), approved)
+        link.send_message(LEADER, acceptance)
+        saving.apply_verdicts(link, home, job_id, parts)
+        job.agree(_checked_plan(job, acceptance))
+        if not job.plan.awaits_approval:
+            break
+        if acceptance.needs_approval:
+            _await_approval(job, audit)
+            approved = True
+        link.receive_message(LEADER, Approved)
+    expect(not job.plan.awaits_approval, LEADER, job.plan)
     audit.accepted()
     return job
 
@@ -106,15 +117,15 @@ def _model_to_apply(link: Link, home: Home, leader: str, invitation: Invitation)
     return model
 
 
-def _acceptance(job: JobContext, own: OwnData) -> Acceptance:
+def _acceptance(job: JobContext, own: OwnData, approved: bool) -> Acceptance:
     assert job.table is not None
-    extras = [*filter(own.allows, job.task.extras(job.options))]
-    extras += [EXACT] * job.home.config.open_policy
+    own.extras = [*filter(own.allows, job.task.extras(job.options))]
+    extras = [*own.extras, EXACT] if job.home.config.open_policy else own.extras
     return Acceptance(
         columns=job.table.schema.width,
         extras=Extras(consents=extras),
         fingerprint=fingerprints.of_inputs(job, own),
-        needs_approval=any(access.grant.approval for access in own.accesses),
+        needs_approval=not approved and any(access.grant.approval for access in own.accesses),
     )
 
 
@@ -130,9 +141,6 @@ def _await_approval(job: JobContext, audit: JobAudit) -> None:
         why = late if approved is None else "its owner rejected it"
         message = f"{job.home.config.name} refuses this job: {why}."
         raise PolicyError(message, public=message)
-    assert job.own is not None
-    job.own.reread_policy()
-    job.agree(job.plan)
     job.link.send_message(LEADER, Approved())
 
 
@@ -142,7 +150,8 @@ def _checked_plan(job: JobContext, acceptance: Acceptance) -> Plan:
         plan.widths[party] == acceptance.columns
         and (job.model is None or tuple(plan.widths) == job.model.setup.widths)
         and plan.extras[party - 1] == acceptance.extras
-        and plan.fingerprints[party] == acceptance.fingerprint,
+        and plan.fingerprints[party] == acceptance.fingerprint
+        and plan.awaits_approval >= acceptance.needs_approval,
         LEADER,
         plan,
     )

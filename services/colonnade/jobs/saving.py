@@ -39,7 +39,8 @@ def store_part(job: JobContext, holders: Iterable[str]) -> ModelInfo:
     )
     setup = ModelSetup(job.link.party, job.widths, job.scaling, encoder.to_json(), own.facts)
     details = trained.details | msgspec.to_builtins(setup)
-    job.home.models.stage(Model(info, details, trained.arrays))
+    with job.home.erasures.none_since(job.erasure_mark):
+        job.home.models.stage(Model(info, details, trained.arrays))
     return info
 
 

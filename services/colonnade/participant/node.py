@@ -12,7 +12,7 @@ from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
 from colonnade.participant.subscription import JobSubscription
 from colonnade.v1.peer_pb2 import Envelope, JobOffer, Join
-from colonnade_core.errors import PolicyError
+from colonnade_core.errors import CancelledError, PolicyError
 from colonnade_core.link import ARBITER, LEADER
 
 
@@ -33,6 +33,7 @@ class Participant(Node):
             self._subscriptions.pop(stale).close()
         for card, _ in wanted - self._subscriptions.keys():
             self._subscriptions[card, key] = JobSubscription(self, card, self._answer)
+        self._stop_cancelled_jobs()
         (self.home.path / HEARTBEAT).touch()
 
     def drain(self) -> None:
@@ -42,6 +43,14 @@ class Participant(Node):
     def close(self) -> None:
         for subscription in self._subscriptions.values():
             subscription.close()
+
+    def _stop_cancelled_jobs(self) -> None:
+        """A job that only waits for its leader would not notice by itself."""
+        for transport in list(self._transports.values()):
+            try:
+                self.home.approvals.raise_if_cancelled(transport.job_id)
+            except CancelledError as error:
+                transport.stop(error)
 
     def _answer(self, leader: Card, offer: JobOffer) -> None:
         if not (is_id(offer.job_id) and 0 < offer.party < offer.holders <= MAX_HOLDERS):

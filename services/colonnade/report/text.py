@@ -103,7 +103,10 @@ def _holders(spec: JobSpec, summary: Summary) -> Iterator[str]:
 
 def _estimate(summary: Summary) -> Iterator[str]:
     estimate = summary.estimate
-    yield "Dry run: the files can be read and every policy allows this job."
+    if any(holder.charge.remedy for holder in summary.holders):
+        yield "Dry run: the files can be read, but some people's budgets are too low for this job."
+    else:
+        yield "Dry run: the files can be read and every policy allows this job."
     if estimate.bytes:
         yield (
             f"After alignment, expect about {size(estimate.bytes)} "

@@ -109,6 +109,8 @@ global___Acceptance = Acceptance
 
 @typing.final
 class Approved(google.protobuf.message.Message):
+    """From a participant whose owner has agreed, and then from the leader once all have."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
@@ -186,6 +188,9 @@ class Plan(google.protobuf.message.Message):
     NAMES_FIELD_NUMBER: builtins.int
     FINGERPRINTS_FIELD_NUMBER: builtins.int
     LEADERS_LISTS_FIELD_NUMBER: builtins.int
+    AWAITS_APPROVAL_FIELD_NUMBER: builtins.int
+    awaits_approval: builtins.bool
+    """Some owner has yet to approve. Once all have, the holders read their data and accept afresh."""
     @property
     def widths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Each holder's encoded columns, the leader's first."""
@@ -212,8 +217,9 @@ class Plan(google.protobuf.message.Message):
         names: collections.abc.Iterable[builtins.str] | None = ...,
         fingerprints: collections.abc.Iterable[builtins.str] | None = ...,
         leaders_lists: collections.abc.Iterable[builtins.int] | None = ...,
+        awaits_approval: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["extras", b"extras", "fingerprints", b"fingerprints", "leaders_lists", b"leaders_lists", "names", b"names", "widths", b"widths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["awaits_approval", b"awaits_approval", "extras", b"extras", "fingerprints", b"fingerprints", "leaders_lists", b"leaders_lists", "names", b"names", "widths", b"widths"]) -> None: ...
 
 global___Plan = Plan
 

@@ -142,9 +142,9 @@ def _describe(home: Home, dataset: DataSet) -> str:
     if home.config.role == "business":
         named = {consent for grant in dataset.policy.grants.values() for consent in grant.consents}
         protocols = ", ".join(["shares", *sorted(named & PUBLISHED_PROTOCOLS)])
-        ratio = own_grant(dataset, home.config.name).max_ratio
+        own = own_grant(dataset, home.config.name)
         lines.append(f"  allowed: every pinned client, with protocols {protocols}")
-        return "\n".join([*lines, f"  limits: max-ratio={ratio}"])
+        return "\n".join([*lines, f"  limits: min-rows={own.min_rows} max-ratio={own.max_ratio}"])
     for partner, grant in dataset.policy.grants.items():
         spent = home.budgets.spent(dataset.name, partner)
         limits = (f"{name.replace('_', '-')}={value}" for name, value in grant.limits().items())

@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
     readings = [dataset.options for dataset in home.datasets.list()] if home else []
     ids = _in_every_spelling(given, [*readings, *local.readings()])
 
+    if home:
+        home.erasures.begin()
     stores = [*([home.models] if home else []), *local.stores()]
     found = [erase_from_models(store, ids) for store in stores]
     changed = {info.id: (info, rows) for each in found for info, rows in each.rows.items()}

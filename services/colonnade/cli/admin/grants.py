@@ -64,12 +64,12 @@ class PolicyChange:
 
     def for_own_use(self, policy: Policy, owner: str) -> Policy:
         """Amend a business node's policy, which guards against its partners alone."""
-        other_terms = self.terms.keys() - {"max_ratio"}
+        other_terms = self.terms.keys() - {"min_rows", "max_ratio"}
         if self.deny or self.renew or other_terms or self.withdrawn - PUBLISHED_PROTOCOLS:
             raise InputError(
                 "A business node's data serves its own pinned clients, who may run any job. "
-                "Its policy takes only --limit max-ratio, and --consent or --withdraw of paillier "
-                "or permuted."
+                "Its policy takes only --limit min-rows and max-ratio, and --consent or --withdraw "
+                "of paillier or permuted."
             )
         return Policy({owner: self._amend(policy.grants.get(owner, Grant()))})
 
