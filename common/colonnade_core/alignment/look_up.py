@@ -4,14 +4,15 @@ Once, the holders share a key, and each participant sends the arbiter the tags o
 in `through_arbiter`. Then, for each look-up:
 
 1. The leader sends the arbiter the tags of the IDs that it asks for.
-2. Each participant sends how many IDs it admits, and how many of them must match.
+2. Each participant sends how many IDs it admits, and how many of them must match. One whose IDs
+   have changed first sends all its tags again.
 3. The arbiter tells each holder where the tags that all have stand in its own list, or only that a
    participant refuses.
 
 So a participant learns no ID that it lacks. The arbiter sees when a tag comes again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,8 +33,13 @@ from colonnade_core.linalg.arrays import Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link
 
 REPEATS = Disclosure("which live calls ask for the same person, but not who", THE_ARBITER)
-DISCLOSURES = (OVERLAP_SIZES, MATCHES, REPEATS)
+TURNOVER = Disclosure(
+    "how many IDs a participant gains and loses in a live session, and which calls ask for those",
+    THE_ARBITER,
+)
+DISCLOSURES = (OVERLAP_SIZES, MATCHES, REPEATS, TURNOVER)
 
+_NEW_LIST = -1  # In place of the count of IDs that a participant admits.
 _NO_LIMITS = OverlapLimits()
 
 
@@ -67,11 +73,19 @@ class Directory:
     """A participant's part."""
 
     link: Link
+    key: bytes
     order: Ints
 
     @classmethod
     def start(cls, link: Link, ids: IdList) -> "Directory":
-        return cls(link, offer(link, share_key(link), ids, _NO_LIMITS, count_only=False))
+        key = share_key(link)
+        return cls(link, key, offer(link, key, ids, _NO_LIMITS, count_only=False))
+
+    def replace(self, ids: IdList) -> "Directory":
+        """Give the arbiter a new list. Do so at most once in a look-up, before `answer`."""
+        self.link.send(ARBITER, "look-up terms", np.array([_NEW_LIST, 0], np.int64))
+        order = offer(self.link, self.key, ids, _NO_LIMITS, count_only=False)
+        return Directory(self.link, self.key, order)
 
     def answer(self, admitted: int, least_matches: int) -> Found:
         self.link.send(ARBITER, "look-up terms", np.array([admitted, least_matches], np.int64))
@@ -83,15 +97,12 @@ class Index:
     """The arbiter's part."""
 
     link: Link
+    admit_list: Callable[[int], None]
     lists: dict[int, Words]
 
     @classmethod
     def start(cls, link: Link, admit: Callable[[int], None]) -> "Index":
-        lists = dict(enumerate(receive_offers(link, link.participants, admit), start=1))
-        for party, tags in lists.items():
-            if not len(tags[0]):
-                broken(party, "an empty list")
-        return cls(link, lists)
+        return cls(link, admit, _receive_lists(link, link.participants, admit))
 
     def match(self, asked: int) -> Found:
         link = self.link
@@ -101,9 +112,9 @@ class Index:
                 broken(LEADER, "another number of tags than it had announced")
 
         [tags] = receive_offers(link, [LEADER], admit)
+        terms = {party: self._receive_terms(party) for party in link.participants}
         places = {party: locate(known, tags) for party, known in self.lists.items()}
         rows = np.flatnonzero(np.logical_and.reduce([each >= 0 for each in places.values()]))
-        terms = {p: link.receive_array(p, "look-up terms", (2,), np.int64) for p in self.lists}
         for party, (admitted, least_matches) in terms.items():
             if admitted != asked or len(rows) < least_matches:
                 for holder in range(link.holders):
@@ -114,6 +125,23 @@ class Index:
         for party, each in places.items():
             link.send(party, "look-up", each[rows])
         return Found(rows)
+
+    def _receive_terms(self, party: int) -> Ints:
+        terms = self.link.receive_array(party, "look-up terms", (2,), np.int64)
+        if terms[0] != _NEW_LIST:
+            return terms
+        self.lists.update(_receive_lists(self.link, [party], self.admit_list))
+        return self.link.receive_array(party, "look-up terms", (2,), np.int64)
+
+
+def _receive_lists(
+    link: Link, parties: Sequence[int], admit: Callable[[int], None]
+) -> dict[int, Words]:
+    lists = dict(zip(parties, receive_offers(link, parties, admit), strict=True))
+    for party, tags in lists.items():
+        if not len(tags[0]):
+            broken(party, "an empty list")
+    return lists
 
 
 def _outcome(link: Link, order: Ints, asked: int) -> Found:

@@ -13,6 +13,7 @@ from colonnade.node.base import Node
 from colonnade.node.failures import RefusedCallError
 from colonnade.node.guard import admitted
 from colonnade.node.network import MESSAGE_BYTES
+from colonnade.scoring.errors import without_cells
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsServicer
 from colonnade_core.errors import InputError, PolicyError
@@ -129,6 +130,8 @@ class JobsApi(JobsServicer):
         except InputError:
             self._model_holders(request.model)  # An unknown model has a status of its own.
             raise
+        except Exception as error:
+            raise without_cells(error) from None
 
     def _own_job(self, job_id: str) -> pb.Job:
         job = self._queue.get(job_id)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,7 @@ from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
 from colonnade.node.failures import peer_error, printable
 from colonnade.scoring import MAX_ROWS
+from colonnade.scoring.errors import without_cells
 from colonnade.v1.jobs_pb2 import (
     DataRef,
     Failure,
@@ -61,53 +63,75 @@ class Scorers:
         self._node, self._dispatcher = node, dispatcher
         self._lock = threading.Lock()
         self._scorers: dict[bytes, _Scorer] = {}  # By what they score, the least recent first.
+        self._most = node.home.config.limits.concurrent_jobs
+        self._slots = threading.Semaphore(self._most)
 
     def score(
         self, request: ScoreRequest, client: str, is_wanted: Callable[[], bool]
     ) -> ScoreResponse:
         from colonnade.scoring.columns import from_columns
 
-        frame, alone = from_columns(request.columns), False
+        frame, alone = None if request.list_columns else from_columns(request.columns), False
         task = PredictTask(model=request.model, probabilities=request.probabilities)
         spec = JobSpec(data=request.data, predict=task, purpose=request.purpose)
         for _ in range(_TRIES):
-            scorer = self._scorer(spec, client)
-            session = _awaited(scorer.started, is_wanted)
-            if session.changed():
-                scorer.end()
-                continue
-            call = _Call(client, is_wanted, session.read(frame), alone)
-            # A later try could wait for a lost partner a second time, and pass a minute in all.
-            last_try = time.monotonic() + self._node.timeouts.silence
-            try:
-                scorer.add(call)
-                return _awaited(call.outcome, is_wanted)
-            except _TryAgainError as again:
-                lost = again.failed and isinstance(again.cause, NodeError)
-                if (alone and again.alone) or (lost and time.monotonic() > last_try):
-                    raise again.cause from None
-                alone |= again.alone
-        raise NodeError("The holders' data or policies keep changing. Try again later.")
+            with self._using(spec, client) as scorer:
+                session = _awaited(scorer.started, is_wanted)
+                if session.changed():
+                    scorer.end()
+                    continue
+                if frame is None:
+                    return ScoreResponse(used_columns=session.used_columns)
+                call = _Call(client, is_wanted, session.read(frame), alone)
+                # A later try could wait for a lost partner a second time, and pass a minute in all.
+                last_try = time.monotonic() + self._node.timeouts.silence
+                try:
+                    scorer.add(call)
+                    return _awaited(call.outcome, is_wanted)
+                except _TryAgainError as again:
+                    lost = again.failed and isinstance(again.cause, NodeError)
+                    if (alone and again.alone) or (lost and time.monotonic() > last_try):
+                        raise again.cause from None
+                    alone |= again.alone
+        raise NodeError("The holders' models or policies keep changing. Try again later.")
 
     def close(self) -> None:
         with self._lock:
             for scorer in self._scorers.values():
                 scorer.end()
 
-    def _scorer(self, spec: JobSpec, client: str) -> _Scorer:
+    @contextmanager
+    def _using(self, spec: JobSpec, client: str) -> Iterator[_Scorer]:
+        """Give the session for a call, and keep it from being evicted until the call is over."""
         key, node = spec.SerializeToString(deterministic=True), self._node
         with self._lock:
             if node.draining:
                 raise node.stopping_error()
             scorer = self._scorers.pop(key, None)
             if scorer is None or scorer.ended:
-                self._scorers = {k: each for k, each in self._scorers.items() if not each.ended}
                 spec = self._completed(spec)
-                if len(self._scorers) >= node.home.config.limits.concurrent_jobs:
-                    self._scorers.pop(next(iter(self._scorers))).end()
-                scorer = _Scorer(node, self._dispatcher, spec, client)
+                self._make_room()
+                scorer = _Scorer(node, self._dispatcher, spec, client, self._slots)
             self._scorers[key] = scorer
-            return scorer
+            scorer.callers += 1
+        try:
+            yield scorer
+        finally:
+            with self._lock:
+                scorer.callers -= 1
+                if not scorer.callers and self._scorers.get(key) is not scorer:
+                    scorer.end()
+
+    def _make_room(self) -> None:
+        """At the limit, send no more calls to one session. It ends with those that it has."""
+        scorers = self._scorers = {k: each for k, each in self._scorers.items() if not each.ended}
+        if len(scorers) >= self._most:
+            # One that is starting goes last, as it may be waiting for an owner's approval.
+            key = min(
+                scorers, key=lambda k: (not scorers[k].started.done(), scorers[k].callers > 0)
+            )
+            if not (evicted := scorers.pop(key)).callers:
+                evicted.end()
 
     def _completed(self, asked: JobSpec) -> JobSpec:
         """Return the spec with the business node's own data set, or refuse it."""
@@ -127,17 +151,26 @@ class Scorers:
 class _Scorer:
     """One session, with the thread that runs its rounds."""
 
-    def __init__(self, node: Node, dispatcher: JobDispatcher, spec: JobSpec, client: str) -> None:
+    def __init__(
+        self,
+        node: Node,
+        dispatcher: JobDispatcher,
+        spec: JobSpec,
+        client: str,
+        slots: threading.Semaphore,
+    ) -> None:
         self._node, self._dispatcher, self._spec, self._client = node, dispatcher, spec, client
         self.started: Future[Session] = Future()
         self.ended = False
+        self.callers = 0  # Counted under the lock of `Scorers`.
+        self._slots = slots
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._in_round: list[_Call] = []
         transport = node.open_job(node.name, new_id(), LEADER, live=True)
         assert transport is not None
         self._transport = transport
-        node.run_in_thread(transport, self._run)
+        node.run_in_thread(transport, self._run_in_slot)
 
     def add(self, call: _Call) -> None:
         with self._changed:
@@ -159,6 +192,17 @@ class _Scorer:
             cause = "is shutting down, or has more sessions than limits.concurrent_jobs"
             self._transport.stop(CancelledError(f"{self._node.name} {cause}."))
 
+    def _run_in_slot(self) -> None:
+        """Wait until an evicted session has ended, as the partners limit the sessions too."""
+        while not self._slots.acquire(timeout=_POLL_SECONDS):
+            if self._transport.error:
+                self._fail(self._transport.error)
+                return
+        try:
+            self._run()
+        finally:
+            self._slots.release()
+
     def _run(self) -> None:
         from colonnade.scoring.leader import lead_session
 
@@ -176,8 +220,9 @@ class _Scorer:
                     self._await_company(served, time.monotonic() - start)
             transport.finish()
         except Exception as error:
-            self._node.fail(transport, error)
-            self._fail(transport.error or error)
+            logged = without_cells(error) if self.started.done() else error
+            self._node.fail(transport, logged)
+            self._fail(error if transport.error is logged else transport.error or error)
 
     def _take_calls(self) -> bool:
         """Wait for calls, and take as many as go together. Return False to end the session."""

@@ -6,11 +6,14 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from colonnade.v1.jobs_pb2 import Score, ScoreRequest, ScoreResponse
+from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
     import polars as pl
 
     from colonnade.client.federation import Federation, Frame
+
+_PURPOSE_BYTES = 4096  # Room for the purpose, which the connection adds to each call.
 
 
 class Scorer:
@@ -30,13 +33,11 @@ class Scorer:
         """
         import polars as pl
 
-        from colonnade.scoring.columns import to_columns
         from colonnade.tables.frames import to_polars
         from colonnade.tables.wording import normalize_name
 
         rows = to_polars(frame)[0]
-        request = ScoreRequest(columns=to_columns(rows))
-        request.MergeFrom(self._request)
+        request = self._request_for(rows)
         response = self._federation.score(request)
         if response.remedy:
             warnings.warn(response.remedy, stacklevel=2)
@@ -53,6 +54,34 @@ class Scorer:
         for each in answers:
             columns[each.name] = pandas.array(each.to_list(), kinds.get(type(each.dtype), "string"))
         return pandas.DataFrame(columns, index=frame.index)
+
+    def _request_for(self, rows: pl.DataFrame) -> ScoreRequest:
+        """Send every column if they fit, which saves asking the node which ones it uses."""
+        from colonnade.node.network import MESSAGE_BYTES
+        from colonnade.scoring.columns import to_columns
+        from colonnade.tables.limits import MAX_COLUMNS
+        from colonnade.tables.wording import normalize_name
+
+        room, columns = MESSAGE_BYTES - _PURPOSE_BYTES, list(to_columns(rows))
+        request = self._request_with(columns=columns)
+        if request.ByteSize() <= room and len(columns) <= MAX_COLUMNS:
+            return request
+        listed = self._federation.score(self._request_with(list_columns=True))
+        used = {normalize_name(name).casefold() for name in listed.used_columns}
+        columns = [each for each in columns if normalize_name(each.name).casefold() in used]
+        request = self._request_with(columns=columns)
+        if (size := request.ByteSize()) > room:
+            raise InputError(
+                f"A call holds at most {MESSAGE_BYTES >> 20} MiB, and the columns that the model "
+                f"uses take {size / 2**20:.1f} MiB in these {rows.height:,} rows. Send fewer rows "
+                "in each call."
+            )
+        return request
+
+    def _request_with(self, **fields: Any) -> ScoreRequest:
+        request = ScoreRequest(**fields)
+        request.MergeFrom(self._request)
+        return request
 
 
 def _answers(response: ScoreResponse, probabilities: bool) -> list[pl.Series]:

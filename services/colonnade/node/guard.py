@@ -87,10 +87,13 @@ class Guard(grpc.ServerInterceptor):
         except grpc.RpcError:
             raise  # The caller has gone.
         except ColonnadeError as error:
-            code, text = _status(error, own_staff=card is not None and card.role == "client")
+            own_staff = card is not None and card.role == "client"
+            code, text = _status(error, own_staff=own_staff)
+            # A client reads the whole message, which may quote the IDs and cells that it sent.
+            reason = (error.public or type(error).__name__) if own_staff else error
             self._metrics.add("refused_calls", 1, code.name)
             logs.warning(
-                "call.refused", method=method, code=code.name, address=context.peer(), reason=error
+                "call.refused", method=method, code=code.name, address=context.peer(), reason=reason
             )
             context.abort(code, text[:_STATUS_LIMIT])
         except Exception as error:

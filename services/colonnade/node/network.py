@@ -151,6 +151,8 @@ def _connection_options(timeouts: Timeouts) -> _Options:
     return [
         ("grpc.keepalive_time_ms", period),
         ("grpc.keepalive_timeout_ms", 3 * period),
+        # Or a load balancer forgets an idle connection. On a server, it also admits such pings.
+        ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.ping_timeout_ms", 3 * period),
         ("grpc.http2.max_pings_without_data", 0),
     ]

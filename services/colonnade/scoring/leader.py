@@ -79,6 +79,11 @@ class Session:
         check_lengths(IdList.of(ids := table.ids.to_list()))
         return CallRows(table.id_column, ids, columns.own)
 
+    @property
+    def used_columns(self) -> list[str]:
+        used = (each.name for each in self._no_rows.schema.columns if each.kind != "unused")
+        return [self._no_rows.options.id or "id", *used]
+
     def changed(self) -> bool:
         return self._versions.changed()
 
@@ -99,7 +104,7 @@ class Session:
             rounds=link.rounds,
         )
         charges = [link.receive_message(p, Charge) for p in link.participants if job.withheld]
-        remedy = "\n".join(charge.remedy for charge in charges if charge.remedy)
+        remedy = "\n".join(filter(None, [job.remedy, *(charge.remedy for charge in charges)]))
 
         scores = dict.fromkeys(matched, Score(status=Score.STATUS_WITHHELD))
         for row in () if result.rows is None else result.rows.iter_rows(named=True):

@@ -11,7 +11,9 @@ from colonnade.jobs.invitations import expect, receive_invitation
 from colonnade.jobs.own_data import packed
 from colonnade.jobs.participant import accept_job
 from colonnade.scoring import MAX_ROWS
-from colonnade.scoring.context import LiveAccount, LiveContext
+from colonnade.scoring.context import LiveContext
+from colonnade.scoring.current_table import CurrentTable
+from colonnade.scoring.errors import hiding_cells
 from colonnade.scoring.versions import Versions
 from colonnade.v1.jobs_pb2 import Charge
 from colonnade.v1.session_pb2 import Refusal, Round
@@ -29,15 +31,12 @@ def answer_rounds(link: Link, home: Home, job_id: str, leader: str, *, progress:
         job = accept_job(link, home, job_id, leader, invitation, audit, progress, {}, context)
         assert isinstance(job, LiveContext) and job.table is not None
         directory = Directory.start(link, packed(job.table.ids))
-        try:
-            for asked in _rounds(link):
-                if versions.changed():
-                    _refuse(job, directory, "")
-                else:
-                    _answer(job, directory, audit, asked)
-        finally:
-            if isinstance(job.account, LiveAccount):
-                job.account.return_credit()
+        table = CurrentTable(job)
+        for asked in _rounds(link):
+            if versions.changed():
+                _refuse(job, directory, "")
+            else:
+                _answer(job, directory, audit, asked)
         audit.finished()
 
 
@@ -64,13 +63,12 @@ def _rounds(link: Link) -> Iterator[int]:
 
 def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int) -> None:
     own, account, look_ups = job.own, job.account, job.home.look_ups
-    assert own is not None and own.table is not None and isinstance(account, LiveAccount | None)
+    assert own is not None and own.table is not None
     access, least_matches = own.access(queries=True), 0
     try:
         own.permit()  # A grant can run out.
         if account:
             with job.home.transaction():  # The IDs count before anyone learns which match.
-                account.start_round()
                 own.spend(queries=asked)
                 least_matches = look_ups.ask(access, asked)
     except PolicyError as error:
@@ -91,14 +89,12 @@ def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int)
     def record(withheld: int) -> None:
         audit.record("job.scored", sent=asked, matched=matched.count, withheld=withheld)
 
-    if account and matched.count:
-        account.on_paid = record  # So that no crash or full disk keeps an answer out of the log.
-        job.predict(matched)
-    else:
-        job.predict(matched)
-        record(job.withheld)
+    job.on_withheld = record  # So that no crash or full disk keeps an answer out of the log.
+    job.predict(matched)
+    if not matched.count:
+        record(0)
     if job.withheld:
-        job.link.send_message(LEADER, account.describe() if account else Charge())
+        job.link.send_message(LEADER, Charge(remedy=job.remedy))
 
 
 def _refuse(job: LiveContext, directory: Directory, reason: str) -> None:

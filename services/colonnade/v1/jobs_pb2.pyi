@@ -1935,12 +1935,15 @@ class ScoreRequest(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
     PURPOSE_FIELD_NUMBER: builtins.int
+    LIST_COLUMNS_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A model that was trained under PROTOCOL_SHARES."""
     probabilities: builtins.bool
     """As in ClassifyTask, for a kNN model."""
     purpose: builtins.str
     """As in JobSpec."""
+    list_columns: builtins.bool
+    """Score nobody, and return only `used_columns`."""
     @property
     def data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
         """Where each partner looks the people up, in the model's order. The business node's own data set
@@ -1961,8 +1964,9 @@ class ScoreRequest(google.protobuf.message.Message):
         columns: collections.abc.Iterable[global___Column] | None = ...,
         probabilities: builtins.bool = ...,
         purpose: builtins.str = ...,
+        list_columns: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "data", b"data", "model", b"model", "probabilities", b"probabilities", "purpose", b"purpose"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "data", b"data", "list_columns", b"list_columns", "model", b"model", "probabilities", b"probabilities", "purpose", b"purpose"]) -> None: ...
 
 global___ScoreRequest = ScoreRequest
 
@@ -2014,6 +2018,7 @@ class ScoreResponse(google.protobuf.message.Message):
     ID_COLUMN_FIELD_NUMBER: builtins.int
     REMEDY_FIELD_NUMBER: builtins.int
     ROUNDS_FIELD_NUMBER: builtins.int
+    USED_COLUMNS_FIELD_NUMBER: builtins.int
     id_column: builtins.str
     """Which of the request's columns was the ID."""
     remedy: builtins.str
@@ -2028,6 +2033,10 @@ class ScoreResponse(google.protobuf.message.Message):
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Of a kNN model."""
 
+    @property
+    def used_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """With `list_columns`: the ID column, and then the others that a call needs."""
+
     def __init__(
         self,
         *,
@@ -2036,8 +2045,9 @@ class ScoreResponse(google.protobuf.message.Message):
         id_column: builtins.str = ...,
         remedy: builtins.str = ...,
         rounds: builtins.int = ...,
+        used_columns: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "id_column", b"id_column", "remedy", b"remedy", "rounds", b"rounds", "scores", b"scores"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "id_column", b"id_column", "remedy", b"remedy", "rounds", b"rounds", "scores", b"scores", "used_columns", b"used_columns"]) -> None: ...
 
 global___ScoreResponse = ScoreResponse
 
