@@ -216,13 +216,14 @@ def _areas(
 
     keys = snp.hstack(engine.map_blocks(probabilities, voting.blocks(held_out, settings)))
     keys += engine.constant((truth.held_out[:, None] == UNLABELLED) << key_bits)
+    key_stop = (2 << key_bits) * 2 * rows  # Room for the unlabelled rows, and for breaking ties.
+    bits = (key_stop - 1).bit_length() + 1  # A difference of keys has a sign too.
     sorts = np.array(list(np.ndindex(2, len(own), len(settings.ks))))
 
     def rank_sums(engine: Engine, block: slice) -> Shares:
         own_first, c, k = sorts[block].T
         ties = (own[c] ^ own_first[:, None]) * rows + np.arange(rows)
         key = keys[c, :, k] * np.uint64(2 * rows) + engine.constant(ties)
-        bits = key_bits + 1 + (2 * rows).bit_length()
         _, ranked = engine.least([key, engine.constant(own[c])], [bits, 64], rows)
         return ranked @ np.arange(rows, dtype=np.uint64)
 
