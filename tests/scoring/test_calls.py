@@ -1,7 +1,10 @@
 """Live scoring between real processes, each under its own policy."""
 
 import signal
+import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -19,6 +22,7 @@ from colonnade.cli import main
 from colonnade.client.connection import Connection
 from colonnade.home import Consent, Grant, Limits, Policy
 from colonnade.node.timeouts import Timeouts
+from colonnade.scoring.columns import to_columns
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade_core.errors import InputError, PolicyError
@@ -121,6 +125,15 @@ def test_knn_with_three_holders_equals_scikit_learn_and_follows_erasure(nodes, c
     assert not check(slice(20, None)).equals(before)
 
 
+def test_an_erased_person_is_unmatched_at_the_next_call(nodes, client, segments):
+    path = register(nodes, "telco", "erasing", table("telco"))
+    scorer = client.scorer("segments", "telco:erasing")
+    assert scorer.predict(BANK[0])["status"].item() == "answered"
+    table("telco").slice(1).write_parquet(path)
+    assert main(["erase", "--home", str(nodes.homes["telco"].path), "c00000"]) == 0
+    assert scorer.predict(BANK[0])["status"].item() == "unmatched"
+
+
 def test_a_replaced_model_is_taken_up_and_a_deleted_one_is_refused(nodes, client):
     data, scorer = client.join("bank:data", "telco:data"), client.scorer("changing", "telco:data")
     for estimator in (KMeans(2, random_state=0), KMedoids(3, random_state=0)):
@@ -162,11 +175,11 @@ def test_calls_share_one_warm_session_and_each_is_audited(nodes, client, segment
         assert "c0000" not in nodes.local.log(node) + str(list(nodes.homes[node].audit.entries()))
 
 
-def test_a_change_of_data_or_policy_holds_for_the_next_call(nodes, client, segments):
-    path = register(nodes, "telco", "moving", table("telco").slice(1))
+def test_a_change_of_registration_or_policy_holds_for_the_next_call(nodes, client, segments):
+    register(nodes, "telco", "moving", table("telco").slice(1))
     scorer = client.scorer("segments", "telco:moving")
     assert scorer.predict(BANK[:2])["status"].to_list() == ["unmatched", "answered"]
-    table("telco").filter(pl.col("id") != "c00001").write_parquet(path)
+    register(nodes, "telco", "moving", table("telco").filter(pl.col("id") != "c00001"))
     assert scorer.predict(BANK[:2])["status"].to_list() == ["answered", "unmatched"]
 
     allow(nodes, "moving", until=date.today() - timedelta(2))
@@ -219,10 +232,9 @@ def test_each_answer_is_charged_and_people_who_lack_bits_are_withheld(nodes, cli
     job = audited(nodes, "telco", "job.accepted")[-1]["job"]
     charge = nodes.homes["telco"].ledger.charges()[job]
     assert (charge.people, charge.bits_per_person) == (3, pytest.approx(np.log2(3)))
-    assert charge.summary_bits > 10  # Held against a value that stops the session.
+    assert charge.summary_bits == 0
     allow(nodes, "paid")
     assert scorer.predict(rows[0])["cluster"].item() == segments[0]
-    eventually(lambda: 0 < nodes.homes["telco"].ledger.charges()[job].summary_bits < 0.1)
 
 
 def test_calls_at_once_get_their_own_answers_and_their_own_errors(nodes, client, segments):
@@ -238,10 +250,10 @@ def test_calls_at_once_get_their_own_answers_and_their_own_errors(nodes, client,
         except InputError as error:
             return str(error)
 
-    with ThreadPoolExecutor(8) as pool:
+    with pytest.warns(UserWarning, match="too far outside"), ThreadPoolExecutor(8) as pool:
         found = list(pool.map(outcome, calls))
     assert "'c00009' lies too far outside" in found.pop(9)
-    assert found.pop(7) == "telco stopped the job. Its own log gives the cause."
+    assert found.pop(7) is None
     assert found == [segments[row % 12] for row in range(18) if row not in (7, 9)]
 
 
@@ -295,6 +307,97 @@ def test_a_pandas_frame_is_read_as_the_training_rows_were(federation):
     scored = bank[::-1].join(scorer.predict(bank[::-1]))
     assert scored["cluster"].tolist() == fitted.reverse().to_list()
     federation.delete_model("typed")
+
+
+def test_more_busy_sessions_than_the_limit_take_turns(nodes, segments):
+    def call(number):
+        data, columns = [{"holder": "telco", "dataset": "data"}], to_columns(BANK[number])
+        request = pb.ScoreRequest(
+            model="segments", data=data, columns=columns, purpose=f"use {number % 3}"
+        )
+        return nodes.jobs.Score(request, timeout=60).scores[0].cluster
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(call, range(18))) == segments[:18]
+
+
+@contextmanager
+def in_sqlite(nodes, name, grant=OPEN):
+    """Register the telco's table through a symlink, and give a connection to its database."""
+    real, link = (nodes.local.folder / f"{name}-{each}.db" for each in ("real", "link"))
+    link.symlink_to(real)
+    with closing(sqlite3.connect(real, isolation_level=None, check_same_thread=False)) as database:
+        database.execute("CREATE TABLE usage (telco_0, telco_1, id)")
+        database.execute("CREATE TABLE visits (page)")
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
+        database.executemany("INSERT INTO usage VALUES (?, ?, ?)", table("telco").rows())
+        options, policy = ReadOptions(sql="usage"), Policy({"bank": grant})
+        schema = read_table(link, options).schema
+        nodes.homes["telco"].datasets.add(name, link, options, schema=schema, policy=policy)
+        yield database
+
+
+@pytest.mark.slow
+def test_one_slow_approval_lasts_through_constant_writes_and_a_deletion(nodes, client, segments):
+    approvals, scorer = nodes.homes["telco"].approvals, client.scorer("segments", "telco:busy")
+    with in_sqlite(nodes, "busy", replace(OPEN, approval=True)) as database:
+
+        def after_a_write():
+            database.execute("INSERT INTO visits VALUES (1)")
+            database.execute("UPDATE usage SET telco_0 = telco_0 + 1e-6")
+            return scorer.predict(BANK[:2])["cluster"].to_list()
+
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(after_a_write)
+            [job] = eventually(approvals.waiting)
+            time.sleep(16)  # Longer than any rows stay usable.
+            approvals.decide(job, approved=True)
+            assert first.result() == segments[:2]
+        database.execute("DELETE FROM usage WHERE id = 'c00000'")
+        eventually(lambda: after_a_write() == [None, segments[1]], seconds=30)
+    assert audited(nodes, "telco", "job.waiting")[-1]["job"] == job
+
+
+def test_a_write_to_the_source_ends_no_session(nodes, client, segments):
+    path = register(nodes, "telco", "touched", table("telco"))
+    scorer, before = (
+        client.scorer("segments", "telco:touched"),
+        audited(nodes, "telco", "job.accepted"),
+    )
+    for _ in range(3):
+        assert scorer.predict(BANK[0])["cluster"].item() == segments[0]
+        path.touch()
+    assert len(audited(nodes, "telco", "job.accepted")) == len(before) + 1
+
+
+def test_unused_columns_do_not_count_against_the_size_of_a_call(client, segments):
+    rows = BANK.rename({"bank_0": "Bank_0"}).with_columns(notes=pl.lit("x" * 15_000))
+    assert client.scorer("segments", "telco:data").predict(rows)["cluster"].to_list() == segments
+
+
+def test_a_call_that_is_too_large_is_told_the_limit(client, segments):
+    rows = BANK.with_columns(bank_0=pl.lit("0" * 15_000))
+    with pytest.raises(InputError, match=r"at most 4 MiB, .* take 4\.3 MiB in these 300 rows"):
+        client.scorer("segments", "telco:data").predict(rows)
+
+
+def test_no_log_holds_an_id_or_a_cell_of_a_call(nodes, client, segments):
+    renamed = pl.col("id").str.replace("c", "secret")
+    far = pl.when(pl.col("id") == "c00001").then(1e30).otherwise("telco_0").alias("telco_0")
+    register(nodes, "telco", "hidden", table("telco").with_columns(renamed, far))
+    scorer, rows = client.scorer("segments", "telco:hidden"), BANK.with_columns(renamed)
+    for refused in (
+        pl.concat([rows[0]] * 2),
+        rows[0].with_columns(bank_0=1e30),
+        rows[0].with_columns(bank_0=pl.lit("secret")),
+    ):
+        with pytest.raises(InputError, match="secret"):
+            scorer.predict(refused)
+    with pytest.warns(UserWarning, match="too far outside"):
+        scorer.predict(rows[1])
+    assert nodes.events("bank", "call.refused", code="INVALID_ARGUMENT")
+    for node in ("bank", "telco", "arbiter"):
+        assert "secret" not in nodes.local.log(node)
 
 
 @pytest.mark.parametrize("node", ["telco", "arbiter", "bank"])

@@ -1,18 +1,14 @@
 """What the parties of a live session are sent, and how they notice changes."""
 
-import sqlite3
-import time
 from contextlib import closing
 
 import numpy as np
 import polars as pl
 import pytest
 
-from colonnade.home import Consent, Home
-from colonnade.scoring import versions
+from colonnade.home import Consent
 from colonnade.scoring.columns import from_columns, to_columns
 from colonnade.scoring.leader import Refused
-from colonnade.tables import locate
 from colonnade.v1.jobs_pb2 import PROTOCOL_PERMUTED, Score
 from colonnade.v1.session_pb2 import Round
 from colonnade_core.alignment.ids import IdList
@@ -159,36 +155,6 @@ def test_columns_keep_their_values_on_the_way():
     assert sent["day"].dt.date().equals(frame["day"])
     assert sent["flag"].to_list() == ["true", ""]
     assert "nested" not in sent
-
-
-def test_changes_show_in_a_folder_a_sqlite_log_and_a_servers_age(tmp_path, monkeypatch):
-    home = Home.create(tmp_path / "home", "telco", "participant")
-
-    def watching(location):
-        watched = versions.Versions(home)
-        watched.watch_table(location)
-        assert not watched.changed()
-        return watched
-
-    (year := tmp_path / "parts" / "year=2024").mkdir(parents=True)
-    (year / "0.csv").write_text("id\n1\n")
-    watched = watching(year.parent)
-    (year / "0.csv").write_text("id\n12\n")
-    assert watched.changed()
-    watched = watching(year.parent)
-    time.sleep(0.02)  # A file system's clock is coarse.
-    (year / "1.csv").write_text("id\n2\n")
-    assert watched.changed()
-
-    with closing(sqlite3.connect(tmp_path / "usage.db", isolation_level=None)) as database:
-        database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE usage (id)")
-        watched = watching(tmp_path / "usage.db")
-        database.execute("INSERT INTO usage VALUES (1)")
-        assert watched.changed()
-
-    watched, later = watching(locate("postgresql://localhost/usage")), time.monotonic() + 61
-    monkeypatch.setattr(versions.time, "monotonic", lambda: later)
-    assert watched.changed()
 
 
 def test_no_answer_leaves_a_partner_that_cannot_audit_it(homes, monkeypatch):
