@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -70,6 +71,16 @@ class LiveAccount(JobAccount):
         return lacking, [self._strictest(limit).explain(limit) for limit in sorted(limits)]
 
 
+class LiveDeclarations(shown.JobDeclarations):
+    def __init__(self, job: LiveContext) -> None:
+        super().__init__(job, job.declarations._roles)
+        self.declare(*job.declarations.declared.values())
+
+    def _withhold(self, bits: float) -> Flags:
+        assert isinstance(self._job, LiveContext)
+        return self._job.withhold(bits, self._agree)
+
+
 class Encoded(Matched):
     """A holder's matched rows, which it has encoded already to check them."""
 
@@ -87,6 +98,7 @@ class LiveContext(JobContext):
 
     def __init__(self, *arguments: Any, versions: Versions | None = None) -> None:
         super().__init__(*arguments)
+        self.declarations = self.link.declarations = LiveDeclarations(self)
         self._versions = versions  # At a holder.
         self._unusable: Flags = np.zeros(0, np.bool_)  # Of the round's rows.
         self.remedy = ""  # Why this holder withheld any of them.
@@ -136,6 +148,8 @@ class LiveContext(JobContext):
     def rule_out(self, rows: Flags) -> None:
         """Give no answer for these of the round's rows."""
         self._unusable |= rows
+        if self.link.holders == 1:  # A leader that is alone makes no opening, which would do this.
+            self.declarations.withheld = self.withhold(0, lambda own: own)
 
     def withhold(self, bits: float, agree: Callable[[Flags], Flags]) -> Flags:
         lacking, remedies = np.zeros_like(self._unusable), list[str]()

@@ -32,11 +32,16 @@ def answer_rounds(link: Link, home: Home, job_id: str, leader: str, *, progress:
         assert isinstance(job, LiveContext) and job.table is not None
         directory = Directory.start(link, packed(job.table.ids))
         table = CurrentTable(job)
-        for asked in _rounds(link):
-            if versions.changed():
-                _refuse(job, directory, "")
-            else:
-                _answer(job, directory, audit, asked)
+        try:
+            for asked in _rounds(link):
+                if versions.changed():
+                    _refuse(job, directory, "")
+                else:
+                    directory = table.take_up(directory, audit)
+                    with hiding_cells():
+                        _answer(job, directory, audit, asked)
+        finally:
+            table.close()
         audit.finished()
 
 

@@ -26,6 +26,7 @@ class RowOrigins:
     unit: str  # "line" or "row".
     numbers: pl.Series
     parts: tuple[tuple[str, int], ...] = ()  # In a folder, each file and its count of rows.
+    unreadable: list[pl.Series] | None = None  # If bad cells are let through, marks of their rows.
 
     @classmethod
     def counting(cls, file: str, rows: int) -> "RowOrigins":
@@ -46,6 +47,12 @@ class RowOrigins:
             f"{self.file}, {self.describe(wrong, 1)}, column {quoted(cells.name)}: "
             f"{quoted(cells[rows[0]])} {fault}{more}. {fix}"
         )
+
+    def reject(self, cells: pl.Series, wrong: pl.Series, fault: str, fix: str) -> None:
+        """Raise that error, or note the rows if that is allowed and most of the column is sound."""
+        if self.unreadable is None or 2 * wrong.sum() > cells.count():
+            raise self.error(cells, wrong, fault, fix)
+        self.unreadable.append(wrong.fill_null(False))
 
     def _part(self, row: int) -> str:
         for name, count in self.parts:

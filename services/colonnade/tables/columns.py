@@ -141,8 +141,8 @@ class ColumnParser:
             return numbers
         if (infinite := numbers.is_infinite()).any():
             fix = "Fix it, or name it as a missing value with --na."
-            raise self._origins.error(numbers, infinite, "is infinite", fix)
-        return numbers.fill_nan(None)
+            self._origins.reject(numbers, infinite, "is infinite", fix)
+        return null_where(numbers, infinite).fill_nan(None)
 
 
 def infer_column(values: pl.Series, file: str, *, stated: bool, keys: Sequence[str]) -> Column:

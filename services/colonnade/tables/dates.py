@@ -42,12 +42,13 @@ def parse_dates(text: pl.Series, origins: RowOrigins, date_format: str | None) -
         raise origins.error(text, short, "does not show which part is the year", fix)
     best, other = sorted(readings, key=pl.Series.null_count)
     if (invalid := best.is_null() & text.is_not_null()).any():
-        raise origins.error(
+        origins.reject(
             text,
             invalid,
             "is not a date like the others",
             "Fix it, name it as a missing value with --na, or give --date-format.",
         )
+        return parse_dates(text.set(invalid, None), origins, date_format)
     if other.null_count() == best.null_count() and (differs := best != other).any():
         raise origins.error(text, differs, "may have the day or the month first", fix)
     return best.alias(text.name)

@@ -69,16 +69,14 @@ def parse_numbers(
     best = min(readings, key=lambda mark: (readings[mark].null_count(), mark != usual))
     numbers = readings[best]
     if (invalid := numbers.is_null() & text.is_not_null()).any():
+        fix = (
+            "Fix it, name it as a missing value with --na, or read the column as "
+            "categories with --categorical."
+        )
         if unitless.filter(invalid)[0] == "-":
             fix = "If it stands for zero, write 0; if for a missing value, give --na=-"
-            raise origins.error(text, invalid, "is not a number like the others", fix)
-        raise origins.error(
-            text,
-            invalid,
-            "is not a number like the others",
-            "Fix it, name it as a missing value with --na, or read the column as "
-            "categories with --categorical.",
-        )
+        origins.reject(text, invalid, "is not a number like the others", fix)
+        return parse_numbers(null_where(text, invalid), origins, given, usual)
     if usual is None:
         for other in readings.values():
             if other.null_count() == numbers.null_count() and (differs := other != numbers).any():

@@ -1,7 +1,7 @@
 """From a file to a checked, typed table in the order of its IDs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -68,12 +68,16 @@ def read_table(
     schema: Schema | None = None,
     joined: bool = False,
     pool: Pool = IN_PROCESS,
+    lenient: bool = False,
+    extra: Collection[str] = (),
 ) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file, a folder of parts, or a database's table or query.
 
     With a `schema`, its columns are read as it says and the others are ignored; without, it is
     inferred. A table that is `joined` with another holder's must have an ID column. If a `pool`'s
-    workers read it, all but its IDs and labels stay with them.
+    workers read it, all but its IDs and labels stay with them. A `lenient` reading, which takes no
+    pool, lists the rows that have an unreadable number or date, and does not stop at them.
+    Dropped columns that `extra` names are in the frame but not the schema, so they are no features.
     """
     file = str(location := locate(path))
     with open_source(location, options, pool) as source:
@@ -88,6 +92,8 @@ def read_table(
         else:
             known, stated = _known_columns(source.names, options, schema, special, file), {}
             kinds = {name: None if c.kind == "unused" else c.kind for name, c in known.items()}
+        aside = _extra_columns(source.names, options, schema, extra, special)
+        kinds |= aside
         as_text = [*special, *(name for name, kind in kinds.items() if kind == "category")]
         frame, origins = _read(source, [*special, *kinds], as_text, file)
         notes, decimal, fingerprint = list(source.notes), source.decimal, source.fingerprint
@@ -107,6 +113,8 @@ def read_table(
         hint = f" If {quoted(likely[0])} is the ID, name it with --id." if likely else ""
         notes.append(f"There is no ID column, so rows are numbered from 1.{hint}")
 
+    if lenient:
+        origins = replace(origins, unreadable=[])
     labels = frame.drop_in_place(label) if label else None
     parser = _SortingParser(ColumnParser(frame, origins, options, decimal), order, file)
     labels = None if labels is None else parser.labels(labels)
@@ -118,12 +126,13 @@ def read_table(
         return column, [*_notes(column, values)]
 
     by_name = {column.name: column for column in known.values()}
-    columns = map_columns(described, frame)
+    columns = map_columns(described, frame, [name for name in frame.columns if name not in aside])
     notes += chain(*remarks, *(own for _, own in columns))
     schema = Schema(tuple(column for column, _ in columns))
     check_shape(f"{file}, with an indicator column for each category,", len(ids), schema.width)
+    bad = frozenset(chain(*(ids.filter(rows.gather(order)) for rows in origins.unreadable or ())))
     return Table(
-        file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options
+        file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options, bad
     )
 
 
@@ -216,6 +225,26 @@ def _stated_options(
     dropped = {find_name(name, names, file, " for --drop") for name in options.drop}
     left_out = {"", *dropped, *special}
     return {name: stated.get(name, "") for name in names if name not in left_out}
+
+
+def _extra_columns(
+    names: Sequence[str],
+    options: ReadOptions,
+    schema: Schema | None,
+    extra: Collection[str],
+    special: Sequence[str],
+) -> dict[str, Kind | None]:
+    """Return the dropped columns that are wanted all the same, each with its kind if known."""
+    kinds = {
+        match_name(given, names): kind
+        for option, kind in _STATED_KINDS.items()
+        for given in getattr(options, option)
+    }
+    if schema and extra:
+        kinds |= {match_name(c.name, names): c.kind for c in schema.columns if c.kind != "unused"}
+    dropped = {match_name(given, names) for given in options.drop}
+    wanted = dropped & {match_name(given, names) for given in extra}
+    return {name: kinds.get(name) for name in names if name in wanted and name not in special}
 
 
 def _infer(values: pl.Series, option: str, file: str, keys: Sequence[str]) -> Column:

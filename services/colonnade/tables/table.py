@@ -31,6 +31,7 @@ class Table:
     notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
     fingerprint: str  # Of the very bytes that were read.
     options: ReadOptions
+    unreadable: frozenset[str] = frozenset()  # After a lenient reading, IDs that have a bad cell.
 
     @classmethod
     def empty(cls, schema: Schema, options: ReadOptions) -> Table:

@@ -2068,7 +2068,7 @@ class Score(google.protobuf.message.Message):
         STATUS_UNMATCHED: Score._Status.ValueType  # 2
         """Some partner does not have the ID."""
         STATUS_WITHHELD: Score._Status.ValueType  # 3
-        """A partner's budget for this person is spent."""
+        """A partner's budget for this person is spent, or the person's values allow no answer."""
 
     class Status(_Status, metaclass=_StatusEnumTypeWrapper): ...
     STATUS_UNSPECIFIED: Score.Status.ValueType  # 0
@@ -2076,7 +2076,7 @@ class Score(google.protobuf.message.Message):
     STATUS_UNMATCHED: Score.Status.ValueType  # 2
     """Some partner does not have the ID."""
     STATUS_WITHHELD: Score.Status.ValueType  # 3
-    """A partner's budget for this person is spent."""
+    """A partner's budget for this person is spent, or the person's values allow no answer."""
 
     STATUS_FIELD_NUMBER: builtins.int
     CLUSTER_FIELD_NUMBER: builtins.int

@@ -44,10 +44,10 @@ class Components:
     exponent: int  # Differences count in units of 2^exponent, about a standard deviation.
 
     @classmethod
-    def of(cls, training: TrainingSet, p: float, engine: Callable[[], Engine]) -> Components:
-        """Unscaled data need an `engine`, to agree on the exponent."""
+    def of(cls, training: TrainingSet, p: float, engine: Callable[[], Engine] | None) -> Components:
+        """Unscaled data need an `engine` to agree on the exponent, or else keep their own units."""
         own, scaling = np.ascontiguousarray(training.columns.own), training.columns.scaling
-        if scaling == "none":
+        if scaling == "none" and engine:
             exponent = engine().announce_largest(
                 Moments.of(own).exponent, EACH_BOUND, LARGEST_BOUND
             )

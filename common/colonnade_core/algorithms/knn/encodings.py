@@ -16,7 +16,8 @@ from colonnade_core.algorithms.knn.components import (
     Components,
 )
 from colonnade_core.algorithms.knn.types import KnnSettings
-from colonnade_core.linalg.arrays import Floats, Words, spans
+from colonnade_core.linalg.arrays import Floats, Words, spans, words
+from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.selection import minimum
 
@@ -58,14 +59,17 @@ class DistanceEncoding(ABC):
         every_rank = settings.neighbours or settings.distance_weights
         ranks = np.arange(max(settings.ks)) if every_rank else np.array(settings.ks) - 1
         inner, gaps = keys[:, ranks], keys[:, ranks + 1] - keys[:, ranks]
-        bounds = [1, self.precise.start, self.precise.stop, self.cap - self.error]
+        bounds = [1, self.precise.start, self.cap - self.error]
         bounds += [self.precise.start >> _TIE_BITS - _WEIGHT_BITS] * settings.distance_weights
-        tested = [gaps - engine.constant(self.error + 1)]
+        tested = [gaps - engine.constant(self.error + 1), inner - self._precise_stop(engine)]
         tested += [inner - engine.constant(bound) for bound in bounds]
-        close, zero, low, not_high, unsaturated, *light = engine.is_negative(snp.stack(tested))
+        close, not_high, zero, low, unsaturated, *light = engine.is_negative(snp.stack(tested))
         imprecise = engine.negate(zero ^ low ^ not_high)
         risks = [engine.and_(close, imprecise), engine.negate(unsaturated)]
         return snp.hstack([*risks, *(unweighable ^ zero for unweighable in light)])
+
+    def _precise_stop(self, engine: Engine) -> Shares:
+        return engine.constant(self.precise.stop)
 
 
 class FixedPoint(DistanceEncoding):
@@ -179,6 +183,16 @@ class FloatingPoint(DistanceEncoding):
         """Return the key of 2^exponent."""
         window = -((self._bits - exponent - 1 - EXPONENT_LIMIT) // self._STEP)
         return (window << self._bits) + (1 << exponent + EXPONENT_LIMIT - window * self._STEP)
+
+
+class UnscaledFloatingPoint(FloatingPoint):
+    """For data in their own units, whose largest standard deviation stays secret."""
+
+    def _precise_stop(self, engine: Engine) -> Shares:
+        spread = Moments.of(self.components.training).exponent
+        far = math.ceil((FAR_BITS + spread) * self.components.p)
+        own = self._key_at(min(max(far, self._bits - EXPONENT_LIMIT), EXPONENT_LIMIT))
+        return -minimum(engine, -_by_holder(engine, words(np.array([own]))))
 
 
 def encodings_to_try(

@@ -1,7 +1,8 @@
 """kNN on shares: only the answers and the rounded scores are opened."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from secrets import token_bytes
 
 import numpy as np
 
@@ -15,11 +16,17 @@ from colonnade_core.algorithms.knn.types import (
     TrainingSet,
 )
 from colonnade_core.algorithms.knn.validation import Scores
-from colonnade_core.disclosure import Disclosure
-from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.disclosure import EVERYONE, Disclosure
+from colonnade_core.linalg.arrays import Flags, Floats, Ints
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Engine
+from colonnade_core.sharing import Bits, Engine, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
+from colonnade_core.sharing.engine import SHUFFLED_ORDER
+
+MASKED_OUT_OF_RANGE = Disclosure(
+    "which live queries cannot be classified exactly, under masks that only participants know",
+    EVERYONE,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +62,44 @@ def classify(
     """
     neighbours = search.find_neighbours(engine, training, queries, request.settings, progress)
     return conclude(engine, neighbours, training, truth, request)
+
+
+def live_disclosures(request: Request, rows: int, holders: int) -> list[Disclosure]:
+    """Return all that one call of `classify_live` shows."""
+    masked = MASKED_OUT_OF_RANGE.sized(2, request.queries * holders)
+    return [*answers.disclosures(request.settings, rows), SHUFFLED_ORDER, masked]
+
+
+def classify_live(
+    engine: Engine,
+    training: TrainingSet,
+    queries: Floats,
+    request: Request,
+    withhold: Callable[[Flags], None],
+) -> Outcome:
+    """Classify the queries, and show the leader nothing but an answer or none for each.
+
+    Before the answers, the participants are told to `withhold` those that are out of range.
+    """
+    neighbours, out_of_range = search.find_in_one_pass(engine, training, queries, request.settings)
+    withhold(known := _tell_participants(engine, out_of_range))
+    outcome = conclude(engine, neighbours, training, None, request)
+    if outcome.predictions:
+        outcome.predictions.withheld[known] = True  # At a leader that has no participant.
+    return outcome
+
+
+def _tell_participants(engine: Engine, flags: Bits) -> Flags:
+    """Open the flags to each participant, or to a leader that has none. Others get zeros."""
+    told = range(1, engine.holders) or range(1)
+    masks = np.zeros((len(told), len(flags)), np.bool_)
+    if engine.party in told:
+        masks[told.index(engine.party)] = np.frombuffer(token_bytes(len(flags)), np.uint8) % 2
+    opened = engine.announce(snp.as_bits(masks) ^ flags, MASKED_OUT_OF_RANGE)
+    if engine.party not in told:
+        return np.zeros(len(flags), np.bool_)
+    unmasked: Flags = (opened ^ masks)[told.index(engine.party)]
+    return unmasked
 
 
 def conclude(

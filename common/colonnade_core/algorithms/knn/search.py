@@ -10,7 +10,13 @@ import numpy as np
 from colonnade_core.algorithms.inputs import Scaling, scaling_disclosures
 from colonnade_core.algorithms.knn import candidates, voting
 from colonnade_core.algorithms.knn.components import Components
-from colonnade_core.algorithms.knn.encodings import DistanceEncoding, FixedPoint, encodings_to_try
+from colonnade_core.algorithms.knn.encodings import (
+    DistanceEncoding,
+    FixedPoint,
+    FloatingPoint,
+    UnscaledFloatingPoint,
+    encodings_to_try,
+)
 from colonnade_core.algorithms.knn.types import (
     KnnSettings,
     Neighbours,
@@ -66,10 +72,9 @@ def find_neighbours(
     it have often needed.
     """
     components = Components.of(training, settings.p, lambda: engine)
-    labels = np.zeros(training.rows, np.int64) if training.labels is None else training.labels
     batches = _batches(training.rows, len(queries), engine.holders, settings)
     encodings = encodings_to_try(components, training.columns.width, settings)
-    search = _Search(encodings, words(labels), settings, alone=len(batches) == 1)
+    search = _Search(encodings, _labels(training), settings, alone=len(batches) == 1)
 
     def run(some: list[slice], start: _Method) -> list[_Found]:
         first, alone = partial(search.nearest, method=start), 4 * training.rows > _BATCH_CELLS
@@ -92,6 +97,22 @@ def find_neighbours(
     return Neighbours.joined([each.neighbours for each in found])
 
 
+def find_in_one_pass(
+    engine: Engine, training: TrainingSet, queries: Floats, settings: KnnSettings
+) -> tuple[Neighbours, Bits]:
+    """Search all rows in floating point, and also return which queries are out of range.
+
+    That takes many times the bytes of `find_neighbours`, but shows only the SHUFFLED_ORDER.
+    """
+    kind = UnscaledFloatingPoint if training.columns.scaling == "none" else FloatingPoint
+    encoding = kind(Components.of(training, settings.p, None), training.columns.width)
+    batches = _batches(training.rows, len(queries), engine.holders, settings)
+    search = _Search([encoding], _labels(training), settings, alone=True)
+    found = [search.run(engine, queries[batch], _Method(0, every_row=True)) for batch in batches]
+    out_of_range = snp.concatenate([each.out_of_range for each in found])
+    return Neighbours.joined([each.neighbours for each in found]), out_of_range
+
+
 @dataclass(frozen=True)
 class _Method:
     encoding: int  # Its place among those to try.
@@ -110,7 +131,7 @@ class _Search:
     encodings: list[DistanceEncoding]
     labels: Words  # The leader's, and zeros at the others.
     settings: KnnSettings
-    alone: bool  # Whether there is just one batch, so that memory allows several tiles at once.
+    alone: bool  # Whether one batch runs at a time, so that memory allows several tiles at once.
 
     def run(
         self, engine: Engine, queries: Floats, method: _Method, nearest: list[Shares] | None = None
@@ -189,6 +210,10 @@ def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> li
     weighed = 64 * count * settings.distance_weights
     most = min(_BATCH_QUERIES, _BATCH_CELLS // rows, _SEARCHED_AT_ONCE // max(searched, weighed))
     return spans(queries, max(most, 1))
+
+
+def _labels(training: TrainingSet) -> Words:
+    return words(np.zeros(training.rows, np.int64) if training.labels is None else training.labels)
 
 
 def _is_odd(x: Shares) -> Bits:

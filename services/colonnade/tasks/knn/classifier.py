@@ -10,6 +10,7 @@ import numpy as np
 from colonnade.jobs.context import JobContext
 from colonnade.jobs.invitations import expect
 from colonnade.jobs.values import MAX_K
+from colonnade.scoring.context import LiveContext
 from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import MAX_P
 from colonnade.v1.classify_pb2 import KnnModel
@@ -66,12 +67,16 @@ class SharesSearch:
         """Refuse more training rows than the protocol takes."""
 
     def disclosures(self, request: Request, rows: int) -> list[Disclosure]:
+        if isinstance(self.job, LiveContext):
+            return on_shares.live_disclosures(request, rows, self.job.link.holders)
         return on_shares.disclosures(request, rows, self.job.link.holders, self.job.scaling)
 
     def classify(
         self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request
     ) -> Outcome:
         engine = start_engine(self.job.link)
+        if isinstance(self.job, LiveContext):
+            return on_shares.classify_live(engine, training, queries, request, self.job.rule_out)
         return on_shares.classify(engine, training, queries, truth, request, self.job.progress)
 
     def cost(self, request: Request, rows: int) -> Cost:
