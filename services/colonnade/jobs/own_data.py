@@ -168,8 +168,10 @@ class OwnData:
             _check_drops(dataset, asked)
             drop = (*options.drop, *asked, *filter(None, [options.label]))
             options = replace(options, label=self._options.get("label"), drop=drop)
+            leads = self.leader == self._home.config.name
+            extra = self._task.extra_columns(self._spec) if leads else ()
             table = tables.read_table(
-                path, options, schema=dataset.schema, joined=joined, pool=pool
+                path, options, schema=dataset.schema, joined=joined, pool=pool, extra=extra
             )
             if self.allows("profiles") and self.access(queries=False).budgets:
                 self._add_missing_bounds(table)

@@ -101,6 +101,10 @@ class Task:
         """Return whether the rows go to standard output if no file is named."""
         return True
 
+    def extra_columns(self, spec: JobSpec) -> set[str]:
+        """Return the business node's columns that the job reads even if they are dropped."""
+        return set()
+
     def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart | None:
         """Return a model's part without these of its people, or None if it must be retired."""
         return None

@@ -191,6 +191,11 @@ class Knn(Task):
         )
         require(not (values["scores_only"] and args.out), "--scores-only gives no rows for --out")
 
+    def extra_columns(self, spec: JobSpec) -> set[str]:
+        from colonnade.tasks.knn.rules import columns
+
+        return {name for rule in spec.classify.rules for name in columns(rule.condition)}
+
     def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart:
         """The rows stay as blanks that are never neighbours, so the partners' parts still fit."""
         import numpy as np

@@ -59,6 +59,12 @@ def parse(condition: str, table: Table) -> pl.Expr:
     return _Parser(condition, table).condition()
 
 
+def columns(condition: str) -> set[str]:
+    """Return the names in a condition, before there is a table to check them against."""
+    tokens = map(_token, _TOKEN.finditer(condition[:MAX_CHARACTERS]))
+    return {token.text for token in tokens if token.kind == "name"}
+
+
 def _token(match: re.Match[str]) -> _Token:
     kind, text = str(match.lastgroup), match[0]
     if kind != "symbol" and text[0] in "\"'`":
