@@ -12,6 +12,7 @@ import pytest
 
 from colonnade import tables
 from colonnade.jobs.erasure import erase_from_models
+from colonnade.tables.spellings import People
 from colonnade_core.algorithms import pca
 from colonnade_core.errors import InputError
 from support.homes import customers
@@ -67,7 +68,7 @@ def test_a_restored_model_with_another_person_erased_is_a_change(homes, tmp_path
     shutil.copytree(folder := homes["bank"].path / "models", tmp_path / "backup")
     for person in ("c00001", "c00002"):
         shutil.copytree(tmp_path / "backup", folder, dirs_exist_ok=True)
-        erase_from_models(homes["bank"].models, pl.Series([person]))
+        erase_from_models(homes["bank"].models, People(pl.Series([person])), {})
         assert not was_free(homes.run(predict={"model": "risk"}))
     assert was_free(homes.run(predict={"model": "risk"}))
 

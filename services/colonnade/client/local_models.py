@@ -75,13 +75,12 @@ class LocalModelStore:
         places = (folder.name for folder in self.folder.glob("*") if folder.is_dir())
         return [self._store(int(place)) for place in places]
 
-    def readings(self) -> builtins.list[ReadOptions]:
-        """Return how each file behind each model was read."""
-        return [
-            ReadOptions.from_json(self._store(place).load(info.id, info.leader).details["reading"])
-            for info in self.list()
-            for place in range(len(info.holders))
-        ]
+    def readings(self, store: Models) -> dict[str, ReadOptions]:
+        """Return, by model ID, how the file behind each part in one of the `stores` was read."""
+        return {
+            info.id: ReadOptions.from_json(store.load(info.id, info.leader).details["reading"])
+            for info in store.staged() + store.list()
+        }
 
     def delete(self, info: ModelInfo) -> None:
         for place in range(len(info.holders)):

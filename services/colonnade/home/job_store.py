@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,18 @@ from colonnade.home.database import Database
 from colonnade.home.names import is_name
 from colonnade.home.stored import PRIVATE_FILE
 from colonnade.tables import atomic_file
+from colonnade.tables.wording import LONGEST_QUOTED
 from colonnade.v1.jobs_pb2 import Failure, Job, Summary
 from colonnade_core import spill
 from colonnade_core.errors import open_input_error
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from colonnade.tables import ReadOptions
+    from colonnade.tables.spellings import People
+
+_QUOTED = re.compile(r"""(?<!\w)(['"])(.*?)\1""")  # An apostrophe in a word opens no quotation.
 
 
 class JobStore:
@@ -75,26 +81,42 @@ class JobStore:
         with self._database.transaction() as connection:
             connection.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
 
-    def erase(self, ids: pl.Series) -> int:
-        """Remove people from every stored result and job, and return how many results changed."""
+    def erase(self, people: People, readings: Mapping[str, ReadOptions]) -> int:
+        """Remove people from every stored result and job, and return how many jobs changed.
+
+        `readings` are those of the registered data sets, by name.
+        """
+        changed = 0
+        for job in self.list(-1):
+            reading = readings.get(job.spec.data[0].dataset) if job.spec.data else None
+            queries = job.spec.classify.query
+            answered = readings.get(queries[0].dataset) if queries else reading
+            summary = self.summary(job.id)
+            in_rows = self._erase_rows(job.id, people, answered, reading)
+            in_record = sum(_blank(each, people, reading) for each in (job, summary) if each)
+            if in_record:
+                self.put(job, summary)
+            changed += bool(in_rows or in_record)
+        return changed
+
+    def _erase_rows(
+        self, job_id: str, people: People, answered: ReadOptions | None, trained: ReadOptions | None
+    ) -> bool:
+        if not self._rows_file(job_id).exists():
+            return False
         import polars as pl
 
-        changed, gone = 0, set(ids)
-        for job in self.list(-1):
-            summary = self.summary(job.id)
-            if summary is not None and self._rows_file(job.id).exists():
-                before = self.rows(job.id)
-                rows = before.filter(~pl.col("ids").is_in(ids.implode()))
-                if "neighbours" in rows:
-                    named = pl.when(pl.element().is_in(ids.implode())).then(pl.lit(""))
-                    blanked = pl.col("neighbours").arr.eval(named.otherwise(pl.element()))
-                    rows = rows.with_columns(blanked)
-                if not rows.equals(before):
-                    changed += 1
-                    self._write_rows(job.id, rows)
-            if sum(_blank(message, gone) for message in (job, summary) if message is not None):
-                self.put(job, summary)
-        return changed
+        before = self.rows(job_id)
+        rows = before.filter(~people.among(before["ids"], answered))
+        if "neighbours" in rows:
+            named = before["neighbours"].explode().unique()
+            gone = pl.element().is_in(named.filter(people.among(named, trained)).implode())
+            blanked = pl.when(gone).then(pl.lit("")).otherwise(pl.element())
+            rows = rows.with_columns(pl.col("neighbours").arr.eval(blanked))
+        if rows.equals(before):
+            return False
+        self._write_rows(job_id, rows)
+        return True
 
     def fail_unfinished(self) -> None:
         """Close the jobs that a crash left queued or running."""
@@ -131,16 +153,24 @@ class JobStore:
         return [Job.FromString(stored) for stored in found]
 
 
-def _blank(message: Message, gone: set[str]) -> bool:
-    """Blank these IDs in every field named `..._ids`, and where a failure quotes them."""
+def _blank(message: Message, people: People, reading: ReadOptions | None) -> bool:
+    """Blank the people in every field named `..._ids`, and where a failure quotes them."""
+    import polars as pl
+
+    def blanked(texts: Sequence[str]) -> list[str]:
+        ids = pl.Series([*texts], dtype=pl.String)
+        return ids.set(people.among(ids, reading), "").to_list() if texts else []
+
     before = message.SerializeToString()
     for field, value in message.ListFields():
         if field.name.endswith("_ids"):
-            value[:] = ["" if each in gone else each for each in value]
+            value[:] = blanked(value)
         elif isinstance(value, Failure):
-            value.message = re.sub(
-                "'([^']*)'", lambda quoted: "''" if quoted[1] in gone else quoted[0], value.message
-            )
+            cited = [text for _, text in _QUOTED.findall(value.message)]
+            for text, left in zip(cited, blanked(cited), strict=True):
+                cut_short = len(text) == LONGEST_QUOTED and text.endswith("...")
+                if left != text or (cut_short and people.begin_with(text[:-3])):
+                    value.message = value.message.replace(repr(text), "''")
         elif isinstance(value, Message):
-            _blank(value, gone)
+            _blank(value, people, reading)
     return message.SerializeToString() != before

@@ -1,12 +1,13 @@
 """Removing people from the model parts that a holder stores, with no partner's help."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-
-import polars as pl
 
 from colonnade.home import Model, ModelInfo
 from colonnade.home.models import Models, pack_ids
 from colonnade.jobs.registry import task_named
+from colonnade.tables import ReadOptions
+from colonnade.tables.spellings import People
 
 
 @dataclass
@@ -16,15 +17,19 @@ class Erased:
     unknown: list[ModelInfo] = field(default_factory=list)  # They hold people, but not their IDs.
 
 
-def erase_from_models(models: Models, ids: pl.Series) -> Erased:
+def erase_from_models(
+    models: Models, people: People, readings: Mapping[str, ReadOptions]
+) -> Erased:
+    """`readings` say, by a model's ID, how its training data is read."""
     erased = Erased()
 
     def without_them(model: Model) -> Model | None:
         info, task, held = model.info, task_named(model.info.algorithm), model.ids
         if held is None:
-            erased.unknown += [info] * task.keeps_people
+            if task.keeps_people:
+                erased.unknown.append(info)
             return model
-        rows = held.is_in(ids.implode()).arg_true()
+        rows = people.among(held, readings.get(info.id)).arg_true()
         if rows.is_empty():
             return model
         arrays = task.erase(model.arrays, rows.to_numpy())

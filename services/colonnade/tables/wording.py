@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from colonnade_core.errors import InputError
 
+LONGEST_QUOTED = 40
+
 
 def quoted(text: object) -> str:
     """Return a cell or a name, shortened, with control characters made harmless."""
     text = str(text)
-    return repr(text if len(text) <= 40 else text[:37] + "...")
+    return repr(text if len(text) <= LONGEST_QUOTED else text[: LONGEST_QUOTED - 3] + "...")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """`erase`: remove people from all that this home stores about them."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
@@ -8,15 +9,19 @@ import polars as pl
 from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.cli.parsing import home_path
 from colonnade.client.local_models import LocalModelStore
+from colonnade.home import Home
 from colonnade.home.folder import CONFIG
-from colonnade.jobs.erasure import erase_from_models
+from colonnade.jobs.erasure import Erased, erase_from_models
 from colonnade.tables import ReadOptions, read_ids
 from colonnade.tables.id_kinds import canonical_ids
-from colonnade.tables.wording import counted
+from colonnade.tables.spellings import People
+from colonnade.tables.wording import counted, listed
 from colonnade_core.errors import InputError
 
 
 def run(args: argparse.Namespace) -> None:
+    stated = ReadOptions(id_kind=args.id_kind, region=args.region)
+    canonical_ids(pl.Series(dtype=pl.String), stated)  # Refuse an unknown region before any change.
     given = pl.Series([text.strip() for text in args.ids], dtype=pl.String)
     if args.file:
         table = read_ids(Path(args.file).expanduser(), ReadOptions(id=args.id), joined=True)
@@ -29,18 +34,17 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             f"{home_path(args)} holds no models or results. Name the home with --home."
         )
-    readings = [dataset.options for dataset in home.datasets.list()] if home else []
-    ids = _in_every_spelling(given, [*readings, *local.readings()])
-
+    people = People(given, stated)
     if home:
         home.erasures.begin()
-    stores = [*([home.models] if home else []), *local.stores()]
-    found = [erase_from_models(store, ids) for store in stores]
+
+    found = _from_models(home, local, people)
     changed = {info.id: (info, rows) for each in found for info, rows in each.rows.items()}
     retired = {info.id: info for each in found for info in each.retired}
     for info in retired.values() if local.folder.exists() else ():
         local.delete(info)
-    results = home.jobs.erase(ids) if home and home.config.role == "business" else 0
+    is_business = home and home.config.role == "business"
+    results = home.jobs.erase(people, _readings(home)) if home and is_business else 0
     if home:  # The log is kept for good, so it counts the people and names none.
         cause = {"people": len(given), "models": [*changed], "results": results}
         record_change(home, "people.erased", **cause, retired=[*retired])
@@ -53,16 +57,37 @@ def run(args: argparse.Namespace) -> None:
         f"{counted(results, 'stored result')}. Remove these people from the data sets' files "
         "too, or the next job will use them."
     )
+    if absent := people.not_found:
+        tell(
+            f"Found no trace of {counted(len(absent), 'ID')} in models or results: {listed(absent)}."
+        )
+    if remaining := [*_what_remains(people, found)]:
+        raise InputError("\n".join(remaining))
+
+
+def _from_models(home: Home | None, local: LocalModelStore, people: People) -> list[Erased]:
+    found = [erase_from_models(store, people, local.readings(store)) for store in local.stores()]
+    if home:
+        readings, parts = _readings(home), home.models.staged() + home.models.list()
+        by_model = {info.id: readings[info.dataset] for info in parts if info.dataset in readings}
+        found.append(erase_from_models(home.models, people, by_model))
+    return found
+
+
+def _readings(home: Home) -> dict[str, ReadOptions]:
+    return {dataset.name: dataset.options for dataset in home.datasets.list()}
+
+
+def _what_remains(people: People, found: list[Erased]) -> Iterator[str]:
+    if people.similar:
+        yield (
+            f"These stored IDs were not erased, as they may be other people's: "
+            f"{listed(people.similar.values())}. They resemble {listed(people.similar)}. If they "
+            "are the same people, erase them as they are spelt here, or add --id-kind number, or "
+            "--id-kind phone with --region."
+        )
     if unknown := sorted({info.name for each in found for info in each.unknown}):
-        raise InputError(
+        yield (
             f"These models were saved by release 0.1 without their rows' IDs, and may still hold "
             f"these people: {', '.join(unknown)}. Remove each with: colonnade models delete NAME"
         )
-
-
-def _in_every_spelling(ids: pl.Series, readings: list[ReadOptions]) -> pl.Series:
-    """A model knows a person by the spelling that its data set's kind of ID gives."""
-    kinds = {ReadOptions(id_kind=each.id_kind, region=each.region) for each in readings}
-    spellings = (canonical_ids(ids, kind).alias("") for kind in {ReadOptions(), *kinds})
-    found = pl.concat([ids, *spellings]).drop_nulls().unique()
-    return found.filter(found != "")
