@@ -9,6 +9,9 @@ import pytest
 
 from colonnade.home import Consent
 from colonnade.report.page import render
+from colonnade.report.wording import percent
+from colonnade.tables import read_table
+from colonnade.tables.description import describe
 from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterSummary, CountTable, Feature, JobSpec, Profile
 from support.data import public_file
@@ -100,3 +103,22 @@ def test_the_telco_churn_data_with_noisy_profiles(homes):
     assert [round(100 * segment.outcome.rate) for segment in found] == [7, 15, 44]
     assert {"Lower tenure", "Contract is Month-to-month"} <= names(high)
     assert {"InternetService is No", "Lower MonthlyCharges"} <= names(low)
+
+
+@pytest.mark.parametrize("own", [["spend", "trend"], ["far"]])
+def test_a_mean_of_zero_is_written_as_zero_and_a_tiny_one_is_kept(homes, own):
+    spend = np.where(ONLINE, 0, np.random.default_rng(1).uniform(3, 4, 600))
+    trend = np.where(ONLINE, 0.2, -0.1)  # Zero overall.
+    table = PEOPLE.select("id", "left", spend=spend, trend=trend, far=1e-15 * (1 + spend))
+    outcome, text = cluster(homes, table, own, "left", 2, Consent.EXACT_PROFILES)
+    [card] = (each for each in outcome.summary.cluster.segments if each.rows == 200)
+    assert f"Lower spend: 0 against {spend.mean():.3g} overall" in card.traits
+    assert "Higher trend: 0.2 against 0 overall" in card.traits
+    assert any(trait.startswith("Lower far: 1e-15 against") for trait in card.traits)
+    assert set(re.findall(r"\de-\d+", text)) <= {f"{digit}e-15" for digit in range(10)}
+
+
+def test_no_share_or_inspected_mean_shows_rounding(tmp_path):
+    assert percent(-1e-17) == "0%"
+    (path := tmp_path / "changes.csv").write_text("id,change\n1,0.1\n2,0.2\n3,-0.3\n")
+    assert describe(read_table(path)).endswith("-0.3 to 0.2, mean 0")

@@ -16,12 +16,14 @@ def figure(value: float) -> str:
 
 def percent(share: float) -> str:
     """Write a share, with a decimal where whole percents would hide a rare class."""
-    return f"{share:.1%}" if 0.0005 <= share < 0.095 else f"{share:.0%}"
+    return (
+        f"{share:.1%}" if 0.0005 <= share < 0.095 else f"{0 if -0.005 <= share < 0 else share:.0%}"
+    )
 
 
-def score(value: float) -> str:
+def score(value: float, sign: str = "") -> str:
     """Write a number with two decimals, and never as -0.00."""
-    return f"{round(value, 2) + 0.0:.2f}"
+    return f"{round(value, 2) + 0.0:{sign}.2f}"
 
 
 def size(count: float) -> str:

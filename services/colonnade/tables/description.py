@@ -1,5 +1,7 @@
 """How a file was read, column by column, as `colonnade inspect` prints it."""
 
+from typing import cast
+
 import polars as pl
 
 from colonnade.tables.schema import Column
@@ -46,7 +48,10 @@ def _values(values: pl.Series) -> str:
     if values.dtype == pl.String:
         return _texts(values)
     if values.dtype == pl.Float64:
-        return f"{values.min():.15g} to {values.max():.15g}, mean {values.mean():.6g}"  # type: ignore[str-bytes-safe]
+        low, high, mean = (cast(float, x) for x in (values.min(), values.max(), values.mean()))
+        if abs(mean) < 1e-13 * min(-low, high):  # The values cancel, and only rounding is left.
+            mean = 0.0
+        return f"{low:.15g} to {high:.15g}, mean {mean:.6g}"
     return f"{values.min()!s} to {values.max()!s}".replace(" 00:00:00", "")
 
 

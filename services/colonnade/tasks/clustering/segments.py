@@ -21,6 +21,7 @@ _LEAST_EFFECT = 0.2  # In standard deviations: Cohen's "small".
 _SAME_HOLDER = 0.9  # A holder's columns often say the same, so each further one counts less.
 _MARGINS = 1.5  # Three standard deviations of noise, as hundreds of means are looked at.
 _SAME_SHARE, _MOST_NOISE = 0.002, 0.05
+_ROUNDING = 1e-9  # A mean below this share of its column's spread is zero, but for rounding.
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 _EPOCH = date(1970, 1, 1).toordinal()
 
@@ -139,7 +140,8 @@ def written(profile: Profile, mean: float) -> str:
         return percent(mean)
     if profile.kind == Feature.KIND_DATE and 1 <= mean + _EPOCH <= date.max.toordinal():
         return date.fromordinal(round(mean) + _EPOCH).isoformat()
-    return figure(mean)
+    size = profile.deviation or np.nanmax(np.abs([0, *profile.means]))
+    return figure(0.0 if abs(mean) < _ROUNDING * size else mean)
 
 
 def _outcome(classes: Sequence[str], counts: Floats, cluster: int) -> OutcomeRate | None:

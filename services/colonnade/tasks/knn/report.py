@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, table
-from colonnade.report.wording import counted
+from colonnade.report.wording import counted, score
 from colonnade.v1.jobs_pb2 import JobSpec, Summary, Validation
 
 ROUNDED_COUNTS = "These counts come from each true class's shares, rounded to 1%."
@@ -80,7 +80,9 @@ def classes(validation: Validation) -> Grid:
 def partner_worth(validation: Validation) -> Grid:
     grid = [["measure", "alone", "jointly", "gain", "95% interval"]]
     for each in validation.partner_worth:
-        scores = (fraction(validation, score) for score in (each.alone, each.joint))
-        gains = f"{each.joint - each.alone:+.2f}", f"{each.low:+.2f} to {each.high:+.2f}"
-        grid.append([measure_name(each.measure), *scores, *gains])
+        scores = (fraction(validation, value) for value in (each.alone, each.joint))
+        gain, low, high = (
+            score(value, "+") for value in (each.joint - each.alone, each.low, each.high)
+        )
+        grid.append([measure_name(each.measure), *scores, gain, f"{low} to {high}"])
     return grid
