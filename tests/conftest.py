@@ -4,7 +4,10 @@ from collections import Counter
 
 import pytest
 
+from colonnade_core.sharing import ClearEngine
 from support.federation import federation  # noqa: F401
+
+ClearEngine.checks_promises = True
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -119,7 +119,7 @@ def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
     count_bits = length.bit_length() + 1
 
     def cut(engine: Engine, block: slice) -> Shares:
-        marks = engine.is_negative(numbers[block, :, None] << shifts[::-1], bits)
+        marks = engine.top_bit(numbers[block, :, None] << shifts[::-1], bits)
         marks = marks.reshape(-1, length)  # Each number's bits, lowest first.
         from_top = engine.to_ring(marks[:, : SHOWN_BITS - 1 : -1], count_bits).cumsum(axis=1)
         too_low = engine.is_negative(-from_top[:, ::-1], count_bits)

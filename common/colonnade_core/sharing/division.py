@@ -27,6 +27,9 @@ def divide_by_counts(
     2. Multiply by it, which gives the quotient with `point` fraction bits, within a few units.
     3. Round. A quotient that is not on a boundary is further than that from it, so this is exact.
     """
+    engine.promise_range("a total's bound", totals, -max_total, max_total + 1)
+    engine.promise_range("a count's bound", counts, 0, max_count + 1)
+    engine.promise("a mean's bound", lambda t, c: np.abs(t) <= c * float(max_mean), totals, counts)
     if max_count >= _LARGEST_TABLE:
         return _divide_and_correct(engine, totals, counts, max_mean)
     total_bits = max(max_total, max_count).bit_length()

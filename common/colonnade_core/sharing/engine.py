@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -122,11 +122,21 @@ class Engine(ABC):
         values = words(integers)
         return as_shares(values if self.is_leader else np.zeros_like(values))
 
+    def promise(self, what: str, holds: Callable[..., ArrayLike], *secrets: Shares) -> None:  # noqa: B027
+        """State that `holds` is true of the secrets' signed values. Only tests can check it."""
+
+    def promise_range(self, what: str, x: Shares, start: int, stop: int) -> None:
+        self.promise(what, partial(all_within, start=start, stop=stop), x)
+
     def negate(self, bits: Bits) -> Bits:
         return as_bits(~addend(bits)) if self.is_leader else bits
 
     def is_negative(self, x: Shares, bits: int = 64) -> Bits:
         return self.is_below(x, 0, bits)[0, ...]
+
+    def top_bit(self, x: Shares, bits: int) -> Bits:
+        """Return the highest of the low `bits` bits, for x of any size."""
+        return self.is_negative(x, bits)
 
     def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
         """Return whether x < 0, and min(x, 0), for little more than the first alone."""
@@ -174,6 +184,8 @@ class Engine(ABC):
         bits, binary = (disclosure.values - 1).bit_length(), x.dtype == np.bool_
         if binary and len(x) != max(bits, 1):
             raise ValueError("The digits do not fit the disclosure's range.")
+        if not binary and bits < 64:
+            self.promise_range(disclosure.what, cast(Shares, x), 0, disclosure.values)
         shape = x.shape[binary:]
         items = math.prod(shape[disclosure.about == "each row" :])
         opening = self._permit(disclosure, to, items)
@@ -297,8 +309,9 @@ class Engine(ABC):
         """Return the fields of each row's `count` least records, in order, right in `bits` only.
 
         Fields are rows by records, and not negative. The first decides, then the second and so on,
-        but the last is only carried along. The others must make each row's records distinct, as
-        only then is the SHUFFLED_ORDER that it opens independent of them.
+        but the last is only carried along. The others must be below 2^(bits-1), as their
+        differences need a sign. They must also make each row's records distinct, as only then is
+        the SHUFFLED_ORDER that it opens independent of them.
         """
 
     @abstractmethod
@@ -381,6 +394,10 @@ class Engine(ABC):
 
     def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
         return [work(self) for work in works]
+
+
+def all_within(values: Ints, start: int, stop: int) -> bool:
+    return not values.size or start <= int(values.min()) <= int(values.max()) < stop
 
 
 def low_bits(x: Words | Flags, bits: int) -> Words:

@@ -32,6 +32,12 @@ def wide_product(
 
     The operands must lie within 2^62, and the operation add up at most 2^16 products.
     """
+    engine.promise(
+        "a wide product's count of terms",
+        lambda *pair: operation(*(np.ones(each.shape, np.uint64) for each in pair)) <= 1 << 16,
+        x,
+        y,
+    )
     left, right = engine.mask(*_limbs(engine, x, y))
     digits = [snp.zeros(1)] * 5
     for i in range(3):
@@ -66,6 +72,12 @@ def divide(engine: Engine, numerators: Shares, denominators: Shares, precision: 
 
     The arrays broadcast. Denominators lie in [0, 2^62), and zero counts as one.
     """
+    engine.promise(
+        "a quotient's range",
+        lambda top, bottom: np.abs(top / np.maximum(bottom, 1)) <= 2.0 ** (58 - precision),
+        numerators,
+        denominators,
+    )
     number = _normalise(engine, denominators, 1)
     scale = engine.multiply(number.by_coarse(1 << 8 * _COARSE), number.by_fine(1 << np.arange(8)))
     scaled = wide_product(engine, numerators, scale, _TOP - 2 - precision)
@@ -97,6 +109,7 @@ def log2(engine: Engine, x: Shares) -> Shares:
 
 def exp2(engine: Engine, y: Shares) -> Shares:
     """Return 2^y as an integer, for y below 60 with POINT fraction bits."""
+    engine.promise_range("an exponent's range", y, -1 << 62, 60 << POINT)
     raised = y + engine.constant(2 << POINT)
     raised -= engine.negative_part(raised)[1]  # Below 2^-2, all round to zero.
     whole = engine.truncate(raised, POINT)
@@ -123,6 +136,7 @@ def _normalise(engine: Engine, x: Shares, fine_step: int) -> _Normalised:
     def chooser(small: Shares) -> Callable[[ArrayLike], Shares]:
         return lambda values: engine.constant(values)[:1] + small @ np.diff(words(values))
 
+    engine.promise_range("the range of a divisor, or of a root's or logarithm's x", x, 0, 1 << 62)
     small = below(x, [*range(_TOP - 7, 0, -8), 0])
     zero, by_coarse = small[..., -1], chooser(small[..., :-1])
     x = engine.multiply(x + zero, by_coarse(1 << 8 * _COARSE))

@@ -13,6 +13,7 @@ _FEW_COMPARISONS = 1 << 14
 
 def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
     """Return the minimum along the first axis. `bits` must hold the values' differences."""
+    _promise_spread(engine, values, bits)
     while len(values) > 1:
         _, values = _tournament_round(engine, values, bits)
     return values[0, ...]
@@ -23,6 +24,7 @@ def argmin(engine: Engine, values: Shares, bits: int = 64, *, short: int = _SHOR
 
     Up to `short` values always go through a tournament, which sends fewer bytes.
     """
+    _promise_spread(engine, values, bits)
     upsets: list[MaskedBits] = []
     while len(values) > 2:
         if len(values) > short and len(values) * values.size <= 2 * _FEW_COMPARISONS:
@@ -38,6 +40,7 @@ def argmin(engine: Engine, values: Shares, bits: int = 64, *, short: int = _SHOR
 
 
 def argmin_and_minimum(engine: Engine, values: Shares, bits: int = 64) -> tuple[Bits, Shares]:
+    _promise_spread(engine, values, bits)
     upsets = []
     while len(values) > 1:
         upset, values = _tournament_round(engine, values, bits)
@@ -75,6 +78,15 @@ def index_bits(marks: Bits) -> Bits:
     positions = np.arange(len(marks))
     places = range(max(len(marks) - 1, 1).bit_length())
     return snp.stack([snp.xor(marks[positions >> p & 1 == 1]) for p in places])
+
+
+def _promise_spread(engine: Engine, values: Shares, bits: int) -> None:
+    """A difference that wraps round a whole word would look valid to a comparison."""
+    engine.promise(
+        "the spread of compared values",
+        lambda x: np.ptp(x, axis=0, keepdims=True).view(np.uint64) >> np.uint64(bits - 1) == 0,
+        values,
+    )
 
 
 def _tournament_round(engine: Engine, values: Shares, bits: int) -> tuple[MaskedBits, Shares]:
