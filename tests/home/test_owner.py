@@ -1,5 +1,6 @@
 """What a data set's owner sees and decides: jobs, models, grants, approval and erasure."""
 
+import os
 import re
 import shutil
 import time
@@ -13,7 +14,7 @@ import pytest
 from colonnade import KNeighborsClassifier, local_federation
 from colonnade.home import Consent, new_id
 from colonnade.v1.jobs_pb2 import Job
-from colonnade_core.errors import InputError, PolicyError
+from colonnade_core.errors import CancelledError, InputError, PolicyError
 from support.homes import Homes, customers
 from support.nodes import eventually
 
@@ -104,6 +105,34 @@ def test_a_job_waits_for_its_approval(admin, homes, decision):
         else:
             assert "its owner rejected it" in running.exception().public
     assert "not waiting" in admin(homes["telco"], f"jobs approve {listed[0][:32]}", expect=2)
+
+
+def test_a_new_grant_has_no_end_date(admin, homes):
+    assert "until: no end date" in admin(homes["telco"], "dataset list")
+
+
+def test_a_job_is_running_until_it_ends_or_its_node_dies(admin, telco):
+    job = new_id()
+    telco.audit.record("job.accepted", job=job, asked_by="bank")
+    (heartbeat := telco.path / "heartbeat").touch()
+    assert " running " in admin(telco, "jobs list")
+    telco.audit.record("job.scored", job=job, sent=1)
+    assert " running " in admin(telco, "jobs list")
+    os.utime(heartbeat, (0, 0))
+    assert " unfinished " in admin(telco, "jobs list")
+
+
+def test_the_owner_can_cancel_only_a_job_that_has_not_ended(admin, telco):
+    job = new_id()
+    telco.audit.record("job.accepted", job=job, asked_by="bank")
+    admin(telco, f"jobs cancel {job[:8]}")
+    assert telco.audit.has("job.cancel_requested", job=job, uid=os.getuid())
+    with pytest.raises(CancelledError):
+        telco.approvals.raise_if_cancelled(job)
+    assert " running " in admin(telco, "jobs list")
+    telco.audit.record("job.cancelled", job=job, asked_by="bank")
+    assert "its state is cancelled" in admin(telco, f"jobs cancel {job}", expect=2)
+    assert "No one job" in admin(telco, f"jobs cancel {new_id()}", expect=2)
 
 
 def test_the_owner_lists_and_deletes_its_parts_of_models(admin, homes):

@@ -1,9 +1,11 @@
 """Looking after nodes that run: real processes, real TLS and the default policy."""
 
 import os
+import re
 import shutil
 import signal
 import socket
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -15,6 +17,7 @@ from colonnade.node import version
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, DataRef, JobSpec, PredictTask
 from colonnade_core.errors import PolicyError
 from support.homes import customers
+from support.nodes import eventually
 
 HOLDERS = ("bank", "telco")
 TASKS = {
@@ -100,10 +103,40 @@ def test_models_predict_the_same_after_a_rotation_a_restart_and_a_restore(admin,
         admin(home, "audit")
 
 
+def test_a_rule_reads_a_dropped_column_over_grpc(admin, nodes):
+    register(admin, nodes, "ruled", range(120))
+    queries = [DataRef(holder=holder, dataset="ruled") for holder in HOLDERS]
+    rules = [{"label": f"{group}", "condition": f"group == {group}"} for group in range(3)]
+    spec = JobSpec(data=queries, seed=0, classify={"k": [3], "rules": rules, "query": queries})
+    spec.data[0].drop.append("group")
+    with connect(nodes.address, home=nodes.client.path, progress=False) as federation:
+        result = federation.run(spec)
+    assert result.rows[:, 1].to_list() == ["0", "1", "2"] * 40
+    assert result.summary.holders[0].columns == 2
+
+
+def test_the_kuberay_example_names_a_ray_that_has_token_authentication():
+    page = (Path(__file__).parents[2] / "docs/large-tables.md").read_text()
+    [release] = re.findall(r'\nspec:\n  rayVersion: "(\d+)\.(\d+)\.\d+"', page)
+    assert tuple(map(int, release)) >= (2, 52)  # The least that KubeRay accepts.
+
+
 def test_doctor_and_health_pass_sound_nodes(admin, nodes):
     assert "ok    path to arbiter" in admin(nodes.homes["bank"], "doctor")
     assert "warn" not in admin(nodes.client, "doctor")
     assert "serving" in admin(nodes.homes["telco"], "health")
+
+
+def test_the_business_nodes_doctor_fails_while_a_participant_is_down(admin, nodes):
+    config = nodes.homes["bank"].path / "config.toml"  # `doctor` needs the port that was assigned.
+    config.write_text(config.read_text().replace("127.0.0.1:0", nodes.address))
+    assert "ok    path from telco: connected" in admin(nodes.homes["bank"], "doctor")
+    os.kill(nodes.pids["telco"], signal.SIGKILL)
+    try:
+        eventually(lambda: "peer.disconnected" in nodes.log("bank"))
+        assert "FAIL  path from telco" in admin(nodes.homes["bank"], "doctor", expect=1)
+    finally:
+        nodes.restart("telco")
 
 
 def test_doctor_names_what_blocks_a_path(admin, nodes, tmp_path, monkeypatch):

@@ -1,16 +1,21 @@
 """How a business node gathers the parties of a job."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import grpc
 
 from colonnade.home import Card
+from colonnade.home.stored import PRIVATE_FILE
 from colonnade.node import logs
 from colonnade.node.base import Node, pin_of
 from colonnade.node.guard import caller
+from colonnade.node.probes import ATTENDING
 from colonnade.node.transport import JobTransport
 from colonnade.node.version import own_version
+from colonnade.tables import atomic_file
 from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, JobOffer, Open
 from colonnade_core.errors import InputError
 from colonnade_core.link import ARBITER, Link
@@ -23,6 +28,9 @@ class JobDispatcher:
         self._pending: dict[tuple[str, str], JobOffer] = {}  # By participant and job ID.
         self._processes: dict[str, bytes] = {}  # By participant.
         self._closed = False
+        self._calls = Counter[str]()  # By participant. A new call may overlap a broken one.
+        self._listing = threading.Lock()
+        self._list_attending()
 
     def attend(
         self, request: AttendRequest, context: grpc.ServicerContext
@@ -34,7 +42,7 @@ class JobDispatcher:
             self._processes[name] = request.process[:16]
             node.give_up_on(name)
         context.add_callback(self._wake)
-        node.metrics.add("attending", 1, name)
+        self._count_call(name, 1)
         logs.info("peer.connected", peer=name)
         try:
             yield AttendResponse()
@@ -43,7 +51,7 @@ class JobDispatcher:
                 caller(node.home, context)  # The pin may have been withdrawn meanwhile.
                 yield AttendResponse(offer=offer)
         finally:
-            node.metrics.add("attending", -1, name)
+            self._count_call(name, -1)
             logs.info("peer.disconnected", peer=name)
 
     def close(self) -> None:
@@ -96,6 +104,18 @@ class JobDispatcher:
             self._offer_job(transport, cards[party].name, offer)
             transport.await_ready(party)
         return self._node.link(transport, len(holders))
+
+    def _count_call(self, name: str, change: int) -> None:
+        self._node.metrics.add("attending", change, name)
+        with self._listing:
+            self._calls[name] += change
+            self._list_attending()
+
+    def _list_attending(self) -> None:
+        """Tell `doctor` who is connected. A full disk must not keep a participant out."""
+        path = self._node.home.path / ATTENDING
+        with suppress(InputError, OSError), atomic_file(path, mode=PRIVATE_FILE) as file:
+            file.write("\n".join(+self._calls).encode())
 
     def _arbiter(self) -> Card:
         arbiters = self._node.home.trust.list("arbiter")

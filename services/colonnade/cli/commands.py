@@ -129,7 +129,7 @@ def _jobs(commands: Commands) -> None:
         ("show", "show_job", "show a job's settings and state"),
         ("watch", "watch_job", "follow a job until it ends; Ctrl-C leaves it running"),
         ("result", "fetch_result", "wait for a job and write its result"),
-        ("cancel", "cancel_job", "stop a job on every node"),
+        ("cancel", "cancel_job", "stop a job on every node; at a participant, a partner's job"),
         ("delete", "delete_job", "delete a job that has ended, with its result"),
     ):
         action = add_command(actions, name, summary, f"colonnade.cli.jobs:{function}")

@@ -60,6 +60,9 @@ def fetch_result(args: argparse.Namespace) -> None:
 
 
 def cancel_job(args: argparse.Namespace) -> None:
+    if is_participant(args):
+        partner_jobs.cancel_job(args)
+        return
     with _connect(args) as federation:
         job = federation.cancel(args.job)
     if job.state in (Job.STATE_SUCCEEDED, Job.STATE_FAILED):

@@ -15,6 +15,8 @@ from colonnade_core.errors import NodeError
 
 HEARTBEAT = "heartbeat"  # A participant has no port, so it touches this file in its home.
 _HEARTBEAT_SECONDS = 15
+ATTENDING = "attending"  # A business node lists in this file the participants that are connected.
+_RECONNECT_SECONDS = 3  # A participant calls again within a second.
 
 
 def probe(
@@ -59,6 +61,23 @@ def check_health(home: Home) -> None:
         healthy = _answers_health_check(home)
     if not healthy:
         raise NodeError(f"{home.config.name} is not serving.")
+
+
+def check_attending(home: Home, name: str) -> None:
+    """Raise NodeError unless a participant is connected to this home's running business node."""
+    deadline = time.monotonic() + _RECONNECT_SECONDS
+    while name not in (home.path / ATTENDING).read_text().split():
+        if time.monotonic() > deadline:
+            raise NodeError(
+                f"{name} is not connected, so its jobs cannot run. Its node is down or cannot "
+                "reach this one: its owner can tell which with `colonnade doctor`."
+            )
+        time.sleep(0.1)
+
+
+def has_crashed(home: Home) -> bool:
+    """A participant that stops in good order removes its heartbeat, and a killed one cannot."""
+    return (home.path / HEARTBEAT).exists() and not _has_heartbeat(home)
 
 
 def _has_heartbeat(home: Home) -> bool:

@@ -153,7 +153,7 @@ def _describe(home: Home, dataset: DataSet) -> str:
             f"    consents: {', '.join(sorted(grant.consents)) or 'none'}",
             f"    scalings: {', '.join(sorted(grant.scalings))}",
             f"    algorithms: {', '.join(sorted(grant.algorithms or ['all']))}",
-            f"    until: {grant.until or 'withdrawn'}",
+            f"    until: {grant.until or 'no end date'}",
             f"    approval: {'required' if grant.approval else 'none'}",
             f"    limits: {' '.join(limits)}",
             f"    today: {spent.jobs} jobs, {spent.dry_runs} dry runs, {spent.queries} queries",

@@ -15,7 +15,7 @@ from colonnade.home import Card, DataSet, Home, Role
 from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
 from colonnade.home.identity import DAY
 from colonnade.home.stored import show_time
-from colonnade.node.probes import check_health, probe
+from colonnade.node.probes import check_attending, check_health, probe
 from colonnade.node.ray_cluster import RayCluster
 from colonnade.node.ray_pool import RayPool
 from colonnade_core.errors import ColonnadeError
@@ -83,6 +83,8 @@ def _checks(home: Home) -> Iterator[tuple[str, Check]]:
         yield f"pin of {card.name}", partial(_lifetime, card)
         if card.role in _DIALS[home.config.role]:
             yield f"path to {card.name}", partial(_path, home, card)
+        elif (home.config.role, card.role) == ("business", "participant"):
+            yield f"path from {card.name}", partial(_attendance, home, card)
 
 
 def _readable(listing: Callable[[], list[Item]]) -> list[Item]:
@@ -172,6 +174,16 @@ def _dataset(home: Home, dataset: DataSet, pool: Pool) -> str:
             f"colonnade dataset update {dataset.name} --allow PARTNER"
         )
     return f"{table.rows:,} rows"
+
+
+def _attendance(home: Home, card: Card) -> str:
+    """A participant has no port to dial, so only the running node knows of it."""
+    try:
+        check_health(home)
+    except ColonnadeError as error:
+        raise WarningFound("cannot be checked until this node is serving.") from error
+    check_attending(home, card.name)
+    return "connected"
 
 
 def _path(home: Home, card: Card) -> str:

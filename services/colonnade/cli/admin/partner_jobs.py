@@ -7,6 +7,7 @@ from typing import Any
 from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.home import Home
 from colonnade.home.ledger import Charge
+from colonnade.node.probes import has_crashed
 from colonnade.report.text import table
 from colonnade_core.errors import InputError
 
@@ -50,19 +51,35 @@ def decide(args: argparse.Namespace) -> None:
     tell(f"Job {job_id} is {verdict}.")
 
 
+def cancel_job(args: argparse.Namespace) -> None:
+    home = open_home(args)
+    job = _find(home, args.job)
+    if job["state"] not in ("running", "waiting"):
+        raise InputError(
+            f"Job {job['job']} is not running or waiting: its state is {job['state']}."
+        )
+    home.approvals.cancel(job["job"])
+    record_change(home, "job.cancel_requested", job=job["job"])
+    tell(f"Asked the node to stop job {job['job']}. See that it has with: colonnade jobs list")
+
+
 def _jobs(home: Home) -> dict[str, _Job]:
     """Put each job together from the audit log and the ledger, oldest first."""
     jobs: dict[str, _Job] = {}
     for entry in home.audit.entries():
         if entry["event"].startswith("job."):
             job = jobs.setdefault(entry["details"]["job"], {"asked": entry["time"]})
-            job.update(entry["details"], state=entry["event"].removeprefix("job."))
+            job.update(entry["details"])
+            if (event := entry["event"].removeprefix("job.")) not in ("scored", "cancel_requested"):
+                job["state"] = event
     charges, waiting = home.ledger.charges(), home.approvals.waiting()
+    crashed = has_crashed(home)
     seen: dict[tuple[str, str], list[str]] = {}  # By partner and task: its inputs so far.
     for job_id, job in jobs.items():
         job["charge"] = charges.get(job_id, Charge())
-        if job["state"] in ("accepted", "waiting"):  # No end is recorded: it runs, or was killed.
-            job["state"] = "waiting" if job_id in waiting else "unfinished"
+        if job["state"] in ("accepted", "waiting"):  # No end is recorded.
+            alive = "waiting" if job_id in waiting else "running"
+            job["state"] = "unfinished" if crashed else alive
         if holders := job.get("holders"):
             earlier, now = seen.setdefault((job["asked_by"], job["task"]), []), holders[0]["inputs"]
             change = "" if not earlier else " same" if now in earlier else " changed"
