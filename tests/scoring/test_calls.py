@@ -393,6 +393,7 @@ def test_no_log_holds_an_id_or_a_cell_of_a_call(nodes, client, segments):
     ):
         with pytest.raises(InputError, match="secret"):
             scorer.predict(refused)
+    assert "secret" not in nodes.local.log("bank")
     with pytest.warns(UserWarning, match="too far outside"):
         scorer.predict(rows[1])
     assert nodes.events("bank", "call.refused", code="INVALID_ARGUMENT")
