@@ -110,7 +110,8 @@ def test_fewer_than_100_matched_rows_are_refused(homes, protocol):
     assert homes.run(**align).summary.rows == 100
     homes.add("bank", customers("bank", range(101, 300)), consents=consents)
     refused(homes, "at least 100 matched rows", **align)
-    homes.allow("telco", consents=consents, min_rows=99)
+    for holder in homes.holders:
+        homes.allow(holder, consents=consents, min_rows=99)
     assert homes.run(**align).summary.rows == 99
 
 

@@ -76,7 +76,7 @@ def test_the_node_fetches_no_feature_of_a_table_that_is_fitted_on_a_sample(
 
 def test_matching_on_workers_keeps_to_the_limits_before_any_verdict(spread):
     homes, record = spread(), recording()
-    homes.add("bank", customers("bank", range(ROWS)))
+    homes.add("bank", customers("bank", range(ROWS)), min_rows=1)
     homes.add(
         "telco",
         customers("telco", range(ROWS - 30, 2 * ROWS)),
