@@ -1,12 +1,16 @@
 """A rule may read a dropped column, which gives the classes and is no feature."""
 
+import numpy as np
 import polars as pl
 import pytest
 
 from colonnade import KNeighborsClassifier, Source, local_federation
-from colonnade.tables import ReadOptions
+from colonnade.tables import ReadOptions, read_table
+from colonnade.tables.encoder import Encoder
+from colonnade.tasks.knn.labels import with_labels
 from colonnade.v1.jobs_pb2 import DataRef
 from support.cli import colonnade
+from support.clusters import ROWS, CopyingPool, cut_into
 from support.knn_jobs import dealt, knn, made_up, pooled
 
 RULES = {"high": "A > 1", "low": "otherwise"}
@@ -27,7 +31,6 @@ def expected():
 @pytest.mark.parametrize("dropped_by", ["job", "registration"])
 def test_in_a_job_on_registered_data(setting, expected, dropped_by):
     homes = setting(TRAINING, QUERIES)
-    homes.add("bank", QUERIES.select("id", "b"), "new")
     options = ReadOptions(drop=["a"] if dropped_by == "registration" else [])
     homes.add("bank", dealt(TRAINING, 2)["bank"].drop("y"), options=options)
     own = DataRef(holder="bank", dataset="data", drop=["a"] if dropped_by == "job" else [])
@@ -52,3 +55,14 @@ def test_on_the_command_line(tmp_path, expected):
     arguments = "knn", "bank.csv", "--query", "new.csv", "--drop", "a", *rules
     printed = colonnade(*arguments, home=tmp_path, cwd=tmp_path).stdout
     assert pl.read_csv(printed.encode())["prediction"].to_list() == expected
+
+
+def test_where_workers_hold_the_table(tmp_path, monkeypatch):
+    cut_into(monkeypatch, 64, tmp_path)
+    TRAINING.drop("y").write_csv(path := tmp_path / "bank.csv")
+    table = read_table(path, ReadOptions(drop=["b"]), pool=CopyingPool(), extra=["B"])
+    task = KNeighborsClassifier().job_spec([], {"high": "b > 50", "low": "otherwise"}).classify
+    table = with_labels(table, task, None, [])
+    assert (table.labels == "high").to_list() == (TRAINING["b"] > 50).to_list()
+    encoded = Encoder.fit(table, "none").transform(table)
+    assert np.allclose(np.asarray(encoded), TRAINING.select("a", "c", "d").to_numpy())

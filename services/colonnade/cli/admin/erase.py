@@ -58,9 +58,8 @@ def run(args: argparse.Namespace) -> None:
         "too, or the next job will use them."
     )
     if absent := people.not_found:
-        tell(
-            f"Found no trace of {counted(len(absent), 'ID')} in models or results: {listed(absent)}."
-        )
+        count = counted(len(absent), "ID")
+        tell(f"Found no trace of {count} in models or results: {listed(absent)}.")
     if remaining := [*_what_remains(people, found)]:
         raise InputError("\n".join(remaining))
 
