@@ -10,7 +10,7 @@ from colonnade.tables.encoder import Encoder
 from colonnade.tasks.knn.labels import with_labels
 from colonnade.v1.jobs_pb2 import DataRef
 from support.cli import colonnade
-from support.clusters import ROWS, CopyingPool, cut_into
+from support.clusters import CopyingPool, cut_into
 from support.knn_jobs import dealt, knn, made_up, pooled
 
 RULES = {"high": "A > 1", "low": "otherwise"}
