@@ -123,7 +123,7 @@ class JobAccount:
         if due.any():
             people = self._hashed(answered)
             order, hashes = people.among(due)
-            for limit, short in self._pay_for(hashes, price).items():
+            for limit, short in self._entry.pay_for(hashes, price).items():
                 lacking[order[short]] = True
                 if short.any():
                     self._remedies[limit] = self._strictest(limit).explain(limit)
@@ -180,9 +180,6 @@ class JobAccount:
     def _accesses(self) -> list[Access]:
         """Return them as they are now, since the owner may lower a limit during the job."""
         return self._own.accesses
-
-    def _pay_for(self, people: Words, price: Price) -> dict[str, Flags]:
-        return self._entry.pay_for(people, price)
 
     def _pay_summary(self, bits: float) -> None:
         access = self._strictest("summary_bits")

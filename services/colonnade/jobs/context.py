@@ -7,7 +7,7 @@ concern: the arbiter has no table, no policy and no model.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -33,7 +33,7 @@ from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.limits import OverlapRefusedError
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError, NodeError, PolicyError, open_input_error
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Flags, Ints
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import ARBITER, LEADER, Link
 from colonnade_core.pool import IN_PROCESS, Pool
@@ -298,6 +298,13 @@ class JobContext:
         if self.own and self._unspent_queries:
             self.own.spend(queries=self._unspent_queries)
             self._unspent_queries = 0
+
+    def withhold(self, bits: float, agree: Callable[[Flags], Flags]) -> Flags:
+        """Pay for the answers, and return the rows that the holders `agree` get none."""
+        self.spend_queries()
+        if self.account is None or self.answered.ids is None:
+            return agree(np.zeros(self.answered.count, np.bool_))
+        return self.account.pay_for_answers(self.answered.ids, bits, agree)
 
     def fit(self, training: Matched) -> None:
         if self.own and training.table is not None:

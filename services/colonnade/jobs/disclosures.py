@@ -78,16 +78,8 @@ class JobDeclarations(Declarations):
         if self.withheld is None and job.withholds:
             # A person gets all of an answer or none, so its other parts are paid for now too.
             others = (each.bits for each in self.unopened() if each.about == "each row")
-            self.withheld = self._withhold(opened.bits + sum(others))
+            self.withheld = job.withhold(opened.bits + sum(others), self._agree)
         return Opening(self.withheld)
-
-    def _withhold(self, bits: float) -> Flags:
-        job, rows = self._job, self._job.answered
-        job.spend_queries()
-        nobody = np.zeros(rows.count, np.bool_)
-        if job.account is None or rows.ids is None:
-            return self._agree(nobody)
-        return job.account.pay_for_answers(rows.ids, bits, self._agree)
 
     def _agree(self, own: Flags) -> Flags:
         """Return the rows that any participant withholds."""

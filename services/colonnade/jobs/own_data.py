@@ -88,9 +88,17 @@ class OwnData:
         self.list_sizes: list[int] = []
         self.notes: list[str] = []
 
-    def read(self, files: Files, pool: Pool, *, joined: bool, model_schema: Schema | None) -> None:
+    def read(
+        self,
+        files: Files,
+        pool: Pool,
+        *,
+        joined: bool,
+        model_schema: Schema | None,
+        lenient: bool = False,
+    ) -> None:
         if model_schema is not None:
-            self.table = self._read_new_rows(files, model_schema, joined, pool)
+            self.table = self._read_new_rows(files, model_schema, joined, pool, lenient)
         else:
             self.table = self._read_training_rows(files, joined, pool)
         if self._weights:
@@ -191,7 +199,9 @@ class OwnData:
             )
             self.training = replace(access, dataset=dataset)
 
-    def _read_new_rows(self, files: Files, schema: Schema, joined: bool, pool: Pool) -> Table:
+    def _read_new_rows(
+        self, files: Files, schema: Schema, joined: bool, pool: Pool, lenient: bool = False
+    ) -> Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
         access = self.access(queries=True)
         dataset, options = access.dataset, access.dataset.options
@@ -204,7 +214,9 @@ class OwnData:
         path = files.get(dataset.name, dataset.path)
         drop = (*options.drop, *filter(None, [options.label]))
         options = replace(options, label=None, drop=drop)
-        table = tables.read_table(path, options, schema=schema, joined=joined, pool=pool)
+        table = tables.read_table(
+            path, options, schema=schema, joined=joined, pool=pool, lenient=lenient
+        )
         _check_offered(dataset, schema, table.schema)
         self.readings.append((dataset.name, table.fingerprint))
         return table

@@ -71,16 +71,6 @@ class LiveAccount(JobAccount):
         return lacking, [self._strictest(limit).explain(limit) for limit in sorted(limits)]
 
 
-class LiveDeclarations(shown.JobDeclarations):
-    def __init__(self, job: LiveContext) -> None:
-        super().__init__(job, job.declarations._roles)
-        self.declare(*job.declarations.declared.values())
-
-    def _withhold(self, bits: float) -> Flags:
-        assert isinstance(self._job, LiveContext)
-        return self._job.withhold(bits, self._agree)
-
-
 class Encoded(Matched):
     """A holder's matched rows, which it has encoded already to check them."""
 
@@ -98,7 +88,6 @@ class LiveContext(JobContext):
 
     def __init__(self, *arguments: Any, versions: Versions | None = None) -> None:
         super().__init__(*arguments)
-        self.declarations = self.link.declarations = LiveDeclarations(self)
         self._versions = versions  # At a holder.
         self._unusable: Flags = np.zeros(0, np.bool_)  # Of the round's rows.
         self.remedy = ""  # Why this holder withheld any of them.
@@ -195,6 +184,6 @@ class LiveContext(JobContext):
             own.table = tables.Table.empty(self.encoder.schema, dataset.options)
         else:
             started = time.monotonic()
-            super()._read(own, files, IN_PROCESS)
+            own.read(files, IN_PROCESS, joined=True, model_schema=self.encoder.schema, lenient=True)
             self.read_ended = time.monotonic()
             self.read_seconds = self.read_ended - started

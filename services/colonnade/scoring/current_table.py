@@ -79,7 +79,7 @@ class CurrentTable:
         assert job.own is not None and job.encoder is not None
         mark = job.home.erasures.mark()
         own = OwnData(job.home, job.own.leader, job.spec, job.task, job.options, job.model)
-        own.read({}, IN_PROCESS, joined=True, model_schema=job.encoder.schema)
+        own.read({}, IN_PROCESS, joined=True, model_schema=job.encoder.schema, lenient=True)
         assert own.table is not None
         self._latest = _Reading(own.table, mark, time.monotonic())
         self._quickest = min(self._quickest, self._latest.ended - started)
