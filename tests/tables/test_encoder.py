@@ -101,7 +101,7 @@ def test_new_rows_are_matched_by_name_and_read_as_in_training(read):
     new = read("DAY,extra,Plan,id,X\n,?,01,a,\n1970-01-03,?,02,b,4\n", schema=encoder.schema)
     assert encoder.names == ("x", "plan=01", "plan=a", "plan=b", "plan=(missing)", "day")
     assert_array_equal(encoder.transform(new), [[5, 1, 0, 0, 0, 4], [4, 0, 0, 0, 0, 2]])
-    assert "'plan' has 1 cell of an unseen category, which set no indicator." in new.notes
+    assert new.count_unseen() == {"plan": 1}
     with pytest.raises(InputError, match=r"lacks 2 columns.*'plan', 'day'"):
         read("id,x\n1,2\n", schema=encoder.schema)
     with pytest.raises(InputError, match="'many' is not a number"):

@@ -263,7 +263,7 @@ class _Scorer:
                 self._waiting, self._in_round = self._waiting + calls, []
                 self.end()
             return
-        session.record([c.client for c in calls], sum(len(c.rows.ids) for c in calls), refused)
+        session.record([c.client for c in calls], [c.rows for c in calls], refused)
         if isinstance(outcome, Refused):
             failure = Failure(kind=Failure.KIND_POLICY, message=outcome.reason)
             self._fail_round(peer_error(outcome.holder, failure))

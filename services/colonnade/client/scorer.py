@@ -34,13 +34,15 @@ class Scorer:
         import polars as pl
 
         from colonnade.tables.frames import to_polars
-        from colonnade.tables.wording import normalize_name
+        from colonnade.tables.wording import normalize_name, unseen_notes
 
         rows = to_polars(frame)[0]
         request = self._request_for(rows)
         response = self._federation.score(request)
         if response.remedy:
             warnings.warn(response.remedy, stacklevel=2)
+        for note in unseen_notes(response.unseen_categories):
+            warnings.warn(note, stacklevel=2)
         answers = _answers(response, request.probabilities)
         ids = next(each for each in rows if normalize_name(each.name) == response.id_column)
         if any(each.name == ids.name for each in answers):

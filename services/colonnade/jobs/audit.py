@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from types import TracebackType
 from typing import Any
 
@@ -9,7 +10,11 @@ from google.protobuf.json_format import MessageToDict
 
 from colonnade.home import Home
 from colonnade.jobs.context import JobContext
+from colonnade.jobs.own_data import Unseen
 from colonnade_core.errors import CancelledError, ColonnadeError, PolicyError
+
+_logger = logging.getLogger(__name__)
+_logger.addHandler(logging.NullHandler())  # A job outside a node prints nothing by itself.
 
 
 class JobAudit:
@@ -40,14 +45,20 @@ class JobAudit:
         details = {**self._job, "reason": reason, **self._request(), **self._outcome()}
         self._audit.record_soon(name, **details)
 
-    def record(self, event: str, **details: Any) -> None:
+    def record(self, event: str, unseen: Unseen | None = None, **details: Any) -> None:
+        """Any `unseen` categories also go to the node's log, as a warning."""
+        if unseen:
+            details["unseen_categories"] = unseen
+            fields = {"job": self._job["job"], "unseen_categories": unseen}
+            _logger.warning("job.unseen_categories", extra={"fields": fields})
         self._audit.record(event, **self._job, **details)
 
     def waiting(self) -> None:
         self.record("job.waiting", **self._request())
 
     def accepted(self) -> None:
-        self.record("job.accepted", **self._request())
+        own = self.job.own if self.job else None
+        self.record("job.accepted", own.unseen if own else None, **self._request())
 
     def finished(self) -> None:
         self.record("job.finished", **self._outcome())

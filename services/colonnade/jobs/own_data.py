@@ -14,7 +14,7 @@ from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
 from colonnade.jobs import weights
 from colonnade.jobs.options import Options
 from colonnade.jobs.task import Task
-from colonnade.tables.wording import listed, match_name, quoted
+from colonnade.tables.wording import listed, match_name, quoted, unseen_notes
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # By data set name: a file to read in place of the registered one, under the same policy.
 Files = Mapping[str, Path]
+# By data set name and column: how many cells fit no known category. For their owner alone.
+Unseen = dict[str, dict[str, int]]
 
 
 class OwnData:
@@ -87,6 +89,7 @@ class OwnData:
         self.rows_read = 0
         self.list_sizes: list[int] = []
         self.notes: list[str] = []
+        self.unseen: Unseen = {}
 
     def read(
         self,
@@ -105,11 +108,12 @@ class OwnData:
             holder = self._spec.data[0].holder
             self.column_weights = weights.by_column(self._weights, holder, self.table.schema)
         self.id_column, self.rows_read = self.table.id_column, self.table.rows
-        self.notes += self.table.notes
+        self.notes += self._take_notes(self.table, queries=model_schema is not None)
         self.list_sizes.append(self.table.rows)
         if self._options.get("query"):
             self.queries = self._read_new_rows(files, self.table.schema, joined, pool)
-            self.notes += (f"Queries: {note}" for note in self.queries.notes)
+            notes = self._take_notes(self.queries, queries=True)
+            self.notes += (f"Queries: {note}" for note in notes)
             self.list_sizes.append(self.queries.rows)
 
     @property
@@ -165,6 +169,12 @@ class OwnData:
             for access in self.accesses:
                 access.spend(**amounts, check_only=checking)
 
+    def _take_notes(self, table: Table, *, queries: bool) -> list[str]:
+        """Keep a table's counts of unseen categories, and return all the notes on it."""
+        if counts := table.count_unseen():
+            self.unseen[self.access(queries=queries).dataset.name] = counts
+        return [*table.notes, *unseen_notes(counts)]
+
     def _read_training_rows(self, files: Files, joined: bool, pool: Pool) -> Table:
         dataset = self.access(queries=False).dataset
         path = files.get(dataset.name, dataset.path)
@@ -209,7 +219,7 @@ class OwnData:
             drops = Consent.DROP in self.facts.consents
         else:
             _check_offered(dataset, schema, dataset.schema)
-            drops = bool(_lacking(dataset.schema, schema))
+            drops = bool(lacking_columns(dataset.schema, schema))
         access.check(Facts(frozenset([Consent.DROP] * drops)))
         path = files.get(dataset.name, dataset.path)
         drop = (*options.drop, *filter(None, [options.label]))
@@ -222,7 +232,7 @@ class OwnData:
         return table
 
 
-def _lacking(wanted: Schema, present: Schema) -> list[str]:
+def lacking_columns(wanted: Schema, present: Schema) -> list[str]:
     """Return the columns that `wanted` uses and `present` does not have."""
     names = [column.name for column in present.columns]
     used = (column.name for column in wanted.columns if column.kind != "unused")
@@ -230,7 +240,7 @@ def _lacking(wanted: Schema, present: Schema) -> list[str]:
 
 
 def _check_offered(dataset: DataSet, trained: Schema, offered: Schema) -> None:
-    if lacking := _lacking(trained, offered):
+    if lacking := lacking_columns(trained, offered):
         raise InputError(
             f"The data set {dataset.name} does not offer every column that training used: "
             f"{listed(lacking)}. Such a column is missing, dropped, the ID or the label, or came "

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from colonnade.jobs.audit import JobAudit
-from colonnade.jobs.own_data import OwnData, packed
+from colonnade.jobs.own_data import OwnData, Unseen, packed
 from colonnade.scoring.context import LiveContext
 from colonnade.tables import Table
 from colonnade_core.alignment.look_up import Directory
@@ -22,6 +22,7 @@ _USABLE_PAUSES = 3  # Rows outlast a read that fails, as one of a half-written f
 @dataclass(frozen=True, repr=False)
 class _Reading:
     table: Table
+    unseen: Unseen
     erasure_mark: bytes  # As it was before the read.
     ended: float
 
@@ -30,9 +31,9 @@ class CurrentTable:
     """Reads in a thread of its own, so that calls wait only for rows that are overdue."""
 
     def __init__(self, job: LiveContext) -> None:
-        assert job.table is not None
+        assert job.own is not None and job.table is not None
         self._job = job
-        self._latest = _Reading(job.table, job.erasure_mark, job.read_ended)
+        self._latest = _Reading(job.table, job.own.unseen, job.erasure_mark, job.read_ended)
         self._quickest = job.read_seconds  # A slower read may only have waited for a lock.
         self._reading, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep_reading, name="table-reader", daemon=True).start()
@@ -46,13 +47,14 @@ class CurrentTable:
             with self._reading:
                 if not self._is_usable():
                     self._read()
-        old, new = self._job.table, self._latest.table
+        latest = self._latest
+        old, new = self._job.table, latest.table
         assert old is not None
         if new is old:
             return directory
         self._job.table = new
         if new.fingerprint != old.fingerprint:
-            audit.record("job.reread", fingerprint=new.fingerprint, rows=new.rows)
+            audit.record("job.reread", latest.unseen, fingerprint=new.fingerprint, rows=new.rows)
         return directory if new.ids.equals(old.ids) else directory.replace(packed(new.ids))
 
     @property
@@ -81,5 +83,5 @@ class CurrentTable:
         own = OwnData(job.home, job.own.leader, job.spec, job.task, job.options, job.model)
         own.read({}, IN_PROCESS, joined=True, model_schema=job.encoder.schema, lenient=True)
         assert own.table is not None
-        self._latest = _Reading(own.table, mark, time.monotonic())
+        self._latest = _Reading(own.table, own.unseen, mark, time.monotonic())
         self._quickest = min(self._quickest, self._latest.ended - started)

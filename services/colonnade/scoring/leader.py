@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class CallRows:
     id_column: str
     ids: list[str]
     values: Floats
+    unseen: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Session:
         with job.checking_values(rows):
             job.runner.check_rows(columns, self._model.arrays)
         check_lengths(IdList.of(ids := table.ids.to_list()))
-        return CallRows(table.id_column, ids, columns.own)
+        return CallRows(table.id_column, ids, columns.own, table.count_unseen())
 
     @property
     def used_columns(self) -> list[str]:
@@ -118,11 +120,15 @@ class Session:
         for party in (*link.participants, ARBITER) if link.holders > 1 else ():
             link.send_message(party, Round(ids=ids))
 
-    def record(self, clients: Sequence[str], sent: int, refused: Refused | None) -> None:
-        job = self._job
+    def record(
+        self, clients: Sequence[str], calls: Sequence[CallRows], refused: Refused | None
+    ) -> None:
+        job, sent = self._job, sum(len(call.ids) for call in calls)
+        counts = sum((Counter(call.unseen) for call in calls), Counter[str]())
+        unseen = {"calls": dict(counts)} if counts and not refused else None
         outcome = {"matched": job.answered.count, "withheld": job.withheld}
         ending = {"refused_by": refused.holder} if refused else outcome
-        self._audit.record("job.scored", clients=sorted(set(clients)), sent=sent, **ending)
+        self._audit.record("job.scored", unseen, clients=sorted(set(clients)), sent=sent, **ending)
 
 
 def _response(
@@ -131,5 +137,6 @@ def _response(
     own = [scores.get(person) or Score(status=Score.STATUS_UNMATCHED) for person in call.ids]
     withheld = any(score.status == Score.STATUS_WITHHELD for score in own)
     response = ScoreResponse(scores=own, id_column=call.id_column, remedy=remedy * withheld)
+    response.unseen_categories.update(call.unseen)
     response.MergeFrom(shared)
     return response

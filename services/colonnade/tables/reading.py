@@ -302,9 +302,6 @@ def _notes(column: Column, values: pl.Series) -> Iterator[str]:
     else:
         if missing and None in column.categories:
             yield f"{name} has {counted(missing, 'missing cell')}, read as a category."
-        if unseen := len(values) - values.is_in(column.categories, nulls_equal=True).sum():
-            cells = counted(int(unseen), "cell")
-            yield f"{name} has {cells} of an unseen category, which set no indicator."
         folded = {value: value.casefold().rstrip(".") for value in column.categories if value}
         counts = Counter(folded.values())
         if alike := [value for value, key in folded.items() if counts[key] > 1]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from colonnade.tables.id_kinds import canonical_ids, few_matches_cause
 from colonnade.tables.schema import ReadOptions, Schema
 from colonnade.tables.shards import marked
-from colonnade.tables.tiles import Cells, marked_rows, rows_at
+from colonnade.tables.tiles import Cells, map_columns, marked_rows, rows_at
 from colonnade.tables.wording import find_name
 from colonnade_core import spill
 
@@ -80,6 +80,16 @@ class Table:
     def few_matches_cause(self, matched: NDArray[Any] | None = None) -> str | None:
         """Name a likely cause, given the rows that matched, or None if alignment failed."""
         return few_matches_cause(self.ids, self.options, matched)
+
+    def count_unseen(self) -> dict[str, int]:
+        """Count the cells that fit none of the schema's categories, in each column that has any."""
+        known = {c.name: c.categories for c in self.schema.columns if c.kind == "category"}
+
+        def count(cells: pl.Series) -> int:
+            return len(cells) - int(cells.is_in(known[cells.name], nulls_equal=True).sum())
+
+        counts = map_columns(count, self.frame, [*known]) if known else []
+        return {name: cells for name, cells in zip(known, counts, strict=True) if cells}
 
     def find(self, name: str) -> str:
         """Return a column's name as `frame` spells it."""

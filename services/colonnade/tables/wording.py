@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from colonnade_core.errors import InputError
 
@@ -51,3 +51,11 @@ def find_name(name: str, names: Sequence[str], file: str, purpose: str = "") -> 
         else f"Its columns are {listed(filter(None, names), 12)}."
     )
     raise InputError(f"{file} has no column {quoted(name)}{purpose}. {hint}")
+
+
+def unseen_notes(counts: Mapping[str, int]) -> list[str]:
+    """Word the result of `Table.count_unseen`."""
+    return [
+        f"{quoted(name)} has {counted(n, 'cell')} of an unseen category, which set no indicator."
+        for name, n in sorted(counts.items())
+    ]

@@ -2013,12 +2013,29 @@ global___Column = Column
 class ScoreResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class UnseenCategoriesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SCORES_FIELD_NUMBER: builtins.int
     CLASSES_FIELD_NUMBER: builtins.int
     ID_COLUMN_FIELD_NUMBER: builtins.int
     REMEDY_FIELD_NUMBER: builtins.int
     ROUNDS_FIELD_NUMBER: builtins.int
     USED_COLUMNS_FIELD_NUMBER: builtins.int
+    UNSEEN_CATEGORIES_FIELD_NUMBER: builtins.int
     id_column: builtins.str
     """Which of the request's columns was the ID."""
     remedy: builtins.str
@@ -2037,6 +2054,12 @@ class ScoreResponse(google.protobuf.message.Message):
     def used_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """With `list_columns`: the ID column, and then the others that a call needs."""
 
+    @property
+    def unseen_categories(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """By column of this call: how many cells fit none of the model's categories, and so set no
+        indicator. A partner's columns are never counted here.
+        """
+
     def __init__(
         self,
         *,
@@ -2046,8 +2069,9 @@ class ScoreResponse(google.protobuf.message.Message):
         remedy: builtins.str = ...,
         rounds: builtins.int = ...,
         used_columns: collections.abc.Iterable[builtins.str] | None = ...,
+        unseen_categories: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "id_column", b"id_column", "remedy", b"remedy", "rounds", b"rounds", "scores", b"scores", "used_columns", b"used_columns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "id_column", b"id_column", "remedy", b"remedy", "rounds", b"rounds", "scores", b"scores", "unseen_categories", b"unseen_categories", "used_columns", b"used_columns"]) -> None: ...
 
 global___ScoreResponse = ScoreResponse
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -15,9 +16,11 @@ from colonnade.home import Card, DataSet, Home, Role
 from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
 from colonnade.home.identity import DAY
 from colonnade.home.stored import show_time
+from colonnade.jobs.own_data import lacking_columns
 from colonnade.node.probes import check_attending, check_health, probe
 from colonnade.node.ray_cluster import RayCluster
 from colonnade.node.ray_pool import RayPool
+from colonnade.tables.wording import unseen_notes
 from colonnade_core.errors import ColonnadeError
 from colonnade_core.pool import IN_PROCESS, Pool
 
@@ -163,16 +166,29 @@ def _dataset(home: Home, dataset: DataSet, pool: Pool) -> str:
     from colonnade.tables.parts import NOT_SHARED
 
     is_partner = home.config.role == "participant"
-    table = tables.read_table(
-        dataset.path, dataset.options, schema=dataset.schema, joined=is_partner, pool=pool
-    )
-    if NOT_SHARED in table.notes:
-        raise WarningFound(NOT_SHARED)
+    read = partial(tables.read_table, dataset.path, dataset.options, joined=is_partner, pool=pool)
+    table = read(schema=dataset.schema)
+    found = [NOT_SHARED] if NOT_SHARED in table.notes else []
+    if notes := unseen_notes(table.count_unseen()):
+        fix = f"colonnade dataset update {dataset.name} FILE"
+        found += [*notes, f"Restore the registered spellings, or register the new ones: {fix}"]
+    for info in _readable(home.models.list):
+        model = home.models.load(info.id, info.leader)
+        schema = tables.Encoder.from_json(model.setup.encoder).schema
+        categorical = tuple(column for column in schema.columns if column.kind == "category")
+        # A prediction may name any data set that has the model's columns.
+        if not categorical or lacking_columns(schema, table.schema):
+            continue
+        if notes := unseen_notes(read(schema=replace(schema, columns=categorical)).count_unseen()):
+            found += [f"For the model {info.name}, {note}" for note in notes]
+            found += [f"Restore the model's spellings, or have {info.leader} train it again."]
     if is_partner and not any(map(home.trust.find, dataset.policy.grants)):
-        raise WarningFound(
+        found.append(
             "no pinned partner may use it. Allow one with: "
             f"colonnade dataset update {dataset.name} --allow PARTNER"
         )
+    if found:
+        raise WarningFound("\n".join(found))
     return f"{table.rows:,} rows"
 
 

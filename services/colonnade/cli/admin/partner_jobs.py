@@ -70,7 +70,8 @@ def _jobs(home: Home) -> dict[str, _Job]:
         if entry["event"].startswith("job."):
             job = jobs.setdefault(entry["details"]["job"], {"asked": entry["time"]})
             job.update(entry["details"])
-            if (event := entry["event"].removeprefix("job.")) not in ("scored", "cancel_requested"):
+            event = entry["event"].removeprefix("job.")
+            if event not in ("scored", "reread", "cancel_requested"):
                 job["state"] = event
     charges, waiting = home.ledger.charges(), home.approvals.waiting()
     crashed = has_crashed(home)
