@@ -57,8 +57,8 @@ class JobAudit:
         self.record("job.waiting", **self._request())
 
     def accepted(self) -> None:
-        own = self.job.own if self.job else None
-        self.record("job.accepted", own.unseen if own else None, **self._request())
+        unseen = self.job.own.unseen if self.job and self.job.own else None
+        self.record("job.accepted", unseen, **self._request())
 
     def finished(self) -> None:
         self.record("job.finished", **self._outcome())

@@ -120,9 +120,7 @@ class Session:
         for party in (*link.participants, ARBITER) if link.holders > 1 else ():
             link.send_message(party, Round(ids=ids))
 
-    def record(
-        self, clients: Sequence[str], calls: Sequence[CallRows], refused: Refused | None
-    ) -> None:
+    def record(self, clients: list[str], calls: list[CallRows], refused: Refused | None) -> None:
         job, sent = self._job, sum(len(call.ids) for call in calls)
         counts = sum((Counter(call.unseen) for call in calls), Counter[str]())
         unseen = {"calls": dict(counts)} if counts and not refused else None

@@ -55,7 +55,5 @@ def find_name(name: str, names: Sequence[str], file: str, purpose: str = "") -> 
 
 def unseen_notes(counts: Mapping[str, int]) -> list[str]:
     """Word the result of `Table.count_unseen`."""
-    return [
-        f"{quoted(name)} has {counted(n, 'cell')} of an unseen category, which set no indicator."
-        for name, n in sorted(counts.items())
-    ]
+    note = "{} has {} of an unseen category, which set no indicator."
+    return [note.format(quoted(name), counted(counts[name], "cell")) for name in sorted(counts)]

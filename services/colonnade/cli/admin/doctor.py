@@ -181,12 +181,10 @@ def _dataset(home: Home, dataset: DataSet, pool: Pool) -> str:
             continue
         if notes := unseen_notes(read(schema=replace(schema, columns=categorical)).count_unseen()):
             found += [f"For the model {info.name}, {note}" for note in notes]
-            found += [f"Restore the model's spellings, or have {info.leader} train it again."]
+            found.append(f"Restore the model's spellings, or have {info.leader} train it again.")
     if is_partner and not any(map(home.trust.find, dataset.policy.grants)):
-        found.append(
-            "no pinned partner may use it. Allow one with: "
-            f"colonnade dataset update {dataset.name} --allow PARTNER"
-        )
+        fix = f"colonnade dataset update {dataset.name} --allow PARTNER"
+        found.append(f"no pinned partner may use it. Allow one with: {fix}")
     if found:
         raise WarningFound("\n".join(found))
     return f"{table.rows:,} rows"
