@@ -47,8 +47,12 @@ def use_folder(folder: str | None) -> None:
     _folder = folder
 
 
+def folder() -> str:
+    return _folder or tempfile.gettempdir()
+
+
 def free_bytes() -> int:
-    return shutil.disk_usage(_folder or tempfile.gettempdir()).free
+    return shutil.disk_usage(folder()).free
 
 
 def shards(rows: int, length: int = 0) -> Iterator[slice]:
@@ -130,9 +134,8 @@ def disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        folder = _folder or tempfile.gettempdir()
         raise NodeError(
-            f"Cannot spill a large table to the disk of {folder}: {error.strerror or error}.",
+            f"Cannot spill a large table to the disk of {folder()}: {error.strerror or error}.",
             public="It could not spill a large table to its disk.",
         ) from None
 

@@ -17,7 +17,7 @@ from colonnade_core.link import ARBITER
 from support.homes import Homes, customers
 from support.nodes import eventually
 from support.parties import recording
-from support.postgres import postgres_server
+from support.postgres import postgres_server, waiting_queries
 from support.scoring import in_session
 
 BANK, TELCO = (customers(holder, range(120)).sort("id") for holder in ("bank", "telco"))
@@ -140,3 +140,20 @@ def test_rows_outlast_a_failed_read_but_not_their_time(homes, tmp_path, monkeypa
     with pytest.raises(InputError, match=r"usage\.csv"):
         in_session(homes, "segments", work, "live")
     assert answers == [homes.clusters[:3]]
+
+
+@pytest.mark.slow
+def test_the_end_of_a_session_cancels_its_background_query(homes, tmp_path, short_pauses):
+    with ExitStack() as stack:
+        url, write = source("postgresql", tmp_path, stack)
+        write(TELCO)
+        register(homes, url, sql="usage")
+        owner = stack.enter_context(psycopg.connect(url))
+
+        def work(session):
+            assert clusters(session) == homes.clusters[:3]
+            owner.execute("LOCK usage")
+            eventually(lambda: waiting_queries(owner))
+
+        in_session(homes, "segments", work, "live")
+        eventually(lambda: not waiting_queries(owner), seconds=5)

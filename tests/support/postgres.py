@@ -51,3 +51,7 @@ def postgres_server():
             yield f"postgresql://analyst:{PASSWORD}@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "-m", "immediate")
+
+
+def waiting_queries(connection):
+    return connection.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0]

@@ -105,3 +105,90 @@ def test_sqlite_gives_its_only_table_or_the_one_asked_for(tmp_path):
         with pytest.raises(InputError, match=r"'people', 'other'.*--sql"):
             read_table(path)
         assert read_table(path, ReadOptions(sql="SELECT id FROM people WHERE x = 1")).rows == 1
+
+
+def database_with(url, name, script, settings=""):
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE 'C' {settings}")
+    with psycopg.connect(url := f"{url.removesuffix('postgres')}{name}") as connection:
+        connection.execute(script)
+    return url
+
+
+def test_a_query_s_text_reaches_a_server_of_another_encoding(url):
+    script = "CREATE TABLE t AS SELECT * FROM (VALUES (1, 'refusé'), (2, 'accordé')) v (id, état)"
+    url = database_with(url, "latin", script, "ENCODING 'LATIN1'")
+    table = read_table(url, ReadOptions(sql="SELECT * FROM t WHERE état <> 'refusé'"))
+    assert (table.ids.to_list(), table.frame["état"].to_list()) == (["2"], ["accordé"])
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "seen >= '2020-01-02'",
+        "seen::date = '02/01/2020'",
+        "joined::text LIKE '02.01.%'",
+        "seen::text LIKE '%IST'",
+    ],
+)
+def test_a_filter_picks_the_rows_that_it_picks_in_the_owner_s_client(url, condition):
+    rows = "SELECT 7 AS id, timestamptz '2020-01-01 20:00Z' AS seen, date '2020-01-02' AS joined"
+    query = f"SELECT * FROM ({rows}) t WHERE {condition}"
+    with psycopg.connect(url) as connection:
+        assert connection.execute(f"SELECT id FROM ({query}) q").fetchall() == [(7,)]
+    table = read_table(url, ReadOptions(sql=query))
+    assert table.frame.rows() == [(datetime(2020, 1, 1, 20), datetime(2020, 1, 2))]
+
+
+def test_values_survive_other_styles_of_intervals_and_floats(url):
+    styles = "?options=-cIntervalStyle%3Diso_8601%20-cextra_float_digits%3D0"
+    query = "SELECT 1234567::real AS id, interval '90 s' AS talk, ARRAY[now()] AS times"
+    table = read_table(url + styles, ReadOptions(sql=query, drop=["times"]))
+    assert (table.ids.to_list(), table.frame.rows()) == (["1234567"], [(90,)])
+
+
+def test_an_id_too_long_for_a_real_is_refused(url):
+    with pytest.raises(InputError, match="too long to have kept its digits"):
+        read_table(url, ReadOptions(sql="SELECT 123456789::real AS id"))
+
+
+@pytest.fixture(params=["postgresql", "sqlite"])
+def database(request, tmp_path):
+    if request.param == "postgresql":
+        return request.getfixturevalue("url")
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+        connection.execute("CREATE TABLE t (a)")
+    return tmp_path / "a.db"
+
+
+def test_text_is_checked_for_ambiguity_and_stored_numbers_are_no_evidence(database):
+    query = "SELECT 1 AS id, '1,125' AS x, 0.5 AS y UNION ALL SELECT 2, '2,250', 1.125"
+    with pytest.raises(InputError, match=r"'1,125'.*--decimal"):
+        read_table(database, ReadOptions(sql=query))
+    table = read_table(database, ReadOptions(sql=query, decimal=","))
+    assert table.frame.rows() == [(1.125, 0.5), (2.25, 1.125)]
+
+
+def test_bytes_are_text_or_ids_and_a_zero_date_is_missing(database):
+    blob = "'\\x{}'::bytea" if isinstance(database, str) else "x'{}'"
+    rows = [("ff" * 16, "c3a9", "0000-00-00"), ("fe" * 16, "62", "2020-01-02")]
+    query = " UNION ALL ".join(
+        f"SELECT {blob.format(key)} AS id, {blob.format(plan)} AS plan, '{day}' AS day"
+        for key, plan, day in rows
+    )
+    table = read_table(database, ReadOptions(sql=query))
+    assert [each.replace("-", "") for each in table.ids] == ["fe" * 16, "ff" * 16]
+    assert table.frame.rows() == [("b", datetime(2020, 1, 2)), ("é", None)]
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_sqlite_s_numbers_among_text_keep_their_values(database):
+    def read(*rows):
+        query = f"SELECT column1 AS id, column2 AS x, column3 AS y FROM (VALUES {', '.join(rows)})"
+        return read_table(database, ReadOptions(sql=query)).frame.rows()
+
+    assert read("(1, 1.125, '2,5')", "(2, '', '1,125')") == [(1.125, 2.5), (None, 1.125)]
+    with pytest.raises(InputError, match="--decimal"):
+        read("(1, 950.0, 1)", "(2, '1,125', 2)")
+    with pytest.raises(InputError, match="not a number like the others"):
+        read("(1, 1.125, 1)", "(2, '2,5', 2)", "(3, '3,5', 2)")

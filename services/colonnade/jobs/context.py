@@ -27,6 +27,7 @@ from colonnade.jobs.own_data import Files, OwnData, packed
 from colonnade.jobs.registry import task_named
 from colonnade.jobs.spec import check_settings, protocol_of
 from colonnade.jobs.task import Result
+from colonnade.tables.cancellation import cancellable
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Scaling
 from colonnade_core.alignment import through_arbiter
@@ -165,6 +166,10 @@ class JobContext:
         if time.monotonic() > self._checked + _CHECK_SECONDS:
             self.check_standing()
 
+    def check_reading(self) -> None:
+        """Report that tables are being read, and raise if the job has ended."""
+        self.progress("reading", 0, 0)
+
     def check_standing(self) -> None:
         """Stop if, since the job began, its owner has cancelled it or taken back a permission."""
         self._checked = time.monotonic()
@@ -188,11 +193,12 @@ class JobContext:
         """Check this holder's policy on the settings, then read its tables."""
         self.own = OwnData(self.home, leader, self.spec, self.task, self.options, self.model)
         self.own.spend(jobs=int(self.counts_as_job), check_only=True)
-        self.progress("reading", 0, 0)
+        self.check_reading()
         if self.model:
             self.encoder = tables.Encoder.from_json(self.model.setup.encoder)
         # A published protocol works on all its rows at once.
-        self._read(self.own, files, IN_PROCESS if self.protocol.meant_for else self.link.pool)
+        with cancellable(self.check_reading):
+            self._read(self.own, files, IN_PROCESS if self.protocol.meant_for else self.link.pool)
         return self.own
 
     def _read(self, own: OwnData, files: Files, pool: Pool) -> None:

@@ -11,7 +11,9 @@ from colonnade.jobs.audit import JobAudit
 from colonnade.jobs.own_data import OwnData, Unseen, packed
 from colonnade.scoring.context import LiveContext
 from colonnade.tables import Table
+from colonnade.tables.cancellation import CHECK_SECONDS, cancellable
 from colonnade_core.alignment.look_up import Directory
+from colonnade_core.errors import CancelledError
 from colonnade_core.pool import IN_PROCESS
 
 LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 5.0, 60.0
@@ -44,9 +46,14 @@ class CurrentTable:
     def take_up(self, directory: Directory, audit: JobAudit) -> Directory:
         """Give the job the latest rows, and return the directory of their IDs."""
         if not self._is_usable():
-            with self._reading:
+            while not self._reading.acquire(timeout=CHECK_SECONDS):
+                self._job.check_reading()
+            try:
                 if not self._is_usable():
-                    self._read()
+                    with cancellable(self._job.check_reading):
+                        self._read()
+            finally:
+                self._reading.release()
         latest = self._latest
         old, new = self._job.table, latest.table
         assert old is not None
@@ -70,11 +77,15 @@ class CurrentTable:
         failed = False
         while not self._closed.wait(self._pause / 5 if failed else self._pause):
             try:
-                with self._reading:
+                with self._reading, cancellable(self._check_open):
                     self._read()
                 failed = False
             except Exception:  # If it lasts, a round reads for itself and reports the cause.
                 failed = True
+
+    def _check_open(self) -> None:
+        if self._closed.is_set():
+            raise CancelledError("The session has ended.")
 
     def _read(self) -> None:
         job, started = self._job, time.monotonic()

@@ -15,7 +15,7 @@ _Others = ParamSpec("_Others")
 # Those that pyarrow hands back as they are, or as their codes. Other kinds are rare, or small.
 _CODED = (pl.Categorical, pl.Enum)
 _SPILLED = (
-    *(pl.Float64, pl.Float32, pl.String, pl.Datetime, pl.Date, pl.Duration, pl.Time),
+    *(pl.Float64, pl.Float32, pl.String, pl.Binary, pl.Datetime, pl.Date, pl.Duration, pl.Time),
     *(pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8, *_CODED),
 )
 _TEXT_BYTES = 16  # For each cell, which polars leaves out of its estimate.
