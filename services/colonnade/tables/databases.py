@@ -101,9 +101,10 @@ def read_postgresql(url: DatabaseUrl, sql: str | None) -> QueryResult:
         settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(url.secret)
     except (psycopg.Error, UnicodeError):  # Its message would quote the URL.
         raise InputError(BAD_URL) from None
-    defaults = {"connect_timeout": 10, "client_encoding": os.getenv("PGCLIENTENCODING", "UTF8")}
+    settings.setdefault("connect_timeout", 10)
+    settings.setdefault("client_encoding", os.getenv("PGCLIENTENCODING", "UTF8"))
     try:
-        with closing(psycopg.connect(**defaults | settings)) as connection:
+        with closing(psycopg.connect(**settings)) as connection:
             return _query_postgresql(connection, _statement(sql), str(url))
     except (psycopg.Error, UnicodeError) as error:
         cause = str(error).partition("\n")[0]
