@@ -5,11 +5,13 @@ import uuid
 from datetime import datetime
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from colonnade.tables import ReadOptions, read_table
+from colonnade.tables.sources import open_source
 from colonnade_core.errors import InputError
 
 
@@ -76,3 +78,41 @@ def test_a_damaged_footer_is_read_or_refused_but_never_crashes(read_column, tmp_
         except InputError:
             refused += 1
     assert refused > 30
+
+
+def test_a_nested_field_does_not_hide_a_column_of_its_name(tmp_path):
+    ids, days = [uuid.UUID(int=1), uuid.UUID(int=2)], [datetime(1500, 1, 2), datetime(2999, 3, 4)]
+    columns = {
+        "before": [{"id": 1, "day": 2}] * 2,
+        "id": pa.array([each.bytes for each in ids], pa.uuid()),
+        "day": days,
+        "after": [{"id": 1, "day": 2}] * 2,
+        "after.day": [5, 6],
+    }
+    path = tmp_path / "a.parquet"
+    pq.write_table(
+        pa.table(columns), path, use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    table = read_table(path, ReadOptions(drop=["before", "after"]))
+    assert table.ids.to_list() == list(map(str, ids))
+    assert table.frame.rows() == [(days[0], 5), (days[1], 6)]
+
+
+def test_bytes_that_hold_text_are_text(read_column):
+    assert read_column(["Köln".encode(), None, b"Rome"]).frame["x"][0] == "Köln"
+    assert read_column([b"1.5", b"2"]).frame["x"].to_list() == [1.5, 2]
+    cards = pa.array([b"0000111122223333", b"4444555566667777"], pa.binary(16))
+    assert read_column(cards, ReadOptions(id="x")).ids[0] == "0000111122223333"
+
+
+@pytest.mark.parametrize("cells", [[b"ab", b"\xff\xfe"], [b"ab", b"\0\1"]])
+def test_other_bytes_stay_bytes_in_every_row_group(tmp_path, cells):
+    pq.write_table(pa.table({"x": cells}), path := tmp_path / "a.parquet", row_group_size=1)
+    with open_source(path, ReadOptions()) as source:
+        assert source.read(["x"], ["x"])[0]["x"].to_list() == cells
+
+
+def test_integers_of_128_bits_keep_their_digits(tmp_path):
+    ids = pl.Series("id", [7, 2**100], pl.Int128)
+    ids.to_frame().write_parquet(tmp_path / "a.parquet")
+    assert read_table(tmp_path / "a.parquet").ids.to_list() == ["7", str(2**100)]

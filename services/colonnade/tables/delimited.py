@@ -57,8 +57,8 @@ class DelimitedFile:
             self._head = self._next_block(stream, 0, MAX_LINE)[0]
         head = self._head.removeprefix("\ufeff")
         samples = {separator: _sample(head, separator) for separator in SEPARATORS}
-        self._separator = max(SEPARATORS, key=lambda mark: _separator_score(samples[mark], mark))
-        sample = samples[self._separator]
+        self.separator = max(SEPARATORS, key=lambda mark: _separator_score(samples[mark], mark))
+        sample = samples[self.separator]
         if head.strip() and not sample and '"' in head:
             raise self._quote_error(1)
         rows = list(sample.values())
@@ -80,7 +80,7 @@ class DelimitedFile:
         self._keys = [str(position) for position in range(len(self.names))]
         self._sample = self._frame([r for r in rows[position + 1 :] if len(r) == len(self.names)])
         self.decimal = options.decimal or decimal_mark(self._sample.get_columns())
-        if self.decimal is None and self._separator in ",\t":
+        if self.decimal is None and self.separator in ",\t":
             self._plain_numbers = not any(map(mixes_widths, self._sample))
         else:  # Among semicolons, 1.234 may be a thousand and more.
             self._plain_numbers = self.decimal == "."
@@ -145,7 +145,7 @@ class DelimitedFile:
 
     def _parse_regular(self, data: bytes, line: int, numeric: set[str]) -> pl.DataFrame | None:
         """Parse a block at full speed, if each of its lines is one complete row."""
-        separator = self._separator.encode()
+        separator = self.separator.encode()
         if b'"' in data and (_count(data, b'"') % 2 or separator + b' "' in data or b'\\"' in data):
             return None
         lines, separators = _count(data, b"\n"), _count(data, separator)
@@ -156,8 +156,8 @@ class DelimitedFile:
             try:
                 # The first line keeps polars from taking the text for a compressed file.
                 block = pl.read_csv(
-                    self._separator.join(self._keys).encode() + b"\n" + data,
-                    separator=self._separator,
+                    self.separator.join(self._keys).encode() + b"\n" + data,
+                    separator=self.separator,
                     schema=schema,
                 )
             except pl.exceptions.PolarsError:
@@ -167,7 +167,7 @@ class DelimitedFile:
             # polars pads a short row with nulls, so count the cells.
             if block[self._keys[-1]].has_nulls():
                 in_cells = sum(
-                    int(column.str.count_matches(self._separator, literal=True).sum())
+                    int(column.str.count_matches(self.separator, literal=True).sum())
                     for column in block.select(pl.col(pl.String))
                 )
                 if separators - in_cells != block.height * (block.width - 1):
@@ -179,7 +179,7 @@ class DelimitedFile:
         """Parse a block with blank lines, line breaks in cells or faults, which it names."""
         lines = io.StringIO(text).readlines()
         rest = self._rest_of_row(stream, line + len(lines))
-        reader = _reader(chain(lines, rest), self._separator, strict=True)
+        reader = _reader(chain(lines, rest), self.separator, strict=True)
         rows, numbers = [], []
         while reader.line_num < len(lines):
             number = line + reader.line_num + 1
@@ -193,7 +193,7 @@ class DelimitedFile:
                 rows.append(row)
                 numbers.append(number)
             elif "".join(row).strip():
-                quotes = f"; a cell that holds {self._separator!r} needs quotes around it"
+                quotes = f"; a cell that holds {self.separator!r} needs quotes around it"
                 raise InputError(
                     f"{self._path}, line {number}: the row has {counted(len(row), 'cell')} and "
                     f"the header has {len(self.names)}. Fix or remove the line"

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins, Source
+from colonnade.tables.commits import check_committed
 from colonnade.tables.files import changed_error
 from colonnade.tables.header import clean_names
 from colonnade.tables.parts import Opener, Parts
@@ -19,11 +21,12 @@ from colonnade.tables.wording import counted, listed
 from colonnade_core.errors import InputError
 from colonnade_core.pool import Pool
 
-_UNREADABLE = {
-    "_temporary": "is still being written. Try again when its job has finished",
-    "_delta_log": "is a Delta table, whose files include deleted rows. Export it as Parquet",
-    ".hoodie": "is a Hudi table, whose files include deleted rows. Export it as Parquet",
-}
+# Any other file counts as a part, so that no rows are left out for an unusual name.
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|changelog)(\.txt|\.rst)?|(schema|metadata)\.json|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|pdf|docx|html|ya?ml|crc|md5|sha256)",
+    re.IGNORECASE,
+)
 
 
 class Folder:
@@ -32,18 +35,20 @@ class Folder:
 
     def __init__(self, path: Path, open_file: Opener, pool: Pool) -> None:
         self._path, self._open_file, self._pool = path, open_file, pool
-        self._parts = self._list_parts()
+        self._parts, others = self._list_files()
         if not self._parts:
             raise InputError(f"{path} is a folder with no Parquet or CSV files in it.")
         self._first = next(iter(self._parts))
         with open_file(path / self._first) as source:
             self.names = _Partitioned(source, self._first).names
         self.notes = [f"Read {counted(len(self._parts), 'file')}."]
+        if others:
+            self.notes.append(f"Left out what is not a table: {listed(others)}.")
 
     def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Cells, RowOrigins]:
         parts = Parts(self._path, [self._path / name for name in self._parts], self._open_part)
         cells, origins, found = parts.read(wanted, as_text, self._pool, self.notes)
-        if self._list_parts() != self._parts:
+        if self._list_files()[0] != self._parts:
             raise changed_error(self._path)
         named = dict(zip(self._parts, found, strict=True))
         lines = (_checksum_line(part.fingerprint[7:], name) for name, part in named.items())
@@ -63,24 +68,33 @@ class Folder:
                 )
             yield part
 
-    def _list_parts(self) -> dict[str, tuple[int, int, int]]:
-        """Return each file that is neither hidden nor empty, with what shows a change in it."""
-        for marker, cause in _UNREADABLE.items():
-            if (self._path / marker).exists():
-                raise InputError(f"{self._path} {cause}.")
-        parts, folders = {}, [self._path]
+    def _list_files(self) -> tuple[dict[str, tuple[int, int, int]], list[str]]:
+        """Return the parts, each with what shows a change in it, and the other visible files."""
+        parts, others, folders = {}, [], [self._path]
         while folders:
-            for path in folders.pop().iterdir():
-                if path.name.startswith(("_", ".")) and "=" not in path.name:
+            _check_finished(folder := folders.pop())
+            for path in folder.iterdir():
+                if path.name.startswith(".") or (path.name[0] == "_" and "=" not in path.name):
                     continue
+                name = str(path.relative_to(self._path))
                 if path.is_dir():
                     if path.is_symlink():  # Following links could go round for ever.
                         raise InputError(f"{path} is a link to a folder. Move its files instead.")
                     folders.append(path)
+                elif _NOT_DATA.fullmatch(path.name):
+                    others.append(name)
                 elif (status := path.stat()).st_size:
-                    version = status.st_ino, status.st_size, status.st_mtime_ns
-                    parts[str(path.relative_to(self._path))] = version
-        return dict(sorted(parts.items()))
+                    parts[name] = status.st_ino, status.st_size, status.st_mtime_ns
+        check_committed(self._path / name for name in parts)
+        return dict(sorted(parts.items())), sorted(others)
+
+
+def _check_finished(folder: Path) -> None:
+    """Spark stages new parts at the table's top, above any folders such as `year=2024`."""
+    if (folder / "_temporary").exists():
+        raise InputError(f"{folder} is still being written. Try again when its job has finished.")
+    if "=" in (folder := folder.resolve()).name:
+        _check_finished(folder.parent)
 
 
 def _checksum_line(digest: str, name: str) -> bytes:
@@ -98,6 +112,7 @@ class _Partitioned:
     def __init__(self, source: Source, part: str) -> None:
         pairs = (folder.split("=", 1) for folder in Path(part).parent.parts if "=" in folder)
         self._source, self.notes = source, source.notes
+        self.separator = getattr(source, "separator", None)
         self._values = {
             name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs

@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -22,8 +23,7 @@ from colonnade.tables.limits import (
     check_shape,
     expansion_limit,
 )
-from colonnade.tables.parquet_footer import StoredColumn, footer_size, read_footer
-from colonnade.tables.shards import collect, shards_of
+from colonnade.tables.shards import collect, map_shards, shards_of
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -33,6 +33,8 @@ os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 # A pandas period is a count of these since 1970.
 _PERIODS = {"Y-DEC": "y", "A-DEC": "y", "Q-DEC": "q", "M": "mo", "D": "d"}
 _DECODED_AT_ONCE = 48 << 20  # Bytes, unless one row group has more.
+_CONTROL_CHARACTER = r"[\p{Cc}--\t\n\r]"
+_FOOTER_ERRORS = (ValueError, OSError, LookupError, NotImplementedError)  # As pyarrow raises them.
 
 
 class ParquetFile:
@@ -40,17 +42,30 @@ class ParquetFile:
     fingerprint = ""
 
     def __init__(self, file: InputFile) -> None:
+        from pyarrow import parquet  # Not at the top, as it is slow to load.
+
         self._input, self._file, self._size = file, file.name, file.size
         self.notes: list[str] = []
-        with damage_errors(self._file, "a Parquet file", ValueError):
-            self._footer = file.ending(footer_size(file.ending(8)))
-            self._groups, self._stored = read_footer(self._footer)
-            self._rows = sum(self._groups)
-            check_shape(self._file, self._rows, len(self._stored))
+        with damage_errors(self._file, "a Parquet file", *_FOOTER_ERRORS):
+            if not (end := file.ending(8)).endswith(b"PAR1"):
+                raise ValueError("its end is missing")
+            self._footer = file.ending(int.from_bytes(end[:4], "little") + 8)
+            # Hide the writer's Arrow types, as pyarrow refuses some, such as polars' Int128.
+            stored = self._footer.replace(b"ARROW:schema", b"ARROW:hidden")
+            metadata = parquet.read_metadata(io.BytesIO(b"PAR1" + stored))
+            self._groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
+            self._rows = sum(group.num_rows for group in self._groups)
+            check_shape(self._file, self._rows, metadata.num_columns)
+            self._leaves = list(metadata.schema)
+            # A nested field's path is longer than its name.
+            self._places = {c.name: n for n, c in enumerate(self._leaves) if c.path == c.name}
             self._schema = _scan(io.BytesIO(b"PAR1" + self._footer)).collect_schema()
-        for name in self._schema:
-            if self._stored[name].is_int96:  # As nanoseconds, they would end in the year 2262.
-                self._schema[name] = pl.Datetime("us")
+            for name, dtype in self._schema.items():
+                if (
+                    dtype == pl.Datetime
+                    and self._leaves[self._places[name]].physical_type == "INT96"
+                ):
+                    self._schema[name] = pl.Datetime("us")  # Nanoseconds end in the year 2262.
         self.names = clean_names(self._schema.names())
 
     def read(
@@ -58,32 +73,34 @@ class ParquetFile:
     ) -> tuple[pl.DataFrame, RowOrigins]:
         fields = dict(zip(self.names, self._schema, strict=True))
         flat = [name for name in wanted if not self._schema[fields[name]].is_nested()]
-        stored = {name: self._stored[fields[name]] for name in flat}
-        frame = collect(
-            pl.DataFrame([self._plain(cells, stored[cells.name]) for cells in part])
-            for part in self._decode(stored)
-        )
+        with damage_errors(self._file, "a Parquet file", KeyError):
+            places = {name: self._places[fields[name]] for name in flat}
+        frame = collect(pl.DataFrame([*map(self._plain, part)]) for part in self._decode(places))
         columns = [
-            frame[name] if name in stored else nested_column(name, self._rows) for name in wanted
+            self._from_bytes(frame[name], places[name])
+            if name in places
+            else nested_column(name, self._rows)
+            for name in wanted
         ]
         return pl.DataFrame(columns), RowOrigins.counting(self._file, self._rows)
 
-    def _decode(self, stored: dict[str, StoredColumn]) -> Iterator[pl.DataFrame]:
+    def _decode(self, places: dict[str, int]) -> Iterator[pl.DataFrame]:
         """Yield the columns a few row groups at a time."""
-        columns = [pl.nth(self.names.index(name)).alias(name) for name in stored]
-        with damage_errors(self._file, "a Parquet file", IndexError):
-            sizes = [
-                sum(
-                    max(column.decompressed_bytes[number], rows * max(8, column.fixed_length))
-                    for column in stored.values()
-                )
-                for number, rows in enumerate(self._groups)
-            ]
+        columns = [pl.nth(self.names.index(name)).alias(name) for name in places]
+        widths = {place: max(8, self._leaves[place].length) for place in places.values()}
+        sizes, shares_prefixes = [], False
+        with damage_errors(self._file, "a Parquet file", *_FOOTER_ERRORS):
+            for group in self._groups:
+                sizes.append(0)
+                for place, width in widths.items():
+                    chunk = group.column(place)
+                    sizes[-1] += max(chunk.total_uncompressed_size, group.num_rows * width)
+                    shares_prefixes |= "DELTA_BYTE_ARRAY" in chunk.encodings
         self._check_size(max(sum(sizes), 8 * self._rows), max(sizes, default=0))
         copy, self.fingerprint = self._input.private_copy(), self._input.fingerprint
         copy.seek(max(copy.seek(0, io.SEEK_END) - len(self._footer), 0))
         self._input.check_unchanged(copy.read() == self._footer)
-        if any(column.shares_prefixes for column in stored.values()):
+        if shares_prefixes:  # Nothing in the footer bounds the size of such text once decoded.
             check_memory(self._file, self._size)
             copy.seek(0)
             data, limit = io.BytesIO(copy.read()), expansion_limit(self._size)
@@ -92,7 +109,7 @@ class ParquetFile:
             yield from shards_of(run_isolated(decode, limit, too_large))
             return
         start = total = 0
-        for rows in _join_groups(self._groups, sizes):
+        for rows in _join_groups([group.num_rows for group in self._groups], sizes):
             part = _read_rows(self._file, copy, self._schema, columns, start, rows)
             # Repeats of one long text share their bytes here, but not in later steps.
             size = memory_size(part)
@@ -105,16 +122,27 @@ class ParquetFile:
         check_memory(self._file, at_once)
         check_disk(self._file, total)
 
-    def _plain(self, cells: pl.Series, stored: StoredColumn) -> pl.Series:
-        """Return UUIDs as text, periods as their first days, and instants in UTC."""
+    def _plain(self, cells: pl.Series) -> pl.Series:
+        """Return periods as their first days, and instants in UTC."""
         if isinstance(dtype := cells.dtype, pl.BaseExtension):
             cells = cells.ext.storage()
             if dtype.ext_name() == "pandas.period":
                 return self._first_days(cells, json.loads(dtype.ext_metadata() or "{}").get("freq"))
         if isinstance(dtype, pl.Datetime) and dtype.time_zone:
             return cells.to_physical().cast(pl.Datetime(dtype.time_unit))
-        if cells.dtype == pl.Binary and stored.fixed_length == 16:
-            return hyphenated(cells.bin.encode("hex"))
+        return cells
+
+    def _from_bytes(self, cells: pl.Series, place: int) -> pl.Series:
+        """Return bytes as text if all are text, as Impala stores it, or if they are UUIDs."""
+        if cells.dtype != pl.Binary:
+            return cells
+        if (leaf := self._leaves[place]).logical_type.type != "UUID":
+            with suppress(pl.exceptions.ComputeError):  # They are not UTF-8.
+                text = map_shards(lambda shard: shard.cast(pl.String), cells)
+                if not text.str.contains(_CONTROL_CHARACTER).any():
+                    return text
+        if leaf.length == 16:
+            return map_shards(lambda shard: hyphenated(shard.bin.encode("hex")), cells)
         return cells
 
     def _first_days(self, periods: pl.Series, frequency: str) -> pl.Series:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from colonnade.tables.cells import Source
+from colonnade.tables.commits import check_committed
 from colonnade.tables.databases import read_postgresql, read_sqlite
 from colonnade.tables.delimited import DelimitedFile
 from colonnade.tables.files import InputFile, file_errors, open_input
@@ -25,7 +26,7 @@ _KINDS = {".parquet": "a Parquet file", ".xlsx": "an xlsx workbook"}
 def open_source(
     location: Location, options: ReadOptions, pool: Pool = IN_PROCESS
 ) -> Iterator[Source]:
-    open_file = partial(open_source, options=options)
+    open_file = partial(_open_file, options=options)
     if isinstance(location, DatabaseUrl):
         yield read_postgresql(location, options.sql)
     elif location.is_dir():
@@ -33,10 +34,17 @@ def open_source(
             yield Folder(location, open_file, pool)
     else:
         with open_input(location) as file:
+            check_committed([location])
             source = _reader(file, location, options)
             if isinstance(source, ParquetFile | DelimitedFile) and is_for_workers(file.size, pool):
                 source = SharedFile(location, source.names, open_file, pool)
             yield source
+
+
+@contextmanager
+def _open_file(path: Path, options: ReadOptions) -> Iterator[Source]:
+    with open_input(path) as file:
+        yield _reader(file, path, options)
 
 
 def _reader(file: InputFile, path: Path, options: ReadOptions) -> Source:

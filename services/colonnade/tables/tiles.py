@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.tables.cells import damage_errors
+from colonnade.tables.cells import damage_errors, to_text
 from colonnade.tables.shards import keep, marked, shards_of
 from colonnade_core import spill
 from colonnade_core.linalg import rows as held_rows
@@ -69,16 +69,24 @@ class Tiles:
 
     def fetch(self, names: Sequence[str]) -> pl.DataFrame:
         collection = spill.Collection(None if self.pool.is_remote else math.inf)
-        wanted = pl.DataFrame(schema={name: self.schema[name] for name in names})
 
         def rows_of(shard: Sequence[Tile]) -> pl.DataFrame:
             frames = {group: shard[group].get() for group in {self.group_of[n] for n in names}}
-            frame = pl.DataFrame({name: frames[self.group_of[name]][name] for name in names})
-            if frame.dtypes != wanted.dtypes:
-                frame = common_table(self.file, [wanted, frame])
-            return keep(frame, collection)
+            columns = {name: self._typed(frames[self.group_of[name]][name]) for name in names}
+            return keep(pl.DataFrame(columns), collection)
 
-        return common_table(self.file, [*map(rows_of, self.shards)])
+        return pl.concat(map(rows_of, self.shards))
+
+    def _typed(self, cells: pl.Series) -> pl.Series:
+        """Give one part's cells the type that their column has in the whole table."""
+        if cells.dtype == (dtype := self.schema[cells.name]):
+            return cells
+        if cells.null_count() == len(cells):
+            return pl.Series(dtype=dtype).clear(len(cells))
+        if cells.dtype == pl.Float32:  # Widened as it is, 0.1 would not be another part's 0.1.
+            cells = to_text(cells, self.file)
+        with damage_errors(self.file, "one table"):
+            return cells.cast(dtype)
 
     def whole(self) -> pl.DataFrame:
         return self.fetch(self.columns)
@@ -105,12 +113,6 @@ class Tiles:
 
 
 Cells: TypeAlias = pl.DataFrame | Tiles
-
-
-def common_table(file: str, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Join parts that may store a column in different types."""
-    with damage_errors(file, "one table"):
-        return pl.concat(parts, how="vertical_relaxed")
 
 
 def column_groups(names: Sequence[str], pool: Pool) -> list[Sequence[str]]:
