@@ -1,13 +1,13 @@
 """A file's cells before they have a meaning, and what counts as an empty one."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import polars as pl
 
-from colonnade.tables.shards import by_shards, numbered
+from colonnade.tables.shards import by_shards, map_shards, numbered
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 _ERROR_CELL = r"^#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]$"  # As #DIV/0! or #NAME?, in any language.
+_CONTROL_CHARACTER = r"[\p{Cc}--\t\n\r]"
+_ZERO_DATE = r"^(?:0000-00-00|00[./]00[./]0000)[ T0:.]*$"  # As MySQL and SAP write no date.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class RowOrigins:
         )
 
     def reject(self, cells: pl.Series, wrong: pl.Series, fault: str, fix: str) -> None:
-        """Raise that error, or note the rows if that is allowed and most of the column is sound."""
+        """Refuse any wrong cells, or note their rows if that is allowed and most are sound."""
+        if not wrong.any():
+            return
         if self.unreadable is None or 2 * wrong.sum() > cells.count():
             raise self.error(cells, wrong, fault, fix)
         self.unreadable.append(wrong.fill_null(False))
@@ -115,7 +119,8 @@ def null_markers(text: pl.Series, markers: Sequence[str]) -> pl.Series:
     """Return the cells without surrounding space, and missing ones as nulls."""
     text = text.str.strip_chars()
     known = [*MISSING_MARKERS, *(marker.strip().lower() for marker in markers)]
-    return null_where(text, text.str.to_lowercase().is_in(known) | text.str.contains(_ERROR_CELL))
+    marked = text.str.to_lowercase().is_in(known)
+    return null_where(text, marked | text.str.contains(f"{_ERROR_CELL}|{_ZERO_DATE}"))
 
 
 def null_where(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
@@ -130,6 +135,15 @@ def filled_rows(frame: pl.DataFrame) -> pl.Series:
         if filled.all():
             break
     return filled
+
+
+def decode_if_text(cells: pl.Series) -> pl.Series:
+    """Return a column of bytes as text if every cell is UTF-8 without control characters."""
+    with suppress(pl.exceptions.ComputeError):
+        text = map_shards(lambda shard: shard.cast(pl.String), cells)
+        if not text.str.contains(_CONTROL_CHARACTER).any():
+            return text
+    return cells
 
 
 def nested_column(name: str, rows: int) -> pl.Series:

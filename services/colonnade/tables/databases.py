@@ -15,7 +15,14 @@ from typing import Any
 import polars as pl
 
 from colonnade.tables.cancellation import wait_for
-from colonnade.tables.cells import RowOrigins, memory_size, nested_column, null_markers, to_text
+from colonnade.tables.cells import (
+    RowOrigins,
+    decode_if_text,
+    memory_size,
+    nested_column,
+    null_markers,
+    to_text,
+)
 from colonnade.tables.files import file_errors
 from colonnade.tables.header import clean_names
 from colonnade.tables.isolation import run_isolated
@@ -85,6 +92,8 @@ class QueryResult:
         if any(part.dtype in (pl.String, pl.Binary) for part in parts):
             parts = [to_text(p, self._database) if p.dtype.is_numeric() else p for p in parts]
         cells = pl.concat([part.to_frame() for part in parts], how="vertical_relaxed").to_series()
+        if cells.dtype == pl.Binary:
+            cells = decode_if_text(cells)
         if self._types.get(key) == "float4" and as_text:
             return cells.cast(pl.Float32)  # So that an ID too long for it is refused.
         if self._types.get(key) == "numeric" and cells.dtype == pl.String and not as_text:

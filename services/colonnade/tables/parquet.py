@@ -4,13 +4,18 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import IO
 
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins, damage_errors, memory_size, nested_column
+from colonnade.tables.cells import (
+    RowOrigins,
+    damage_errors,
+    decode_if_text,
+    memory_size,
+    nested_column,
+)
 from colonnade.tables.files import InputFile
 from colonnade.tables.header import clean_names
 from colonnade.tables.id_kinds import hyphenated
@@ -33,7 +38,6 @@ os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 # A pandas period is a count of these since 1970.
 _PERIODS = {"Y-DEC": "y", "A-DEC": "y", "Q-DEC": "q", "M": "mo", "D": "d"}
 _DECODED_AT_ONCE = 48 << 20  # Bytes, unless one row group has more.
-_CONTROL_CHARACTER = r"[\p{Cc}--\t\n\r]"
 _FOOTER_ERRORS = (ValueError, OSError, LookupError, NotImplementedError)  # As pyarrow raises them.
 
 
@@ -137,11 +141,8 @@ class ParquetFile:
         if cells.dtype != pl.Binary:
             return cells
         if (leaf := self._leaves[place]).logical_type.type != "UUID":
-            with suppress(pl.exceptions.ComputeError):  # They are not UTF-8.
-                text = map_shards(lambda shard: shard.cast(pl.String), cells)
-                if not text.str.contains(_CONTROL_CHARACTER).any():
-                    return text
-        if leaf.length == 16:
+            cells = decode_if_text(cells)
+        if cells.dtype == pl.Binary and leaf.length == 16:
             return map_shards(lambda shard: hyphenated(shard.bin.encode("hex")), cells)
         return cells
 
