@@ -230,3 +230,9 @@ def test_databricks_parts_that_are_uncommitted_or_overwritten_are_refused(folder
     for path in [write(folder / stray, "id,x\n4,1\n"), folder]:
         with pytest.raises(InputError, match=f"{stray} is a part that Spark has not committed"):
             read_table(path)
+
+
+def test_an_unnamed_column_in_one_part_changes_nothing(folder):
+    write(folder / "a.csv")
+    write(folder / "b.csv", "id,x,\n3,7,\n")
+    assert read_table(folder).frame["x"].to_list() == [5, 6, 7]

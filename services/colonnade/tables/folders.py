@@ -61,7 +61,7 @@ class Folder:
     def _open_part(self, path: Path) -> Iterator[Source]:
         with self._open_file(path) as source:
             part = _Partitioned(source, name := str(path.relative_to(self._path)))
-            if differing := set(self.names) ^ set(part.names):
+            if differing := {*self.names, ""} ^ {*part.names, ""}:  # Unnamed ones are not read.
                 raise InputError(
                     f"{self._path}: {name} and {self._first} differ in the columns "
                     f"{listed(sorted(differing))}. Every file needs the same header."
