@@ -119,7 +119,7 @@ def test_named_markers_are_missing_values_but_never_ids(read):
 
 
 def test_codes_become_categories_on_request(read):
-    table = read(column("2", "01", "2.0", "", "1"), categorical=["X"])
+    table = read(column("2.0", "01", "2.0", "", "1"), categorical=["X"])
     assert table.schema.columns == (Column("x", "category", ("01", "1", "2", None)),)
 
 

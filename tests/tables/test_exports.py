@@ -55,7 +55,7 @@ def test_the_ends_of_the_calendar_are_missing_and_counted(read, placeholder):
 @pytest.mark.parametrize("placeholder", ["999999999", "-999", "-9999.9"])
 def test_a_far_number_of_nines_is_named_to_the_owner(read, placeholder):
     content = table_with([12, 40.5, placeholder])
-    with pytest.raises(InputError, match=f"like a placeholder.*--na={placeholder},"):
+    with pytest.raises(InputError, match=f"like a placeholder.*--na=x={placeholder},"):
         read(content)
     assert read(content, na=[placeholder]).frame["x"].null_count() == 10
     assert read(content, numeric=["x"]).frame["x"][2] == float(placeholder)

@@ -18,16 +18,18 @@ LISTED_READING = {
     "numeric": ("COLUMN", "treat a column as quantities, though it looks like codes or IDs"),
     "log": ("COLUMN", "scale a column's logarithm, as suits money"),
     "robust": ("COLUMN", "clip a column's outliers before scaling it"),
-    "na": ("TEXT", "a marker of missing values, besides blank and NA"),
+    "na": ("[COLUMN=]TEXT", "a marker of missing values, besides blank and NA"),
 }
 SINGLE_READING = {
-    "id": ("COLUMN", "the ID column (default: id); IDs are text"),
-    "id_kind": ("KIND", "match IDs however they are spelled: number, email, phone or uuid"),
+    "id": ("COLUMN", "the ID column (default: id), or several as A,B; IDs are text"),
+    "id_kind": ("KIND", "match IDs in any spelling: number, email, phone, uuid, hash or caseless"),
     "region": ("CODE", "the country of phone numbers without a country code, such as GB"),
     "sql": ("TABLE|QUERY", "what to read from a PostgreSQL or SQLite database"),
     "encoding": ("NAME", "the text encoding (default: utf-8), such as cp1252 or gbk"),
     "decimal": ("MARK", "the decimal mark, where numbers such as 1,234 are ambiguous"),
     "date_format": ("FORMAT", "the spelling of ambiguous dates, such as %%d/%%m/%%Y"),
+    "last_year": ("YEAR", "the latest year that two digits can stand for"),
+    "totals": ("check|none", "none keeps a first or last row that looks like totals"),
     "sheet": ("NAME", "the sheet of an xlsx file"),
 }
 

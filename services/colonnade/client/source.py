@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.tables.locations import Location, absolute, locate
+from colonnade.tables.schema import id_option
 from colonnade_core.errors import InputError
 
 
@@ -16,7 +17,7 @@ class Source:
         self,
         table: Any,
         *,
-        id: str | None = None,
+        id: str | Sequence[str] | None = None,
         drop: str | Sequence[str] | None = None,
         categorical: str | Sequence[str] | None = None,
         na: str | Sequence[str] | None = None,
@@ -30,6 +31,8 @@ class Source:
         numeric: str | Sequence[str] | None = None,
         log: str | Sequence[str] | None = None,
         robust: str | Sequence[str] | None = None,
+        last_year: int | None = None,
+        totals: str | None = None,
     ) -> None:
         self.path = _existing(table) if isinstance(table, str | os.PathLike) else None
         self.frame = None if self.path else table
@@ -40,7 +43,7 @@ class Source:
                 f"not {type(table).__name__}"
             )
         settings = {
-            "id": id,
+            "id": id if id is None or isinstance(id, str) else id_option(id),
             "drop": _names(drop),
             "categorical": _names(categorical),
             "na": _names(na),
@@ -54,6 +57,8 @@ class Source:
             "numeric": _names(numeric),
             "log": _names(log),
             "robust": _names(robust),
+            "last_year": last_year,
+            "totals": totals,
         }
         # Only those given: for the rest, new rows are read as the training rows were.
         self.reading: dict[str, Any] = {

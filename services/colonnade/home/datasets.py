@@ -16,7 +16,7 @@ from colonnade.tables.locations import Location, absolute, locate, stored_form
 from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
     from colonnade_core.algorithms.inputs import ModelPart
 
-FORMAT = 2
+FORMAT = 3
 _STAGED, _COMMITTED = ".staged", ".model"
 
 

@@ -1,8 +1,12 @@
 """Dates in text, where the spelling leaves no doubt."""
 
+from dataclasses import replace
+from datetime import date
+
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins
+from colonnade.tables.cells import RowOrigins, null_where
+from colonnade.tables.schema import Column
 from colonnade.tables.shards import by_shards, collect, map_shards, shards_of
 from colonnade_core.errors import InputError
 
@@ -14,54 +18,87 @@ _SHAPE = (
     r"(?i)^(?:[a-z]{3,9},? )?(\d{4}[-/.年]\d{1,2}[-/.月]\d{1,2}日?|\d{4}-(?:0\d|1[0-2])"
     r"|\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d{2})|\d{1,2}\.\d{1,2}\.\d{4}|\d\d\.\d\d\.\d\d"
     rf"|{_DAY}[- /.]*{_MONTH}[- /,]*(?:\d{{4}}|\d{{2}})|{_MONTH} {_DAY},? \d{{4}})"
-    r"(?:,?[T :]\s*(\d{1,2}:\d{2}.*))?$"
+    r"(?:,?[T :]\s*(\d{1,2}[:.]\d{2}.*))?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?$"
-_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p")
 _ZONE = r"(?i)\s*(?:Z|UTC|GMT|([-+])(\d\d):?(\d\d)?)$"
+_CTIME = r"^(.+) (\d\d:\d\d:\d\d(?: UTC| GMT)?) (\d{4})$"  # The year comes after the time.
+_FIRST_USUAL_YEAR = 1969  # POSIX reads two digits as this year or a later one.
 
 
 def looks_like_date(text: pl.Series, date_format: str | None) -> pl.Series:
-    shaped = text.str.contains(_SHAPE)
+    shaped = _unpadded(text).str.contains(_SHAPE)
     return shaped | _parse_as(text, date_format).is_not_null() if date_format else shaped
 
 
-def parse_dates(text: pl.Series, origins: RowOrigins, date_format: str | None) -> pl.Series:
-    """Return a column of instants in UTC, or name the first cell that is no certain date."""
-    if date_format is None and text.str.contains(_ISO).all():  # The quick way.
+def parse_dates(
+    text: pl.Series, origins: RowOrigins, column: Column, *, decide: bool
+) -> tuple[pl.Series, Column]:
+    """Return instants in UTC as the column spells them, and reject cells that are no certain date.
+
+    With `decide`, the cells first settle whether the day comes first, and the column that is
+    returned has it.
+    """
+    if (named := column.date_format) is None and text.str.contains(_ISO).all():  # The quick way.
         clock = map_shards(lambda shard: shard.str.replace("T", " ", literal=True), text)
         for spelling in ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f"):
             if (instants := _parse_as(clock, spelling)).null_count() == text.null_count():
-                return instants
-    if date_format and (given := _parse_as(text, date_format)).null_count() == text.null_count():
-        return given
-    read = collect(_read(shard, date_format) for shard in shards_of(text))
+                return instants, column
+    if named and "%y" not in named and (given := _parse_named(text, named)).count() == text.count():
+        return given, column
+    unordered, no_century, by_day, by_month = collect(_read(s, column) for s in shards_of(text))
+    if decide and (by_day.is_null() != by_month.is_null()).any():
+        column = replace(column, day_first=by_day.count() >= by_month.count())
+    instants = {True: by_day, False: by_month, None: by_day.fill_null(by_month)}[column.day_first]
+
     fix = "Name the spelling with --date-format, such as %d/%m/%Y or %m/%d/%y."
-    short, *readings = read
-    if short.any():
-        raise origins.error(text, short, "does not show which part is the year", fix)
-    best, other = sorted(readings, key=pl.Series.null_count)
-    if (invalid := best.is_null() & text.is_not_null()).any():
-        origins.reject(
-            text,
-            invalid,
-            "is not a date like the others",
-            "Fix it, name it as a missing value with --na, or give --date-format.",
-        )
-        return parse_dates(text.set(invalid, None), origins, date_format)
-    if other.null_count() == best.null_count() and (differs := best != other).any():
-        raise origins.error(text, differs, "may have the day or the month first", fix)
-    return best.alias(text.name)
+    origins.reject(text, unordered, "does not show which part is the year", fix)
+    origins.reject(
+        text,
+        instants.is_null() & text.is_not_null(),
+        "is not a date like the others",
+        "Fix it, name it as a missing value with --na, or give --date-format.",
+    )
+    if column.day_first is None:
+        origins.reject(text, by_day != by_month, "may have the day or the month first", fix)
+    fix = f"Name the latest year that it can be, as in --last-year {date.today().year} for births."
+    origins.reject(text, no_century, "does not show its century", fix)
+    return instants.alias(text.name), column
 
 
-def _read(text: pl.Series, date_format: str | None) -> pl.DataFrame:
-    """Return whether each cell's year is in doubt, and its instant by day first and month first."""
-    given = _parse_as(text, date_format) if date_format else text.clear(len(text)).cast(INSTANT)
-    day, time = text.str.extract_groups(_SHAPE).struct.unnest()
-    short = given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")
+def _read(text: pl.Series, column: Column) -> pl.DataFrame:
+    """Return which cells' years are in doubt, and each instant by day first and month first."""
+    named = column.date_format or ""
+    given = _parse_named(text, named) if named else text.clear(len(text)).cast(INSTANT)
+    day, time = _unpadded(text).str.extract_groups(_SHAPE).struct.unnest()
+    unordered = given.is_null() & day.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d$")
+    two_digits = given.is_null() & ~day.str.contains(r"\d{4}")
+    if "%y" in named:
+        two_digits |= given.is_not_null()
     since_midnight = _time_of_day(time)
-    day_first, month_first = (given.fill_null(days + since_midnight) for days in _read_days(day))
-    return pl.DataFrame({"short": short, "day first": day_first, "month first": month_first})
+    readings = [given.fill_null(days + since_midnight) for days in _read_days(day)]
+    year = null_where(readings[0].dt.year(), ~two_digits.fill_null(False))
+    no_century = ~year.is_between(_FIRST_USUAL_YEAR, date.today().year)
+    if column.last_year:
+        shift = ((column.last_year - year) // 100 * 100).fill_null(0).cast(pl.String) + "y"
+        readings = [instants.dt.offset_by(shift) for instants in readings]
+        no_century = no_century.clear(len(text))
+    return pl.DataFrame(dict(zip("abcd", [unordered, no_century, *readings], strict=True)))
+
+
+def _unpadded(text: pl.Series) -> pl.Series:
+    """Return the cells without the spaces that pad a day, and with any time last."""
+    text = text.str.replace_all(r"\s+", " ").str.replace_all(r"(\d[-/.]) ", "${1}")
+    return text.str.replace(_CTIME, "${1} ${3} ${2}")
+
+
+def _parse_named(text: pl.Series, spelling: str) -> pl.Series:
+    """Parse by the user's format, in which %Y must not take 21 for the year 21."""
+    instants = _parse_as(text, spelling)
+    if (early := instants.dt.year() < 100).any():
+        return null_where(instants, early & ~text.str.contains(r"00\d\d"))
+    return instants
 
 
 def _read_days(day: pl.Series) -> list[pl.Series]:
@@ -85,7 +122,7 @@ def _read_days(day: pl.Series) -> list[pl.Series]:
 def _time_of_day(time: pl.Series) -> pl.Series:
     """Return the time since midnight in UTC: zero where none is given, null where it is wrong."""
     time = time.fill_null("00:00")
-    clock = time.str.replace(_ZONE, "")
+    clock = time.str.replace(_ZONE, "").str.replace(r"^(\d+)\.(\d\d)\.", "${1}:${2}:")  # Oracle's.
     since = time.clear(len(time)).cast(pl.Time)
     for spelling in _TIMES:
         since = since.fill_null(clock.str.to_time(spelling, strict=False))

@@ -95,7 +95,7 @@ class DelimitedFile:
             if self._plain_numbers
             and name not in as_text
             # Codes such as 00501 would lose their zeros.
-            and not is_fixed_width(null_markers(self._sample[keys[name]], self._options.na))
+            and not is_fixed_width(self._present(self._sample[keys[name]]))
             and self._as_numbers(self._sample[keys[name]]) is not None
         }
         selected = [keys[name] for name in wanted]
@@ -213,11 +213,14 @@ class DelimitedFile:
     def _frame(self, rows: list[list[str]]) -> pl.DataFrame:
         return pl.DataFrame(rows, dict.fromkeys(self._keys, pl.String), orient="row")
 
+    def _present(self, text: pl.Series) -> pl.Series:
+        return null_markers(text, self._options.markers(self.names[int(text.name)]))
+
     def _as_numbers(self, text: pl.Series) -> pl.Series | None:
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.null_count() == text.null_count():
             return numbers
-        text = null_markers(text, self._options.na)
+        text = self._present(text)
         numbers = text.cast(pl.Float64, strict=False)
         return numbers if numbers.null_count() == text.null_count() else None
 

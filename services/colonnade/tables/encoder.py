@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.tables.limits import check_disk
+from colonnade.tables.numbers import is_constant
 from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
 from colonnade.tables.table import Table
 from colonnade.tables.tiles import map_columns, to_matrix
@@ -52,7 +53,7 @@ class Scale:
     @classmethod
     def _fit_linear(cls, column: Floats, scaling: Scaling) -> Scale:
         values = column[~missing] if (missing := np.isnan(column)).any() else column
-        if not len(values) or (low := float(values.min())) == (high := float(values.max())):
+        if not len(values) or is_constant(low := float(values.min()), high := float(values.max())):
             mean = float(values[0]) if len(values) else 0.0
             return cls(mean, origin=mean, spread=0.0)
         # Dividing by a power of two is exact, and keeps sums and squares from overflowing.

@@ -1,10 +1,12 @@
 """Numbers as people write them: 1,234.5 or 1.234,5 or $5 or (5) or 5%."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins, null_where
+from colonnade.tables.schema import Column
 from colonnade.tables.shards import by_shards, map_shards
 from colonnade.tables.wording import quoted
 
@@ -35,6 +37,13 @@ def decimal_mark(columns: Sequence[pl.Series]) -> str | None:
     return None if shows_point == shows_comma else "." if shows_point else ","
 
 
+def is_constant(low: object, high: object) -> bool:
+    """Tell a range that is only rounding error, as in sums of shares. Whole numbers have none."""
+    if isinstance(low, float) and isinstance(high, float):
+        return high - low <= min(4e-15 * max(-low, high), 1e-3)
+    return low == high
+
+
 def is_fixed_width(text: pl.Series) -> bool:
     """Tell cells that all have the same number of digits, three or more, and nothing else."""
     lengths = text.str.len_bytes()
@@ -56,18 +65,24 @@ def looks_numeric(text: pl.Series) -> pl.Series:
 
 
 def parse_numbers(
-    text: pl.Series, origins: RowOrigins, given: str | None, usual: str | None
-) -> pl.Series:
-    """Return a column of numbers, or name the first cell that is none.
+    text: pl.Series, origins: RowOrigins, column: Column, usual: str | None, *, decide: bool
+) -> tuple[pl.Series, Column]:
+    """Return numbers as the column spells them, and reject the cells that are none.
 
-    `given` is the decimal mark that the user named, and `usual` the one in the rest of the file.
+    `usual` is the decimal mark in the rest of the file. With `decide`, the cells first settle what
+    the column leaves open, and the column that is returned has it.
     """
-    if (plain := _parse_plain(text, given or usual)) is not None:
-        return plain
+    mark = column.decimal or usual
+    if column.unit != "%" and (plain := _parse_plain(text, mark)) is not None:
+        return plain, replace(column, decimal=mark, unit="")
     unitless = _without_units(text)
-    readings = {mark: _parse(unitless, mark) for mark in (given or ".,")}
-    best = min(readings, key=lambda mark: (readings[mark].null_count(), mark != usual))
-    numbers = readings[best]
+    point, comma = _parse(unitless, "."), _parse(unitless, ",")
+    if decide and not column.decimal and (point.is_null() != comma.is_null()).any():
+        mark = "," if comma.null_count() < point.null_count() else "."
+    either = point.fill_null(comma)
+    numbers = {".": point, ",": comma, None: either}[mark]
+
+    name_mark = "Name the decimal mark with --decimal . or --decimal ,"
     if (invalid := numbers.is_null() & text.is_not_null()).any():
         fix = (
             "Fix it, name it as a missing value with --na, or read the column as "
@@ -75,27 +90,25 @@ def parse_numbers(
         )
         if unitless.filter(invalid)[0] == "-":
             fix = "If it stands for zero, write 0; if for a missing value, give --na=-"
+        elif either.filter(invalid)[0] is not None:
+            fix = f"The column's decimal mark is {mark!r}. {name_mark}"
         origins.reject(text, invalid, "is not a number like the others", fix)
-        return parse_numbers(null_where(text, invalid), origins, given, usual)
-    if usual is None:
-        for other in readings.values():
-            if other.null_count() == numbers.null_count() and (differs := other != numbers).any():
-                raise origins.error(
-                    text,
-                    differs,
-                    "may hold a decimal mark or a thousands separator",
-                    "Name the decimal mark with --decimal . or --decimal ,",
-                )
-    units = map_shards(lambda shard: shard.str.extract(f"({_UNIT})"), text)
-    if len(kinds := units.unique(maintain_order=True).drop_nulls()) > 1:
-        raise origins.error(
-            text, units != kinds[0], f"is not in {quoted(kinds[0])}", "Use one unit a column."
-        )
-    if "%" in kinds:
-        if (no_unit := units.is_null() & (numbers != 0)).any():
-            raise origins.error(text, no_unit, "is no percentage", "Use one unit a column.")
-        return numbers / 100
-    return numbers
+    if mark is None:
+        fault = "may hold a decimal mark or a thousands separator"
+        origins.reject(text, point != comma, fault, name_mark)
+
+    units = null_where(map_shards(lambda shard: shard.str.extract(f"({_UNIT})"), text), invalid)
+    unit = column.unit or units.drop_nulls().first() or ""
+    percent, one_unit = (units == "%").fill_null(False), "Use one unit a column."
+    if unit == "%" and column.unit == "":
+        origins.reject(text, percent, "is a percentage, unlike those in training", one_unit)
+    else:
+        origins.reject(text, units != unit, f"is not in {quoted(unit)}", one_unit)
+        if unit == "%":
+            origins.reject(text, units.is_null() & (numbers != 0), "is no percentage", one_unit)
+    if percent.any():
+        numbers = (numbers / 100).zip_with(percent, numbers)
+    return numbers, replace(column, decimal=mark, unit=str(unit))
 
 
 def _parse_plain(text: pl.Series, mark: str | None) -> pl.Series | None:
@@ -112,6 +125,7 @@ def _parse_plain(text: pl.Series, mark: str | None) -> pl.Series | None:
 def _without_units(text: pl.Series) -> pl.Series:
     """Return the cells without units, and with any minus as a leading hyphen."""
     text = text.str.replace_many(_OTHER_FORMS).str.replace(_ACCOUNTING_ZERO, "0")
+    text = text.str.replace(r"^'([-+])", "${1}")  # Exports put it there to stop a formula.
     text = text.str.replace(_PADDED_UNIT, "")
     return text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", "-${1}${2}")
 

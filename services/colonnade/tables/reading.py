@@ -1,30 +1,41 @@
 """From a file to a checked, typed table in the order of its IDs."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import polars as pl
 
 from colonnade.tables import ids as id_rules
 from colonnade.tables.cells import RowOrigins, Source, memory_size, to_text
-from colonnade.tables.columns import ColumnParser, infer_column
+from colonnade.tables.columns import (
+    ZERO_FRACTION,
+    ColumnParser,
+    complete_column,
+    counts_rows,
+    shown_mark,
+)
+from colonnade.tables.header import check_repeated_header
+from colonnade.tables.keys import id_columns, join_key
 from colonnade.tables.limits import check_memory, check_shape
 from colonnade.tables.locations import Location, locate
+from colonnade.tables.numbers import is_constant
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
 from colonnade.tables.shards import collect_column, map_shards, numbered, shards_of
 from colonnade.tables.sources import open_source
 from colonnade.tables.summary_rows import check_footnote, check_totals
 from colonnade.tables.table import Table
-from colonnade.tables.tiles import Cells, convert_columns, map_columns
+from colonnade.tables.tiles import Cells, convert_columns
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError
 from colonnade_core.pool import IN_PROCESS, Pool
 
 _DEFAULTS = ReadOptions()
+_MOST_FAULTS = 20
 _STATED_KINDS: dict[str, Kind] = {
     "numeric": "number",
     "log": "number",
@@ -51,14 +62,19 @@ def read_ids(
     return read_table(path, options, schema=Schema(()), joined=joined, pool=pool)
 
 
-def original_ids(ids: pl.Series, path: Location, options: ReadOptions) -> pl.Series:
-    """Return a result's IDs in the type and spelling that they have in a saved frame."""
+def original_ids(rows: pl.DataFrame, path: Location, options: ReadOptions) -> pl.DataFrame:
+    """Return a result with its IDs in the type and spelling that they have in a saved frame."""
     with open_source(path, options) as source:
-        if (name := _id_column(source, options, str(path), joined=False)) is None:
-            return ids
-        frame, origins = source.read([name], [name])
-    known, order = id_rules.sorted_ids(frame[name], origins, options)
-    return frame[name].gather(ids.replace_strict(known, order)).alias(ids.name)
+        key = _id_columns(source, options, str(path), joined=False)
+        if not key or (len(key) > 1 and rows.columns[: len(key)] != key):
+            return rows
+        frame, origins = source.read(key, key)
+    known, order = id_rules.sorted_ids([frame[name] for name in key], origins, options)
+    parts = rows.get_columns()[: len(key)]
+    places = join_key(parts).replace_strict(known, order)
+    return rows.with_columns(
+        frame[name].gather(places).alias(part.name) for name, part in zip(key, parts, strict=True)
+    )
 
 
 def read_table(
@@ -80,18 +96,21 @@ def read_table(
     Dropped columns that `extra` names are in the frame but not the schema, so they are no features.
     """
     file = str(location := locate(path))
-    with open_source(location, options, pool) as source:
-        id_column = _id_column(source, options, file, joined)
+    opening = options
+    if schema and not options.decimal and any(c.decimal == "," for c in schema.columns):
+        opening = replace(options, decimal=",")  # Or the source would take 5.300 for 5.3.
+    with open_source(location, opening, pool) as source:
+        key = _id_columns(source, options, file, joined)
         label = options.label and find_name(options.label, source.names, file, " for --label")
-        if label and label == id_column:
+        if label in key:
             raise InputError(f"{file}: {quoted(label)} cannot be both the ID and the label.")
-        special = [name for name in (id_column, label) if name]
+        special = [name for name in (*key, label) if name]
         if schema is None:
             known, stated = {}, _stated_options(source.names, options, special, file)
             kinds = {name: _STATED_KINDS.get(option) for name, option in stated.items()}
         else:
             known, stated = _known_columns(source.names, options, schema, special, file), {}
-            kinds = {name: None if c.kind == "unused" else c.kind for name, c in known.items()}
+            kinds = {name: column.kind for name, column in known.items()}
         aside = _extra_columns(source.names, options, schema, extra, special)
         kinds |= aside
         as_text = [*special, *(name for name, kind in kinds.items() if kind == "category")]
@@ -101,13 +120,17 @@ def read_table(
             notes.append(f"Left out {counted(unnamed, 'unnamed column')}.")
     del source  # It may hold the whole file.
 
-    last_row, keys = frame.tail(1), [] if id_column else id_rules.suggest_ids(frame)
-    names = frame.drop_in_place(id_column) if id_column else next(iter(frame), pl.Series())
-    check_footnote(last_row, names, origins)
-    if id_column:
-        ids, order = id_rules.sorted_ids(names, origins, options, pool)
+    last_row, keys = frame.tail(1), [] if key else id_rules.suggest_ids(frame)
+    key_cells = [frame.drop_in_place(name) for name in key]
+    names = next(iter(key_cells or frame), pl.Series())
+    if checks_totals := schema is None and options.totals != "none":
+        check_footnote(last_row, names, origins)
+    faults: list[str] = []
+    order = numbered(len(origins.numbers))
+    if key:
+        with _collecting(faults):
+            ids, order = id_rules.sorted_ids(key_cells, origins, options, pool)
     else:
-        order = numbered(len(origins.numbers))
         ids = map_shards(lambda rows: (rows + 1).cast(pl.String), order).alias("row")
         likely = [name for name in keys if id_rules.is_key_like(name)]
         hint = f" If {quoted(likely[0])} is the ID, name it with --id." if likely else ""
@@ -116,68 +139,113 @@ def read_table(
     if lenient:
         origins = replace(origins, unreadable=[])
     labels = frame.drop_in_place(label) if label else None
-    parser = _SortingParser(ColumnParser(frame, origins, options, decimal), order, file)
-    labels = None if labels is None else parser.labels(labels)
-    frame, remarks = convert_columns(partial(parser.feature, kinds, known), frame)
-    check_totals(names, frame, order, origins)
+    if schema is None:
+        decimal = decimal or shown_mark(frame)
+    elif decimal != ".":  # Among other rows, a cell such as 1.234 must not become a thousand.
+        decimal = None
+    parser = ColumnParser(origins, options, decimal)
+    reader = _ColumnReader(parser, order, file, kinds, known, stated, keys)
+    labels = None if labels is None else reader.labels(labels)
+    frame, found = convert_columns(reader.feature, frame)
+    if checks_totals:
+        with _collecting(faults):
+            check_totals(names, frame, order, origins)
+    _raise_faults([*faults, *chain(*(each.faults for each in found))])
 
-    def described(values: pl.Series) -> tuple[Column, list[str]]:
-        column = by_name.get(values.name) or _infer(values, stated[values.name], file, keys)
-        return column, [*_notes(column, values)]
-
-    by_name = {column.name: column for column in known.values()}
-    columns = map_columns(described, frame, [name for name in frame.columns if name not in aside])
-    notes += chain(*remarks, *(own for _, own in columns))
-    schema = Schema(tuple(column for column, _ in columns))
+    notes += chain(*(each.notes for each in found))
+    schema = Schema(tuple(each.column for each in found if each.column))
     check_shape(f"{file}, with an indicator column for each category,", len(ids), schema.width)
     bad = frozenset(chain(*(ids.filter(rows.gather(order)) for rows in origins.unreadable or ())))
-    return Table(
-        file, ids, not id_column, frame, labels, schema, tuple(notes), fingerprint, options, bad
-    )
+    return Table(file, ids, not key, frame, labels, schema, tuple(notes), fingerprint, options, bad)
 
 
-class _SortingParser:
+@contextmanager
+def _collecting(faults: list[str]) -> Iterator[None]:
+    """Note a fault and go on, so that one run reports them all."""
+    try:
+        yield
+    except InputError as error:
+        faults.append(str(error))
+
+
+def _raise_faults(faults: list[str]) -> None:
+    if len(faults) > _MOST_FAULTS:
+        faults[_MOST_FAULTS:] = [f"And {counted(len(faults) - _MOST_FAULTS, 'more fault')}."]
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+@dataclass
+class _Findings:
+    column: Column | None = None  # None if it is no feature.
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _ColumnReader:
     """Types whole columns, and puts them in the order of the IDs."""
 
-    def __init__(self, parser: ColumnParser, order: pl.Series, file: str) -> None:
-        self._parser, self._order, self._file = parser, order, file
-        self._collection = spill.Collection()
+    parser: ColumnParser
+    order: pl.Series
+    file: str
+    kinds: dict[str, Kind | None]
+    known: dict[str, Column]  # The columns of a given schema.
+    stated: dict[str, str]  # The features to infer, each with its option.
+    keys: Sequence[str]
+    collection: spill.Collection = field(default_factory=spill.Collection)
 
     def labels(self, cells: pl.Series) -> pl.Series:
-        return self._in_order(self._parser.categories(self._whole(cells), labels=True))
+        return self._in_order(self.parser.labels(self._whole(cells)))
 
-    def feature(
-        self, kinds: Mapping[str, Kind | None], known: Mapping[str, Column], cells: pl.Series
-    ) -> tuple[pl.Series, list[str]]:
-        """Also return the notes on it."""
-        name, parser, column = cells.name, self._parser, known.get(cells.name)
-        before = len(parser.notes)
-        cells = parser.parse(self._whole(cells), kinds[name], column.categories if column else ())
-        return self._in_order(cells).alias(column.name if column else name), parser.notes[before:]
+    def feature(self, cells: pl.Series) -> tuple[pl.Series, _Findings]:
+        name, found, before = cells.name, _Findings(), len(self.parser.notes)
+        cells, values = self._whole(cells), None
+        with _collecting(found.faults):
+            if column := self.known.get(name):
+                values, found.column = self.parser.read(cells, column).alias(column.name), column
+            else:
+                values, column = self.parser.infer(cells, self.kinds[name])
+            values = self._in_order(values)
+            found.notes += self.parser.notes[before:]
+            if self.stated.get(name) == "" and counts_rows(values):
+                found.notes.append(
+                    f"Left out {quoted(name)}, which numbers the rows. Keep it with --numeric."
+                )
+            elif name in self.stated:
+                found.column = self._completed(column, values)
+            if found.column:
+                found.notes += _notes(found.column, values)
+        if values is None:
+            values = pl.Series(name, dtype=pl.Float64).clear(len(cells))
+        return values, found
+
+    def _completed(self, column: Column, values: pl.Series) -> Column:
+        option = self.stated[column.name]
+        column = complete_column(column, values, self.file, stated=bool(option), keys=self.keys)
+        if column.kind == "number" and option in ("log", "robust"):
+            return replace(column, transform="log" if option == "log" else "robust")
+        return column
 
     def _whole(self, cells: pl.Series) -> pl.Series:
-        check_memory(f"{self._file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
+        check_memory(f"{self.file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
         return cells
 
     def _in_order(self, values: pl.Series) -> pl.Series:
-        return collect_column(
-            map(values.rechunk().gather, shards_of(self._order)), self._collection
-        )
+        return collect_column(map(values.rechunk().gather, shards_of(self.order)), self.collection)
 
 
 def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Schema) -> Table:
     """Read a few rows that came in a call, and keep their order."""
-    id_column = find_name(options.id or "id", frame.columns, name, " for the ID")
-    known = _known_columns(frame.columns, replace(options, drop=()), schema, [id_column], name)
+    key = id_columns(options, frame.columns, name, " for the ID")
+    known = _known_columns(frame.columns, replace(options, drop=()), schema, key, name)
     used = {given: column for given, column in known.items() if column.kind != "unused"}
     origins = RowOrigins.counting(name, frame.height)
-    ids = id_rules.unsorted_ids(frame[id_column], origins, options)
-    parser = ColumnParser(
-        pl.DataFrame({name: frame[name] for name in used}), origins, options, None
-    )
+    ids = id_rules.unsorted_ids([frame[each] for each in key], origins, options)
+    parser = ColumnParser(origins, options, None)
     typed = pl.DataFrame(
         [
-            parser.parse(_spelt_as_known(frame[given], c), c.kind, c.categories).alias(c.name)
+            parser.read(_spelt_as_known(frame[given], c), c).alias(c.name)
             for given, c in used.items()
         ]
     )
@@ -198,14 +266,14 @@ def _spelt_as_known(cells: pl.Series, column: Column) -> pl.Series:
     return spelt.cast(pl.String).fill_null(to_text(cells, column.name))
 
 
-def _id_column(source: Source, options: ReadOptions, file: str, joined: bool) -> str | None:
+def _id_columns(source: Source, options: ReadOptions, file: str, joined: bool) -> list[str]:
     if options.id is not None:
-        return find_name(options.id, source.names, file, " for --id")
+        return id_columns(options, source.names, file, " for --id")
     name = match_name("id", source.names)
     if name is None and joined:
         names = [name for name, count in Counter(source.names).items() if name and count == 1]
         raise id_rules.no_id_error(file, id_rules.suggest_ids(source.read(names, ())[0]))
-    return name
+    return [name] if name else []
 
 
 def _stated_options(
@@ -247,13 +315,6 @@ def _extra_columns(
     return {name: kinds.get(name) for name in names if name in wanted and name not in special}
 
 
-def _infer(values: pl.Series, option: str, file: str, keys: Sequence[str]) -> Column:
-    column = infer_column(values, file, stated=bool(option), keys=keys)
-    if column.kind == "number" and option in ("log", "robust"):
-        return replace(column, transform="log" if option == "log" else "robust")
-    return column
-
-
 def _known_columns(
     names: Sequence[str], options: ReadOptions, schema: Schema, special: Sequence[str], file: str
 ) -> dict[str, Column]:
@@ -286,6 +347,7 @@ def _read(
     frame, origins = source.read(wanted, set(as_text))
     if origins.numbers.is_empty():
         raise InputError(f"{file} has a header and no rows.")
+    check_repeated_header(frame, origins)
     return frame, origins
 
 
@@ -293,7 +355,7 @@ def _notes(column: Column, values: pl.Series) -> Iterator[str]:
     name, missing = quoted(column.name), values.null_count()
     if column.kind == "unused":
         state = "empty" if missing == len(values) else "constant"
-        if values.min() != values.max():
+        if not is_constant(values.min(), values.max()):
             state = "not constant now, but was when first read"
         yield f"{name} is {state}, and adds nothing to training."
     elif column.kind != "category":
@@ -306,3 +368,5 @@ def _notes(column: Column, values: pl.Series) -> Iterator[str]:
         counts = Counter(folded.values())
         if alike := [value for value, key in folded.items() if counts[key] > 1]:
             yield f"{name} has categories that differ only in case or a period: {listed(alike)}."
+        if zeros := [value for value in folded if re.fullmatch(ZERO_FRACTION, value)]:
+            yield f"{name} has categories that only zeros tell from another: {listed(zeros)}."

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import csv
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from colonnade.tables.wording import match_name
 from colonnade_core.errors import InputError
 
-FORMAT_VERSION = 2  # It added fields, whose defaults read format 1 as it was.
-ID_KINDS = ("number", "email", "phone", "uuid")
+FORMAT_VERSION = 3  # Each added fields, whose defaults read the earlier formats.
+PHONE_KINDS = ("phone", "national-phone", "international-phone")
+ID_KINDS = ("number", "email", "uuid", "hash", "caseless", "text", *PHONE_KINDS)
 MISSING = "(missing)"  # The name of the category of empty cells.
 
 Bounds = dict[str, tuple[float, float, float]]  # By column: low, what a missing value is, high.
 Kind = Literal["number", "date", "category", "unused"]
 Transform = Literal["log", "robust"]
+
+
+def id_option(names: Iterable[str]) -> str:
+    """Return the `id` that names these columns."""
+    return ",".join('"' + n.replace('"', '""') + '"' if {*n} & {*',"'} else n for n in names)
 
 
 def to_json(fields: dict[str, Any]) -> str:
@@ -48,7 +57,7 @@ class ReadOptions:
     label: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
-    na: tuple[str, ...] = ()  # Markers of a missing value, besides the usual ones.
+    na: tuple[str, ...] = ()  # More markers of a missing value: TEXT, or COLUMN=TEXT.
     encoding: str = "utf-8"
     decimal: str | None = None
     date_format: str | None = None
@@ -59,6 +68,8 @@ class ReadOptions:
     numeric: tuple[str, ...] = ()  # Columns that are quantities, whatever they look like.
     log: tuple[str, ...] = ()
     robust: tuple[str, ...] = ()
+    last_year: int | None = None  # The latest year that two digits can stand for.
+    totals: str | None = None  # "none" if no row holds totals or a note, whatever it looks like.
 
     def __post_init__(self) -> None:
         for name in ("drop", "categorical", "na", "numeric", "log", "robust"):
@@ -67,10 +78,28 @@ class ReadOptions:
             object.__setattr__(self, name, tuple(map(str, values)))
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
-        if self.id_kind not in (None, *ID_KINDS):
+        if self.id_kind is not None and not {*self.id_kind.split(",")} <= {*ID_KINDS}:
             raise InputError(f"--id-kind is one of {', '.join(ID_KINDS)}, not {self.id_kind!r}.")
+        if self.totals not in (None, "check", "none"):
+            raise InputError(f"--totals is check or none, not {self.totals!r}.")
+        if self.last_year is not None:
+            if not re.fullmatch("[1-9][0-9]{3}", str(self.last_year)):
+                raise InputError(f"--last-year is a year such as 2030, not {self.last_year!r}.")
+            object.__setattr__(self, "last_year", int(self.last_year))
         if self.region:
             object.__setattr__(self, "region", self.region.upper())
+
+    def markers(self, column: str) -> tuple[str, ...]:
+        """Return the markers of a missing value that apply to a column."""
+        parts = (marker.partition("=") for marker in self.na)
+        return (*self.na, *(text for name, _, text in parts if text and match_name(name, [column])))
+
+    @property
+    def id_names(self) -> list[str]:
+        """The names in `id`, which lists a key's columns as a CSV header does."""
+        return next(csv.reader([" ".join((self.id or "id").split())], skipinitialspace=True)) or [
+            ""
+        ]
 
     def to_json(self) -> str:
         return to_json(asdict(self))
@@ -83,10 +112,22 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Column:
+    """What a column is, and how its cells are spelled.
+
+    None means that the training file did not show it, as Parquet shows no decimal mark. A new cell
+    whose value would depend on it is then refused.
+    """
+
     name: str
     kind: Kind  # An unused column is empty or constant.
     categories: tuple[str | None, ...] = ()  # None stands for a missing value.
     transform: Transform | None = None  # Applied to numbers before they are scaled.
+    na: tuple[str, ...] = ()  # Markers of a missing value, besides the usual ones.
+    decimal: str | None = None
+    unit: str | None = None  # A currency or "%". Empty for bare numbers.
+    date_format: str | None = None
+    day_first: bool | None = None
+    last_year: int | None = None
 
     @property
     def encoded_names(self) -> list[str]:
@@ -132,5 +173,8 @@ class Schema:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Schema:
-        columns = (c | {"categories": tuple(c["categories"])} for c in fields["columns"])
+        columns = (
+            c | {"categories": tuple(c["categories"]), "na": tuple(c.get("na", ()))}
+            for c in fields["columns"]
+        )
         return cls(tuple(Column(**column) for column in columns))

@@ -43,7 +43,8 @@ def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowO
 
     counted = np.sum(map_columns(signs, typed), axis=0)
     for row, (_, odd_name), (numbers, sums, odd_cells) in zip(rows, edges, counted, strict=True):
-        if sums and (odd_name or 2 * sums >= numbers):
+        # Among a few small counts, one is often the sum of the others by chance.
+        if sums and (odd_name or 2 * sums > numbers or (2 * sums == numbers and count > 10)):
             raise _error(names, origins, row, "begins a row of totals")
         if odd_cells:
             raise _error(names, origins, row, "begins a row unlike the others, as of totals")
@@ -75,6 +76,5 @@ def _stands_out(cells: pl.Series, at: int) -> bool:
 
 
 def _error(names: pl.Series, origins: RowOrigins, row: int, fault: str) -> Exception:
-    return origins.error(
-        names, pl.int_range(len(names), eager=True) == row, fault, "Remove that row."
-    )
+    fix = "Remove that row, or keep it with --totals none."
+    return origins.error(names, pl.int_range(len(names), eager=True) == row, fault, fix)

@@ -11,10 +11,11 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins, damage_errors, filled_rows
+from colonnade.tables.cells import RowOrigins, damage_errors, filled_rows, null_markers
 from colonnade.tables.files import InputFile
 from colonnade.tables.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.isolation import run_isolated
+from colonnade.tables.keys import id_columns_among
 from colonnade.tables.limits import check_shape, expansion_limit
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.sheet_layout import Layout, read_layout
@@ -56,7 +57,7 @@ class Workbook:
         self, wanted: Sequence[str], as_text: Collection[str]
     ) -> tuple[pl.DataFrame, RowOrigins]:
         origins = RowOrigins(self._file, "row", self._rows + 1)
-        id_column = match_name(self._options.id or "id", self.names)
+        id_columns = id_columns_among(self._options, self.names)
         columns = []
         for name in wanted:
             position = self.names.index(name)
@@ -65,21 +66,24 @@ class Workbook:
             if padding := self._layout.padding.get(position):
                 widths = rows.replace_strict(padding, default=0, return_dtype=pl.UInt64)
                 text = text.str.zfill(widths).zip_with(is_number & (exact % 1 == 0), text)
-            if name == id_column and (long := is_number & (exact.abs() >= 1e15)).any():
+            if name in id_columns and (long := is_number & (exact.abs() >= 1e15)).any():
                 raise origins.error(
                     text.alias(name),
                     long,
                     "is stored as a number, of which a spreadsheet keeps only 15 digits",
                     "Export the IDs again from their source, into cells formatted as text.",
                 )
-            if name not in as_text and not padding and (is_number | text.is_null()).all():
-                is_plain = text.cast(pl.Float64, strict=False).null_count() == text.null_count()
-                if is_plain:
-                    columns.append(exact.alias(name))
-                    continue
+            present = null_markers(text, self._options.markers(name))
+            plain = is_number & text.cast(pl.Float64, strict=False).is_not_null()
+            if name not in as_text and not padding and (plain | present.is_null()).all():
+                columns.append(exact.set(~plain, None).alias(name))
+                continue
             # As text, a number comes rounded to nine places.
             rounded = (text.cast(pl.Float64, strict=False) != exact).fill_null(False)
-            columns.append(exact.cast(pl.String).zip_with(rounded, text).alias(name))
+            text = exact.cast(pl.String).zip_with(rounded & plain, text)
+            if name not in as_text and self._options.decimal == ",":  # To match the text cells.
+                text = text.str.replace(".", ",", literal=True).zip_with(plain, text)
+            columns.append(text.alias(name))
         return pl.DataFrame(columns), origins
 
     def _value_rows(self, column: int) -> pl.Series:
@@ -126,5 +130,5 @@ def _rank(book: fastexcel.ExcelReader, name: str, options: ReadOptions) -> tuple
     """Rank a sheet. A cover or a sheet of notes is a single column, or it lacks the ID."""
     sheet = book.load_sheet(name, header_row=None, n_rows=SAMPLE_ROWS, dtypes="string")
     cells = [cell for column in sheet.to_polars() for cell in column.drop_nulls()]
-    has_id = match_name(options.id or "id", clean_names(cells)) is not None
+    has_id = bool(id_columns_among(options, clean_names(cells)))
     return sheet.visible == "visible" and bool(cells), has_id, sheet.width > 1
