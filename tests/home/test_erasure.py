@@ -57,7 +57,6 @@ def store(home, ids):
         (["ann@example.com", "bo@example.com"], "Ann@Example.com"),
         (PHONES, "+44 (20) 7946-0018"),
         ([f"{'Ann' * 15}@example.com", "bo@example.com"], f"{'ann' * 15}@example.com"),
-        (PHONES, "020 7946 0018"),
         (["+44 20 7946 0018", "+44 20 7946 0019"], "+442079460018"),
         (["12.0", "120.0"], "12"),
         (["Jose\u0301", "Jose"], "Jos\u00e9"),
@@ -77,6 +76,7 @@ def test_one_person_goes_from_every_store_with_no_data_set_registered(admin, ban
         (["7", "8"], "007", "number"),
         (["007", "008"], "7", "number"),
         (["020 7946 0018", "020 7946 0019"], PHONES[0], "phone --region GB"),
+        (PHONES, "02079460018", "phone --region GB"),
         (PHONES[::2], "02079460018", "phone --region GB"),
     ],
 )

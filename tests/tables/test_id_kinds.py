@@ -57,7 +57,7 @@ def test_whole_decimals_in_parquet_are_integers(tmp_path):
         (["+447700900123", "07700900124"], {"id_kind": "phone"}, "line 3.*--region"),
         (["0770"], {"id_kind": "phone", "region": "GB"}, "does not fit"),
         (["1"], {"id_kind": "phone", "region": "UK"}, "'UK' is no country's code"),
-        (["1"], {"id_kind": "iban"}, "one of number, email, phone, uuid"),
+        (["1"], {"id_kind": "iban"}, "one of number, email, uuid, hash"),
     ],
 )
 def test_an_id_that_is_not_of_its_kind_is_refused(read, ids, options, message):
@@ -87,7 +87,7 @@ def test_phone_numbers_in_bulk_equal_the_library_s_one_by_one(region):
         possible = phonenumbers.is_possible_number_with_reason(number) == 0
         return phonenumbers.format_number(number, 0) if possible else None
 
-    found = canonical_ids(pl.Series(texts), ReadOptions(id_kind="phone", region=region))
+    found = canonical_ids(pl.Series(texts), ReadOptions(id_kind="national-phone", region=region))
     assert found.to_list() == list(map(alone, texts))
     assert found.count() > 50
 
@@ -106,7 +106,8 @@ def test_phone_numbers_in_bulk_equal_the_library_s_one_by_one(region):
         ("{}", None, "plain numbers.*leading zeros"),
         ("{:04}", lambda n: n % 4 == 0, None),
         ("User{}@example.org", lambda n: n % 9 > 0, None),
-        ("C-{}", None, None),
+        ("C-{}", None, "letter case.*--id-kind caseless"),
+        ("C-{}", lambda n: n % 2, None),
     ],
 )
 def test_the_cause_of_few_matches_is_named_without_an_id(read, pattern, matches, cause):

@@ -96,9 +96,11 @@ def _by_holder(
     for option in _READING:
         for_all = _unaddressed(args, option, names, files)
         if option in SINGLE_READING and len(set(for_all)) > 1:
+            key = f" For a key of several columns, write --id {','.join(for_all)}"
             raise InputError(
                 f"{flag(option)} is given more than once, so say whose each is, as in "
                 f"{flag(option)} {names[-1]}:{for_all[-1]}. The holders are {', '.join(names)}."
+                f"{key if option == 'id' else ''}"
             )
         for marker in for_all if option == "na" else ():
             # Unlike a mistyped column, a marker that is in no file would go unnoticed.

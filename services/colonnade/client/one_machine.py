@@ -21,6 +21,7 @@ from colonnade.jobs.registry import task_of
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
+from colonnade.tables.schema import id_option
 from colonnade.v1.jobs_pb2 import (
     ClusterSummary,
     DataRef,
@@ -109,12 +110,16 @@ class OneMachine(Federation):
         import polars as pl
 
         from colonnade.tables import column_names, read_table
+        from colonnade.tables.keys import id_columns_among
 
         names = column_names(path, ReadOptions())
         if len(names) < 2 or "cluster" not in names[1:]:
             raise InputError(f"{path} is no clustering's result: an ID column, then `cluster`")
-        others = tuple(name for name in names[1:] if name != "cluster")
-        table = read_table(path, ReadOptions(id=names[0], label="cluster", drop=others))
+        own = ReadOptions(**self._given[self.holders[0], self._first[self.holders[0]]])
+        key = id_columns_among(own, names) if len(own.id_names) > 1 else []
+        key = key or names[:1]
+        others = tuple(name for name in names if name not in (*key, "cluster"))
+        table = read_table(path, ReadOptions(id=id_option(key), label="cluster", drop=others))
         rows = pl.DataFrame({"ids": table.ids, "clusters": table.labels}).drop_nulls()
         try:
             rows = rows.cast({"clusters": pl.UInt32})
@@ -242,8 +247,7 @@ class OneMachine(Federation):
         if (ref.holder, ref.dataset) not in self._saved_frames or result.rows.is_empty():
             return result
         dataset = self._homes[ref.holder].datasets.get(ref.dataset)
-        ids = original_ids(result.rows.to_series(), dataset.path, dataset.options)
-        return replace(result, rows=result.rows.with_columns(ids))
+        return replace(result, rows=original_ids(result.rows, dataset.path, dataset.options))
 
     def _execute(self, spec: JobSpec) -> Result:
         try:

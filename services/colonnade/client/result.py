@@ -27,6 +27,8 @@ def name_columns(rows: "pl.DataFrame", summary: Summary) -> "pl.DataFrame":
     """Turn the columns of the `Rows` message into those that users see."""
     import polars as pl
 
+    from colonnade.tables.keys import split_key
+
     def spread(source: str, names: list[str]) -> dict[str, pl.Expr]:
         lists = pl.col(source)
         if isinstance(rows.schema[source], pl.Array):
@@ -44,8 +46,10 @@ def name_columns(rows: "pl.DataFrame", summary: Summary) -> "pl.DataFrame":
     if "neighbours" in rows:
         names = [f"neighbour_{rank + 1}" for rank in range(summary.classify.k)]
         columns |= spread("neighbours", names)
-    id_column = summary.id_column if summary.id_column not in ("", *columns) else "id"
-    return rows.select(**{id_column: pl.col("ids")}, **columns)
+    key = split_key(rows["ids"].alias(summary.id_column))
+    if any(part.name in ("", *columns) for part in key):
+        key = [rows["ids"].alias("id")]
+    return rows.select(*key, **columns)
 
 
 def summary_dict(result: Result) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Scorer:
         import polars as pl
 
         from colonnade.tables.frames import to_polars
+        from colonnade.tables.keys import NAME_SEPARATOR, join_key
         from colonnade.tables.wording import normalize_name, unseen_notes
 
         rows = to_polars(frame)[0]
@@ -44,15 +45,16 @@ class Scorer:
         for note in unseen_notes(response.unseen_categories):
             warnings.warn(note, stacklevel=2)
         answers = _answers(response, request.probabilities)
-        ids = next(each for each in rows if normalize_name(each.name) == response.id_column)
-        if any(each.name == ids.name for each in answers):
-            ids = ids.alias("id")
+        given = {normalize_name(each.name): each for each in rows}
+        key = [given[name] for name in response.id_column.split(NAME_SEPARATOR)]
+        if {each.name for each in key} & {each.name for each in answers}:
+            key = [join_key(key).alias("id")]
         if not hasattr(frame, "iloc"):
-            return pl.DataFrame([ids, *answers])
+            return pl.DataFrame([*key, *answers])
         import pandas
 
         kinds: dict[type, str] = {pl.Int64: "Int64", pl.Float64: "float64"}
-        columns = {} if ids.name in frame.index.names else {ids.name: ids.to_numpy()}
+        columns = {each.name: each.to_numpy() for each in key if each.name not in frame.index.names}
         for each in answers:
             columns[each.name] = pandas.array(each.to_list(), kinds.get(type(each.dtype), "string"))
         return pandas.DataFrame(columns, index=frame.index)

@@ -7,6 +7,7 @@ import polars as pl
 
 from colonnade.scoring import MAX_ROWS
 from colonnade.tables.cells import to_text
+from colonnade.tables.id_kinds import binary_ids
 from colonnade.tables.limits import MAX_COLUMNS, check_limit
 from colonnade.tables.wording import normalize_name, quoted
 from colonnade.v1.jobs_pb2 import Column
@@ -29,9 +30,11 @@ def to_columns(frame: pl.DataFrame) -> Iterator[Column]:
     check_row_count(frame.height)
     for cells in frame:
         name, kind = cells.name, cells.dtype
-        if kind.is_nested() or kind == pl.Binary:
+        if kind.is_nested():
             continue
-        if kind in (pl.Date, pl.Datetime):
+        if kind == pl.Binary:
+            yield Column(name=name, texts=binary_ids(cells).fill_null("").to_list())
+        elif kind in (pl.Date, pl.Datetime):
             yield Column(name=name, microseconds=_floats(cells.dt.epoch("us").to_list()))
         elif kind in (pl.Duration, pl.Time):
             microseconds = cells.cast(pl.Duration("us")).cast(pl.Int64)

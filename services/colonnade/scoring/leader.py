@@ -84,7 +84,8 @@ class Session:
     @property
     def used_columns(self) -> list[str]:
         used = (each.name for each in self._no_rows.schema.columns if each.kind != "unused")
-        return [self._no_rows.options.id or "id", *used]
+        options = self._no_rows.options
+        return [*dict.fromkeys([*options.id_names, options.id or "id"]), *used]
 
     def changed(self) -> bool:
         return self._versions.changed()

@@ -79,4 +79,6 @@ def _from_series(name: str, values: Any) -> pl.Series:
 def _from_objects(name: str, cells: list[Any]) -> pl.Series:
     if {type(cell) for cell in cells} == {int} and max(map(abs, cells)) < 2**63:
         return pl.Series(name, cells)
+    if {type(cell) for cell in cells} - {type(None)} == {bytes}:
+        return pl.Series(name, cells, pl.Binary)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

@@ -4,9 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from colonnade.tables.cells import MISSING_MARKERS
+import polars as pl
+
+from colonnade.tables.cells import MISSING_MARKERS, RowOrigins
+from colonnade.tables.keys import id_columns_among
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.wording import listed, match_name, normalize_name
+from colonnade.tables.tiles import Cells, rows_at
+from colonnade.tables.wording import listed, normalize_name
 from colonnade_core.errors import InputError
 
 SAMPLE_ROWS = 200
@@ -33,7 +37,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
     for position, row in enumerate(rows):
         stands_out = filled[position] > title or _has_word_above_number(row, rows[position + 1 :])
         may_be_header = not position or (stands_out and not has_numbers[position])
-        if may_be_header and match_name(options.id or "id", row):
+        if may_be_header and id_columns_among(options, row):
             return position
         if not row[0].startswith("#"):
             title = max(title, filled[position])
@@ -55,6 +59,23 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
             "Add a row of column names above it."
         )
     return position
+
+
+def check_repeated_header(frame: Cells, origins: RowOrigins) -> None:
+    """Refuse a row in which most cells are their columns' names, as in files joined with `cat`."""
+    if not frame.columns or (first := frame[frame.columns[0]]).dtype != pl.String:
+        return
+
+    def is_name(cells: pl.Series) -> pl.Series:
+        name = r"\s+".join(map(pl.escape_regex, cells.name.split()))
+        return cells.str.contains(rf'(?i)^[\s\x{{feff}}"]*{name}[\s"]*$').fill_null(False)
+
+    if len(suspects := (marks := is_name(first)).arg_true()):
+        texts = (cells for cells in rows_at(frame, suspects) if cells.dtype == pl.String)
+        names = pl.DataFrame([*map(is_name, texts)]).sum_horizontal()
+        if marks.scatter(suspects, 2 * names > len(frame.columns)).any():
+            fix = "Remove that row or, if it is a real one, rename the column."
+            raise origins.error(first, marks, "repeats the header", fix)
 
 
 def _has_row_names(rows: Sequence[Sequence[str]], position: int, widest: int) -> bool:

@@ -1,16 +1,18 @@
 """IDs: exact text, each once, in one order on every machine."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise, takewhile
 
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins, stripped, to_text
-from colonnade.tables.id_kinds import canonical_ids
+from colonnade.tables.id_kinds import binary_ids, canonical_ids, kind_at
+from colonnade.tables.keys import NAME_SEPARATOR, join_key
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.shards import collect, every, keep, map_shards, shards_of
+from colonnade.tables.shards import collect, collect_column, every, keep, map_shards, shards_of
 from colonnade.tables.tiles import Cells
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tables.writing import unescaped
@@ -52,10 +54,10 @@ def _sort_prefix(ids: pl.Series) -> pl.Series:
 
 
 def sorted_ids(
-    cells: pl.Series, origins: RowOrigins, options: ReadOptions, pool: Pool = IN_PROCESS
+    key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions, pool: Pool = IN_PROCESS
 ) -> tuple[pl.Series, pl.Series]:
     """Return the checked IDs in order, and the row that each came from."""
-    ids = _standard_ids(cells, origins, options)
+    ids = _key_ids(key, origins, options)
     rows = collect(_sort_shards(ids, pool))
     ordered = rows["id"].alias(ids.name)
     for span in spill.shards(len(ids)):
@@ -95,34 +97,58 @@ def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
     yield from pool.shuffle(split, merge, shards)
 
 
-def unsorted_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
+def unsorted_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions) -> pl.Series:
     """Return a few checked IDs, as they come."""
     # For so few, each of polars' patterns costs more than a round's arithmetic.
-    plain = not options.id_kind and all(isinstance(x, str) and _PLAIN.fullmatch(x) for x in cells)
-    ids = cells if plain else _standard_ids(cells, origins, options)
+    plain = all(isinstance(x, str) and _PLAIN.fullmatch(x) for cells in key for x in cells)
+    ids = join_key(key) if plain and not options.id_kind else _key_ids(key, origins, options)
     if len({*ids}) < len(ids):
         raise _repeats(ids, origins)
     return ids
 
 
-def _standard_ids(cells: pl.Series, origins: RowOrigins, options: ReadOptions) -> pl.Series:
-    if cells.dtype.is_integer() and not (options.id_kind or cells.has_nulls()):
+def _key_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions) -> pl.Series:
+    if (options.id_kind or "").count(",") not in (0, len(key) - 1):
+        raise InputError(
+            f"{origins.file}: the ID has {counted(len(key), 'column')}. Give --id-kind one kind, "
+            "or one for each column."
+        )
+    parts = [_standard_ids(cells, origins, options, place) for place, cells in enumerate(key)]
+    if len(parts) == 1:
+        return parts[0]
+    joined = (join_key([part[span] for part in parts]) for span in spill.shards(len(parts[0])))
+    return collect_column(joined, spill.Collection())
+
+
+def _standard_ids(
+    cells: pl.Series, origins: RowOrigins, options: ReadOptions, place: int
+) -> pl.Series:
+    kind = kind_at(options, place)
+    if cells.dtype.is_integer() and kind == "text" and not cells.has_nulls():
         return _as_text(cells, origins)
+    if cells.dtype == pl.Binary:
+        cells = map_shards(partial(binary_ids, kind=kind), cells)
     written = _as_text(cells, origins)
     if blank := written.null_count():
         raise InputError(
             f"{origins.file}: the ID {quoted(cells.name)} is blank in {counted(blank, 'row')} "
             f"({origins.describe(written.is_null())}). Fill in or remove them."
         )
-    ids = map_shards(partial(canonical_ids, options=options), written)
-    if ids.has_nulls():
-        fix = "Fix or remove it."
-        if options.id_kind == "phone" and not options.region:
-            fix = "If it lacks a country code, name its country with --region, such as GB."
-        raise origins.error(
-            written, ids.is_null(), f"does not fit --id-kind {options.id_kind}", fix
+    ids = map_shards(partial(canonical_ids, options=options, place=place), written)
+    if not ids.has_nulls():
+        return ids
+    fault, fix = f"does not fit --id-kind {kind}", "Fix or remove it."
+    if kind == "phone" and not options.region:
+        fix = (
+            "If it lacks a country code, name its country with --region, such as GB. If every "
+            "number begins with its country code, give --id-kind international-phone."
         )
-    return ids
+    elif kind == "phone":
+        first = written.filter(ids.is_null()).head(1)
+        if canonical_ids(first, replace(options, id_kind="national-phone")).count():
+            fault = f"could be a number in {options.region}, or begin with a country code"
+            fix = "Say which with --id-kind national-phone or --id-kind international-phone."
+    raise origins.error(written, ids.is_null(), fault, fix)
 
 
 def suggest_ids(frame: Cells) -> list[str]:
@@ -134,11 +160,15 @@ def suggest_ids(frame: Cells) -> list[str]:
             if not column.dtype.is_nested()
             and not column.has_nulls()
             and column.head(1000).is_unique().all()
-            and not to_text(column.head(1000), "").str.contains(r"^-?\d*[.,]\d+$").any()
+            and (column.dtype == pl.Binary or not _has_fractions(column.head(1000)))
             and column.n_unique() == frame.height
         ),
         key=lambda name: not is_key_like(name),
     )
+
+
+def _has_fractions(cells: pl.Series) -> bool:
+    return to_text(cells, "").str.contains(r"^-?\d*[.,]\d+$").any()
 
 
 def is_key_like(name: str) -> bool:
@@ -149,7 +179,7 @@ def no_id_error(file: str, candidates: list[str]) -> InputError:
     hint = (
         f"These have a different value in every row: {listed(candidates)}."
         if candidates
-        else "No column has a different value in every row, so add one that the holders share."
+        else "No column has a different value in every row, so name several, as in --id A,B."
     )
     return InputError(
         f"{file} has no column 'id', and rows are never joined by position. "
@@ -182,8 +212,10 @@ def _repeats(ids: pl.Series, origins: RowOrigins) -> InputError:
         f"{quoted(value)} on {origins.describe(ids == value)}"
         for value in repeated.unique(maintain_order=True).head(3)
     )
+    name = ids.name.replace(NAME_SEPARATOR, ",")
     return InputError(
-        f"{origins.file}: the ID {quoted(ids.name)} repeats: {counted(len(ids), 'row')} have "
+        f"{origins.file}: the ID {quoted(name)} repeats: {counted(len(ids), 'row')} have "
         f"{counted(ids.n_unique(), 'distinct ID')}, with {repeated.n_unique():,} repeated "
-        f"({examples}). Keep one row for each ID, or name another column with --id."
+        f"({examples}). Keep one row for each ID, or name another column with --id, or "
+        "several, as in --id A,B."
     )

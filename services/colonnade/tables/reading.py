@@ -118,6 +118,9 @@ def read_table(
         notes, decimal, fingerprint = list(source.notes), source.decimal, source.fingerprint
         if schema is None and (unnamed := source.names.count("")):
             notes.append(f"Left out {counted(unnamed, 'unnamed column')}.")
+        for marker in options.na if schema is None else ():
+            if "=" in marker and not match_name(marker.partition("=")[0], source.names):
+                notes.append(f"--na {quoted(marker)} names no column of this table.")
     del source  # It may hold the whole file.
 
     last_row, keys = frame.tail(1), [] if key else id_rules.suggest_ids(frame)

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from functools import partial
 
-import phonenumbers
 import polars as pl
 
-from colonnade.tables.id_kinds import canonical_ids
+from colonnade.tables.id_kinds import canonical_keys
+from colonnade.tables.phones import COUNTRY_CODE
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.shards import map_shards
 
-_COUNTRY = rf"^\+({'|'.join(map(str, phonenumbers.COUNTRY_CODE_TO_REGION_CODE))})"
 # The kinds whose spellings cannot be two people, each with a sign that an ID may be of it.
-_UNMISTAKABLE = {"uuid": r"^.{32}", "email": "@", "phone": r"^[(\s]*\+"}
+_UNMISTAKABLE = {
+    "hash": r"[0-9a-fA-F]{32}",
+    "uuid": r"^.{32}",
+    "email": "@",
+    "phone": r"(^|\|)[(\s]*\+",
+}
 
 
 class People:
@@ -38,9 +42,9 @@ class People:
         keys = map_shards(_keys, stored.alias(""))
         marks, here = _is_in(keys, self._keys), _is_in(self._keys, keys)
         if not here.all():
-            for kind in self._kinds(keys, reading):
-                theirs = map_shards(partial(canonical_ids, options=kind), keys)
-                ours = canonical_ids(self._keys.set(here, None), kind)
+            for kind in (each for each in (reading, self._stated) if each and each.id_kind):
+                theirs = map_shards(partial(canonical_keys, options=kind), keys)
+                ours = canonical_keys(self._keys.set(here, None), kind)
                 marks, here = marks | _is_in(theirs, ours), here | _is_in(ours, theirs)
         self._found |= here
         if not here.all():
@@ -51,17 +55,6 @@ class People:
         """Return whether an ID that a message has cut short may be one of these people's."""
         spellings = pl.concat([self._given, self._keys]).str.to_lowercase()
         return spellings.str.starts_with(start.lower()).any()
-
-    def _kinds(self, keys: pl.Series, reading: ReadOptions | None) -> Iterator[ReadOptions]:
-        yield from (each for each in (reading, self._stated) if each and each.id_kind)
-        if not (self._stated.region or (reading and reading.region)):
-            countries = keys.drop_nulls().str.extract(_COUNTRY)
-            if len(countries) and not countries.has_nulls():  # They are all phone numbers.
-                commonest = countries.mode()
-                if len(commonest) == 1:
-                    region = phonenumbers.region_code_for_country_code(int(commonest[0]))
-                    if region in phonenumbers.SUPPORTED_REGIONS:
-                        yield ReadOptions(id_kind="phone", region=region)
 
     def _note_similar(self, ours: pl.Series, theirs: pl.Series, stored: pl.Series) -> None:
         for digits in _digits(theirs):
@@ -74,10 +67,10 @@ class People:
 
 def _keys(ids: pl.Series) -> pl.Series:
     """Return the standard spellings that hold whatever the kind of ID. A blank has none."""
-    keys = canonical_ids(ids, ReadOptions())
+    keys = canonical_keys(ids, ReadOptions())
     for kind, sign in _UNMISTAKABLE.items():
         if (possible := keys.str.contains(sign).fill_null(False)).any():
-            standard = canonical_ids(keys.set(~possible, None), ReadOptions(id_kind=kind))
+            standard = canonical_keys(keys.set(~possible, None), ReadOptions(id_kind=kind))
             keys = standard.fill_null(keys)
     return keys.replace("", None)
 
@@ -86,7 +79,10 @@ def _digits(keys: pl.Series) -> Iterator[pl.Series]:
     """Yield the digits after any leading zeros: with a country code, and then without."""
     yield _significant(keys)
     if keys.str.starts_with("+").any():
-        yield _significant(keys.str.replace(_COUNTRY, ""))
+        yield _significant(keys.str.replace(COUNTRY_CODE, ""))
+    if (joined := keys.str.contains("|", literal=True)).any():
+        parts = keys.set(~joined.fill_null(False), None).str.to_lowercase()
+        yield parts.str.replace_all(r"(^|\|)0+", "${1}")
 
 
 def _significant(keys: pl.Series) -> pl.Series:

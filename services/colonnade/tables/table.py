@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.tables.id_kinds import canonical_ids, few_matches_cause
+from colonnade.tables.id_kinds import canonical_ids, canonical_keys, few_matches_cause
+from colonnade.tables.keys import NAME_SEPARATOR
 from colonnade.tables.schema import ReadOptions, Schema
 from colonnade.tables.shards import marked
 from colonnade.tables.tiles import Cells, map_columns, marked_rows, rows_at
@@ -70,9 +71,14 @@ class Table:
             labels=None if self.labels is None else self.labels.gather(places),
         )
 
+    def respell(self, ids: pl.Series) -> pl.Series:
+        """Return IDs as this table would spell them."""
+        canonical = canonical_keys if NAME_SEPARATOR in self.id_column else canonical_ids
+        return canonical(ids, self.options)
+
     def positions(self, ids: Sequence[str]) -> list[int | None]:
         """Return the row of each ID, in any of its spellings, or None for one that is absent."""
-        wanted = canonical_ids(pl.Series(ids, dtype=pl.String), self.options)
+        wanted = self.respell(pl.Series(ids, dtype=pl.String))
         rows = self.ids.is_in(wanted.implode()).arg_true()
         found = dict(zip(self.ids.gather(rows), rows, strict=True))
         return [found.get(value) for value in wanted]

@@ -20,8 +20,9 @@ from colonnade_core.errors import InputError
 
 
 def run(args: argparse.Namespace) -> None:
-    stated = ReadOptions(id_kind=args.id_kind, region=args.region)
-    canonical_ids(pl.Series(dtype=pl.String), stated)  # Refuse an unknown region before any change.
+    stated = ReadOptions(id_kind=args.id_kind or (args.region and "phone"), region=args.region)
+    # Refuse an unknown region before any change.
+    canonical_ids(pl.Series(dtype=pl.String), ReadOptions(id_kind="phone", region=args.region))
     given = pl.Series([text.strip() for text in args.ids], dtype=pl.String)
     if args.file:
         table = read_ids(Path(args.file).expanduser(), ReadOptions(id=args.id), joined=True)
@@ -82,8 +83,8 @@ def _what_remains(people: People, found: list[Erased]) -> Iterator[str]:
         yield (
             f"These stored IDs were not erased, as they may be other people's: "
             f"{listed(people.similar.values())}. They resemble {listed(people.similar)}. If they "
-            "are the same people, erase them as they are spelt here, or add --id-kind number, or "
-            "--id-kind phone with --region."
+            "are the same people, erase them as they are spelt here, or add --id-kind number or "
+            "caseless, or name a phone number's country with --region."
         )
     if unknown := sorted({info.name for each in found for info in each.unknown}):
         yield (

@@ -146,7 +146,7 @@ def _add_erase(commands: Commands) -> None:
     parser = _add(commands, "erase", "remove people from stored models and results", "erase:run")
     parser.add_argument("ids", metavar="ID", nargs="*")
     parser.add_argument("--from", dest="file", metavar="FILE", help="a table of IDs")
-    parser.add_argument("--id", metavar="COLUMN", help="that table's ID column (default: id)")
-    summary = "also match as this kind of ID does, such as number or phone"
+    parser.add_argument("--id", metavar="COLUMN", help="its ID column, or A,B (default: id)")
+    summary = "also match as this kind of ID does, such as number or hash"
     parser.add_argument("--id-kind", metavar="KIND", help=summary)
     parser.add_argument("--region", metavar="COUNTRY", help="for phone numbers, such as GB")

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from colonnade.home import Home
 from colonnade.tables import Table
-from colonnade.tables.id_kinds import canonical_ids
 from colonnade.tables.shards import map_shards
 from colonnade.tables.tiles import evaluate
 from colonnade.tables.wording import counted, listed, quoted
@@ -99,7 +97,7 @@ def _from_job(table: Table, job_id: str, home: Home) -> pl.Series:
         )
     # The clustering may have been stored by another release, or under another kind of ID.
     rows = home.jobs.rows(job_id)
-    ids = map_shards(partial(canonical_ids, options=table.options), rows["ids"])
+    ids = map_shards(table.respell, rows["ids"])
     if not ids.equals(rows["ids"]):  # Two spellings in different clusters give no class.
         rows = rows.select(ids, "clusters").unique().unique("ids", keep="none")
     joined = table.ids.to_frame("ids").join(rows, on="ids", how="left", maintain_order="left")
