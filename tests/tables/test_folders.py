@@ -236,3 +236,13 @@ def test_an_unnamed_column_in_one_part_changes_nothing(folder):
     write(folder / "a.csv")
     write(folder / "b.csv", "id,x,\n3,7,\n")
     assert read_table(folder).frame["x"].to_list() == [5, 6, 7]
+
+
+def test_a_row_of_one_parts_totals_is_refused(folder):
+    write(folder / "a.csv", "id,x\n7,20\n8,3\n")
+    write(folder / "b.csv", "id,x\n1,5\n2,6\nSumme,11\n")
+    write(folder / "c.csv", "id,x\n3,9\n4,1\n")
+    with pytest.raises(InputError, match=r"line 4 of b\.csv.*row of totals"):
+        read_table(folder)
+    write(folder / "b.csv", "id,x\n1,5\n2,6\nAnn,12\n")
+    assert read_table(folder).rows == 7

@@ -48,6 +48,27 @@ def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowO
             raise _error(names, origins, row, "begins a row of totals")
         if odd_cells:
             raise _error(names, origins, row, "begins a row unlike the others, as of totals")
+    if origins.parts and names.dtype == pl.String:
+        _check_part_totals(names, typed, order, origins)
+
+
+def _check_part_totals(
+    names: pl.Series, typed: Cells, order: pl.Series, origins: RowOrigins
+) -> None:
+    """Refuse a folder's only row whose name has no digit, if it holds the sum of its own file."""
+    if len(words := names.str.contains(r"\d").not_().arg_true()) != 1:
+        return
+    starts = np.cumsum([0, *(count for _, count in origins.parts)])
+    part = np.searchsorted(starts, row := words[0], side="right") - 1
+    own = order.is_between(int(starts[part]), int(starts[part + 1]), closed="left")
+    at = int((order.filter(own) == row).arg_max() or 0)
+
+    def has_sum(cells: pl.Series) -> bool:
+        cells = cells.filter(own)
+        return cells.dtype == pl.Float64 and cells[at] is not None and _is_sum(cells, at, 2)
+
+    if any(map_columns(has_sum, typed)):
+        raise _error(names, origins, row, "begins a row of totals")
 
 
 def _is_only_word(names: pl.Series, row: int) -> bool:
