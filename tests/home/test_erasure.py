@@ -116,3 +116,11 @@ def test_labels_come_from_a_clustering_stored_in_another_spelling(tmp_path):
         homes["bank"].jobs.put_result(job, Summary(cluster={"k": 3}), rows)
         task = {"k": [1], "labels_from_job": job.id, "query": homes.refs()}
         assert homes.run(classify=task).rows[:, 1].to_list() == ["0", "1", "2"] * 40
+
+
+def test_a_registered_key_of_several_columns_is_erased_by_its_kinds(admin, bank, tmp_path):
+    (path := tmp_path / "keyed.csv").write_text("shop,till,age\n01,A,30\n1,a,40\n")
+    admin(bank, f"dataset add data {path} --id shop,till --id-kind number,text")
+    left = store(bank, ["1|A", "1|a"])
+    admin(bank, "erase 001|A")
+    assert left() == ["1|a"]

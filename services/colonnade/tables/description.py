@@ -4,6 +4,7 @@ from typing import cast
 
 import polars as pl
 
+from colonnade.tables.keys import NAME_SEPARATOR
 from colonnade.tables.schema import Column
 from colonnade.tables.table import Table
 from colonnade.tables.wording import counted, listed, quoted
@@ -13,7 +14,8 @@ def describe(table: Table) -> str:
     rows = [("Column", "Read as", "Missing", "Values")]
     if not table.numbered:
         span = f"{quoted(table.ids[0])} to {quoted(table.ids[-1])}"
-        rows.append(_row(table.ids, "ID", span))
+        key = table.ids.alias(table.id_column.replace(NAME_SEPARATOR, ","))
+        rows.append(_row(key, "ID", span))
     if table.labels is not None:
         rows.append(_row(table.labels, "label", _texts(table.labels)))
     for column in table.schema.columns:
