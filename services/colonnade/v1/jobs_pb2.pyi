@@ -1321,7 +1321,7 @@ class Summary(google.protobuf.message.Message):
     rounds: builtins.int
     """Exchanges waited on in sequence in that time."""
     id_column: builtins.str
-    """The name of the business node's ID column."""
+    """The name of the business node's ID column. A key of several has their names, between tabs."""
     protocol: global___Protocol.ValueType
     seed: builtins.int
     """The seed that repeats this job."""
@@ -2037,7 +2037,7 @@ class ScoreResponse(google.protobuf.message.Message):
     USED_COLUMNS_FIELD_NUMBER: builtins.int
     UNSEEN_CATEGORIES_FIELD_NUMBER: builtins.int
     id_column: builtins.str
-    """Which of the request's columns was the ID."""
+    """Which of the request's columns was the ID. A key of several has their names, between tabs."""
     remedy: builtins.str
     """If anyone was withheld: why, and how the partner can allow more."""
     rounds: builtins.int
