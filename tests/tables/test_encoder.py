@@ -126,7 +126,7 @@ def test_a_newer_or_damaged_format_is_refused(read):
     assert ReadOptions.from_json(options.to_json()) == options
     for stored in (options, table.schema, Encoder.fit(table, "none")):
         with pytest.raises(InputError, match="Upgrade"):
-            stored.from_json(json.dumps(json.loads(stored.to_json()) | {"version": 3}))
+            stored.from_json(json.dumps(json.loads(stored.to_json()) | {"version": 4}))
         with pytest.raises(InputError, match="damaged"):
             stored.from_json(stored.to_json()[:-5])
 

@@ -85,6 +85,7 @@ def test_a_marker_can_be_for_one_column(read):
     with pytest.raises(InputError, match="--na=wait=999,"):
         read(content)
     assert read(content, na=["WAIT=999", "z=?"]).frame.row(0) == (None, 999, None)
+    assert "names no column" in read(column(0, 1, 2), na=["y=0"]).notes[0]
 
 
 def test_one_run_reports_every_fault(read):

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from colonnade.tables.tiles import Cells
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
-_ERROR_CELL = r"^#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]$"  # As #DIV/0! or #NAME?, in any language.
+_ERROR_CELL = r"#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]"  # As #DIV/0! or #NAME?, in any language.
 _CONTROL_CHARACTER = r"[\p{Cc}--\t\n\r]"
-_ZERO_DATE = r"^(?:0000-00-00|00[./]00[./]0000)[ T0:.]*$"  # As MySQL and SAP write no date.
+_ZERO_DATE = r"(?:0000-00-00|00[./]00[./]0000)[ T0:.]*"  # As MySQL and SAP write no date.
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def null_markers(text: pl.Series, markers: Sequence[str]) -> pl.Series:
     text = text.str.strip_chars()
     known = [*MISSING_MARKERS, *(marker.strip().lower() for marker in markers)]
     marked = text.str.to_lowercase().is_in(known)
-    return null_where(text, marked | text.str.contains(f"{_ERROR_CELL}|{_ZERO_DATE}"))
+    return null_where(text, marked | text.str.contains(f"^(?:{_ERROR_CELL}|{_ZERO_DATE})$"))
 
 
 def null_where(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
