@@ -32,6 +32,7 @@ def keyed():
         ("4917612345678", "phone", "DE", "+4917612345678"),
         ("17612345678", "phone", "DE", "+4917612345678"),
         ("33612345678", "phone", "GB", "+33612345678"),
+        ("6568123456", "phone", "US", "+16568123456"),
         ("9123456789", "phone", "IN", "+919123456789"),
         ("4921123456", "national-phone", "DE", "+494921123456"),
         ("4921123456", "international-phone", "DE", "+4921123456"),
@@ -45,6 +46,12 @@ def test_a_phone_number_with_no_plus_gets_its_code_once(read, written, kind, reg
 def test_a_number_that_is_valid_both_ways_names_what_settles_it(read):
     with pytest.raises(InputError, match=r"line 3.*national-phone or --id-kind international"):
         read("id,x\n030 123457,1\n4921123456,2\n", id_kind="phone", region="DE")
+
+
+def is_mobile_of(region, text):
+    number, kinds = phonenumbers.parse(text), phonenumbers.PhoneNumberType
+    mobile = phonenumbers.number_type(number) in (kinds.MOBILE, kinds.FIXED_LINE_OR_MOBILE)
+    return mobile and number.country_code == phonenumbers.country_code_for_region(region)
 
 
 @pytest.mark.parametrize("region", ["DE", "US", "IN", "IT", "BR"])
@@ -63,9 +70,9 @@ def test_a_number_with_no_plus_is_read_in_the_way_that_the_library_finds_valid(r
                 standard = phonenumbers.format_number(number, 0)
                 if phonenumbers.is_valid_number(number) and reading in (text, standard):
                     valid.add(standard)
-            if country == region == "DE" and text.startswith("4915"):  # A mobile number.
-                expected[text] = f"+{text}"
-            elif valid:
+            if len(valid) == 2:
+                valid = {number for number in valid if is_mobile_of(region, number)} or valid
+            if valid:
                 expected[text] = valid.pop() if len(valid) == 1 else None
     found = canonical_ids(pl.Series([*expected]), ReadOptions(id_kind="phone", region=region))
     assert dict(zip(expected, found, strict=True)) == expected

@@ -33,9 +33,12 @@ def phone_numbers(ids: pl.Series, kind: str, region: str | None) -> pl.Series:
     differ = (national != international).fill_null(False)
     valid_national = _is_valid(null_where(national, ~differ))
     valid_international = _is_valid(null_where(international, ~differ))
-    # Some German mobile numbers, with their 49, are also very long landlines in the area 0491.
-    mobile = _is_valid(null_where(at_home, ~differ), "mobile")
-    valid_national &= ~mobile | _is_valid(null_where(national, ~mobile), "mobile")
+    # If just one reading is a mobile number of the region, it wins. Many are also valid abroad or,
+    # with Germany's 49, as very long landlines in the area 0491.
+    national_mobile = _is_valid(null_where(national, ~differ), "mobile")
+    coded_mobile = _is_valid(null_where(at_home, ~differ), "mobile")
+    valid_national &= national_mobile | ~coded_mobile
+    valid_international &= coded_mobile | ~national_mobile
     numbers = international.zip_with(valid_international, national).fill_null(international)
     return null_where(numbers, differ & (valid_national == valid_international)).alias(ids.name)
 
