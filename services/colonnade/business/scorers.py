@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +18,7 @@ from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
 from colonnade.node.failures import peer_error, printable
+from colonnade.node.transport import JobTransport
 from colonnade.scoring import MAX_ROWS
 from colonnade.scoring.errors import without_cells
 from colonnade.v1.jobs_pb2 import (
@@ -110,8 +111,8 @@ class Scorers:
             scorer = self._scorers.pop(key, None)
             if scorer is None or scorer.ended:
                 spec = self._completed(spec)
-                self._make_room()
-                scorer = _Scorer(node, self._dispatcher, spec, client, self._slots)
+                self._evict(self._most)
+                scorer = _Scorer(node, self._dispatcher, spec, client, self._slot)
             self._scorers[key] = scorer
             scorer.callers += 1
         try:
@@ -122,14 +123,25 @@ class Scorers:
                 if not scorer.callers and self._scorers.get(key) is not scorer:
                     scorer.end()
 
-    def _make_room(self) -> None:
+    @contextmanager
+    def _slot(self, transport: JobTransport) -> Iterator[None]:
+        """Wait until an evicted session has ended, as the partners limit the sessions too."""
+        while not self._slots.acquire(timeout=_POLL_SECONDS):
+            transport.raise_if_failed()
+            with self._lock:  # Later sessions may have taken the slots that came free.
+                self._evict(1, only_started=True)
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    def _evict(self, limit: int, *, only_started: bool = False) -> None:
         """At the limit, send no more calls to one session. It ends with those that it has."""
         scorers = self._scorers = {k: each for k, each in self._scorers.items() if not each.ended}
-        if len(scorers) >= self._most:
+        keys = [k for k, each in scorers.items() if each.started.done() or not only_started]
+        if len(keys) >= limit:
             # One that is starting goes last, as it may be waiting for an owner's approval.
-            key = min(
-                scorers, key=lambda k: (not scorers[k].started.done(), scorers[k].callers > 0)
-            )
+            key = min(keys, key=lambda k: (not scorers[k].started.done(), scorers[k].callers > 0))
             if not (evicted := scorers.pop(key)).callers:
                 evicted.end()
 
@@ -157,13 +169,13 @@ class _Scorer:
         dispatcher: JobDispatcher,
         spec: JobSpec,
         client: str,
-        slots: threading.Semaphore,
+        slot: Callable[[JobTransport], AbstractContextManager[None]],
     ) -> None:
         self._node, self._dispatcher, self._spec, self._client = node, dispatcher, spec, client
         self.started: Future[Session] = Future()
         self.ended = False
         self.callers = 0  # Counted under the lock of `Scorers`.
-        self._slots = slots
+        self._slot = slot
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._in_round: list[_Call] = []
@@ -193,15 +205,11 @@ class _Scorer:
             self._transport.stop(CancelledError(f"{self._node.name} {cause}."))
 
     def _run_in_slot(self) -> None:
-        """Wait until an evicted session has ended, as the partners limit the sessions too."""
-        while not self._slots.acquire(timeout=_POLL_SECONDS):
-            if self._transport.error:
-                self._fail(self._transport.error)
-                return
         try:
-            self._run()
-        finally:
-            self._slots.release()
+            with self._slot(self._transport):
+                self._run()
+        except ColonnadeError as error:  # It was ended while it waited.
+            self._fail(error)
 
     def _run(self) -> None:
         from colonnade.scoring.leader import lead_session
