@@ -110,7 +110,7 @@ def test_the_header_is_found_without_an_id_column(read, content):
         ("id,x\n1,2\n2,3\n\nSource: our survey,\n", "line 5.*a note under the table"),
         ("id,x,x\n1,2,3\n", "several columns named 'x'"),
         ("id,x\n1,2\n2,3\nTotal,5\n", "line 4.*row of totals"),
-        ("id,x\n1,2\nid,x\n2,3\n", "line 3.*not a number"),
+        ("id,x\n1,2\nid,x\n2,3\n", "line 3.*repeats the header"),
         (b"id,x\n1,a\n2,\xe9\n", r"not UTF-8 text \(line 3\)"),
         (gzip.compress(CLEAN.encode())[:-9], "cut off or damaged"),
         ("id,x\n1,a\0\n", "line 2 holds a NUL byte"),

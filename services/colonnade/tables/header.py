@@ -9,7 +9,7 @@ import polars as pl
 from colonnade.tables.cells import MISSING_MARKERS, RowOrigins
 from colonnade.tables.keys import id_columns_among
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.tiles import Cells, rows_at
+from colonnade.tables.tiles import Cells, map_columns, rows_at
 from colonnade.tables.wording import listed, normalize_name
 from colonnade_core.errors import InputError
 
@@ -63,19 +63,20 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
 
 def check_repeated_header(frame: Cells, origins: RowOrigins) -> None:
     """Refuse a row in which most cells are their columns' names, as in files joined with `cat`."""
-    if not frame.columns or (first := frame[frame.columns[0]]).dtype != pl.String:
+    if not (first := frame.columns[:1]) or frame.schema[first[0]] != pl.String:
         return
 
     def is_name(cells: pl.Series) -> pl.Series:
         name = r"\s+".join(map(pl.escape_regex, cells.name.split()))
         return cells.str.contains(rf'(?i)^[\s\x{{feff}}"]*{name}[\s"]*$').fill_null(False)
 
-    if len(suspects := (marks := is_name(first)).arg_true()):
+    [marks] = map_columns(is_name, frame, first)
+    if len(suspects := marks.arg_true()):
         texts = (cells for cells in rows_at(frame, suspects) if cells.dtype == pl.String)
         names = pl.DataFrame([*map(is_name, texts)]).sum_horizontal()
         if marks.scatter(suspects, 2 * names > len(frame.columns)).any():
             fix = "Remove that row or, if it is a real one, rename the column."
-            raise origins.error(first, marks, "repeats the header", fix)
+            raise origins.error(frame[first[0]], marks, "repeats the header", fix)
 
 
 def _has_row_names(rows: Sequence[Sequence[str]], position: int, widest: int) -> bool:
