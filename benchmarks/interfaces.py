@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness import HOLDERS, LABEL, command_seconds, federation, table_heading, table_row
 from colonnade import KMeans, KMedoids, KNeighborsClassifier, local_federation
-from colonnade.node.network import open_channel
+from colonnade.node.transport.network import open_channel
 from colonnade.tables import ReadOptions
 from colonnade.v1 import jobs_pb2 as api
 from colonnade.v1.jobs_pb2_grpc import JobsStub

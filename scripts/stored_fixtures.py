@@ -16,7 +16,7 @@ from shutil import copytree, rmtree
 import polars as pl
 
 from colonnade.home import Consent, new_id
-from colonnade.home.identity import DAY
+from colonnade.home.identity.keys import DAY
 from colonnade.v1 import jobs_pb2 as api
 from support.homes import Homes, customers
 

@@ -22,6 +22,6 @@ fi
     --requirement "$venv/lowest.txt" --editable . \
     hypothesis pandas psutil pytest pytest-timeout scikit-learn xlsxwriter
 
-[ $# -gt 0 ] || set -- tests/cli/test_jobs.py tests/client tests/tables tests/core/test_compiled.py \
-    tests/home/test_formats.py tests/jobs/test_shards.py tests/nodes/test_network.py
+[ $# -gt 0 ] || set -- tests/cli/test_jobs.py tests/client tests/tables tests/core/linalg/test_compiled.py \
+    tests/home/test_formats.py tests/jobs/test_shards.py tests/node/test_network.py
 exec "$venv/bin/python" -m pytest -q "$@"

@@ -6,6 +6,7 @@ import pytest
 
 from colonnade_core.sharing import ClearEngine
 from support.federation import federation  # noqa: F401
+from support.job_fixtures import homes, make_homes, open_homes  # noqa: F401
 
 ClearEngine.checks_promises = True
 

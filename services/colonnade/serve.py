@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from colonnade.home import Home
 from colonnade.node import logs, tuning
 from colonnade.node.base import Node
-from colonnade.node.timeouts import DEFAULT_TIMEOUTS, Timeouts
+from colonnade.node.transport.timeouts import DEFAULT_TIMEOUTS, Timeouts
 from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, InputError
 

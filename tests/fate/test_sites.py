@@ -13,7 +13,7 @@ from colonnade import KMeans
 from colonnade.fate.job import join_job
 from colonnade.fate.site import run_party
 from colonnade.home import Home
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade_core.errors import InputError, NodeError, PolicyError
 from colonnade_core.link import ARBITER, LEADER
 from support.homes import Homes, customers

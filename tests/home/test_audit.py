@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from colonnade.home.audit import AuditError
+from colonnade.home.store.audit import AuditError
 
 
 @pytest.fixture

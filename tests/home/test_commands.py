@@ -5,7 +5,7 @@ import json
 import pytest
 
 from colonnade.home import Consent, Grant, Home
-from colonnade.home.policy import LIMITS
+from colonnade.home.policy.grants import LIMITS
 from colonnade_core.errors import PolicyError
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from colonnade.home import Model, ModelInfo, new_id
-from colonnade.home.models import pack_ids
+from colonnade.home.store.models import pack_ids
 from colonnade.tables import ReadOptions
 from colonnade.tables.wording import listed, quoted
 from colonnade.v1.jobs_pb2 import Job, Summary

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from colonnade.home import UNLIMITED, Consent, Facts, Grant, Home, Policy
-from colonnade.home.policy import objections
+from colonnade.home.policy.grants import objections
 from colonnade_core.errors import InputError, PolicyError
 
 

@@ -13,7 +13,7 @@ import pytest
 from colonnade import connect
 from colonnade.home import Home
 from colonnade.local import LocalFederation
-from colonnade.node import version
+from colonnade.node.transport import version
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, DataRef, JobSpec, PredictTask
 from colonnade_core.errors import PolicyError
 from support.homes import customers

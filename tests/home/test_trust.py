@@ -7,7 +7,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from colonnade.home import Card, Home, certificates
+from colonnade.home import Card, Home
+from colonnade.home.identity import certificates
 from colonnade_core.errors import InputError
 
 DAY = 86400

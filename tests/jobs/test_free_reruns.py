@@ -12,8 +12,8 @@ import pytest
 
 from colonnade import tables
 from colonnade.jobs.erasure import erase_from_models
-from colonnade.tables.spellings import People
-from colonnade_core.algorithms import pca
+from colonnade.tables.ids.spellings import People
+from colonnade_core.algorithms.clustering.kmedoids import pca
 from colonnade_core.errors import InputError
 from support.homes import customers
 

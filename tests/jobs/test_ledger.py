@@ -13,8 +13,8 @@ import pytest
 
 from colonnade.business.pages import pages
 from colonnade.home import Consent, Home
-from colonnade.home.ledger import Price
-from colonnade.jobs.account import Odds
+from colonnade.home.policy.ledger import Price
+from colonnade.jobs.steps.account import Odds
 from colonnade.report import text
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.errors import InputError, NodeError, PolicyError
@@ -254,7 +254,7 @@ def test_killed_processes_leave_the_ledger_exact(homes):
     script = """
 import os, sys, numpy as np
 from colonnade.home import Home
-from colonnade.home.ledger import Price
+from colonnade.home.policy.ledger import Price
 ledger, people = Home(sys.argv[1]).ledger, np.arange(50_000, dtype=np.uint64) << np.uint64(48)
 for job in range(10**6):
     ledger.entry("bank", f"{os.getpid()}-{job}").pay_for(people, Price(1, 10**6))

@@ -9,10 +9,11 @@ import pytest
 
 from colonnade import KMeans, KNeighborsClassifier
 from colonnade.home import Consent
-from colonnade.tables import parts, read_table
+from colonnade.tables import read_table
+from colonnade.tables.sources import parts
 from colonnade.tasks.knn.labels import with_labels
 from colonnade.v1.jobs_pb2 import AlignTask
-from colonnade_core.algorithms import sampling
+from colonnade_core.algorithms.clustering import sampling
 from colonnade_core.errors import NodeError, PolicyError, ProtocolError
 from colonnade_core.linalg.rows import HeldRows
 from colonnade_core.pool import IN_PROCESS, Held

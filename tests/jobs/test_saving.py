@@ -5,7 +5,7 @@ import dataclasses
 import polars as pl
 import pytest
 
-from colonnade.jobs.leader import list_models
+from colonnade.jobs.roles.leader import list_models
 from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import Job
 from colonnade_core.errors import InputError, NodeError, ProtocolError

@@ -12,7 +12,7 @@ import pytest
 
 from colonnade import KMeans, KMedoids
 from colonnade.tables import ReadOptions, read_table
-from colonnade.tables.shards import keep
+from colonnade.tables.storage.shards import keep
 from colonnade.v1.jobs_pb2 import ClassifyTask, PredictTask
 from colonnade_core import spill
 from colonnade_core.errors import InputError, NodeError

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from colonnade.jobs.invitations import invitation_for
+from colonnade.jobs.roles.invitations import invitation_for
 from colonnade.jobs.spec import check_spec
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
@@ -101,7 +101,7 @@ def test_checking_a_spec_loads_nothing_heavy():
 
 
 def test_the_arbiter_loads_no_table_library():
-    modules = "colonnade.jobs.arbiter, colonnade.tasks.clustering.runner"
+    modules = "colonnade.jobs.roles.arbiter, colonnade.tasks.clustering.runner"
     code = f"import sys, {modules}; print('polars' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 

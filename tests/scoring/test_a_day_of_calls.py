@@ -9,7 +9,7 @@ import pytest
 from colonnade import KMeans, KNeighborsClassifier
 from colonnade.client.connection import Connection
 from colonnade.home import Grant, Policy
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade.tables import ReadOptions, read_table
 from support.churn import churn, pooled_answers, with_cells
 from support.nodes import Nodes

@@ -21,7 +21,7 @@ from colonnade import KMeans, KMedoids, KNeighborsClassifier
 from colonnade.cli import main
 from colonnade.client.connection import Connection
 from colonnade.home import Consent, Grant, Limits, Policy
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade.scoring.columns import to_columns
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1 import jobs_pb2 as pb

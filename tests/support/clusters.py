@@ -5,7 +5,8 @@ from unittest import mock
 
 from numba import cloudpickle
 
-from colonnade.tables import parts, read_table
+from colonnade.tables import read_table
+from colonnade.tables.sources import parts
 from colonnade_core import spill
 from colonnade_core.algorithms import points, shared_points
 from colonnade_core.alignment import through_arbiter

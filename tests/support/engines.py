@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from colonnade_core.algorithms import clustering
+from colonnade_core.algorithms.clustering import pipeline as clustering
+from colonnade_core.algorithms.clustering.models import MODELS
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.models import MODELS
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import start_engine

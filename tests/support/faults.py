@@ -14,8 +14,8 @@ from unittest.mock import patch
 import grpc
 
 from colonnade import connect
-from colonnade.node.network import open_channel
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.network import open_channel
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade_core.errors import ColonnadeError, InputError
 from support.books import ROWS, SCORED, Books

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from colonnade.home import Grant, Home, Policy, new_id
-from colonnade.jobs.arbiter import assist
-from colonnade.jobs.leader import delete_model, lead, model_holders, needs_arbiter
-from colonnade.jobs.participant import take_part
+from colonnade.jobs.roles.arbiter import assist
+from colonnade.jobs.roles.leader import delete_model, lead, model_holders, needs_arbiter
+from colonnade.jobs.roles.participant import take_part
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade_core.errors import NodeError

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.link import ARBITER, LEADER
 from support.engines import cluster, own_columns
 from support.parties import run_parties

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 from colonnade.home import Consent, Grant, Home, Policy
-from colonnade.home.stored import locked
+from colonnade.home.store.files import locked
 from colonnade.local import LocalFederation
-from colonnade.node.network import open_channel
+from colonnade.node.transport.network import open_channel
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsStub

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import phe
 
-from colonnade_core.algorithms import paillier_kmeans
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.link import LEADER
 from colonnade_core.progress import no_progress
+from colonnade_core.published import paillier as paillier_kmeans
 from support.engines import own_columns, standardised
 from support.parties import run_parties
 

@@ -6,7 +6,8 @@ import os
 import polars as pl
 import pytest
 
-from colonnade.tables import delimited, read_table, write_table
+from colonnade.tables import read_table, write_table
+from colonnade.tables.sources import delimited
 from colonnade_core.errors import InputError
 
 

@@ -6,7 +6,8 @@ from datetime import datetime
 import psycopg
 import pytest
 
-from colonnade.tables import ReadOptions, databases, locate, read_table
+from colonnade.tables import ReadOptions, locate, read_table
+from colonnade.tables.sources import databases
 from colonnade_core.errors import InputError
 from support.postgres import PASSWORD, postgres_server
 

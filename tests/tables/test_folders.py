@@ -7,7 +7,8 @@ from datetime import date, datetime, timedelta
 import polars as pl
 import pytest
 
-from colonnade.tables import ReadOptions, parts
+from colonnade.tables import ReadOptions
+from colonnade.tables.sources import parts
 from colonnade_core.errors import InputError
 from support.clusters import read_both_ways as read_table
 

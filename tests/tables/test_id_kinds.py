@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from colonnade.tables import ReadOptions, read_table
-from colonnade.tables.id_kinds import canonical_ids
+from colonnade.tables.ids.kinds import canonical_ids
 from colonnade_core.errors import InputError
 
 UUID = "0a1b2c3d-4e5f-6071-8293-a4b5c6d7e8f9"

@@ -12,8 +12,8 @@ import pytest
 
 from colonnade import KMeans, Source, local_federation
 from colonnade.tables import ReadOptions, read_rows, read_table
-from colonnade.tables.id_kinds import canonical_ids
-from colonnade.tables.spellings import People
+from colonnade.tables.ids.kinds import canonical_ids
+from colonnade.tables.ids.spellings import People
 from colonnade_core.errors import InputError
 from support.cli import colonnade
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from colonnade.tables import ReadOptions, read_table
-from colonnade.tables.sources import open_source
+from colonnade.tables.sources.opening import open_source
 from colonnade_core.errors import InputError
 
 

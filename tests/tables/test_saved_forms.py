@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from colonnade.tables import ReadOptions, column_names, delimited, limits, read_table
+from colonnade.tables import ReadOptions, column_names, limits, read_table
+from colonnade.tables.sources import delimited
 from colonnade_core.errors import InputError
 
 CLEAN = """id,age,balance,city,joined

@@ -8,11 +8,11 @@ import grpc
 from colonnade.home import Card, Role
 from colonnade.home.names import is_id
 from colonnade.node.base import find_pinned
-from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
-from colonnade.node.network import EXCHANGE
-from colonnade.node.transport import JobTransport, not_a_party
-from colonnade.node.version import check_version
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.job import JobTransport, not_a_party
+from colonnade.node.transport.network import EXCHANGE
+from colonnade.node.transport.version import check_version
 from colonnade.v1.peer_pb2 import Envelope, Join, Open
 from colonnade_core.link import ARBITER, LEADER
 
@@ -70,7 +70,7 @@ class Arbiter(Listener):
 
     def _assist(self, transport: JobTransport, live: bool) -> None:
         with self.turn(transport):
-            from colonnade.jobs.arbiter import assist
+            from colonnade.jobs.roles.arbiter import assist
             from colonnade.scoring.partners import assist_rounds
 
             transport.say_ready()

@@ -10,9 +10,9 @@ from colonnade.business.scorers import Scorers
 from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
-from colonnade.node.failures import RefusedCallError
 from colonnade.node.guard import admitted
-from colonnade.node.network import MESSAGE_BYTES
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.network import MESSAGE_BYTES
 from colonnade.scoring.errors import without_cells
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsServicer
@@ -100,7 +100,7 @@ class JobsApi(JobsServicer):
 
     def ListModels(self, request: pb.ListModelsRequest, context: _Context) -> pb.ListModelsResponse:
         self._node.await_warm()
-        from colonnade.jobs.leader import list_models
+        from colonnade.jobs.roles.leader import list_models
 
         return pb.ListModelsResponse(models=list_models(self._home))
 
@@ -108,7 +108,7 @@ class JobsApi(JobsServicer):
         self, request: pb.DeleteModelRequest, context: _Context
     ) -> pb.DeleteModelResponse:
         holders, client = self._model_holders(request.name), admitted().name
-        from colonnade.jobs.leader import delete_model
+        from colonnade.jobs.roles.leader import delete_model
 
         transport = self._node.open_job(self._node.name, new_id(), LEADER)
         assert transport is not None
@@ -141,7 +141,7 @@ class JobsApi(JobsServicer):
 
     def _model_holders(self, name: str) -> list[str]:
         self._node.await_warm()
-        from colonnade.jobs.leader import model_holders
+        from colonnade.jobs.roles.leader import model_holders
 
         try:
             return model_holders(self._home, name)

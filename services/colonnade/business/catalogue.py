@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from colonnade.business.dispatcher import JobDispatcher
 from colonnade.home import new_id
-from colonnade.jobs.catalogue import ask_for_data_sets, list_data_sets
+from colonnade.jobs.roles.catalogue import ask_for_data_sets, list_data_sets
 from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node.base import Node
-from colonnade.node.failures import open_error
+from colonnade.node.transport.failures import open_error
 from colonnade.v1.jobs_pb2 import ListDataSetsResponse
 from colonnade_core.errors import NodeError
 from colonnade_core.link import LEADER

@@ -8,13 +8,13 @@ from contextlib import suppress
 import grpc
 
 from colonnade.home import Card
-from colonnade.home.stored import PRIVATE_FILE
+from colonnade.home.store.files import PRIVATE_FILE
 from colonnade.node import logs
 from colonnade.node.base import Node, pin_of
 from colonnade.node.guard import caller
 from colonnade.node.probes import ATTENDING
-from colonnade.node.transport import JobTransport
-from colonnade.node.version import own_version
+from colonnade.node.transport.job import JobTransport
+from colonnade.node.transport.version import own_version
 from colonnade.tables import atomic_file
 from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope, JobOffer, Open
 from colonnade_core.errors import InputError

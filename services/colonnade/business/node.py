@@ -10,11 +10,11 @@ from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
 from colonnade.business.scorers import Scorers
 from colonnade.home import Card, Home, Role
-from colonnade.node.failures import RefusedCallError
 from colonnade.node.listener import Listener
-from colonnade.node.network import EXCHANGE, PEER_SERVICE
-from colonnade.node.timeouts import Timeouts
-from colonnade.node.version import check_version
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.network import EXCHANGE, PEER_SERVICE
+from colonnade.node.transport.timeouts import Timeouts
+from colonnade.node.transport.version import check_version
 from colonnade.v1.jobs_pb2_grpc import add_JobsServicer_to_server
 from colonnade.v1.peer_pb2 import AttendRequest, AttendResponse, Envelope
 

@@ -10,10 +10,11 @@ import grpc
 
 from colonnade.business.dispatcher import JobDispatcher
 from colonnade.home import new_id
-from colonnade.node import failures, logs
+from colonnade.node import logs
 from colonnade.node.base import Node
-from colonnade.node.failures import RefusedCallError
-from colonnade.node.transport import JobTransport
+from colonnade.node.transport import failures
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.job import JobTransport
 from colonnade.v1.jobs_pb2 import Failure, Job, JobSpec, Progress
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError
 from colonnade_core.link import LEADER
@@ -136,7 +137,7 @@ class JobQueue:
         progress = self._progress(entry, transport)
         progress("waiting for the nodes", 0, 0)
         with self._node.turn(transport):
-            from colonnade.jobs.leader import Outcome, lead, needs_arbiter
+            from colonnade.jobs.roles.leader import Outcome, lead, needs_arbiter
 
             holders = [ref.holder for ref in job.spec.data]
             link = self._dispatcher.gather(

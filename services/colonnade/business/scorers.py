@@ -17,8 +17,8 @@ from colonnade.business.dispatcher import JobDispatcher
 from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
-from colonnade.node.failures import peer_error, printable
-from colonnade.node.transport import JobTransport
+from colonnade.node.transport.failures import peer_error, printable
+from colonnade.node.transport.job import JobTransport
 from colonnade.scoring import MAX_ROWS
 from colonnade.scoring.errors import without_cells
 from colonnade.v1.jobs_pb2 import (

@@ -7,7 +7,7 @@ from typing import Any
 from colonnade.client.estimator import Estimator
 from colonnade.client.federation import Frame, Joined
 from colonnade.tasks import kmeans, kmedoids
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.errors import InputError
 
 

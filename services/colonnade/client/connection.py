@@ -17,9 +17,9 @@ from colonnade.client.folders import default_home
 from colonnade.client.progress import progress_bar
 from colonnade.client.result import Result, name_columns
 from colonnade.home import Card, Home
-from colonnade.node.failures import call_error, to_error
-from colonnade.node.network import open_channel
-from colonnade.node.timeouts import DEFAULT_TIMEOUTS
+from colonnade.node.transport.failures import call_error, to_error
+from colonnade.node.transport.network import open_channel
+from colonnade.node.transport.timeouts import DEFAULT_TIMEOUTS
 from colonnade.v1 import jobs_pb2 as api
 from colonnade.v1.jobs_pb2_grpc import JobsStub
 from colonnade_core.errors import ColonnadeError, InputError, NodeError
@@ -124,7 +124,7 @@ class Connection(Federation):
         """Wait for a job to end, and fetch its result."""
         import polars as pl  # Loads while the nodes work.
 
-        from colonnade.tables.shards import collect
+        from colonnade.tables.storage.shards import collect
 
         def fetch() -> Result:
             parts = self._stub.GetResult(api.GetResultRequest(id=job_id, arrow=True))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from colonnade.home import Home, ModelInfo
-from colonnade.home.models import Models
+from colonnade.home.store.models import Models
 from colonnade.jobs.spec import describe_model
 from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import Model

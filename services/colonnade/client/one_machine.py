@@ -110,7 +110,7 @@ class OneMachine(Federation):
         import polars as pl
 
         from colonnade.tables import column_names, read_table
-        from colonnade.tables.keys import id_columns_among
+        from colonnade.tables.ids.keys import id_columns_among
 
         names = column_names(path, ReadOptions())
         if len(names) < 2 or "cluster" not in names[1:]:
@@ -262,7 +262,7 @@ class OneMachine(Federation):
             raise InputError(re.sub(frame_file, r"\1's frame", str(error))) from None
 
     def _execute_alone(self, spec: JobSpec) -> Result:
-        from colonnade.jobs.leader import lead, solo_link
+        from colonnade.jobs.roles.leader import lead, solo_link
 
         home = self._homes[self.holders[0]]
         job = Job(id=new_id(), spec=spec, state=Job.STATE_SUCCEEDED)

@@ -27,7 +27,7 @@ def name_columns(rows: "pl.DataFrame", summary: Summary) -> "pl.DataFrame":
     """Turn the columns of the `Rows` message into those that users see."""
     import polars as pl
 
-    from colonnade.tables.keys import split_key
+    from colonnade.tables.ids.keys import split_key
 
     def spread(source: str, names: list[str]) -> dict[str, pl.Expr]:
         lists = pl.col(source)

@@ -33,8 +33,8 @@ class Scorer:
         """
         import polars as pl
 
-        from colonnade.tables.frames import to_polars
-        from colonnade.tables.keys import NAME_SEPARATOR, join_key
+        from colonnade.tables.ids.keys import NAME_SEPARATOR, join_key
+        from colonnade.tables.sources.frames import to_polars
         from colonnade.tables.wording import normalize_name, unseen_notes
 
         rows = to_polars(frame)[0]
@@ -61,7 +61,7 @@ class Scorer:
 
     def _request_for(self, rows: pl.DataFrame) -> ScoreRequest:
         """Send every column if they fit, which saves asking the node which ones it uses."""
-        from colonnade.node.network import MESSAGE_BYTES
+        from colonnade.node.transport.network import MESSAGE_BYTES
         from colonnade.scoring.columns import to_columns
         from colonnade.tables.limits import MAX_COLUMNS
         from colonnade.tables.wording import normalize_name

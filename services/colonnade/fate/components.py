@@ -15,7 +15,7 @@ from colonnade.fate.frames import DataFrameInput
 from colonnade.fate.job import FateJob
 from colonnade.fate.site import Rows, run_party
 from colonnade.jobs.options import NEIGHBOURS, PROBABILITIES
-from colonnade.node.version import own_version
+from colonnade.node.transport.version import own_version
 from colonnade.v1.jobs_pb2 import JobSpec, PredictTask
 from colonnade_core.errors import InputError
 

@@ -17,9 +17,9 @@ from colonnade.fate.pipe import Messaging, Party, open_pipes
 from colonnade.fate.tunnel import Tunnel
 from colonnade.home import Card, Home, Role, new_id
 from colonnade.home.names import is_id
-from colonnade.node.timeouts import Timeouts
-from colonnade.node.transport import JobTransport
-from colonnade.node.version import check_version, own_version
+from colonnade.node.transport.job import JobTransport
+from colonnade.node.transport.timeouts import Timeouts
+from colonnade.node.transport.version import check_version, own_version
 from colonnade.v1.jobs_pb2 import DataRef
 from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
 from colonnade_core.errors import ColonnadeError, InputError, ProtocolError

@@ -10,8 +10,8 @@ from itertools import count
 from queue import Empty, Queue
 from typing import Protocol
 
-from colonnade.node.failures import open_error
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.failures import open_error
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade_core.errors import NodeError
 
 Party = tuple[str, str]  # FATE's role and party ID.

@@ -13,9 +13,9 @@ from colonnade.client.result import Result, name_columns
 from colonnade.fate.job import FateJob, join_job
 from colonnade.fate.pipe import Messaging, Party
 from colonnade.home import Home
-from colonnade.jobs.arbiter import assist
-from colonnade.jobs.leader import lead, needs_arbiter
-from colonnade.jobs.participant import take_part
+from colonnade.jobs.roles.arbiter import assist
+from colonnade.jobs.roles.leader import lead, needs_arbiter
+from colonnade.jobs.roles.participant import take_part
 from colonnade.tables.wording import match_name
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.errors import InputError

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from colonnade.fate.pipe import Pipe
 from colonnade.home import TLS_NAME, Card, Home, Role
-from colonnade.node.failures import open_error
+from colonnade.node.transport.failures import open_error
 from colonnade_core.errors import NodeError, PolicyError, ProtocolError
 
 MESSAGE_LIMIT = 4 << 20

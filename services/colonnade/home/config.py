@@ -10,7 +10,7 @@ import tomli
 import tomli_w
 
 from colonnade.home.names import check_name, split_address
-from colonnade.home.stored import PRIVATE_FILE, check_format
+from colonnade.home.store.files import PRIVATE_FILE, check_format
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
 

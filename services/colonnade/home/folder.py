@@ -8,25 +8,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from colonnade.home.access import Access, open_access
-from colonnade.home.approvals import Approvals
-from colonnade.home.audit import AuditLog
-from colonnade.home.budgets import Budgets
-from colonnade.home.cards import Card
 from colonnade.home.config import Config, Limits, Role
-from colonnade.home.database import Database
-from colonnade.home.datasets import DataSets
-from colonnade.home.erasures import Erasures
-from colonnade.home.identity import Identity
-from colonnade.home.ledger import Ledger
-from colonnade.home.look_ups import LookUps
-from colonnade.home.models import ModelInfo, Models
-from colonnade.home.stored import PRIVATE_FOLDER, locked
-from colonnade.home.trust import Trust
+from colonnade.home.identity.cards import Card
+from colonnade.home.identity.keys import Identity
+from colonnade.home.identity.trust import Trust
+from colonnade.home.policy.access import Access, open_access
+from colonnade.home.policy.approvals import Approvals
+from colonnade.home.policy.daily_limits import Budgets
+from colonnade.home.policy.ledger import Ledger
+from colonnade.home.policy.look_ups import LookUps
+from colonnade.home.store.audit import AuditLog
+from colonnade.home.store.database import Database
+from colonnade.home.store.datasets import DataSets
+from colonnade.home.store.erasures import Erasures
+from colonnade.home.store.files import PRIVATE_FOLDER, locked
+from colonnade.home.store.models import ModelInfo, Models
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
-    from colonnade.home.job_store import JobStore
+    from colonnade.home.store.jobs import JobStore
 
 CONFIG = "config.toml"
 KEYS = "keys.json"
@@ -95,7 +95,7 @@ class Home:
 
     @cached_property
     def jobs(self) -> JobStore:
-        from colonnade.home.job_store import JobStore  # Only this part needs protobuf.
+        from colonnade.home.store.jobs import JobStore  # Only this part needs protobuf.
 
         return JobStore(self._database, self.path / "results")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from colonnade.home import Model, ModelInfo
-from colonnade.home.models import Models, pack_ids
+from colonnade.home.store.models import Models, pack_ids
 from colonnade.jobs.registry import task_named
 from colonnade.tables import ReadOptions
-from colonnade.tables.spellings import People
+from colonnade.tables.ids.spellings import People
 
 
 @dataclass

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
     from google.protobuf.message import Message
 
-    from colonnade.jobs.context import JobContext
+    from colonnade.jobs.job import JobContext
     from colonnade.v1.jobs_pb2 import JobSpec, Summary
     from colonnade_core.algorithms.inputs import Columns, ModelPart
     from colonnade_core.linalg.arrays import Ints

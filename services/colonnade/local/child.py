@@ -8,7 +8,7 @@ import threading
 
 from colonnade.home import Home
 from colonnade.node.base import Node
-from colonnade.node.timeouts import Timeouts
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade.serve import serve
 
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from colonnade.home import Config, Home, Limits, Role, check_name
 from colonnade.home.folder import CONFIG
 from colonnade.local.processes import NodeProcess, Workspace
-from colonnade.node.timeouts import LOCAL_TIMEOUTS, Timeouts
+from colonnade.node.transport.timeouts import LOCAL_TIMEOUTS, Timeouts
 from colonnade_core.errors import InputError, NodeError
 
 # Given the names of a dialler and a listener, and the listener's address, says what to dial.

@@ -11,16 +11,17 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from colonnade.home import Card, Home
-from colonnade.node import failures, logs, tuning
-from colonnade.node.failures import open_error
+from colonnade.node import logs, tuning
+from colonnade.node.cluster.ray_cluster import RayCluster
+from colonnade.node.cluster.ray_pool import RayPool
+from colonnade.node.cluster.ray_shards import RayShards
+from colonnade.node.cluster.shard import Reception
+from colonnade.node.cluster.workers import JobWorkers
 from colonnade.node.metrics import Metrics
-from colonnade.node.ray_cluster import RayCluster
-from colonnade.node.ray_pool import RayPool
-from colonnade.node.ray_shards import RayShards
-from colonnade.node.shard import Reception
-from colonnade.node.timeouts import Timeouts
-from colonnade.node.transport import JobTransport, not_a_party
-from colonnade.node.workers import JobWorkers
+from colonnade.node.transport import failures
+from colonnade.node.transport.failures import open_error
+from colonnade.node.transport.job import JobTransport, not_a_party
+from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Join, Pin
 from colonnade_core.errors import ColonnadeError, NodeError
@@ -61,9 +62,9 @@ class Node(ABC):
         """Load the code of the jobs, which wait for that so that it is not on their clock."""
         try:
             role = self.home.config.role
-            import_module(f"colonnade.jobs.{'leader' if role == 'business' else role}")
+            import_module(f"colonnade.jobs.roles.{'leader' if role == 'business' else role}")
             if role != "arbiter":
-                import_module("colonnade.tables.encoder")
+                import_module("colonnade.tables.encoding.encoder")
             gc.freeze()  # So that no collection during a job walks those modules again.
         except Exception as error:
             logs.crash("node.warm_up_failed", error)  # The jobs that need it will fail by name.

@@ -10,11 +10,11 @@ from typing import Any
 import grpc
 
 from colonnade.home import Card, Home, Role
-from colonnade.home.cards import fingerprint
+from colonnade.home.identity.cards import fingerprint
 from colonnade.node import logs
-from colonnade.node.failures import RefusedCallError
 from colonnade.node.metrics import Metrics
-from colonnade.node.network import EXCHANGE_SHARD, HEALTH_SERVICE, certificate
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.network import EXCHANGE_SHARD, HEALTH_SERVICE, certificate
 from colonnade_core.errors import ColonnadeError, InputError
 
 CALLS_PER_CALLER = 128

@@ -10,13 +10,13 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from colonnade.home import ROLES, Card, Home, Role
-from colonnade.node import network
 from colonnade.node.base import Node
-from colonnade.node.failures import RefusedCallError
 from colonnade.node.guard import Guard, caller
-from colonnade.node.network import HEALTH_SERVICE, PEER_SERVICE
-from colonnade.node.timeouts import Timeouts
-from colonnade.node.version import own_version
+from colonnade.node.transport import network
+from colonnade.node.transport.failures import RefusedCallError
+from colonnade.node.transport.network import HEALTH_SERVICE, PEER_SERVICE
+from colonnade.node.transport.timeouts import Timeouts
+from colonnade.node.transport.version import own_version
 from colonnade.v1.peer_pb2 import Envelope, GreetRequest, GreetResponse
 from colonnade_core.errors import InputError
 

@@ -6,9 +6,9 @@ import grpc
 
 from colonnade.home import Card, Home, Key
 from colonnade.home.names import split_address
-from colonnade.node.failures import printable
-from colonnade.node.network import HEALTH_SERVICE, open_channel
-from colonnade.node.version import check_version
+from colonnade.node.transport.failures import printable
+from colonnade.node.transport.network import HEALTH_SERVICE, open_channel
+from colonnade.node.transport.version import check_version
 from colonnade.v1.peer_pb2 import GreetRequest
 from colonnade.v1.peer_pb2_grpc import PeerStub
 from colonnade_core.errors import NodeError

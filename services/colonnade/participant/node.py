@@ -5,11 +5,11 @@ from colonnade.home.names import is_id
 from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node import logs
 from colonnade.node.base import Node, find_pinned, pin_of
-from colonnade.node.failures import open_error
 from colonnade.node.probes import HEARTBEAT
-from colonnade.node.timeouts import Timeouts
-from colonnade.node.transport import JobTransport
-from colonnade.node.version import own_version
+from colonnade.node.transport.failures import open_error
+from colonnade.node.transport.job import JobTransport
+from colonnade.node.transport.timeouts import Timeouts
+from colonnade.node.transport.version import own_version
 from colonnade.participant.subscription import JobSubscription
 from colonnade.v1.peer_pb2 import Envelope, JobOffer, Join
 from colonnade_core.errors import CancelledError, PolicyError
@@ -78,7 +78,7 @@ class Participant(Node):
             transport.dial(ARBITER, arbiter, key, Envelope(join=join))
             transport.await_joined(ARBITER)
         with self.turn(transport):
-            from colonnade.jobs.participant import take_part
+            from colonnade.jobs.roles.participant import take_part
             from colonnade.scoring.partners import answer_rounds
 
             transport.say_ready()

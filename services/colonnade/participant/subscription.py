@@ -7,9 +7,10 @@ from collections.abc import Callable
 import grpc
 
 from colonnade.home import Card
-from colonnade.node import logs, network
+from colonnade.node import logs
 from colonnade.node.base import Node
-from colonnade.node.failures import TLS_HINT, printable
+from colonnade.node.transport import network
+from colonnade.node.transport.failures import TLS_HINT, printable
 from colonnade.v1.peer_pb2 import AttendRequest, JobOffer
 from colonnade.v1.peer_pb2_grpc import PeerStub
 

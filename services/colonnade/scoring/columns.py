@@ -7,7 +7,7 @@ import polars as pl
 
 from colonnade.scoring import MAX_ROWS
 from colonnade.tables.cells import to_text
-from colonnade.tables.id_kinds import binary_ids
+from colonnade.tables.ids.kinds import binary_ids
 from colonnade.tables.limits import MAX_COLUMNS, check_limit
 from colonnade.tables.wording import normalize_name, quoted
 from colonnade.v1.jobs_pb2 import Column

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colonnade import tables
-from colonnade.jobs import disclosures as shown
-from colonnade.jobs.account import JobAccount
-from colonnade.jobs.context import JobContext, Matched
-from colonnade.jobs.own_data import Files, OwnData
+from colonnade.jobs.job import JobContext, Matched
+from colonnade.jobs.steps import disclosures as shown
+from colonnade.jobs.steps.account import JobAccount
+from colonnade.jobs.steps.own_data import Files, OwnData
 from colonnade.jobs.task import Result
 from colonnade.scoring.versions import Versions
 from colonnade.v1.session_pb2 import Plan

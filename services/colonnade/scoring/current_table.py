@@ -7,8 +7,8 @@ import threading
 import time
 from dataclasses import dataclass
 
-from colonnade.jobs.audit import JobAudit
-from colonnade.jobs.own_data import OwnData, Unseen, packed
+from colonnade.jobs.roles.audit import JobAudit
+from colonnade.jobs.steps.own_data import OwnData, Unseen, packed
 from colonnade.scoring.context import LiveContext
 from colonnade.tables import Table
 from colonnade.tables.cancellation import CHECK_SECONDS, cancellable

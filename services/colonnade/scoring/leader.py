@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from colonnade.home import Home
-from colonnade.jobs.audit import JobAudit
-from colonnade.jobs.context import Matched
-from colonnade.jobs.leader import keeping_names, start_job
+from colonnade.jobs.job import Matched
+from colonnade.jobs.roles.audit import JobAudit
+from colonnade.jobs.roles.leader import keeping_names, start_job
 from colonnade.scoring.columns import CALL
 from colonnade.scoring.context import Encoded, LiveContext
 from colonnade.scoring.versions import Versions

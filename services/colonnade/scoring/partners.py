@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from colonnade.home import Home
-from colonnade.jobs.arbiter import join_job
-from colonnade.jobs.audit import JobAudit
-from colonnade.jobs.context import Matched
-from colonnade.jobs.invitations import expect, receive_invitation
-from colonnade.jobs.own_data import packed
-from colonnade.jobs.participant import accept_job
+from colonnade.jobs.job import Matched
+from colonnade.jobs.roles.arbiter import join_job
+from colonnade.jobs.roles.audit import JobAudit
+from colonnade.jobs.roles.invitations import expect, receive_invitation
+from colonnade.jobs.roles.participant import accept_job
+from colonnade.jobs.steps.own_data import packed
 from colonnade.scoring import MAX_ROWS
 from colonnade.scoring.context import LiveContext
 from colonnade.scoring.current_table import CurrentTable

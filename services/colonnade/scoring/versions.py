@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from colonnade.home import Home
-from colonnade.home.identity import DAY
+from colonnade.home.identity.keys import DAY
 
 _Version = tuple[int, ...] | None
 

@@ -13,10 +13,10 @@ from colonnade.tables.schema import Column, ReadOptions, Schema
 
 if TYPE_CHECKING:
     from colonnade.tables.description import describe
-    from colonnade.tables.encoder import Encoder
-    from colonnade.tables.frames import save_frame
-    from colonnade.tables.ids import id_order
+    from colonnade.tables.encoding.encoder import Encoder
+    from colonnade.tables.ids.ordering import id_order
     from colonnade.tables.reading import column_names, original_ids, read_ids, read_rows, read_table
+    from colonnade.tables.sources.frames import save_frame
     from colonnade.tables.table import Table
     from colonnade.tables.writing import write_table
 
@@ -47,16 +47,16 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Encoder": "encoder",
+    "Encoder": "encoding.encoder",
     "Table": "table",
     "column_names": "reading",
     "describe": "description",
-    "id_order": "ids",
+    "id_order": "ids.ordering",
     "original_ids": "reading",
     "read_ids": "reading",
     "read_rows": "reading",
     "read_table": "reading",
-    "save_frame": "frames",
+    "save_frame": "sources.frames",
     "write_table": "writing",
 }
 

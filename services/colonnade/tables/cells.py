@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Protocol
 
 import polars as pl
 
-from colonnade.tables.shards import by_shards, map_shards, numbered
+from colonnade.tables.storage.shards import by_shards, map_shards, numbered
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
-    from colonnade.tables.tiles import Cells
+    from colonnade.tables.storage.tiles import Cells
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 _ERROR_CELL = r"#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]"  # As #DIV/0! or #NAME?, in any language.

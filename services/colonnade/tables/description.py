@@ -4,7 +4,7 @@ from typing import cast
 
 import polars as pl
 
-from colonnade.tables.keys import NAME_SEPARATOR
+from colonnade.tables.ids.keys import NAME_SEPARATOR
 from colonnade.tables.schema import Column
 from colonnade.tables.table import Table
 from colonnade.tables.wording import counted, listed, quoted

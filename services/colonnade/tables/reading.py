@@ -9,26 +9,26 @@ from itertools import chain
 
 import polars as pl
 
-from colonnade.tables import ids as id_rules
 from colonnade.tables.cells import RowOrigins, Source, memory_size, to_text
-from colonnade.tables.columns import (
+from colonnade.tables.ids import ordering as id_rules
+from colonnade.tables.ids.keys import id_columns, join_key
+from colonnade.tables.limits import check_memory, check_shape
+from colonnade.tables.locations import Location, locate
+from colonnade.tables.parsing.columns import (
     ZERO_FRACTION,
     ColumnParser,
     complete_column,
     counts_rows,
     shown_mark,
 )
-from colonnade.tables.header import check_repeated_header
-from colonnade.tables.keys import id_columns, join_key
-from colonnade.tables.limits import check_memory, check_shape
-from colonnade.tables.locations import Location, locate
-from colonnade.tables.numbers import is_constant
+from colonnade.tables.parsing.numbers import is_constant
+from colonnade.tables.parsing.summary_rows import check_footnote, check_totals
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
-from colonnade.tables.shards import collect_column, map_shards, numbered, shards_of
-from colonnade.tables.sources import open_source
-from colonnade.tables.summary_rows import check_footnote, check_totals
+from colonnade.tables.sources.header import check_repeated_header
+from colonnade.tables.sources.opening import open_source
+from colonnade.tables.storage.shards import collect_column, map_shards, numbered, shards_of
+from colonnade.tables.storage.tiles import Cells, convert_columns
 from colonnade.tables.table import Table
-from colonnade.tables.tiles import Cells, convert_columns
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.tables.id_kinds import canonical_ids, canonical_keys, few_matches_cause
-from colonnade.tables.keys import NAME_SEPARATOR
+from colonnade.tables.ids.keys import NAME_SEPARATOR
+from colonnade.tables.ids.kinds import canonical_ids, canonical_keys, few_matches_cause
 from colonnade.tables.schema import ReadOptions, Schema
-from colonnade.tables.shards import marked
-from colonnade.tables.tiles import Cells, map_columns, marked_rows, rows_at
+from colonnade.tables.storage.shards import marked
+from colonnade.tables.storage.tiles import Cells, map_columns, marked_rows, rows_at
 from colonnade.tables.wording import find_name
 from colonnade_core import spill
 

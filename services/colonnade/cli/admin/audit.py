@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from colonnade.cli.admin.common import open_home, tell
-from colonnade.home.stored import PRIVATE_FILE
+from colonnade.home.store.files import PRIVATE_FILE
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError
 

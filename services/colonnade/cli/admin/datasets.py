@@ -8,9 +8,9 @@ from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.cli.admin.grants import PolicyChange
 from colonnade.cli.parsing import reading_options, reading_settings
 from colonnade.home import DataSet, Grant, Home, Policy, check_name
-from colonnade.home.access import own_grant
-from colonnade.home.policy import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
-from colonnade.jobs.catalogue import allowance
+from colonnade.home.policy.access import own_grant
+from colonnade.home.policy.grants import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
+from colonnade.jobs.roles.catalogue import allowance
 from colonnade.report.text import printable
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate
@@ -105,7 +105,7 @@ def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
 
 
 def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Bounds, str]:
-    from colonnade.tables.bounds import column_bounds
+    from colonnade.tables.encoding.bounds import column_bounds
 
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))

@@ -14,12 +14,12 @@ from colonnade import tables
 from colonnade.cli.admin.common import open_home
 from colonnade.home import Card, DataSet, Home, Role
 from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
-from colonnade.home.identity import DAY
-from colonnade.home.stored import show_time
-from colonnade.jobs.own_data import lacking_columns
+from colonnade.home.identity.keys import DAY
+from colonnade.home.store.files import show_time
+from colonnade.jobs.steps.own_data import lacking_columns
+from colonnade.node.cluster.ray_cluster import RayCluster
+from colonnade.node.cluster.ray_pool import RayPool
 from colonnade.node.probes import check_attending, check_health, probe
-from colonnade.node.ray_cluster import RayCluster
-from colonnade.node.ray_pool import RayPool
 from colonnade.tables.wording import unseen_notes
 from colonnade_core.errors import ColonnadeError
 from colonnade_core.pool import IN_PROCESS, Pool
@@ -163,7 +163,7 @@ def _stores(home: Home) -> str:
 
 
 def _dataset(home: Home, dataset: DataSet, pool: Pool) -> str:
-    from colonnade.tables.parts import NOT_SHARED
+    from colonnade.tables.sources.parts import NOT_SHARED
 
     is_partner = home.config.role == "participant"
     read = partial(tables.read_table, dataset.path, dataset.options, joined=is_partner, pool=pool)

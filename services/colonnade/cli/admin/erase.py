@@ -13,8 +13,8 @@ from colonnade.home import Home
 from colonnade.home.folder import CONFIG
 from colonnade.jobs.erasure import Erased, erase_from_models
 from colonnade.tables import ReadOptions, read_ids
-from colonnade.tables.id_kinds import canonical_ids
-from colonnade.tables.spellings import People
+from colonnade.tables.ids.kinds import canonical_ids
+from colonnade.tables.ids.spellings import People
 from colonnade.tables.wording import counted, listed
 from colonnade_core.errors import InputError
 

@@ -9,7 +9,7 @@ from datetime import date
 from typing import Any
 
 from colonnade.home import Consent, Grant, Policy, check_name
-from colonnade.home.policy import LIMITS, MAX_LIMIT, PUBLISHED_PROTOCOLS, SCALINGS
+from colonnade.home.policy.grants import LIMITS, MAX_LIMIT, PUBLISHED_PROTOCOLS, SCALINGS
 from colonnade.jobs.registry import task_named
 from colonnade_core.errors import InputError
 

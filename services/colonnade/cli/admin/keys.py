@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from colonnade.cli.admin.common import open_home, record_change, tell
-from colonnade.home.identity import DAY
-from colonnade.home.stored import show_time
+from colonnade.home.identity.keys import DAY
+from colonnade.home.store.files import show_time
 from colonnade_core.errors import InputError
 
 MAX_OVERLAP_DAYS = 365

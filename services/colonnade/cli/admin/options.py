@@ -3,7 +3,7 @@
 import argparse
 
 from colonnade.cli.parsing import Commands, add_command, add_home, add_reading
-from colonnade.home.policy import LIMITS, Consent
+from colonnade.home.policy.grants import LIMITS, Consent
 
 
 def register(commands: Commands) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.home import Home
-from colonnade.home.ledger import Charge
+from colonnade.home.policy.ledger import Charge
 from colonnade.node.probes import has_crashed
 from colonnade.report.text import table
 from colonnade_core.errors import InputError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.home import Card, Home
-from colonnade.home.stored import show_time
+from colonnade.home.store.files import show_time
 from colonnade.tables.files import file_errors
 from colonnade_core.errors import InputError
 

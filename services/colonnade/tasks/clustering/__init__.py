@@ -19,7 +19,7 @@ from colonnade.jobs.options import (
 from colonnade.jobs.protocols import SHARES
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice, Counts, Switch, Text, Whole, require
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.disclosure import BUSINESS, EVERYONE
 from colonnade_core.errors import InputError
 

@@ -12,13 +12,13 @@ import secrets
 
 import numpy as np
 
-from colonnade.home.privacy_loss import gaussian, rho_for
-from colonnade.jobs.context import JobContext
+from colonnade.home.policy.privacy_loss import gaussian, rho_for
+from colonnade.jobs.job import JobContext
 from colonnade.tables import Table
-from colonnade.tables.bounds import stepped_columns
+from colonnade.tables.encoding.bounds import stepped_columns
 from colonnade.v1.session_pb2 import ProfileColumns
-from colonnade_core.algorithms.noisy_profiles import NoisyColumns
-from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
+from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
+from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
 from colonnade_core.linalg.arrays import Floats, Ints
 
 RELEASES = 4  # A lifetime's epsilon covers at least so many jobs.

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from colonnade.jobs.columns import describe_columns, encoded_names
-from colonnade.jobs.context import JobContext, Matched
-from colonnade.jobs.invitations import expect
+from colonnade.jobs.job import JobContext, Matched
+from colonnade.jobs.roles.invitations import expect
 from colonnade.v1.jobs_pb2 import Feature, Profile
 from colonnade.v1.session_pb2 import ProfileColumns
-from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, ClusterSettings
+from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
+from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.profiles import SMALLEST_PROFILED
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.link import LEADER
 
 if TYPE_CHECKING:
-    from colonnade_core.algorithms.noisy_profiles import NoisyColumns
+    from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
 
 _BLOCK_CELLS = 1 << 16
 _SPREAD_ROWS = 5_000  # Enough for a rough standard deviation.

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from colonnade.jobs.context import Matched
-from colonnade.jobs.invitations import expect
+from colonnade.jobs.job import Matched
+from colonnade.jobs.roles.invitations import expect
 from colonnade.jobs.task import Result, Runner
 from colonnade.tables.wording import listed
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
 from colonnade.v1.session_pb2 import StartRows
-from colonnade_core.algorithms import clustering
-from colonnade_core.algorithms.clustering_types import WITHHELD, Clustering, ClusterSettings
+from colonnade_core.algorithms.clustering import pipeline as clustering
+from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel
+from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.models import MODELS, ClusterModel
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
@@ -213,7 +213,7 @@ def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Resul
 def _rows(ids: pl.Series, labels: Ints) -> pl.DataFrame:
     import polars as pl
 
-    from colonnade.tables.shards import collect_column, marked
+    from colonnade.tables.storage.shards import collect_column, marked
 
     clusters = (pl.Series(_given(labels[span]).astype(np.uint32)) for span in shards(len(ids)))
     return pl.DataFrame(

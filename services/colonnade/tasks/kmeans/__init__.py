@@ -9,7 +9,7 @@ from colonnade.jobs.options import Option, Options, protocol_option
 from colonnade.jobs.protocols import PAILLIER, SHARES
 from colonnade.jobs.values import Choice, Number, require
 from colonnade.tasks.clustering import OPTIONS, ClusteringTask, init_option, method_option
-from colonnade_core.algorithms.clustering_types import ClusterSettings
+from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.disclosure import EVERYONE
 
 if TYPE_CHECKING:

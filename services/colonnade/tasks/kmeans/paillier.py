@@ -1,13 +1,13 @@
 """k-means by the published Paillier protocol."""
 
-from colonnade.jobs.context import Matched
+from colonnade.jobs.job import Matched
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.runner import ClusterRunner
-from colonnade_core.algorithms import paillier_kmeans
-from colonnade_core.algorithms.clustering_types import Clustering, ClusterSettings
+from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.linalg.arrays import Ints
+from colonnade_core.published import paillier as paillier_kmeans
 from colonnade_core.sharing.cost import Cost
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from colonnade.jobs.context import JobContext
-from colonnade.jobs.invitations import expect
+from colonnade.jobs.job import JobContext
+from colonnade.jobs.roles.invitations import expect
 from colonnade.jobs.values import MAX_K
 from colonnade.scoring.context import LiveContext
 from colonnade.tables.wording import quoted

@@ -8,8 +8,8 @@ import polars as pl
 
 from colonnade.home import Home
 from colonnade.tables import Table
-from colonnade.tables.shards import map_shards
-from colonnade.tables.tiles import evaluate
+from colonnade.tables.storage.shards import map_shards
+from colonnade.tables.storage.tiles import evaluate
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule

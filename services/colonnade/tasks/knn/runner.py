@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from colonnade.jobs.context import JobContext, Matched
-from colonnade.jobs.invitations import expect
+from colonnade.jobs.job import JobContext, Matched
+from colonnade.jobs.roles.invitations import expect
 from colonnade.jobs.task import Result, Runner
 from colonnade.tasks.knn import validation
 from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch, SharesSearch

@@ -1,0 +1,1 @@
+"""Weighted k-medoids on principal components."""

@@ -1,0 +1,106 @@
+"""One party's part of a saved clustering, and how it places new rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from typing_extensions import Self
+
+from colonnade_core import spill
+from colonnade_core.algorithms.clustering.assignment import (
+    CLUSTERS,
+    Assignment,
+    Centres,
+    reveal_labels,
+)
+from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.points import Block, among_all_columns, own_points
+from colonnade_core.algorithms.shared_points import block_spans
+from colonnade_core.disclosure import THE_ARBITER, Disclosure
+from colonnade_core.linalg.arrays import Floats, Ints
+from colonnade_core.linalg.fixed_point import Bounds, Grid
+from colonnade_core.linalg.products import matmul
+from colonnade_core.linalg.rows import Rows
+from colonnade_core.sharing import Engine, Shares, snp
+from colonnade_core.sharing.functions import wide_product
+
+MODEL_SHAPE = Disclosure("the model's method and number of clusters", THE_ARBITER)
+SLOPE_BITS = 30
+
+
+@dataclass(frozen=True, repr=False)
+class ClusterModel(ABC):
+    grid: Grid
+    clusters: Shares  # Settled, with a row for each.
+
+    STORED_AS: ClassVar[str]
+    EXTRA_COLUMNS: ClassVar[int] = 0
+
+    @classmethod
+    def from_arrays(cls, arrays: ModelPart) -> Self:
+        return cls(Grid.from_arrays(arrays), snp.as_shares(arrays[cls.STORED_AS]))
+
+    @classmethod
+    def of_arbiter(cls, k: int, width: int) -> Self:
+        """The arbiter stores nothing, as its addend is zero."""
+        return cls(Grid(np.empty(0), np.empty(0), 1, 0), snp.zeros((k, width + cls.EXTRA_COLUMNS)))
+
+    def to_arrays(self) -> ModelPart:
+        return {self.STORED_AS: snp.addend(self.clusters), **self.grid.to_arrays()}
+
+    @staticmethod
+    def disclosures(k: int) -> list[Disclosure]:
+        """Return all that `predict` shows."""
+        return [CLUSTERS.sized(k), MODEL_SHAPE]
+
+    def check_rows(self, own: Floats) -> None:
+        """Refuse new rows that lie too far outside the training rows. It takes no other party."""
+        self.grid.check(own)
+
+    def predict(self, engine: Engine, columns: Columns) -> Ints | None:
+        """Return the leader the cluster of each new row. The rows must have passed `check_rows`."""
+        return reveal_labels(engine, self._assign(engine, columns))[0]
+
+    @abstractmethod
+    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]: ...
+
+
+class KMeansModel(ClusterModel):
+    """A cluster is its centre."""
+
+    STORED_AS = "centres"
+
+    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+        anything = (1 << 63) - 1
+        bounds, k = Bounds(anything, anything, anything), len(self.clusters)
+        points = own_points(engine, columns, self.grid, bounds, k, reused=False)
+        centres = Centres.prepare(engine, self.clusters)
+
+        def assign(engine: Engine, block: Block) -> Assignment:
+            scores = centres.scores(engine, block)
+            return Assignment.without_distances(engine, scores).kept(collection)
+
+        collection = spill.Collection()
+        return engine.map_shards(assign, points.blocks)
+
+
+class KMedoidsModel(ClusterModel):
+    """A cluster is the slopes and intercept of |c|^2 - 2 c.x, over the holders' own columns."""
+
+    STORED_AS, EXTRA_COLUMNS = "planes", 1
+
+    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+        slopes, intercepts = self.clusters[:, :-1], self.clusters[:, -1:]
+
+        def assign(engine: Engine, own: Rows) -> Assignment:
+            values = among_all_columns(engine.party, self.grid.encode(own), widths)
+            scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
+            return Assignment.without_distances(engine, scores).kept(collection)
+
+        widths, collection = columns.widths, spill.Collection()
+        cuts = block_spans(columns.rows, 4 * max(len(slopes), columns.width))
+        return engine.map_shards(assign, [columns.stored[span] for span in cuts])
+
+
+MODELS: dict[str, type[ClusterModel]] = {"kmeans": KMeansModel, "kmedoids": KMedoidsModel}

@@ -1,0 +1,1 @@
+"""Partners' means in each cluster, exact or with noise."""

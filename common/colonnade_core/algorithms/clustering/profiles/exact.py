@@ -1,0 +1,138 @@
+"""Opens to the leader the means of consenting participants' columns in each cluster.
+
+A column may be of any size, and its size is no more the leader's to know than its values. So sums
+are written in digits at fixed places that span all floats, and only the owner knows which few
+places its column uses.
+
+1. The owner cuts each value into digits, and the digits are summed by cluster on shares.
+2. Carries are passed on, which leaves the one way to write each sum.
+3. All but each sum's leading bits are cleared: the low bits of an exact sum of floats are those of
+   its smallest terms, and would give them away.
+4. The digits are moved to their places and opened, as zeros for a cluster that is too small.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from colonnade_core.algorithms.clustering.assignment import Assignment
+from colonnade_core.algorithms.clustering.partition import cluster_sums
+from colonnade_core.disclosure import BUSINESS, Disclosure
+from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words, spans, words
+from colonnade_core.linalg.rows import Rows, map_rows
+from colonnade_core.sharing import Engine, Shares, snp
+
+SMALLEST_PROFILED = 10  # Rows.
+SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
+_BLOCK_BITS = 1 << 18
+_DIGITS = 4  # They hold at least 105 bits below a column's largest value.
+_LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
+
+PROFILES = Disclosure(
+    "the column names of each consenting partner, their rough spreads, and their means in each "
+    f"cluster of {SMALLEST_PROFILED} rows or more",
+    BUSINESS,
+    "all rows",
+    2**64,
+    consent="exact-profiles",
+)
+
+
+def disclosure(rows: int, k: int, columns: int) -> Disclosure:
+    """Return what `reveal_profiles` opens: a count, a sign and digits for each mean."""
+    return PROFILES.sized(PROFILES.values, k * columns * (2 + _places(rows)))
+
+
+def reveal_profiles(
+    engine: Engine,
+    assignments: list[Assignment],
+    answered: Flags,
+    widths: Sequence[int],
+    originals: Rows | None,
+) -> dict[int, Floats]:
+    """Return the leader each holder's means, clusters by columns, NaN for a small cluster.
+
+    `widths` is zero for the holders that are not profiled, and their `originals` are None.
+    """
+    bits = _digit_bits(len(answered))
+    own = np.empty((len(answered), 0)) if originals is None else originals
+    pieces = map_rows(lambda rows: np.abs(rows).max(axis=0), _BLOCK_BITS // sum(widths, 1), own)
+    _, exponents = np.frexp(np.max([largest for _, largest in pieces], axis=0))
+    tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
+
+    totals = cluster_sums(
+        engine, assignments, answered, widths, own, lambda rows: [*_digits(rows, tops, bits)][::-1]
+    )
+    counts, sums = totals[0, :, :1], totals[1:]
+    large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))
+    sums = engine.multiply(large, sums)
+    negative = engine.to_ring(engine.is_negative(_carry(engine, sums, bits)[-1]))
+    digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
+    digits = _keep_leading_bits(engine, digits, bits)
+
+    places = np.zeros((_DIGITS + 1, sum(widths), _places(len(answered))), np.uint64)
+    columns = sum(widths[: engine.party]) + np.arange(len(tops))
+    for digit, marks in enumerate(places):
+        marks[columns, tops + digit + 1 - _DIGITS] = 1
+    placed = engine.multiply(
+        digits, snp.as_shares(places), lambda x, y: np.einsum("dkc,dcp->kcp", x, y)
+    )
+    counts = snp.broadcast_to(counts, negative.shape)
+    opened = engine.reveal(snp.dstack([counts, negative, placed]), PROFILES)
+    if opened is None:
+        return {}
+    means = np.split(_means(opened, bits), np.cumsum(widths), axis=1)
+    return dict(enumerate(means[:-1]))
+
+
+def _digit_bits(rows: int) -> int:
+    return 61 - rows.bit_length()
+
+
+def _places(rows: int) -> int:
+    return (_HIGHEST - _LOWEST) // _digit_bits(rows) + 2
+
+
+def _digits(values: Floats, tops: Ints, bits: int) -> Iterator[Words]:
+    """Yield signed digits as columns by rows, from each column's top place down."""
+    rest = np.ldexp(values, (-_LOWEST - bits * tops).astype(np.intc)).T
+    for _ in range(_DIGITS):
+        digit = np.rint(rest)
+        yield np.ascontiguousarray(words(digit))
+        rest = np.ldexp(rest - digit, bits)
+
+
+def _carry(engine: Engine, sums: Shares, bits: int) -> Shares:
+    """Return digits in [0, 2^bits), lowest first, and one more that has the sign."""
+    digits, carried = [], snp.zeros(1)
+    for total in sums:
+        value = total + carried
+        carried = engine.truncate(value, bits)
+        digits.append(value - (carried << np.uint64(bits)))
+    return snp.stack([*digits, carried])
+
+
+def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
+    """Clear each bit that lies SHOWN_BITS or more below its number's highest set bit."""
+    numbers = digits.reshape(len(digits), -1).T
+    length, shifts = len(digits) * bits, np.arange(bits, dtype=np.uint64)
+    count_bits = length.bit_length() + 1
+
+    def cut(engine: Engine, block: slice) -> Shares:
+        marks = engine.top_bit(numbers[block, :, None] << shifts[::-1], bits)
+        marks = marks.reshape(-1, length)  # Each number's bits, lowest first.
+        from_top = engine.to_ring(marks[:, : SHOWN_BITS - 1 : -1], count_bits).cumsum(axis=1)
+        too_low = engine.is_negative(-from_top[:, ::-1], count_bits)
+        cleared = engine.and_(marks[:, :-SHOWN_BITS], too_low)
+        kept = engine.to_ring(marks ^ snp.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
+        return (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
+
+    blocks = engine.map_blocks(cut, spans(len(numbers), _BLOCK_BITS // length))
+    return snp.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
+
+
+def _means(opened: Ints, bits: int) -> Floats:
+    counts, negative, digits = opened[..., 0], opened[..., 1], opened[..., 2:]
+    worths = np.array([1 << bits * place for place in range(digits.shape[-1])], object)
+    means = digits.astype(object) @ worths / (np.maximum(counts, 1).astype(object) << -_LOWEST)
+    return np.where(counts < SMALLEST_PROFILED, np.nan, means.astype(float) * (1 - 2 * negative))

@@ -1,0 +1,1 @@
+"""Protocols that follow their papers, and disclose more than `shares` does."""

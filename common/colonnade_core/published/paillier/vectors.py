@@ -1,0 +1,115 @@
+"""Steps 3 and 4: the encrypted cluster vectors, and their verification.
+
+1. The business node sends E(u) for each row, with a slot for each cluster.
+2. The participant sums them to E(s), and sends E(a * s + b) for fresh secret a and b, with a hash
+   of the plaintext that it expects if every vector sums to 1.
+3. If the plaintext has that hash, the business node answers with a second hash of it.
+4. The participant goes on only if the answer is right, which it can be only if s was.
+
+The business node sees a uniform number. The participant sees ciphertexts, and a hash of what it
+has shown that it knows.
+"""
+
+import hashlib
+import hmac
+import secrets
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from colonnade_core.crypto.paillier import Ciphertext, Encrypt, PrivateKey, PublicKey
+from colonnade_core.linalg.arrays import Ints
+from colonnade_core.link import LEADER, Link
+from colonnade_core.messages.paillier_pb2 import (
+    EncryptedClusterVectors,
+    VerificationAnswer,
+    VerificationVector,
+)
+from colonnade_core.published.paillier import wire
+from colonnade_core.published.paillier.layout import Exact, Layout
+
+_CHALLENGE_BITS = 256
+
+
+def cluster_vectors(members: Sequence[Ints], unit: int, block: slice) -> Exact:
+    """Return a block's codes, clusters by rows. Each cluster's members must ascend."""
+    codes = np.zeros((len(members), block.stop - block.start), object)
+    for vector, rows in zip(codes, members, strict=True):
+        share, remainder = divmod(unit, len(rows))
+        inside = (block.start <= rows) & (rows < block.stop)
+        vector[rows[inside] - block.start] = share
+        vector[rows[:remainder][inside[:remainder]] - block.start] += 1  # So the sum is exact.
+    return codes
+
+
+def send_vectors(
+    link: Link,
+    peers: Sequence[int],
+    key: PrivateKey,
+    encrypt: Encrypt,
+    layout: Layout,
+    members: Sequence[Ints],
+    blocks: Sequence[slice],
+    on_rows: Callable[[int], None],
+) -> None:
+    """Run the business node's part."""
+
+    def message(block: slice) -> EncryptedClusterVectors:
+        on_rows(block.start)
+        ciphertexts = encrypt(layout.pack(cluster_vectors(members, layout.unit, block)))
+        return EncryptedClusterVectors(ciphertexts=key.public.to_bytes(ciphertexts))
+
+    wire.send_blocks(link, peers, map(message, blocks))
+    for peer in peers:
+        _answer(link, peer, key, layout)
+
+
+def receive_centres(
+    link: Link, key: PublicKey, layout: Layout, values: Ints, blocks: Sequence[slice]
+) -> list[Ciphertext]:
+    """Run a participant's part, and return the verified vectors times its columns by rows."""
+    groups = layout.groups
+    counts = [groups * (block.stop - block.start) for block in blocks]
+    messages = wire.receive_blocks(link, LEADER, EncryptedClusterVectors, key, counts)
+    products = [key.total([])] * (groups * (1 + len(values)))  # The sums come first.
+    for block, count, message in zip(blocks, counts, messages, strict=True):
+        ciphertexts = wire.read_ciphertexts(LEADER, key, message.ciphertexts, count)
+        weights = np.vstack([np.ones(count // groups, np.int64), values[:, block]])
+        for group in range(groups):
+            terms = key.weighted_sums(ciphertexts[group::groups], weights)
+            products[group::groups] = map(key.add, products[group::groups], terms)
+    _verify(link, key, layout, products[:groups])
+    return products[groups:]
+
+
+def _verify(link: Link, key: PublicKey, layout: Layout, sums: list[Ciphertext]) -> None:
+    challenges, expected = [], []
+    for total, ones in zip(sums, layout.pack_for_all(np.ones(1, np.int64)), strict=True):
+        a, b = 1 + secrets.randbits(_CHALLENGE_BITS), secrets.randbelow(int(key.modulus))
+        challenges.append(key.add_plain(key.multiply(total, a), b))
+        expected.append(a * ones + b)
+    ciphertexts = key.to_bytes(key.rerandomise(challenges))
+    proof = _digest(b"proof", key, expected)
+    link.send_message(LEADER, VerificationVector(ciphertexts=ciphertexts, proof=proof))
+    answer = wire.receive(link, LEADER, VerificationAnswer, key, 0)
+    if not hmac.compare_digest(answer.digest, _digest(b"answer", key, expected)):
+        wire.refuse(LEADER, "cluster vectors that fail verification: each must sum to 1")
+
+
+def _answer(link: Link, peer: int, key: PrivateKey, layout: Layout) -> None:
+    public = key.public
+    challenge = wire.receive(link, peer, VerificationVector, public, layout.groups)
+    ciphertexts = wire.read_ciphertexts(peer, public, challenge.ciphertexts, layout.groups)
+    plaintexts = key.decrypt(ciphertexts)
+    if hmac.compare_digest(challenge.proof, _digest(b"proof", public, plaintexts)):
+        link.send_message(peer, VerificationAnswer(digest=_digest(b"answer", public, plaintexts)))
+        return
+    # Even a hash would let a participant try out guesses at a row's cluster.
+    link.send_message(peer, VerificationAnswer())
+    link.receive(peer, "refusal", 0)  # The participant ends the job, in its own words.
+    wire.refuse(peer, "a message after a failed verification")
+
+
+def _digest(purpose: bytes, key: PublicKey, plaintexts: Sequence[int]) -> bytes:
+    residues = key.to_bytes(plaintext % key.modulus for plaintext in plaintexts)
+    return hashlib.sha256(b"colonnade/v1/paillier/" + purpose + b"/" + residues).digest()

@@ -1,0 +1,1 @@
+"""What each partner may do, and what it has spent."""

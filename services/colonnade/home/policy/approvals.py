@@ -1,0 +1,59 @@
+"""The owner's decisions on single jobs: approving those that wait, and cancelling any."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from colonnade.home.names import check_name
+from colonnade.home.store.database import Database
+from colonnade.home.store.files import PRIVATE_FILE
+from colonnade_core.errors import CancelledError, InputError
+
+
+class Approvals:
+    def __init__(self, database: Database, folder: Path, owner: str) -> None:
+        self._database, self._folder, self._owner = database, folder, owner
+
+    @contextmanager
+    def requested(self, job_id: str) -> Iterator[Callable[[], bool | None]]:
+        """List a job as waiting, and give a function that returns the decision so far."""
+
+        def decision() -> bool | None:
+            rows = self._execute("SELECT approved FROM approvals WHERE job = ?", job_id)
+            return None if rows == [None] else rows == [1]
+
+        self._execute("REPLACE INTO approvals VALUES (?, NULL)", job_id)
+        try:
+            yield decision
+        finally:
+            self._execute("DELETE FROM approvals WHERE job = ?", job_id)
+
+    def waiting(self) -> list[object]:
+        return self._execute("SELECT job FROM approvals WHERE approved IS NULL")
+
+    def decide(self, job_id: str, *, approved: bool) -> None:
+        with self._database.transaction() as connection:
+            update = "UPDATE approvals SET approved = ? WHERE job = ? AND approved IS NULL"
+            if not connection.execute(update, (approved, job_id)).rowcount:
+                raise InputError(f"Job {job_id} is not waiting for approval.")
+
+    def cancel(self, job_id: str) -> None:
+        self._cancellation(job_id).touch(PRIVATE_FILE)
+
+    def raise_if_cancelled(self, job_id: str) -> None:
+        if self._cancellation(job_id).exists():
+            message = f"The owner of {self._owner} cancelled the job."
+            raise CancelledError(message, public=message)
+
+    def clear(self) -> None:
+        self._execute("DELETE FROM approvals")
+        for cancellation in self._folder.glob("*.cancelled"):
+            cancellation.unlink()
+
+    def _cancellation(self, job_id: str) -> Path:
+        """A file, so that looking for it never waits for the database."""
+        return self._folder / f"{check_name(job_id, 'job')}.cancelled"
+
+    def _execute(self, statement: str, *values: str) -> list[object]:
+        with self._database.transaction() as connection:
+            return [row[0] for row in connection.execute(statement, values)]

@@ -1,0 +1,217 @@
+"""The bits that each partner has been told of this node's data, for life and over all data sets.
+
+Every charge is one transaction that checks its limit too, and is durable before the opening that it
+pays for. So no number of jobs, processes or crashes gets more than is recorded.
+"""
+
+from __future__ import annotations
+
+import math
+import secrets
+import sqlite3
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from colonnade.home.policy.daily_limits import today
+from colonnade.home.store.database import Database
+
+if TYPE_CHECKING:
+    from colonnade.home.policy.tally import Tally
+    from colonnade_core.linalg.arrays import Flags, Words
+
+_STEPS_A_BIT = 1024  # A person's bits are counted in these, rounded up.
+
+
+class Account(NamedTuple):
+    """What a partner has spent since its last renewal."""
+
+    summary_bits: float = 0
+    rho: float = 0  # Of differentially private profiles, as zero-concentrated privacy loss.
+    renewed: float = 0
+
+
+class Charge(NamedTuple):
+    """What one job has cost."""
+
+    summary_bits: float = 0
+    rho: float = 0
+    people: int = 0
+    bits_per_person: float = 0
+
+
+class Receipt(NamedTuple):
+    """What a finished job needs to be repeated without disclosing more."""
+
+    withheld: bytes  # A bit for each answered row.
+    noise: bytes
+
+
+@dataclass(frozen=True)
+class Price:
+    """Of one answer, with the limits that each person is held to."""
+
+    bits: float
+    bits_allowed: float
+    model: str = ""  # The saved model that gives the answer, if any.
+    predictions_allowed: int = 0
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @cached_property
+    def key(self) -> bytes:
+        """For hashing IDs and inputs. It is stored with the hashes, so neither is lost alone."""
+        with self._database.transaction() as connection:
+            fresh = secrets.token_bytes(32)
+            connection.execute("INSERT OR IGNORE INTO ledger_key VALUES (1, ?)", (fresh,))
+            return bytes(connection.execute("SELECT key FROM ledger_key").fetchone()[0])
+
+    def account(self, partner: str) -> Account:
+        with self._database.transaction() as connection:
+            return _account(connection, partner)
+
+    def people(self, partner: str) -> tuple[int, float]:
+        """Return how many people a partner has had answers for, and the most bits for one."""
+        with self._database.transaction() as connection:
+            buckets = _tally(connection, f"bits:{partner}").all_counts()
+            found = [(int((counts > 0).sum()), int(counts.max())) for counts in buckets]
+        most = max((most for _, most in found), default=0)
+        return sum(people for people, _ in found), most / _STEPS_A_BIT
+
+    def charges(self) -> dict[str, Charge]:
+        """Return what each job has cost, by its ID."""
+        query = (
+            "SELECT job, sum(summary_bits), sum(rho), sum(people), max(bits_per_person) "
+            "FROM charges GROUP BY job"
+        )
+        with self._database.transaction() as connection:
+            return {job: Charge(*cost) for job, *cost in connection.execute(query)}
+
+    def renew(self, partner: str) -> None:
+        with self._database.transaction() as connection:
+            _tally(connection, f"bits:{partner}").clear()
+            connection.execute("REPLACE INTO accounts VALUES (?, 0, 0, ?)", (partner, time.time()))
+
+    def receipt(self, partner: str, fingerprint: str) -> Receipt | None:
+        """Return that of the latest finished job with these settings and inputs."""
+        with self._database.transaction() as connection:
+            row = connection.execute(
+                "SELECT withheld, noise FROM charges WHERE partner = ? AND fingerprint = ? "
+                "ORDER BY number DESC",
+                (partner, fingerprint),
+            ).fetchone()
+        return Receipt(*row) if row else None
+
+    def entry(self, partner: str, job_id: str) -> Entry:
+        return Entry(self._database, partner, job_id)
+
+
+class Entry:
+    """One job's line in the ledger. People are given as keyed hashes, in ascending order."""
+
+    def __init__(self, database: Database, partner: str, job_id: str) -> None:
+        self._database, self._partner, self._job_id = database, partner, job_id
+        self._number: int | None = None
+        self.charge = Charge()
+
+    def pay(self, limit: float, *, summary_bits: float = 0, rho: float = 0) -> bool:
+        """Charge one of the two if that keeps within its limit. A negative amount is a refund."""
+        with self._database.transaction() as connection:
+            account = _account(connection, self._partner)
+            bits, loss = max(account.summary_bits + summary_bits, 0), account.rho + rho
+            if (summary_bits > 0 and bits > limit) or (rho > 0 and loss > limit):
+                return False
+            values = self._partner, bits, loss, account.renewed
+            connection.execute("REPLACE INTO accounts VALUES (?, ?, ?, ?)", values)
+            before = self.charge
+            after = before._replace(
+                summary_bits=before.summary_bits + summary_bits, rho=before.rho + rho
+            )
+            self._record(connection, after)
+        self.charge = after
+        return True
+
+    def shortfalls(self, people: Words, price: Price) -> dict[str, Flags]:
+        """Return, by limit, the people whom it leaves without an answer."""
+        with self._database.transaction() as connection:
+            return self._shortfalls(connection, people, price)
+
+    def pay_for(self, people: Words, price: Price) -> dict[str, Flags]:
+        """Charge everyone who can be, and return the shortfalls of the others."""
+        import numpy as np
+
+        with self._database.transaction() as connection:
+            lacking = self._shortfalls(connection, people, price)
+            after = self._add(connection, people[~np.any([*lacking.values()], axis=0)], price, +1)
+        self.charge = after
+        return lacking
+
+    def refund(self, people: Words, price: Price) -> None:
+        with self._database.transaction() as connection:
+            after = self._add(connection, people, price, -1)
+        self.charge = after
+
+    def close(self, fingerprint: str, receipt: Receipt) -> None:
+        """Mark the job as fully paid for, so that repeating it is free."""
+        with self._database.transaction() as connection:
+            self._record(connection, self.charge)
+            connection.execute(
+                "UPDATE charges SET fingerprint = ?, withheld = ?, noise = ? WHERE number = ?",
+                (fingerprint, *receipt, self._number),
+            )
+
+    def _counters(
+        self, connection: sqlite3.Connection, price: Price
+    ) -> dict[str, tuple[Tally, int, float]]:
+        """Return, by limit: its tally, what an answer adds, and the most allowed."""
+        steps, most = math.ceil(price.bits * _STEPS_A_BIT), price.bits_allowed * _STEPS_A_BIT
+        counters = {"bits_per_person": (_tally(connection, f"bits:{self._partner}"), steps, most)}
+        if price.model:
+            scope = f"day:{today():07}"
+            connection.execute("DELETE FROM tallies WHERE scope > 'day' AND scope < ?", (scope,))
+            predictions = _tally(connection, f"{scope}:{price.model}")
+            counters["predictions_per_id"] = predictions, 1, price.predictions_allowed
+        return counters
+
+    def _shortfalls(
+        self, connection: sqlite3.Connection, people: Words, price: Price
+    ) -> dict[str, Flags]:
+        return {
+            limit: (tally.read(people) > most - amount) & (amount > 0)
+            for limit, (tally, amount, most) in self._counters(connection, price).items()
+        }
+
+    def _add(
+        self, connection: sqlite3.Connection, people: Words, price: Price, sign: int
+    ) -> Charge:
+        for tally, amount, _ in self._counters(connection, price).values():
+            if amount:
+                tally.add(people, sign * amount)
+        count = self.charge.people + sign * len(people)
+        after = self.charge._replace(people=count, bits_per_person=price.bits)
+        self._record(connection, after)
+        return after
+
+    def _record(self, connection: sqlite3.Connection, charge: Charge) -> None:
+        # If the first write was undone, its number may have gone to another job.
+        self._number = connection.execute(
+            "REPLACE INTO charges (number, job, partner, summary_bits, rho, people, "
+            "bits_per_person) VALUES ((SELECT number FROM charges WHERE number = ?1 AND job = ?2), "
+            "?2, ?3, ?4, ?5, ?6, ?7)",
+            (self._number, self._job_id, self._partner, *charge),
+        ).lastrowid
+
+
+def _account(connection: sqlite3.Connection, partner: str) -> Account:
+    query = "SELECT summary_bits, rho, renewed FROM accounts WHERE partner = ?"
+    return Account(*connection.execute(query, (partner,)).fetchone() or ())
+
+
+def _tally(connection: sqlite3.Connection, scope: str) -> Tally:
+    from colonnade.home.policy.tally import Tally  # Opening a home does not load numpy.
+
+    return Tally(connection, scope)

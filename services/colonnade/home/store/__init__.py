@@ -1,0 +1,1 @@
+"""The files and the database of a home."""

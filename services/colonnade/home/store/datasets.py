@@ -1,0 +1,130 @@
+"""The registered data sets, one file each: where it is, how it is read, and who may use it."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from colonnade.home.names import check_name, is_name
+from colonnade.home.policy.grants import Policy
+from colonnade.home.store.files import locked, parsing, read_document, write_document
+from colonnade.tables import ReadOptions, Schema
+from colonnade.tables.locations import Location, absolute, locate, stored_form
+from colonnade.tables.schema import Bounds
+from colonnade_core.errors import InputError
+
+FORMAT = 3
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    path: Location
+    options: ReadOptions
+    schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
+    policy: Policy
+    bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
+    description: str = ""  # The owner's words, for all who may use it.
+
+
+class DataSets:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add(
+        self,
+        name: str,
+        path: Location,
+        options: ReadOptions | None = None,
+        *,
+        schema: Schema | None = None,
+        policy: Policy | None = None,
+        bounds: Bounds | None = None,
+        description: str = "",
+        replace: bool = False,
+    ) -> DataSet:
+        check_name(name, "data set")
+        dataset = DataSet(
+            name,
+            absolute(locate(path)),
+            options or ReadOptions(),
+            schema,
+            policy or Policy(),
+            bounds or {},
+            description,
+        )
+        with locked(self._folder):
+            if not replace and self._file(name).exists():
+                raise InputError(
+                    f"There is already a data set named {name}. Change it with "
+                    "`colonnade dataset update`, or add --replace to start afresh."
+                )
+            self._save(dataset)
+        return dataset
+
+    def update(self, name: str, change: Callable[[DataSet], DataSet]) -> DataSet:
+        """Apply a change, losing none that another process makes meanwhile."""
+        with locked(self._folder):
+            dataset = change(self.get(name))
+            self._save(dataset)
+        return dataset
+
+    def find(self, name: str) -> DataSet | None:
+        if is_name(name):
+            with suppress(FileNotFoundError), parsing(self._file(name), "a data set's entry"):
+                document = read_document(self._file(name), FORMAT)
+                schema = document["schema"]
+                return DataSet(
+                    name,
+                    locate(document["path"]),
+                    ReadOptions.from_json(json.dumps(document["options"])),
+                    None if schema is None else Schema.from_json(json.dumps(schema)),
+                    Policy.from_document(document["policy"]),
+                    msgspec.convert(document.get("bounds", {}), Bounds),
+                    msgspec.convert(document.get("description", ""), str),
+                )
+        return None
+
+    def version(self, name: str) -> tuple[int, int] | None:
+        """Return what differs after any change to an entry, without reading it."""
+        with suppress(FileNotFoundError):
+            status = self._file(check_name(name, "data set")).stat()
+            return status.st_ino, status.st_ctime_ns
+        return None
+
+    def get(self, name: str) -> DataSet:
+        if dataset := self.find(name):
+            return dataset
+        raise _unknown(name)
+
+    def remove(self, name: str) -> None:
+        with locked(self._folder):
+            if not (is_name(name) and self._file(name).exists()):
+                raise _unknown(name)
+            self._file(name).unlink()
+
+    def _file(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def _save(self, dataset: DataSet) -> None:
+        document = {
+            "format": FORMAT,
+            "path": stored_form(dataset.path),
+            "policy": dataset.policy.to_document(),
+            "bounds": dataset.bounds,
+            "description": dataset.description,
+            "options": json.loads(dataset.options.to_json()),
+            "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),
+        }
+        write_document(self._file(dataset.name), document)
+
+    def list(self) -> list[DataSet]:
+        found = (self.find(file.stem) for file in sorted(self._folder.glob("*.json")))
+        return [dataset for dataset in found if dataset]
+
+
+def _unknown(name: str) -> InputError:
+    return InputError(f"There is no data set named {name[:80]!r}. See: colonnade dataset list")

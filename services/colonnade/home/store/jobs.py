@@ -1,0 +1,176 @@
+"""A business node's jobs: their state and summary in SQLite, their rows in Parquet files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message
+
+from colonnade.home.names import is_name
+from colonnade.home.store.database import Database
+from colonnade.home.store.files import PRIVATE_FILE
+from colonnade.tables import atomic_file
+from colonnade.tables.wording import LONGEST_QUOTED
+from colonnade.v1.jobs_pb2 import Failure, Job, Summary
+from colonnade_core import spill
+from colonnade_core.errors import open_input_error
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.tables import ReadOptions
+    from colonnade.tables.ids.spellings import People
+
+_QUOTED = re.compile(r"""(?<!\w)(['"])(.*?)\1""")  # An apostrophe in a word opens no quotation.
+
+
+class JobStore:
+    def __init__(self, database: Database, results: Path) -> None:
+        self._database = database
+        self._results = results
+
+    def put(self, job: Job, summary: Summary | None = None) -> None:
+        stored_summary = None if summary is None else summary.SerializeToString()
+        with self._database.transaction() as connection:
+            connection.execute(
+                "INSERT INTO jobs (id, client, state, job, summary) VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET state = excluded.state, job = excluded.job, "
+                "summary = coalesce(excluded.summary, summary)",
+                (job.id, job.client, job.state, job.SerializeToString(), stored_summary),
+            )
+
+    def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
+        """Store the rows first, so that a job which has succeeded always has them."""
+        self._write_rows(job.id, rows)
+        try:
+            self.put(job, summary)
+        except BaseException:
+            self._rows_file(job.id).unlink()
+            raise
+
+    def get(self, job_id: str) -> Job | None:
+        found = self._select("job FROM jobs WHERE id = ?", job_id)
+        return Job.FromString(found[0]) if found else None
+
+    def summary(self, job_id: str) -> Summary | None:
+        found = self._select("summary FROM jobs WHERE id = ? AND summary NOT NULL", job_id)
+        return Summary.FromString(found[0]) if found else None
+
+    def rows(self, job_id: str) -> pl.DataFrame:
+        from colonnade.tables.storage.shards import collect
+
+        return collect(self.row_shards(job_id))
+
+    def row_shards(self, job_id: str) -> Iterator[pl.DataFrame]:
+        import polars as pl
+
+        path = self._rows_file(job_id)
+        if not path.exists():
+            raise open_input_error(f"No rows are stored for job {job_id}.")
+        with path.open("rb") as file:  # One version of it, even if people are erased meanwhile.
+            scan = pl.scan_parquet(file)
+            for span in spill.shards(scan.select(pl.len()).collect().item()):
+                yield scan.slice(span.start, span.stop - span.start).collect()
+
+    def delete(self, job_id: str) -> None:
+        """Delete the rows first, so that a crash leaves none that no job leads to."""
+        self._rows_file(job_id).unlink(missing_ok=True)
+        with self._database.transaction() as connection:
+            connection.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+
+    def erase(self, people: People, readings: Mapping[str, ReadOptions]) -> int:
+        """Remove people from every stored result and job, and return how many jobs changed.
+
+        `readings` are those of the registered data sets, by name.
+        """
+        changed = 0
+        for job in self.list(-1):
+            reading = readings.get(job.spec.data[0].dataset) if job.spec.data else None
+            queries = job.spec.classify.query
+            answered = readings.get(queries[0].dataset) if queries else reading
+            summary = self.summary(job.id)
+            in_rows = self._erase_rows(job.id, people, answered, reading)
+            in_record = sum(_blank(each, people, reading) for each in (job, summary) if each)
+            if in_record:
+                self.put(job, summary)
+            changed += bool(in_rows or in_record)
+        return changed
+
+    def _erase_rows(
+        self, job_id: str, people: People, answered: ReadOptions | None, trained: ReadOptions | None
+    ) -> bool:
+        if not self._rows_file(job_id).exists():
+            return False
+        import polars as pl
+
+        before = self.rows(job_id)
+        rows = before.filter(~people.among(before["ids"], answered))
+        if "neighbours" in rows:
+            named = before["neighbours"].explode().unique()
+            gone = pl.element().is_in(named.filter(people.among(named, trained)).implode())
+            blanked = pl.when(gone).then(pl.lit("")).otherwise(pl.element())
+            rows = rows.with_columns(pl.col("neighbours").arr.eval(blanked))
+        if rows.equals(before):
+            return False
+        self._write_rows(job_id, rows)
+        return True
+
+    def fail_unfinished(self) -> None:
+        """Close the jobs that a crash left queued or running."""
+        unfinished = (Job.STATE_QUEUED, Job.STATE_RUNNING)
+        for stored in self._select("job FROM jobs WHERE state IN (?, ?)", *unfinished):
+            job = Job.FromString(stored)
+            job.state = Job.STATE_FAILED
+            job.failure.kind = Failure.KIND_NODE
+            job.failure.message = "The business node stopped before the job ended. Submit it again."
+            job.end_time.GetCurrentTime()
+            self._rows_file(job.id).unlink(missing_ok=True)
+            self.put(job)
+
+    def _write_rows(self, job_id: str, rows: pl.DataFrame) -> None:
+        with atomic_file(self._rows_file(job_id), mode=PRIVATE_FILE) as file:
+            rows.write_parquet(file, compression="lz4", statistics=False)
+
+    def _rows_file(self, job_id: str) -> Path:
+        if not is_name(job_id):
+            raise open_input_error(f"{job_id[:80]!r} is not the ID of a job.")
+        return self._results / f"{job_id}.parquet"
+
+    def _select(self, query: str, *values: str | int | None) -> list[bytes]:
+        with self._database.transaction() as connection:
+            return [row[0] for row in connection.execute(f"SELECT {query}", values)]
+
+    def list(self, limit: int = 100, client: str | None = None) -> list[Job]:
+        """Return the latest jobs, of one client or of all, newest first."""
+        found = self._select(
+            "job FROM jobs WHERE client = coalesce(?, client) ORDER BY number DESC LIMIT ?",
+            client,
+            limit,
+        )
+        return [Job.FromString(stored) for stored in found]
+
+
+def _blank(message: Message, people: People, reading: ReadOptions | None) -> bool:
+    """Blank the people in every field named `..._ids`, and where a failure quotes them."""
+    import polars as pl
+
+    def blanked(texts: Sequence[str]) -> list[str]:
+        ids = pl.Series([*texts], dtype=pl.String)
+        return ids.set(people.among(ids, reading), "").to_list() if texts else []
+
+    before = message.SerializeToString()
+    for field, value in message.ListFields():
+        if field.name.endswith("_ids"):
+            value[:] = blanked(value)
+        elif isinstance(value, Failure):
+            cited = [text for _, text in _QUOTED.findall(value.message)]
+            for text, left in zip(cited, blanked(cited), strict=True):
+                cut_short = len(text) == LONGEST_QUOTED and text.endswith("...")
+                if left != text or (cut_short and people.begin_with(text[:-3])):
+                    value.message = value.message.replace(repr(text), "''")
+        elif isinstance(value, Message):
+            _blank(value, people, reading)
+    return message.SerializeToString() != before

@@ -1,0 +1,1 @@
+"""Each party's life cycle of a job: `leader`, `participant` and `arbiter`."""

@@ -1,0 +1,1 @@
+"""The parts that a `Job` is made of."""

@@ -1,0 +1,241 @@
+"""What a job's openings cost a participant, charged to its ledger before each takes place."""
+
+from __future__ import annotations
+
+import hmac
+import math
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from colonnade.home import Access, Home
+from colonnade.home.policy.ledger import Charge, Price, Receipt
+from colonnade.jobs.steps.own_data import OwnData, packed
+from colonnade.v1 import jobs_pb2
+from colonnade_core.alignment.tags import sorted_tags
+from colonnade_core.disclosure import Disclosure, Opening
+from colonnade_core.linalg.arrays import Flags, Ints, Words
+
+if TYPE_CHECKING:
+    import polars as pl
+
+RARE_ODDS = 2.0**-10  # That a rare bit is 1, before any has been seen.
+
+
+class Odds:
+    """Prices bits by how often they have been 1 in this job.
+
+    The prices of both outcomes come from one probability that is fixed beforehand, so however the
+    bits are steered they carry no more than was paid.
+    """
+
+    def __init__(self) -> None:
+        self._ones = self._seen = 0
+
+    def prices(self) -> tuple[float, float]:
+        """Return those of a 0 and of a 1."""
+        chance = (self._ones + RARE_ODDS) / (self._seen + 1)
+        return -math.log2(1 - chance), -math.log2(chance)
+
+    def note(self, bits: Flags) -> None:
+        self._ones += int(np.count_nonzero(bits))
+        self._seen += bits.size
+
+
+class JobAccount:
+    """Where a job uses two data sets, the lower of their limits applies."""
+
+    def __init__(
+        self, home: Home, own: OwnData, job_id: str, fingerprint: str, model_id: str
+    ) -> None:
+        self._ledger, self._own, self._partner = home.ledger, own, own.leader
+        self._fingerprint, self._model_id = fingerprint, model_id
+        self._entry = home.ledger.entry(self._partner, job_id)
+        self._earlier = home.ledger.receipt(self._partner, fingerprint)
+        self._odds: dict[str, Odds] = {}
+        self._lock = threading.RLock()  # Lanes learn their outcomes side by side.
+        self._people: _People | None = None
+        self._withheld = self._noise = b""
+        self._remedies: dict[str, str] = {}
+
+    def check(self, disclosures: Iterable[Disclosure], answered: pl.Series | None) -> None:
+        """Refuse, before its work, a job with too few summary bits or nobody left to answer."""
+        if self._earlier:
+            return
+        per_person, summary = declared_bits(disclosures := list(disclosures))
+        summary -= math.log2(RARE_ODDS) * any(each.counted and each.rare for each in disclosures)
+        access = self._strictest("summary_bits")
+        spent = self._ledger.account(self._partner).summary_bits
+        if summary and spent + summary > access.grant.summary_bits:
+            raise access.refuse_over("summary_bits")
+        if answered is not None and any(each.about == "each row" for each in disclosures):
+            lacking = self._lacking_if_all(self._hashed(answered), self._price(per_person))
+            if lacking:
+                raise self._strictest(lacking).refuse_over(lacking)
+
+    def foresee(self, disclosures: Iterable[Disclosure], among: pl.Series, answered: int) -> None:
+        """In a dry run, which knows how many of these people are answered but not which.
+
+        Refuse what the real job is sure to refuse, and note what it may refuse or withhold.
+        """
+        self.check(disclosures := list(disclosures), among)
+        if self._earlier or not any(each.about == "each row" for each in disclosures):
+            return
+        price = self._price(declared_bits(disclosures)[0])
+        for limit, short in self._entry.shortfalls(self._hashed(among).hashes, price).items():
+            if short.any():
+                outcome = "refuse this job" if short.sum() >= answered else "withhold some answers"
+                self._remedies[limit] = self._strictest(limit).explain(limit, f"may {outcome}")
+
+    def pay(self, opened: Disclosure) -> Opening:
+        """Charge a summary. Rare bits are charged their worst, and refunded once they are known."""
+        if self._earlier:
+            return Opening()
+        if not opened.rare:
+            self._pay_summary(opened.bits)
+            return Opening()
+        with self._lock:
+            odds = self._odds.setdefault(opened.what, Odds())
+            prices = odds.prices()
+            self._pay_summary(reserved := opened.count * max(prices))
+
+        def refund(bits: Flags) -> None:
+            with self._lock:
+                odds.note(bits)
+                self._pay_summary(float(np.where(bits, prices[1], prices[0]).sum()) - reserved)
+
+        return Opening(on_outcome=refund)
+
+    def pay_for_answers(
+        self, answered: pl.Series, bits: float, agree: Callable[[Flags], Flags]
+    ) -> Flags:
+        """Charge each person who has bits left, and return the rows that get no answer.
+
+        `agree` adds the rows that other participants withhold, whose charge is then refunded.
+        """
+        due = np.ones(len(answered), np.bool_)
+        if self._earlier:  # Only those whom it left out could be told anything new.
+            bits_left_out = np.frombuffer(self._earlier.withheld, np.uint8)
+            due = np.unpackbits(bits_left_out, count=len(due)).view(np.bool_)
+        lacking, price = np.zeros_like(due), self._price(bits)
+        if due.any():
+            people = self._hashed(answered)
+            order, hashes = people.among(due)
+            for limit, short in self._entry.pay_for(hashes, price).items():
+                lacking[order[short]] = True
+                if short.any():
+                    self._remedies[limit] = self._strictest(limit).explain(limit)
+        withheld = agree(lacking) | lacking
+        if (unused := withheld & due & ~lacking).any():
+            self._entry.refund(self._hashed(answered).among(unused)[1], price)
+        self._withheld = np.packbits(withheld).tobytes()
+        return withheld
+
+    def pay_for_all(self, answered: pl.Series) -> None:
+        """Count predictions under a protocol that is outside the budget, and so withholds none."""
+        if not self._earlier and self._model_id:
+            people, price = self._hashed(answered).hashes, self._price(0)
+            if self._entry.shortfalls(people, price)["predictions_per_id"].any():
+                raise self._strictest("predictions_per_id").refuse_over("predictions_per_id")
+            self._entry.pay_for(people, price)
+
+    def noise(self, rho: float, rho_allowed: float, draw: Callable[[], Ints]) -> Ints | None:
+        """Return fresh noise at the cost `rho`, that of a repeated job, or None if none is left.
+
+        Call it once the answers are paid for, as the sums depend on who is withheld.
+        """
+        if self._earlier and self._earlier.noise and self._earlier.withheld == self._withheld:
+            self._noise = self._earlier.noise
+        elif self._entry.pay(rho_allowed, rho=rho):
+            self._noise = draw().astype("<i8").tobytes()
+        else:
+            self._remedies["epsilon"] = self._strictest("epsilon").explain("epsilon")
+        return np.frombuffer(self._noise, "<i8") if self._noise else None
+
+    def close(self) -> None:
+        self._entry.close(self._fingerprint, Receipt(self._withheld, self._noise))
+
+    @property
+    def charge(self) -> Charge:
+        return self._entry.charge
+
+    @property
+    def repeats(self) -> bool:
+        return self._earlier is not None
+
+    def describe(self) -> jobs_pb2.Charge:
+        charge, allowed = self._entry.charge, self._strictest("summary_bits").grant.summary_bits
+        return jobs_pb2.Charge(
+            people=charge.people,
+            bits_per_person=charge.bits_per_person,
+            summary_bits=charge.summary_bits,
+            summary_bits_left=max(allowed - self._ledger.account(self._partner).summary_bits, 0),
+            repeated=self.repeats,
+            remedy="\n".join(self._remedies.values()),
+        )
+
+    @property
+    def _accesses(self) -> list[Access]:
+        """Return them as they are now, since the owner may lower a limit during the job."""
+        return self._own.accesses
+
+    def _pay_summary(self, bits: float) -> None:
+        access = self._strictest("summary_bits")
+        with self._lock:
+            if bits and not self._entry.pay(access.grant.summary_bits, summary_bits=bits):
+                raise access.refuse_over("summary_bits")
+
+    def _lacking_if_all(self, people: _People, price: Price) -> str:
+        """Return a limit that is to blame if nobody can be answered. Usually a few rows tell."""
+        for hashes in (people.hashes[:256], people.hashes):
+            lacking = self._entry.shortfalls(hashes, price)
+            if not np.any([*lacking.values()], axis=0).all():
+                return ""
+        return next(limit for limit, short in lacking.items() if short.any())
+
+    def _price(self, bits: float) -> Price:
+        allowed = min(self._bits_allowed(access) for access in self._accesses)
+        predictions = self._strictest("predictions_per_id").grant.predictions_per_id
+        return Price(bits, allowed, self._model_id, predictions)
+
+    def _bits_allowed(self, access: Access) -> float:
+        return access.grant.bits_allowed(self._ledger.account(self._partner).renewed)
+
+    def _strictest(self, limit: str) -> Access:
+        if limit == "bits_per_person":
+            return min(self._accesses, key=self._bits_allowed)
+        return min(self._accesses, key=lambda access: getattr(access.grant, limit))
+
+    def _hashed(self, ids: pl.Series) -> _People:
+        if self._people is None or self._people.ids is not ids:
+            self._people = _People(hmac.digest(self._ledger.key, b"people", "sha256"), ids)
+        return self._people
+
+
+class _People:
+    """IDs as the ledger knows them: keyed hashes in ascending order."""
+
+    def __init__(self, key: bytes, ids: pl.Series) -> None:
+        self.ids = ids
+        tags, self._order = sorted_tags(key, packed(ids))
+        self.hashes = tags[0]
+
+    def among(self, rows: Flags) -> tuple[Ints, Words]:
+        """Return the places and the hashes of these rows."""
+        if rows.all():
+            return self._order, self.hashes
+        kept = rows[self._order]
+        return self._order[kept], self.hashes[kept]
+
+
+def declared_bits(disclosures: Iterable[Disclosure]) -> tuple[float, float]:
+    """Return the most bits for each person and of summaries, if no rare bit is 1."""
+    per_person = summary = 0.0
+    for each in disclosures:
+        if each.about == "each row":
+            per_person += each.bits
+        else:
+            summary += each.bits
+    return per_person, summary

@@ -1,0 +1,1 @@
+"""Running a job's work on an organisation's Ray cluster."""

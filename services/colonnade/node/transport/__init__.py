@@ -1,0 +1,1 @@
+"""A job's messages over gRPC, with mutual TLS."""

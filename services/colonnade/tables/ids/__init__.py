@@ -1,0 +1,1 @@
+"""The standard spelling of people's IDs, and their order."""
