@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from colonnade.node.transport import resend, wire
 from colonnade.node.transport import stream as streams
+from colonnade.node.transport import wire
 from colonnade.v1.peer_pb2 import Envelope, Finished, Welcome
 from colonnade_core.errors import NodeError, ProtocolError
 from colonnade_core.link import Frame
@@ -100,8 +100,8 @@ def test_a_new_call_repeats_what_the_peer_has_not_acknowledged(stream):
 
 
 def test_little_is_kept_for_a_peer_that_never_acknowledges(monkeypatch):
-    monkeypatch.setattr(resend, "RESEND_LIMIT", 25)
-    kept = resend.ResendBuffer()
+    monkeypatch.setattr(streams, "RESEND_LIMIT", 25)
+    kept = streams.ResendBuffer()
     for _ in range(10):
         kept.add(bytes(10))
     assert (kept.first, kept.get(9), kept.get(10)) == (8, bytes(10), None)

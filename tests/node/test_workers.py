@@ -87,7 +87,7 @@ def test_a_try_that_one_party_cannot_start_is_made_again_in_a_new_lane(
     run_pass, monkeypatch, failing
 ):
     monkeypatch.setattr(workers, "_GRACE_SECONDS", 0)
-    monkeypatch.setattr(transport, "_FAILURE_SECONDS", 0.1)
+    monkeypatch.setattr(transport, "FAILURE_SECONDS", 0.1)
     faults = [NodeError("No place.")]
 
     def before(party):
@@ -112,23 +112,23 @@ def test_participants_take_their_places_one_after_another(run_pass):
 
 
 def test_a_party_that_is_slow_to_hear_its_welcome_costs_no_try(run_pass, monkeypatch):
-    welcome = transport.JobTransport._welcome
+    welcome = transport.JobTransport.read_welcome
 
     def slowly(self, stream, incoming):
         if (self.party, stream.name) == (1, "bank"):
             threading.Event().wait(0.3)
         return welcome(self, stream, incoming)
 
-    monkeypatch.setattr(transport.JobTransport, "_welcome", slowly)
+    monkeypatch.setattr(transport.JobTransport, "read_welcome", slowly)
     assert run_pass(own_lane) == [["job/pass1/0/0"]] * 4
 
 
 def test_the_leader_waits_for_its_last_frames_to_cross_a_slow_link(run_pass, monkeypatch):
-    monkeypatch.setattr(transport, "_FAILURE_SECONDS", 0)
+    monkeypatch.setattr(transport, "FAILURE_SECONDS", 0)
     finish, outgoing = transport.JobTransport.finish, transport.Stream.outgoing
 
     def impatiently(self, **options):
-        self._timeouts = replace(self._timeouts, silence=0)
+        self.timeouts = replace(self.timeouts, silence=0)
         finish(self, **options)
 
     def slowly(self, greeting):

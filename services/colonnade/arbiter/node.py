@@ -34,7 +34,7 @@ class Arbiter(Listener):
             raise not_a_party()
         transport = self._open(card, greeting.open)
         outgoing = transport.accept(LEADER, greeting, rest, context)
-        self.run_in_thread(transport, lambda: self._assist(transport, greeting.open.live))
+        self.run_in_thread(transport, lambda: self._assist(transport))
         return outgoing
 
     def _open(self, leader: Card, request: Open) -> JobTransport:
@@ -54,28 +54,27 @@ class Arbiter(Listener):
             names[party] = card.name
         if len(names) < 2:
             raise _refusal("A job of one holder needs no arbiter.")
-        if (
-            transport := self.open_job(leader.name, request.job_id, ARBITER, live=request.live)
-        ) is None:
+        transport = self.open_job(leader.name, request.job_id, ARBITER, live=request.live)
+        if transport is None:
             raise not_a_party()
         transport.expect(names)
         return transport
 
     def _find(self, participant: Card, request: Join) -> JobTransport:
-        """Return the job of the leader whom the participant pins, if it is that party there."""
+        """Return the job that a participant asks to join, if its leader named it as that party."""
         leader = find_pinned(self.home.trust.list("business"), request.leader)
         transport = self.job_awaiting(leader.name if leader else "", request, participant)
         check_version(self.name, participant.name, request.version)
         return transport
 
-    def _assist(self, transport: JobTransport, live: bool) -> None:
+    def _assist(self, transport: JobTransport) -> None:
         with self.turn(transport):
             from colonnade.jobs.roles.arbiter import assist
             from colonnade.scoring.partners import assist_rounds
 
             transport.say_ready()
             link = self.link(transport, len(transport.streams))
-            run = assist_rounds if live else assist
+            run = assist_rounds if transport.live else assist
             run(link, self.home, transport.job_id, transport.leader)
         transport.finish()
 

@@ -7,7 +7,6 @@ import grpc
 from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
 from colonnade.business.scorers import Scorers
-from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
 from colonnade.node.guard import admitted
@@ -17,7 +16,6 @@ from colonnade.scoring.errors import without_cells
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade.v1.jobs_pb2_grpc import JobsServicer
 from colonnade_core.errors import InputError, PolicyError
-from colonnade_core.link import LEADER
 
 DEFAULT_LISTED, MOST_LISTED = 100, 10_000
 
@@ -85,7 +83,7 @@ class JobsApi(JobsServicer):
         if job.state in (pb.Job.STATE_QUEUED, pb.Job.STATE_RUNNING):
             message = f"Job {job.id} is {_state(job)}. Cancel it or let it end, then delete it."
             raise RefusedCallError(_Status.FAILED_PRECONDITION, message)
-        self._queue.store_failures()  # Or this one would come back.
+        self._queue.store_failures()  # Otherwise it could be stored after its deletion.
         self._home.jobs.delete(job.id)
         self._home.audit.record("job.deleted", job=job.id, asked_by=job.client)
         return pb.DeleteJobResponse()
@@ -110,8 +108,7 @@ class JobsApi(JobsServicer):
         holders, client = self._model_holders(request.name), admitted().name
         from colonnade.jobs.roles.leader import delete_model
 
-        transport = self._node.open_job(self._node.name, new_id(), LEADER)
-        assert transport is not None
+        transport = self._node.open_own_job()
         with self._node.running(transport):
             link = self._dispatcher.gather(transport, holders, with_arbiter=False)
             delete_model(link, self._home, transport.job_id, request.name, client)

@@ -4,18 +4,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from colonnade.business.dispatcher import JobDispatcher
-from colonnade.home import new_id
 from colonnade.jobs.roles.catalogue import ask_for_data_sets, list_data_sets
 from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade.node.base import Node
 from colonnade.node.transport.failures import open_error
 from colonnade.v1.jobs_pb2 import ListDataSetsResponse
 from colonnade_core.errors import NodeError
-from colonnade_core.link import LEADER
 
 
 def catalogue(node: Node, dispatcher: JobDispatcher, holders: list[str]) -> ListDataSetsResponse:
-    """List the data sets of `holders`, or of all. One partner's silence hides no other's."""
+    """List the data sets of `holders`, or of all. A silent partner is only reported."""
     holders = holders or [node.name, *(card.name for card in node.home.trust.list("participant"))]
     partners = sorted({*holders} - {node.name})
     dispatcher.participants([node.name, *partners])
@@ -28,8 +26,7 @@ def catalogue(node: Node, dispatcher: JobDispatcher, holders: list[str]) -> List
 
 
 def _ask(node: Node, dispatcher: JobDispatcher, partner: str) -> ListDataSetsResponse:
-    transport = node.open_job(node.name, new_id(), LEADER)
-    assert transport is not None
+    transport = node.open_own_job()
     seconds = node.timeouts.join  # Unlike a job, this does not wait for a busy partner.
     late = open_error(NodeError, f"{partner} did not answer in {seconds:g} s: it is down or busy.")
     timer = threading.Timer(seconds, transport.stop, [late])

@@ -35,19 +35,20 @@ class JobDispatcher:
     def attend(
         self, request: AttendRequest, context: grpc.ServicerContext
     ) -> Iterator[AttendResponse]:
-        """Send each unanswered offer. One that a broken call swallowed goes again on the next."""
+        """Send each unanswered offer. One lost in a broken call is sent again on the next."""
         node = self._node
         name = caller(node.home, context).name
         if self._processes.get(name) != request.process[:16]:
             self._processes[name] = request.process[:16]
-            node.give_up_on(name)
+            for transport in node.transports():  # It has restarted, so it cannot resume them.
+                transport.give_up_on(name)
         context.add_callback(self._wake)
         self._count_call(name, 1)
         logs.info("peer.connected", peer=name)
         try:
             yield AttendResponse()
             sent: set[tuple[str, str]] = set()
-            while (offer := self._next(name, sent, context)) is not None:
+            while (offer := self._next_offer(name, sent, context)) is not None:
                 caller(node.home, context)  # The pin may have been withdrawn meanwhile.
                 yield AttendResponse(offer=offer)
         finally:
@@ -136,7 +137,7 @@ class JobDispatcher:
             with self._changed:
                 del self._pending[name, transport.job_id]
 
-    def _next(
+    def _next_offer(
         self, name: str, sent: set[tuple[str, str]], context: grpc.ServicerContext
     ) -> JobOffer | None:
         with self._changed:

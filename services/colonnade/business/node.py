@@ -22,6 +22,7 @@ JOBS_SERVICE = "colonnade.v1.Jobs"
 
 
 class Business(Listener):
+    SERVICES = (PEER_SERVICE, JOBS_SERVICE)
     ROLES_BY_METHOD: ClassVar[Mapping[str, tuple[Role, ...]]] = {
         f"/{JOBS_SERVICE}/": ("client",),
         f"/{PEER_SERVICE}/Attend": ("participant",),
@@ -35,13 +36,9 @@ class Business(Listener):
         self._scorers = Scorers(self, self._dispatcher)
         api = JobsApi(self, self._queue, self._dispatcher, self._scorers)
         add_JobsServicer_to_server(api, self.server)
-        self.announce(JOBS_SERVICE)
-        self.add_peer_method(
-            "Attend",
-            grpc.unary_stream_rpc_method_handler(
-                self._dispatcher.attend, AttendRequest.FromString, AttendResponse.SerializeToString
-            ),
-        )
+        coders = AttendRequest.FromString, AttendResponse.SerializeToString
+        attend = grpc.unary_stream_rpc_method_handler(self._dispatcher.attend, *coders)
+        self.add_peer_method("Attend", attend)
 
     def exchange(
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext

@@ -3,8 +3,10 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import grpc
 
@@ -17,7 +19,6 @@ from colonnade.node.transport.failures import RefusedCallError
 from colonnade.node.transport.job import JobTransport
 from colonnade.v1.jobs_pb2 import Failure, Job, JobSpec, Progress
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError
-from colonnade_core.link import LEADER
 
 _PROGRESS_SECONDS = 0.1  # Between reports within one stage.
 _CANCEL_SECONDS = 2  # For a cancelled job to end before the call answers.
@@ -119,9 +120,8 @@ class JobQueue:
             self._start(entry)
 
     def _start(self, entry: _Entry) -> None:
-        transport = entry.transport = self._node.open_job(self._node.name, entry.job.id, LEADER)
-        assert transport is not None
-        self._publish(entry, _with(entry.job, Job(state=Job.STATE_RUNNING)))
+        transport = entry.transport = self._node.open_own_job(entry.job.id)
+        self._publish(entry, _with(entry.job, state=Job.STATE_RUNNING))
 
         def work() -> None:
             try:
@@ -134,7 +134,7 @@ class JobQueue:
 
     def _lead(self, entry: _Entry, transport: JobTransport) -> None:
         home, job = self._node.home, entry.job
-        progress = self._progress(entry, transport)
+        progress = partial(self._report, entry, transport)
         progress("waiting for the nodes", 0, 0)
         with self._node.turn(transport):
             from colonnade.jobs.roles.leader import Outcome, lead, needs_arbiter
@@ -153,17 +153,15 @@ class JobQueue:
             transport.finish()  # So that a client finds the partners' models and audit logs whole.
         self._end(entry, job)
 
-    def _progress(self, entry: _Entry, transport: JobTransport) -> Callable[[str, int, int], None]:
-        def report(stage: str, done: int, total: int) -> None:
-            transport.raise_if_failed()
-            now = time.monotonic()
-            if stage != entry.job.progress.stage or now - entry.reported > _PROGRESS_SECONDS:
-                entry.reported = now
-                job = _with(entry.job, Job())
-                job.progress.CopyFrom(Progress(stage=stage, done=done, total=total))
-                self._publish(entry, job)
-
-        return report
+    def _report(
+        self, entry: _Entry, transport: JobTransport, stage: str, done: int, total: int
+    ) -> None:
+        transport.raise_if_failed()
+        now = time.monotonic()
+        if stage != entry.job.progress.stage or now - entry.reported > _PROGRESS_SECONDS:
+            entry.reported = now
+            progress = Progress(stage=stage, done=done, total=total)
+            self._publish(entry, _with(entry.job, progress=progress))
 
     def _fail(self, entry: _Entry, error: BaseException) -> None:
         kind = failures.kind_of(error)
@@ -195,21 +193,18 @@ class JobQueue:
             self._changed.notify_all()
 
 
-def _with(job: Job, changes: Job) -> Job:
-    changed = Job()
-    changed.CopyFrom(job)
-    changed.MergeFrom(changes)
-    return changed
+def _with(job: Job, **changes: Any) -> Job:
+    return Job(**{field.name: value for field, value in job.ListFields()} | changes)
 
 
 def _ended(job: Job, state: Job.State.ValueType) -> Job:
-    ended = _with(job, Job(state=state))
+    ended = _with(job, state=state)
     ended.end_time.GetCurrentTime()
     return ended
 
 
 def _name_parties(text: str, spec: JobSpec) -> str:
-    """Add names where the core and the arbiter, which know parties by number, speak of one."""
+    """Add the holder's name to each "participant N": the core and arbiter know only numbers."""
 
     def named(match: re.Match[str]) -> str:
         party = int(match[1])

@@ -14,36 +14,27 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from colonnade.business.dispatcher import JobDispatcher
-from colonnade.home import new_id
 from colonnade.jobs.spec import check_spec
 from colonnade.node.base import Node
 from colonnade.node.transport.failures import peer_error, printable
 from colonnade.node.transport.job import JobTransport
 from colonnade.scoring import MAX_ROWS
 from colonnade.scoring.errors import without_cells
-from colonnade.v1.jobs_pb2 import (
-    DataRef,
-    Failure,
-    JobSpec,
-    PredictTask,
-    ScoreRequest,
-    ScoreResponse,
-)
+from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import CancelledError, ColonnadeError, InputError, NodeError
-from colonnade_core.link import LEADER
 
 if TYPE_CHECKING:
     from colonnade.scoring.leader import CallRows, Session
 
-_MOST_COMPANY_SECONDS = 0.025
-_TRIES = 8  # For one call, as each holder may find a change of its own.
+_BATCH_WAIT_SECONDS = 0.025
+_TRIES = 8  # For one call. Each holder's changed model or policy can restart the session.
 _POLL_SECONDS = 0.5  # How soon a caller that has gone, or a partner's end, is noticed.
 
 _Result = TypeVar("_Result")
 
 
 class _TryAgainError(Exception):
-    """The call was not at fault."""
+    """A call got no answer through no fault of its own, and may be tried again."""
 
     def __init__(self, cause: ColonnadeError, *, alone: bool = False, failed: bool = False) -> None:
         self.cause, self.alone = cause, alone
@@ -55,8 +46,8 @@ class _Call:
     client: str
     is_wanted: Callable[[], bool]
     rows: CallRows
-    alone: bool  # It was in a round that failed, perhaps for another call's sake.
-    outcome: Future[ScoreResponse] = field(default_factory=Future)
+    alone: bool  # It gets its own round, as another call may have made its last one fail.
+    outcome: Future[api.ScoreResponse] = field(default_factory=Future)
 
 
 class Scorers:
@@ -68,27 +59,27 @@ class Scorers:
         self._slots = threading.Semaphore(self._most)
 
     def score(
-        self, request: ScoreRequest, client: str, is_wanted: Callable[[], bool]
-    ) -> ScoreResponse:
+        self, request: api.ScoreRequest, client: str, is_wanted: Callable[[], bool]
+    ) -> api.ScoreResponse:
         from colonnade.scoring.columns import from_columns
 
         frame, alone = None if request.list_columns else from_columns(request.columns), False
-        task = PredictTask(model=request.model, probabilities=request.probabilities)
-        spec = JobSpec(data=request.data, predict=task, purpose=request.purpose)
+        task = api.PredictTask(model=request.model, probabilities=request.probabilities)
+        spec = api.JobSpec(data=request.data, predict=task, purpose=request.purpose)
         for _ in range(_TRIES):
             with self._using(spec, client) as scorer:
-                session = _awaited(scorer.started, is_wanted)
+                session = _wait_for(scorer.started, is_wanted)
                 if session.changed():
                     scorer.end()
                     continue
                 if frame is None:
-                    return ScoreResponse(used_columns=session.used_columns)
+                    return api.ScoreResponse(used_columns=session.used_columns)
                 call = _Call(client, is_wanted, session.read(frame), alone)
                 # A later try could wait for a lost partner a second time, and pass a minute in all.
                 last_try = time.monotonic() + self._node.timeouts.silence
                 try:
                     scorer.add(call)
-                    return _awaited(call.outcome, is_wanted)
+                    return _wait_for(call.outcome, is_wanted)
                 except _TryAgainError as again:
                     lost = again.failed and isinstance(again.cause, NodeError)
                     if (alone and again.alone) or (lost and time.monotonic() > last_try):
@@ -102,7 +93,7 @@ class Scorers:
                 scorer.end()
 
     @contextmanager
-    def _using(self, spec: JobSpec, client: str) -> Iterator[_Scorer]:
+    def _using(self, spec: api.JobSpec, client: str) -> Iterator[_Scorer]:
         """Give the session for a call, and keep it from being evicted until the call is over."""
         key, node = spec.SerializeToString(deterministic=True), self._node
         with self._lock:
@@ -136,7 +127,7 @@ class Scorers:
             self._slots.release()
 
     def _evict(self, limit: int, *, only_started: bool = False) -> None:
-        """At the limit, send no more calls to one session. It ends with those that it has."""
+        """At the limit, stop sending calls to one session. It ends once its calls are over."""
         scorers = self._scorers = {k: each for k, each in self._scorers.items() if not each.ended}
         keys = [k for k, each in scorers.items() if each.started.done() or not only_started]
         if len(keys) >= limit:
@@ -145,13 +136,13 @@ class Scorers:
             if not (evicted := scorers.pop(key)).callers:
                 evicted.end()
 
-    def _completed(self, asked: JobSpec) -> JobSpec:
+    def _completed(self, asked: api.JobSpec) -> api.JobSpec:
         """Return the spec with the business node's own data set, or refuse it."""
-        own, spec = self._node.name, JobSpec()
+        own, spec = self._node.name, api.JobSpec()
         self._node.home.finish_saves()
         info = self._node.home.models.find(asked.predict.model, own)
         if not asked.data or asked.data[0].holder != own:
-            spec.data.append(DataRef(holder=own, dataset=info.dataset))
+            spec.data.append(api.DataRef(holder=own, dataset=info.dataset))
         spec.MergeFrom(asked)
         check_spec(spec)
         if [ref.holder for ref in spec.data] != list(info.holders):
@@ -167,7 +158,7 @@ class _Scorer:
         self,
         node: Node,
         dispatcher: JobDispatcher,
-        spec: JobSpec,
+        spec: api.JobSpec,
         client: str,
         slot: Callable[[JobTransport], AbstractContextManager[None]],
     ) -> None:
@@ -179,10 +170,8 @@ class _Scorer:
         self._changed = threading.Condition()
         self._waiting: list[_Call] = []
         self._in_round: list[_Call] = []
-        transport = node.open_job(node.name, new_id(), LEADER, live=True)
-        assert transport is not None
-        self._transport = transport
-        node.run_in_thread(transport, self._run_in_slot)
+        self._transport = node.open_own_job(live=True)
+        node.run_in_thread(self._transport, self._run_in_slot)
 
     def add(self, call: _Call) -> None:
         with self._changed:
@@ -225,7 +214,7 @@ class _Scorer:
                 while self._take_calls():
                     start, served = time.monotonic(), len(self._in_round)
                     self._round(session)
-                    self._await_company(served, time.monotonic() - start)
+                    self._wait_for_batch(served, time.monotonic() - start)
             transport.finish()
         except Exception as error:
             logged = without_cells(error) if self.started.done() else error
@@ -240,7 +229,7 @@ class _Scorer:
                 self._transport.raise_if_failed()
                 self._waiting = [call for call in self._waiting if call.is_wanted()]
                 if self._waiting:
-                    self._in_round = _together(self._waiting)
+                    self._in_round = _next_batch(self._waiting)
                     self._waiting = [call for call in self._waiting if call not in self._in_round]
                     return True
                 if time.monotonic() > deadline:
@@ -249,15 +238,15 @@ class _Scorer:
                     self._changed.wait(_POLL_SECONDS)
         return False
 
-    def _await_company(self, served: int, seconds: float) -> None:
-        """Under load, give the clients just served a round's time to join those that wait.
+    def _wait_for_batch(self, served: int, seconds: float) -> None:
+        """Under load, wait briefly for the clients just served to call again.
 
-        Otherwise they take turns in two groups, and a round costs much the same for either.
+        Otherwise clients split into two alternating batches, each costing about as much as one.
         """
         with self._changed:
             if self._waiting or served > 1:
                 due = len(self._waiting) + served
-                patience = min(seconds, _MOST_COMPANY_SECONDS)
+                patience = min(seconds, _BATCH_WAIT_SECONDS)
                 self._changed.wait_for(lambda: self.ended or len(self._waiting) >= due, patience)
 
     def _round(self, session: Session) -> None:
@@ -273,7 +262,7 @@ class _Scorer:
             return
         session.record([c.client for c in calls], [c.rows for c in calls], refused)
         if isinstance(outcome, Refused):
-            failure = Failure(kind=Failure.KIND_POLICY, message=outcome.reason)
+            failure = api.Failure(kind=api.Failure.KIND_POLICY, message=outcome.reason)
             self._fail_round(peer_error(outcome.holder, failure))
             return
         self._in_round = []
@@ -299,7 +288,7 @@ class _Scorer:
             call.outcome.set_exception(again if blameless else error)
 
 
-def _together(calls: list[_Call]) -> list[_Call]:
+def _next_batch(calls: list[_Call]) -> list[_Call]:
     """Return the first call, and the others that fit in its round without an ID coming twice."""
     first, *others = calls
     taken, ids = [first], set(first.rows.ids)
@@ -311,7 +300,7 @@ def _together(calls: list[_Call]) -> list[_Call]:
     return taken
 
 
-def _awaited(future: Future[_Result], is_wanted: Callable[[], bool]) -> _Result:
+def _wait_for(future: Future[_Result], is_wanted: Callable[[], bool]) -> _Result:
     while not wait([future], _POLL_SECONDS).done:
         if not is_wanted():
             raise CancelledError("The caller has gone.")

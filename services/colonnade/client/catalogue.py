@@ -39,7 +39,7 @@ def _facts(info: DataSetInfo) -> Iterator[str]:
         yield f"kind of ID: {info.id_kind}"
     if info.label:
         yield f"label: {info.label}"
-    width = f" ({info.encoded_columns:,} encoded)" * info.HasField("encoded_columns")
+    width = f" ({info.encoded_columns:,} encoded)" if info.HasField("encoded_columns") else ""
     yield f"columns{width}: {', '.join(map(_column, info.columns)) or 'not described'}"
     if info.consents or info.HasField("allowance"):
         yield f"consents: {', '.join(info.consents) or 'none'}"
@@ -64,8 +64,11 @@ def _allowance(left: Allowance, has_profiles: bool) -> Iterator[str]:
         yield f"profiles: {left.profiles_left:.0%} of the privacy budget left"
     yield f"left today: {left.jobs_left_today:,} jobs, {left.queries_left_today:,} queries"
     terms = [f"{' or '.join(left.scalings)} scaling"]
-    terms += [f"only {', '.join(left.algorithms)}"] * bool(left.algorithms)
-    terms += [f"until {left.until}"] * bool(left.until)
-    terms += ["each job waits for approval"] * left.needs_approval
+    if left.algorithms:
+        terms.append(f"only {', '.join(left.algorithms)}")
+    if left.until:
+        terms.append(f"until {left.until}")
+    if left.needs_approval:
+        terms.append("each job waits for approval")
     yield f"terms: {'; '.join(terms)}"
     yield "limits: " + " ".join(f"{name}={left.limits[name]:.15g}" for name in sorted(left.limits))

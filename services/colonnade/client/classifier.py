@@ -1,6 +1,7 @@
 """kNN, under scikit-learn's names."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from colonnade.client.clusterers import Clusterer
@@ -9,6 +10,7 @@ from colonnade.client.federation import Frame, Joined
 from colonnade.tasks import knn
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsClassifier(Estimator):
     """Classification by the nearest neighbours over every holder's columns together.
 
@@ -19,40 +21,24 @@ class KNeighborsClassifier(Estimator):
     """
 
     task = knn.TASK
-    classes_: list[str]
-    n_neighbors_: int
-    validation_: dict[str, Any] | None  # With `holdout`: accuracy, the confusion matrix and more.
+    classes_: list[str] = field(init=False)
+    n_neighbors_: int = field(init=False)
+    validation_: dict[str, Any] | None = field(init=False)  # The scores on the `holdout` rows.
 
-    def __init__(
-        self,
-        n_neighbors: int | Iterable[int] = 5,
-        *,
-        weights: str = "uniform",
-        p: float = 2,
-        class_weight: str | None = None,
-        holdout: float | None = None,
-        measure: str = "balanced-accuracy",
-        scores_only: bool = False,
-        partner_worth: bool = False,
-        fit_rows: int | None = None,
-        random_state: int | None = None,
-        scale: str = "standard",
-        feature_weights: Mapping[str, float] | None = None,
-        protocol: str = "shares",
-    ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.p = p
-        self.class_weight = class_weight
-        self.holdout = holdout
-        self.measure = measure
-        self.scores_only = scores_only
-        self.partner_worth = partner_worth
-        self.fit_rows = fit_rows
-        self.random_state = random_state
-        self.scale = scale
-        self.feature_weights = feature_weights
-        self.protocol = protocol
+    n_neighbors: int | Iterable[int] = 5
+    _: KW_ONLY
+    weights: str = "uniform"
+    p: float = 2
+    class_weight: str | None = None
+    holdout: float | None = None
+    measure: str = "balanced-accuracy"
+    scores_only: bool = False
+    partner_worth: bool = False
+    fit_rows: int | None = None
+    random_state: int | None = None
+    scale: str = "standard"
+    feature_weights: Mapping[str, float] | None = None
+    protocol: str = "shares"
 
     def predict_proba(self, X: Any) -> Frame:
         """Return, by ID, `prediction` and a `probability_CLASS` column for each class."""
@@ -63,14 +49,15 @@ class KNeighborsClassifier(Estimator):
         return self._predict(X, neighbors=True)
 
     def _values(self, y: Any) -> dict[str, Any]:
-        source: dict[str, Any] = {}
         if isinstance(y, Mapping):
             rules = [{"label": str(label), "condition": str(rule)} for label, rule in y.items()]
-            source = {"rules": rules}
+            values = super()._values(None) | {"rules": rules}
         elif isinstance(y, Clusterer):
             y._check_fitted()
-            source = {"labels_from_job": y.result_.job_id}
-        return super()._values(None if source else y) | source | {"holdout": self.holdout or None}
+            values = super()._values(None) | {"labels_from_job": y.result_.job_id}
+        else:
+            values = super()._values(y)
+        return values | {"holdout": self.holdout or None}
 
     def _keep(self, data: Joined) -> None:
         self.classes_ = self.summary_["classes"]

@@ -1,6 +1,7 @@
 """k-means and k-medoids, under scikit-learn's names."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -61,6 +62,7 @@ class Clusterer(Estimator):
         self.profiles_ = frame(pl.DataFrame(profiles, schema, orient="row"))
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(Clusterer):
     """k-means on every holder's columns together.
 
@@ -73,42 +75,25 @@ class KMeans(Clusterer):
 
     task = kmeans.TASK
 
-    def __init__(
-        self,
-        n_clusters: int | Iterable[int] = 8,
-        *,
-        init: str | Sequence[str | int] = ClusterSettings.init,
-        n_init: int = ClusterSettings.n_init,
-        max_iter: int = ClusterSettings.max_iter,
-        tol: float = ClusterSettings.tol,
-        random_state: int | None = None,
-        scale: str = "standard",
-        feature_weights: Mapping[str, float] | None = None,
-        protocol: str = "shares",
-        key_bits: int | None = None,
-        choose: str = ClusterSettings.choose,
-        fit_rows: int | str | None = None,
-        all_scores: bool = False,
-        partner_profiles: bool = False,
-        scores_only: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.scale = scale
-        self.feature_weights = feature_weights
-        self.protocol = protocol
-        self.key_bits = key_bits
-        self.choose = choose
-        self.fit_rows = fit_rows
-        self.all_scores = all_scores
-        self.partner_profiles = partner_profiles
-        self.scores_only = scores_only
+    n_clusters: int | Iterable[int] = 8
+    _: KW_ONLY
+    init: str | Sequence[str | int] = ClusterSettings.init
+    n_init: int = ClusterSettings.n_init
+    max_iter: int = ClusterSettings.max_iter
+    tol: float = ClusterSettings.tol
+    random_state: int | None = None
+    scale: str = "standard"
+    feature_weights: Mapping[str, float] | None = None
+    protocol: str = "shares"
+    key_bits: int | None = None
+    choose: str = ClusterSettings.choose
+    fit_rows: int | str | None = None
+    all_scores: bool = False
+    partner_profiles: bool = False
+    scores_only: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class KMedoids(Clusterer):
     """Weighted k-medoids on the principal components of every holder's columns together.
 
@@ -118,39 +103,23 @@ class KMedoids(Clusterer):
     """
 
     task = kmedoids.TASK
-    medoid_ids_: list[str]
-    n_components_: int
+    medoid_ids_: list[str] = field(init=False)
+    n_components_: int = field(init=False)
 
-    def __init__(
-        self,
-        n_clusters: int | Iterable[int] = 8,
-        *,
-        n_components: int | float | None = None,
-        init: str | Sequence[str | int] | None = None,
-        n_init: int = ClusterSettings.n_init,
-        max_iter: int = ClusterSettings.max_iter,
-        random_state: int | None = None,
-        scale: str = "standard",
-        feature_weights: Mapping[str, float] | None = None,
-        choose: str = ClusterSettings.choose,
-        fit_rows: int | str | None = None,
-        all_scores: bool = False,
-        partner_profiles: bool = False,
-        scores_only: bool = False,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_components = n_components
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.scale = scale
-        self.feature_weights = feature_weights
-        self.choose = choose
-        self.fit_rows = fit_rows
-        self.all_scores = all_scores
-        self.partner_profiles = partner_profiles
-        self.scores_only = scores_only
+    n_clusters: int | Iterable[int] = 8
+    _: KW_ONLY
+    n_components: int | float | None = None
+    init: str | Sequence[str | int] | None = None
+    n_init: int = ClusterSettings.n_init
+    max_iter: int = ClusterSettings.max_iter
+    random_state: int | None = None
+    scale: str = "standard"
+    feature_weights: Mapping[str, float] | None = None
+    choose: str = ClusterSettings.choose
+    fit_rows: int | str | None = None
+    all_scores: bool = False
+    partner_profiles: bool = False
+    scores_only: bool = False
 
     def _keep(self, data: Joined) -> None:
         super()._keep(data)

@@ -64,11 +64,11 @@ def _business_card(client: Home, address: str | None) -> Card:
         raise InputError(
             f"{client.path} has pinned no business node. Run `colonnade trust` with its card."
         )
-    meant = [card for card in cards if address in (card.name, card.address)] or cards
-    if len(meant) > 1:
-        choices = ", ".join(f"{card.name} ({card.address})" for card in meant)
+    matching = [card for card in cards if address in (card.name, card.address)] or cards
+    if len(matching) > 1:
+        choices = ", ".join(f"{card.name} ({card.address})" for card in matching)
         raise InputError(f"several business nodes are pinned; connect to one of: {choices}")
-    return meant[0]
+    return matching[0]
 
 
 class Connection(Federation):
@@ -91,10 +91,9 @@ class Connection(Federation):
 
     def submit(self, spec: api.JobSpec) -> str:
         """Queue a job, and return its ID at once."""
-        with self._calling():
-            request = api.SubmitJobRequest(spec=spec)
-            request.spec.purpose = spec.purpose or self.purpose
-            job_id = self._stub.SubmitJob(request, timeout=_CALL_SECONDS).job.id
+        request = api.SubmitJobRequest(spec=spec)
+        request.spec.purpose = spec.purpose or self.purpose
+        job_id = self._call(self._stub.SubmitJob, request).job.id
         self._has_answered = True
         return job_id
 
@@ -138,40 +137,31 @@ class Connection(Federation):
 
     def cancel(self, job_id: str) -> api.Job:
         """Stop a job on every node. One that has ended stays as it is."""
-        with self._calling():
-            request = api.CancelJobRequest(id=job_id)
-            return self._stub.CancelJob(request, timeout=_CANCEL_SECONDS).job
+        request = api.CancelJobRequest(id=job_id)
+        return self._call(self._stub.CancelJob, request, _CANCEL_SECONDS).job
 
     def delete_job(self, job_id: str) -> None:
         """Delete a job that has ended, with its result. A model that it saved stays."""
-        with self._calling():
-            self._stub.DeleteJob(api.DeleteJobRequest(id=job_id), timeout=_CALL_SECONDS)
+        self._call(self._stub.DeleteJob, api.DeleteJobRequest(id=job_id))
 
     def job(self, job_id: str) -> api.Job:
         """Return a job as it stands."""
-        with self._calling():
-            return self._stub.GetJob(api.GetJobRequest(id=job_id), timeout=_CALL_SECONDS).job
+        return self._call(self._stub.GetJob, api.GetJobRequest(id=job_id)).job
 
     def jobs(self, limit: int = 100) -> list[api.Job]:
         """List jobs, newest first."""
-        with self._calling():
-            request = api.ListJobsRequest(limit=limit)
-            return list(self._stub.ListJobs(request, timeout=_CALL_SECONDS).jobs)
+        return list(self._call(self._stub.ListJobs, api.ListJobsRequest(limit=limit)).jobs)
 
     def catalogue(self, *holders: str) -> Catalogue:
         """List the data sets that are open to this client: those of `holders`, or of all."""
-        with self._calling():
-            request = api.ListDataSetsRequest(holders=holders)
-            return Catalogue(self._stub.ListDataSets(request, timeout=_CALL_SECONDS))
+        request = api.ListDataSetsRequest(holders=holders)
+        return Catalogue(self._call(self._stub.ListDataSets, request))
 
     def models(self) -> list[api.Model]:
-        with self._calling():
-            request = api.ListModelsRequest()
-            return list(self._stub.ListModels(request, timeout=_CALL_SECONDS).models)
+        return list(self._call(self._stub.ListModels, api.ListModelsRequest()).models)
 
     def delete_model(self, name: str) -> None:
-        with self._calling():
-            self._stub.DeleteModel(api.DeleteModelRequest(name=name), timeout=_CALL_SECONDS)
+        self._call(self._stub.DeleteModel, api.DeleteModelRequest(name=name))
 
     def score(self, request: api.ScoreRequest) -> api.ScoreResponse:
         request.purpose = request.purpose or self.purpose
@@ -186,7 +176,7 @@ class Connection(Federation):
             "still be reading its table or awaiting its owner's approval. Call again later."
         )
 
-    def _run(self, spec: api.JobSpec) -> Result:
+    def run(self, spec: api.JobSpec) -> Result:
         job_id = self.submit(spec)
         try:
             return self.result(job_id)
@@ -205,6 +195,12 @@ class Connection(Federation):
             except ColonnadeError as error:
                 warnings.warn(f"the model {name} is left on the nodes: {error}", stacklevel=3)
         self._channel.close()
+
+    def _call(
+        self, method: Callable[..., _T], request: object, timeout: float = _CALL_SECONDS
+    ) -> _T:
+        with self._calling():
+            return method(request, timeout=timeout)
 
     def _resuming(self, read: Callable[[], _T], job_id: str) -> _T:
         """Read again whenever the connection breaks, if the node is soon back."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from typing_extensions import Self
 
 from colonnade.client.federation import Federation, Frame, Joined
-from colonnade.client.one_machine import OneMachine, local_federation
+from colonnade.client.one_machine import local_federation
 from colonnade.client.result import Result, summary_dict
 from colonnade.jobs.task import Task
 from colonnade.tables import atomic_file
@@ -64,7 +64,7 @@ class Estimator(ABC):
         self.result_ = X.federation.run(spec)
         self.summary_ = summary_dict(self.result_)
         self.model_name_ = spec.save_as
-        self._own_federation: OneMachine | None = own
+        self._own_federation = own
         self._keep(X)
         return self
 
@@ -86,7 +86,7 @@ class Estimator(ABC):
         spec.dry_run, spec.link.round_trip_ms = True, round_trip_ms
         if megabits_per_second is not None:
             spec.link.megabits_per_second = megabits_per_second
-        spec.save_as = "dry-run"  # As `fit` saves, which can need a consent. Nothing is stored.
+        spec.save_as = "dry-run"  # Saving can need a consent, so check it. Nothing is stored.
         return summary_dict(X.federation.run(spec))
 
     def predict(self, X: Any) -> Frame:
@@ -126,9 +126,14 @@ class Estimator(ABC):
 
     def _values(self, y: Any) -> dict[str, Any]:
         """Return the task's options by name."""
+        if not isinstance(y, str | None):
+            raise InputError(
+                f"y is the name of the business node's label column, not {type(y).__name__}: "
+                "rows are matched by ID, so the labels go in its table"
+            )
         options = (option for option in self.task.options if option.parameter)
         values = {option.name: getattr(self, option.parameter) for option in options}
-        return values | {"label": column_name(y)}
+        return values | {"label": y or ""}
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "result_"):
@@ -144,12 +149,3 @@ class Estimator(ABC):
                 )
             X = self._own_federation.add(table=X)
         return X.federation.predict(self.model_name_, X, **wanted)
-
-
-def column_name(y: Any) -> str:
-    if not isinstance(y, str | None):
-        raise InputError(
-            f"y is the name of the business node's label column, not {type(y).__name__}: "
-            "rows are matched by ID, so the labels go in its table"
-        )
-    return y or ""

@@ -1,4 +1,4 @@
-"""What estimators run on, be it a deployment or this machine."""
+"""What estimators run on: a deployment, or nodes on this machine."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -10,15 +10,7 @@ from typing_extensions import Self
 from colonnade.client.result import Result
 from colonnade.client.scorer import Scorer
 from colonnade.tables.locations import may_hold_password
-from colonnade.v1.jobs_pb2 import (
-    AlignTask,
-    DataRef,
-    JobSpec,
-    Model,
-    PredictTask,
-    ScoreRequest,
-    ScoreResponse,
-)
+from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,10 +22,10 @@ Frame = Any  # A polars or a pandas DataFrame, as the federation's `frames` says
 
 @dataclass(frozen=True)
 class Joined:
-    """One data set a holder, to be matched by ID. It names the data and holds none of it."""
+    """One data set from each holder, to be matched by ID. It only names the data."""
 
     federation: "Federation" = field(repr=False)
-    refs: tuple[DataRef, ...]
+    refs: tuple[api.DataRef, ...]
 
     def __repr__(self) -> str:
         return f"Joined({', '.join(f'{ref.holder}:{ref.dataset}' for ref in self.refs)})"
@@ -56,34 +48,32 @@ class Federation(ABC):
             raise InputError("join() needs a data set for each holder, the business node's first")
         return Joined(self, tuple(self._find(name) for name in names))
 
-    def run(self, spec: JobSpec) -> Result:
+    @abstractmethod
+    def run(self, spec: api.JobSpec) -> Result:
         """Run a job and return its result. An interrupt cancels it."""
-        self._check_open()
-        return self._run(spec)
 
     def align(self, data: Joined) -> Frame:
         """Return the IDs that every holder has."""
-        return self.frame(self.run(JobSpec(data=data.refs, align=AlignTask())).rows)
+        return self.frame(self.run(api.JobSpec(data=data.refs, align=api.AlignTask())).rows)
 
     def predict(
         self, model: str, data: Joined, *, proba: bool = False, neighbors: bool = False
     ) -> Frame:
         """Apply a saved model to new rows."""
-        task = PredictTask(model=model, probabilities=proba, neighbours=neighbors)
-        return self.frame(self.run(JobSpec(data=data.refs, predict=task)).rows)
+        task = api.PredictTask(model=model, probabilities=proba, neighbours=neighbors)
+        return self.frame(self.run(api.JobSpec(data=data.refs, predict=task)).rows)
 
     def scorer(self, model: str, *partners: str, proba: bool = False) -> Scorer:
-        """Return what applies a saved model to a few people at a time, in milliseconds.
+        """Return a scorer, which applies a saved model to a few people at a time, in milliseconds.
 
         `partners` name, as "HOLDER:DATASET", where each partner looks the people up.
         """
         refs = [self._find(name) for name in partners]
-        return Scorer(
-            self, self._score_request(ScoreRequest(model=model, data=refs, probabilities=proba))
-        )
+        request = api.ScoreRequest(model=model, data=refs, probabilities=proba)
+        return Scorer(self.score, self._score_request(request))
 
     @abstractmethod
-    def score(self, request: ScoreRequest) -> ScoreResponse:
+    def score(self, request: api.ScoreRequest) -> api.ScoreResponse:
         """Make one call of live scoring."""
 
     def frame(self, table: "pl.DataFrame") -> Frame:
@@ -102,7 +92,7 @@ class Federation(ABC):
         return name
 
     @abstractmethod
-    def models(self) -> list[Model]:
+    def models(self) -> list[api.Model]:
         """List the saved models."""
 
     @abstractmethod
@@ -125,24 +115,21 @@ class Federation(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _score_request(self, request: ScoreRequest) -> ScoreRequest:
-        """Complete what every call of a scorer asks for."""
+    def _score_request(self, request: api.ScoreRequest) -> api.ScoreRequest:
+        """Return the request that all of a scorer's calls share. A subclass may add to it."""
         return request
 
     def _check_open(self) -> None:
         if self.closed:
             raise InputError("this federation is closed: use it inside its `with` block")
 
-    def _find(self, name: str) -> DataRef:
+    def _find(self, name: str) -> api.DataRef:
         if may_hold_password(name):
             raise InputError("a database is registered by its owner: write HOLDER:DATASET")
         holder, _, dataset = name.partition(":")
         if not (holder and dataset):
             raise InputError(f"{name!r} is no data set: write HOLDER:DATASET, as in telco:usage")
-        return DataRef(holder=holder, dataset=dataset)
-
-    @abstractmethod
-    def _run(self, spec: JobSpec) -> Result: ...
+        return api.DataRef(holder=holder, dataset=dataset)
 
     @abstractmethod
     def _close(self) -> None: ...

@@ -15,7 +15,7 @@ from colonnade_core.errors import InputError
 
 
 class LocalModelStore:
-    """A model store for each place in a job, since holders' names change with their files'."""
+    """One store for each position in a job. Holders' names follow file names, so they vary."""
 
     def __init__(self, home: Path) -> None:
         self.folder = home / "local-models"
@@ -46,7 +46,7 @@ class LocalModelStore:
         info = homes[0].models.find(name, homes[0].config.name)
         replaced = [old for old in self.list() if old.name == name]
         try:
-            # The first holder's part comes last, as it is the one that makes the name point here.
+            # The first holder's part comes last, as the model's name is looked up there.
             for place, home in reversed(list(enumerate(homes))):
                 part = home.models.load(info.id, info.leader)
                 details = {"part": part.details, "reading": reading[home.config.name].to_json()}

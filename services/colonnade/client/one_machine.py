@@ -22,16 +22,7 @@ from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
 from colonnade.tables.schema import id_option
-from colonnade.v1.jobs_pb2 import (
-    ClusterSummary,
-    DataRef,
-    Job,
-    JobSpec,
-    Model,
-    ScoreRequest,
-    ScoreResponse,
-    Summary,
-)
+from colonnade.v1 import jobs_pb2 as api
 from colonnade_core.errors import InputError, NodeError
 
 if TYPE_CHECKING:
@@ -102,7 +93,7 @@ class OneMachine(Federation):
         dataset = f"table-{self._tables_added}"
         for holder, table in tables.items():
             self._register(self._known(holder), dataset, Source.of(table))
-        refs = (DataRef(holder=holder, dataset=dataset) for holder in self.holders)
+        refs = (api.DataRef(holder=holder, dataset=dataset) for holder in self.holders)
         return Joined(self, tuple(ref for ref in refs if ref.holder in tables))
 
     def add_clustering(self, path: Path) -> str:
@@ -125,21 +116,22 @@ class OneMachine(Federation):
             rows = rows.cast({"clusters": pl.UInt32})
         except pl.exceptions.InvalidOperationError:
             raise InputError(f"{path}: column `cluster` must hold whole numbers from 0") from None
-        job = Job(id=new_id(), state=Job.STATE_SUCCEEDED)
-        self._homes[self.holders[0]].jobs.put_result(job, Summary(cluster=ClusterSummary()), rows)
+        job = api.Job(id=new_id(), state=api.Job.STATE_SUCCEEDED)
+        summary = api.Summary(cluster=api.ClusterSummary())
+        self._homes[self.holders[0]].jobs.put_result(job, summary, rows)
         return job.id
 
-    def models(self) -> list[Model]:
+    def models(self) -> list[api.Model]:
         return self._store.describe()
 
     def delete_model(self, name: str) -> None:
         self._store.delete(self._store.find(name))
 
-    def score(self, request: ScoreRequest) -> ScoreResponse:
+    def score(self, request: api.ScoreRequest) -> api.ScoreResponse:
         assert self.connection is not None
         return self.connection.score(request)
 
-    def _score_request(self, request: ScoreRequest) -> ScoreRequest:
+    def _score_request(self, request: api.ScoreRequest) -> api.ScoreRequest:
         if self.connection is None:
             raise InputError("live scoring needs a partner: with one table, use predict")
         if not request.data or request.data[0].holder != self.holders[0]:
@@ -183,17 +175,18 @@ class OneMachine(Federation):
             raise InputError(f"no holder is named {holder!r}; there are {', '.join(self.holders)}")
         return holder
 
-    def _find(self, name: str) -> DataRef:
+    def _find(self, name: str) -> api.DataRef:
         if ":" in name:
             return super()._find(name)
-        return DataRef(holder=name, dataset=self._first[self._known(name)])
+        return api.DataRef(holder=name, dataset=self._first[self._known(name)])
 
-    def _run(self, spec: JobSpec) -> Result:
+    def run(self, spec: api.JobSpec) -> Result:
+        self._check_open()
         with self.running(spec) as result:
             return result
 
     @contextmanager
-    def running(self, spec: JobSpec) -> Iterator[Result]:
+    def running(self, spec: api.JobSpec) -> Iterator[Result]:
         """Run a job. A model that it saves replaces the earlier one only if the block succeeds."""
         options = check_spec(spec)
         homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
@@ -218,7 +211,7 @@ class OneMachine(Federation):
             yield result
 
     def _load_model(self, name: str, homes: Sequence[Home]) -> dict[str, ReadOptions]:
-        """See that the homes have a model, and return how its training files were read."""
+        """Copy a model into homes that lack it. Return how its training files were read."""
         if name in self._model_reading:
             return self._model_reading[name]
         if re.fullmatch("unnamed-[0-9a-f]{12}", name):
@@ -231,7 +224,7 @@ class OneMachine(Federation):
             raise InputError(f"model {name!r} needs a table from each of {', '.join(info.holders)}")
         return self._store.restore(info, homes)
 
-    def _read_like(self, refs: Iterable[DataRef], training: Mapping[str, ReadOptions]) -> None:
+    def _read_like(self, refs: Iterable[api.DataRef], training: Mapping[str, ReadOptions]) -> None:
         for ref in refs:
             given = self._given.get((ref.holder, ref.dataset))
             if given is not None and ref.holder in training:
@@ -249,23 +242,23 @@ class OneMachine(Federation):
         dataset = self._homes[ref.holder].datasets.get(ref.dataset)
         return replace(result, rows=original_ids(result.rows, dataset.path, dataset.options))
 
-    def _execute(self, spec: JobSpec) -> Result:
+    def _execute(self, spec: api.JobSpec) -> Result:
         try:
             return self.connection.run(spec) if self.connection else self._execute_alone(spec)
         except NodeError:
             if self.nodes:
-                self.nodes.check()  # Knows better which process died, if one did.
+                self.nodes.check()  # If a process has died, that is the clearer error.
             raise
         except InputError as error:
             # The user gave a frame, and has never heard of the file that it was saved in.
             frame_file = re.escape(f"{self._folder}{os.sep}") + r"(\S+)-table-\d+\.parquet"
             raise InputError(re.sub(frame_file, r"\1's frame", str(error))) from None
 
-    def _execute_alone(self, spec: JobSpec) -> Result:
+    def _execute_alone(self, spec: api.JobSpec) -> Result:
         from colonnade.jobs.roles.leader import lead, solo_link
 
         home = self._homes[self.holders[0]]
-        job = Job(id=new_id(), spec=spec, state=Job.STATE_SUCCEEDED)
+        job = api.Job(id=new_id(), spec=spec, state=api.Job.STATE_SUCCEEDED)
         with progress_bar(self.progress) as show:
             outcome = lead(solo_link(), home, job.id, spec, job.client, show)
         if spec.HasField("cluster"):  # A classifier may take its labels from this job.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from colonnade.v1.jobs_pb2 import Score, ScoreRequest, ScoreResponse
@@ -11,21 +12,21 @@ from colonnade_core.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-    from colonnade.client.federation import Federation, Frame
-
 _PURPOSE_BYTES = 4096  # Room for the purpose, which the connection adds to each call.
 
 
 class Scorer:
     """Applies a saved model to a few people at a time. Threads may share one."""
 
-    def __init__(self, federation: Federation, request: ScoreRequest) -> None:
-        self._federation, self._request = federation, request
+    def __init__(
+        self, score: Callable[[ScoreRequest], ScoreResponse], request: ScoreRequest
+    ) -> None:
+        self._score, self._request = score, request
 
     def __repr__(self) -> str:
         return f"<scorer of {self._request.model}>"
 
-    def predict(self, frame: Any) -> Frame:
+    def predict(self, frame: Any) -> Any:
         """Score up to 1,000 rows of IDs and the business node's own columns.
 
         The result has a row for each, in the same order and the same kind of frame. Its `status`
@@ -39,7 +40,7 @@ class Scorer:
 
         rows = to_polars(frame)[0]
         request = self._request_for(rows)
-        response = self._federation.score(request)
+        response = self._score(request)
         if response.remedy:
             warnings.warn(response.remedy, stacklevel=2)
         for note in unseen_notes(response.unseen_categories):
@@ -70,7 +71,7 @@ class Scorer:
         request = self._request_with(columns=columns)
         if request.ByteSize() <= room and len(columns) <= MAX_COLUMNS:
             return request
-        listed = self._federation.score(self._request_with(list_columns=True))
+        listed = self._score(self._request_with(list_columns=True))
         used = {normalize_name(name).casefold() for name in listed.used_columns}
         columns = [each for each in columns if normalize_name(each.name).casefold() in used]
         request = self._request_with(columns=columns)

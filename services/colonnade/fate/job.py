@@ -6,14 +6,13 @@ limits and failures are handled by the same code as between gRPC nodes.
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import grpc
 from google.protobuf.message import DecodeError, Message
 
-from colonnade.fate.pipe import Messaging, Party, open_pipes
+from colonnade.fate.pipe import Messaging, Party, Pipe
 from colonnade.fate.tunnel import Tunnel
 from colonnade.home import Card, Home, Role, new_id
 from colonnade.home.names import is_id
@@ -52,10 +51,12 @@ def join_job(
     numbers = _number_parties(messaging.parties)
     own = next(number for number, party in numbers.items() if party == messaging.local_party)
     peers = [peer for peer in numbers if peer != own and min(peer, own) <= LEADER]
-    pipes = open_pipes(messaging, [numbers[peer] for peer in peers], timeouts)
-    home = None
-    try:
-        home = open_home()
+    with ExitStack() as stack:
+        pipes: list[Pipe] = []
+        for peer in peers:
+            pipe = Pipe(messaging, numbers[peer], timeouts, after=pipes[-1] if pipes else None)
+            pipes.append(stack.enter_context(closing(pipe)))
+        home = stack.enter_context(closing(open_home()))
         if home.config.role != _role(own):
             raise InputError(
                 f"FATE's {messaging.local_party[0]} needs a home made with --role {_role(own)}, "
@@ -80,11 +81,6 @@ def join_job(
             raise
         finally:
             transport.close()
-    finally:
-        for pipe in pipes:
-            pipe.close()
-        if home is not None:
-            home.close()
 
 
 def _number_parties(parties: list[Party]) -> dict[int, Party]:
@@ -146,31 +142,11 @@ def _receive(tunnel: Tunnel, kind: type[_Message]) -> _Message:
         raise ProtocolError(f"{tunnel.pipe.name} sent a malformed greeting.") from None
 
 
-class _Call(grpc.RpcContext):
-    """Presents a tunnel as the gRPC call that a stream expects."""
-
-    def __init__(self, tunnel: Tunnel) -> None:
-        self._pipe = tunnel.pipe
-
-    def is_active(self) -> bool:
-        return not self._pipe.closed.is_set()
-
-    def cancel(self) -> bool:
-        self._pipe.close()
-        return True
-
-    def time_remaining(self) -> float:
-        return float("inf")
-
-    def add_callback(self, callback: Callable[[], None]) -> bool:
-        return False
-
-
 class _FateTransport(JobTransport):
     def start(self, tunnels: dict[int, Tunnel], cards: dict[int, Card]) -> None:
         self.expect({peer: card.name for peer, card in cards.items()})
         for peer, tunnel in tunnels.items():
-            self.streams[peer].call = _Call(tunnel)
+            self.streams[peer].call = tunnel.pipe
             threading.Thread(target=self._serve_peer, args=(peer, tunnel), daemon=True).start()
         for peer in tunnels:
             self.await_joined(peer)

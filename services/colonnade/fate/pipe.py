@@ -5,7 +5,6 @@ each end sends heartbeats, and gives up on a peer whose heartbeats stop.
 """
 
 import threading
-from collections.abc import Iterable
 from itertools import count
 from queue import Empty, Queue
 from typing import Protocol
@@ -37,7 +36,7 @@ class Pipe:
         self, messaging: Messaging, peer: Party, timeouts: Timeouts, after: "Pipe | None"
     ) -> None:
         self.name = " ".join(peer)
-        self.closed = threading.Event()
+        self._closed = threading.Event()
         self._messaging, self._peer, self._timeouts = messaging, peer, timeouts
         self._sending = threading.RLock()
         self._tags = count()
@@ -73,12 +72,17 @@ class Pipe:
             except NodeError:
                 pass  # The peer will time out.
             finally:
-                self.closed.set()
+                self._closed.set()
+
+    cancel = close
+
+    def is_active(self) -> bool:
+        return not self._closed.is_set()
 
     def _push(self, record: bytes) -> None:
         topic = _topic(self._messaging.local_party, self._peer)
         with self._sending:
-            if not self.closed.is_set():
+            if not self._closed.is_set():
                 try:
                     self._messaging.push_bytes(record, topic, str(next(self._tags)), [self._peer])
                 except Exception as error:  # Each of FATE's backends has errors of its own.
@@ -100,20 +104,13 @@ class Pipe:
 
     def _send_heartbeats(self) -> None:
         try:
-            while not self.closed.wait(self._timeouts.silence / _HEARTBEATS_PER_TIMEOUT):
+            while not self._closed.wait(self._timeouts.silence / _HEARTBEATS_PER_TIMEOUT):
                 self._push(_HEARTBEAT)
         except NodeError as error:
             self._records.put(error)
 
     def _broken(self, cause: Exception) -> NodeError:
         return NodeError(f"FATE's messaging with {self.name} failed: {cause}")
-
-
-def open_pipes(messaging: Messaging, peers: Iterable[Party], timeouts: Timeouts) -> list[Pipe]:
-    pipes: list[Pipe] = []
-    for peer in peers:
-        pipes.append(Pipe(messaging, peer, timeouts, after=pipes[-1] if pipes else None))
-    return pipes
 
 
 def _topic(sender: Party, receiver: Party) -> str:

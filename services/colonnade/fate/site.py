@@ -73,7 +73,7 @@ def run_party(
 
 
 def _home(party: Party) -> Home:
-    """Open the site's home. Not from a parameter: whoever submits a job sets all of those."""
+    """Open the site's home. It is no parameter, since a job's submitter controls those."""
     own = os.environ.get("_".join(("COLONNADE_HOME", *party)).upper())
     return Home(Path(own) if own else default_home())
 

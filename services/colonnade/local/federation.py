@@ -13,7 +13,7 @@ from colonnade.local.processes import NodeProcess, Workspace
 from colonnade.node.transport.timeouts import LOCAL_TIMEOUTS, Timeouts
 from colonnade_core.errors import InputError, NodeError
 
-# Given the names of a dialler and a listener, and the listener's address, says what to dial.
+# Given the names of a dialler and a listener, and the listener's address, returns what to dial.
 Route = Callable[[str, str, str], str]
 
 _LOOPBACK = "127.0.0.1"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# Its input is a pipe that the parent and every node hold, so it ends when all of them have.
+# Deletes the folder when its input closes: once the parent and every node have ended.
 _JANITOR = "import sys; sys.stdin.read(); import shutil; shutil.rmtree(sys.argv[1], True)"
 # With the parent's import path, so that a notebook's node runs the code that the notebook does.
 _CHILD = "import sys; sys.path[:] = sys.argv[1:]; from colonnade.local.child import main; main()"

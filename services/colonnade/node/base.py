@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from colonnade.home import Card, Home
+from colonnade.home import Card, Home, new_id
 from colonnade.node import logs, tuning
 from colonnade.node.cluster.ray_cluster import RayCluster
 from colonnade.node.cluster.ray_pool import RayPool
@@ -27,7 +27,7 @@ from colonnade.v1.peer_pb2 import Join, Pin
 from colonnade_core.errors import ColonnadeError, NodeError
 from colonnade_core.link import LEADER, Link
 
-WAITING_JOBS = 128  # Beyond its running jobs, what a partner holds for one business node.
+WAITING_JOBS = 128  # How many jobs of one business node may wait at a partner.
 _POLL_SECONDS = 0.1  # How soon a job that waits for its turn sees that it has failed.
 _PARTING_SECONDS = 5
 
@@ -43,7 +43,6 @@ class Node(ABC):
         self.reception = Reception()
         self._cluster = RayCluster(home.config.ray) if home.config.ray else None
         self._transports: dict[tuple[str, str], JobTransport] = {}  # By leader's name and job ID.
-        self._live: set[JobTransport] = set()  # Those that are sessions of live scoring.
         self._transports_changed = threading.Condition()
         self._slots = threading.Semaphore(home.config.limits.concurrent_jobs)
         self._warm = threading.Event()
@@ -59,7 +58,7 @@ class Node(ABC):
         """Close the node's connections."""
 
     def warm_up(self) -> None:
-        """Load the code of the jobs, which wait for that so that it is not on their clock."""
+        """Import the jobs' code. Jobs wait for this, so that their timings leave it out."""
         try:
             role = self.home.config.role
             import_module(f"colonnade.jobs.roles.{'leader' if role == 'business' else role}")
@@ -67,46 +66,41 @@ class Node(ABC):
                 import_module("colonnade.tables.encoding.encoder")
             gc.freeze()  # So that no collection during a job walks those modules again.
         except Exception as error:
-            logs.crash("node.warm_up_failed", error)  # The jobs that need it will fail by name.
+            logs.crash("node.warm_up_failed", error)  # Jobs that need the code will report it.
         self._warm.set()
 
     def await_warm(self) -> None:
         self._warm.wait()
 
     def tick(self) -> None:
-        """Do the chores of one second."""
+        """Do the upkeep that is due every second."""
         if self._has_garbage:  # A failed job's traceback holds its arrays in a cycle.
             self._has_garbage = False
             gc.collect()
-        if time.monotonic() >= self._tidy_at and len(self._transports) == len(self._live):
+        if time.monotonic() >= self._tidy_at and all(each.live for each in self.transports()):
             self._tidy_at = math.inf
             tuning.release_memory()
 
     def drain(self) -> None:
-        """Take no more jobs, and leave others' sessions, which would not end by themselves."""
-        with self._transports_changed:
-            self.draining = True
-            joined = [each for each in self._live if each.party != LEADER]
-        for transport in joined:
-            transport.stop(self.stopping_error())
+        """Take no more jobs, and leave other nodes' sessions, which never end by themselves."""
+        self.draining = True
+        for transport in self.transports():
+            if transport.live and transport.party != LEADER:
+                transport.stop(self.stopping_error())
 
     def wait_until_idle(self, timeout: float) -> bool:
         with self._transports_changed:
             return self._transports_changed.wait_for(lambda: not self._transports, timeout)
 
     def stop_jobs(self) -> None:
-        with self._transports_changed:
-            transports = list(self._transports.values())
-        for transport in transports:
+        for transport in self.transports():
             transport.stop(self.stopping_error())
         self.wait_until_idle(_PARTING_SECONDS)
 
-    def give_up_on(self, name: str) -> None:
-        """End the jobs that wait for a peer to resume, as it has restarted."""
+    def transports(self) -> list[JobTransport]:
+        """Return those of the jobs that are open now."""
         with self._transports_changed:
-            transports = list(self._transports.values())
-        for transport in transports:
-            transport.give_up_on(name)
+            return list(self._transports.values())
 
     def stopping_error(self) -> ColonnadeError:
         return open_error(NodeError, f"{self.name} is shutting down. Submit the job again later.")
@@ -119,10 +113,15 @@ class Node(ABC):
             if (leader, job_id) in self._transports:
                 return None
             transport = JobTransport(self.home.config, self.timeouts, leader, job_id, party)
+            transport.live = live
             self._transports[leader, job_id] = transport
-            if live:
-                self._live.add(transport)
             return transport
+
+    def open_own_job(self, job_id: str = "", *, live: bool = False) -> JobTransport:
+        """Return the transport of a new job that this node leads."""
+        transport = self.open_job(self.name, job_id or new_id(), LEADER, live=live)
+        assert transport is not None
+        return transport
 
     def link(self, transport: JobTransport, holders: int) -> Link:
         """Return the link of a job whose parties are all there."""
@@ -142,8 +141,7 @@ class Node(ABC):
         return transport
 
     def has_room_for(self, leader: str) -> bool:
-        with self._transports_changed:
-            held = sum(name == leader for name, _ in self._transports)
+        held = sum(each.leader == leader for each in self.transports())
         return held < self.home.config.limits.concurrent_jobs + WAITING_JOBS
 
     def run_in_thread(self, transport: JobTransport, work: Callable[[], None]) -> None:
@@ -166,10 +164,9 @@ class Node(ABC):
             self.fail(transport, error)
         finally:
             error_in_job = transport.close()
-            self._account(transport, error_in_job, time.monotonic() - started)
+            self._record_end(transport, error_in_job, time.monotonic() - started)
             with self._transports_changed:
                 del self._transports[transport.leader, transport.job_id]
-                self._live.discard(transport)
                 self._has_garbage = True
                 self._tidy_at = time.monotonic() + self.timeouts.idle
                 self._transports_changed.notify_all()
@@ -180,7 +177,7 @@ class Node(ABC):
         transport.stop(error)
 
     def describe(self, error: BaseException) -> str:
-        """Return an error's text for this node's own staff."""
+        """Return an error's full text, for this node's own log and clients."""
         if isinstance(error, ColonnadeError):
             return str(error)
         if isinstance(error, OSError | sqlite3.OperationalError):
@@ -190,7 +187,7 @@ class Node(ABC):
     @contextmanager
     def turn(self, transport: JobTransport) -> Iterator[None]:
         """Wait for the warm-up, and for room under the limit of concurrent jobs."""
-        if transport in self._live:  # It mostly waits, so it takes no job's turn.
+        if transport.live:  # A session is mostly idle, so it has a limit of its own.
             self._admit_session(transport.leader)
             yield
             return
@@ -205,7 +202,7 @@ class Node(ABC):
         most = self.home.config.limits.concurrent_jobs
 
         def has_room() -> bool:
-            return sum(each.leader == leader for each in self._live) <= most
+            return sum(each.live and each.leader == leader for each in self.transports()) <= most
 
         self.await_warm()
         with self._transports_changed:
@@ -216,7 +213,7 @@ class Node(ABC):
                 )
                 raise open_error(NodeError, message)
 
-    def _account(
+    def _record_end(
         self, transport: JobTransport, error: BaseException | None, seconds: float
     ) -> None:
         outcome = "succeeded"
@@ -240,7 +237,7 @@ def pin_of(card: Card) -> Pin:
 
 
 def find_pinned(cards: list[Card], pin: Pin) -> Card | None:
-    """Return the one of this node's own pins that another node's pin stands for."""
+    """Return the card that matches a pin sent by another node, if exactly one does."""
     wanted = set(pin.fingerprints)
     found = [card for card in cards if wanted.intersection(pin_of(card).fingerprints)]
     return found[0] if len(found) == 1 else None

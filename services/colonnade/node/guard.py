@@ -20,7 +20,7 @@ from colonnade_core.errors import ColonnadeError, InputError
 CALLS_PER_CALLER = 128
 
 _Status = grpc.StatusCode
-_STATUS_LIMIT = 800  # Characters. A status travels as metadata, of which a receiver takes little.
+_STATUS_LIMIT = 800  # Characters. A status travels as metadata, whose size gRPC limits.
 _admitted: ContextVar[Card] = ContextVar("admitted")
 _NO_DETAILS = "The node failed. Its own log gives the cause."
 
@@ -35,13 +35,6 @@ def caller(home: Home, context: grpc.ServicerContext) -> Card:
 def admitted() -> Card:
     """Return the caller that the guard has admitted to this thread's call."""
     return _admitted.get()
-
-
-def _status(error: ColonnadeError, *, own_staff: bool) -> tuple[grpc.StatusCode, str]:
-    if isinstance(error, RefusedCallError):
-        return error.code, str(error)
-    code = _Status.INVALID_ARGUMENT if isinstance(error, InputError) else _Status.ABORTED
-    return code, str(error) if own_staff else error.public or _NO_DETAILS
 
 
 class Guard(grpc.ServerInterceptor):
@@ -87,10 +80,13 @@ class Guard(grpc.ServerInterceptor):
         except grpc.RpcError:
             raise  # The caller has gone.
         except ColonnadeError as error:
-            own_staff = card is not None and card.role == "client"
-            code, text = _status(error, own_staff=own_staff)
-            # A client reads the whole message, which may quote the IDs and cells that it sent.
-            reason = (error.public or type(error).__name__) if own_staff else error
+            own_client = card is not None and card.role == "client"
+            code = _Status.INVALID_ARGUMENT if isinstance(error, InputError) else _Status.ABORTED
+            text = str(error) if own_client else error.public or _NO_DETAILS
+            if isinstance(error, RefusedCallError):
+                code = error.code
+            # The full message may quote a client's IDs and cells, so it stays out of the log.
+            reason = (error.public or type(error).__name__) if own_client else error
             self._metrics.add("refused_calls", 1, code.name)
             logs.warning(
                 "call.refused", method=method, code=code.name, address=context.peer(), reason=reason

@@ -25,6 +25,7 @@ _OPEN_TO_ALL = (f"/{PEER_SERVICE}/Greet", HEALTH_SERVICE, f"/{reflection.SERVICE
 
 class Listener(Node):
     ROLES_BY_METHOD: ClassVar[Mapping[str, tuple[Role, ...]]]
+    SERVICES: tuple[str, ...] = (PEER_SERVICE,)  # As named to health checks and reflection.
 
     def __init__(self, home: Home, timeouts: Timeouts) -> None:
         super().__init__(home, timeouts)
@@ -39,13 +40,8 @@ class Listener(Node):
         self.reception.serve_on(self.server)
         self._health = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
-        self._services = [PEER_SERVICE]
-        self.add_peer_method(
-            "Greet",
-            grpc.unary_unary_rpc_method_handler(
-                self._greet, GreetRequest.FromString, GreetResponse.SerializeToString
-            ),
-        )
+        coders = GreetRequest.FromString, GreetResponse.SerializeToString
+        self.add_peer_method("Greet", grpc.unary_unary_rpc_method_handler(self._greet, *coders))
         # Envelopes stay bytes here; `wire` reads and writes them.
         self.add_peer_method("Exchange", grpc.stream_stream_rpc_method_handler(self._exchange))
 
@@ -53,14 +49,10 @@ class Listener(Node):
         service = grpc.method_handlers_generic_handler(PEER_SERVICE, {name: handler})
         self.server.add_generic_rpc_handlers([service])
 
-    def announce(self, service: str) -> None:
-        """Name a further service to health checks and reflection."""
-        self._services.append(service)
-
     def start(self) -> None:
-        for service in self._services:
+        for service in self.SERVICES:
             self._health.set(service, "SERVING")  # type: ignore[arg-type]
-        names = [*self._services, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        names = [*self.SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self.server)
         self.server.start()
 

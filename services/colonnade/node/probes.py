@@ -7,7 +7,7 @@ import grpc
 from colonnade.home import Card, Home, Key
 from colonnade.home.names import split_address
 from colonnade.node.transport.failures import printable
-from colonnade.node.transport.network import HEALTH_SERVICE, open_channel
+from colonnade.node.transport.network import open_channel
 from colonnade.node.transport.version import check_version
 from colonnade.v1.peer_pb2 import GreetRequest
 from colonnade.v1.peer_pb2_grpc import PeerStub
@@ -38,7 +38,7 @@ def probe(
 
 
 def _diagnose(error: grpc.RpcError, own_name: str, name: str) -> str:
-    """Read gRPC's wording, as every failure to connect has the one status."""
+    """Find the cause in gRPC's text, since every failure to connect has the same status."""
     details = printable(error.details() or "")
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return "no answer. A firewall may be dropping the traffic, or the node is frozen."
@@ -55,11 +55,8 @@ def _diagnose(error: grpc.RpcError, own_name: str, name: str) -> str:
 
 def check_health(home: Home) -> None:
     """Raise NodeError unless the node of this home is serving."""
-    if home.config.role == "participant":
-        healthy = _has_heartbeat(home)
-    else:
-        healthy = _answers_health_check(home)
-    if not healthy:
+    is_serving = _has_heartbeat if home.config.role == "participant" else _answers_health_check
+    if not is_serving(home):
         raise NodeError(f"{home.config.name} is not serving.")
 
 
@@ -89,16 +86,13 @@ def _has_heartbeat(home: Home) -> bool:
 
 def _answers_health_check(home: Home) -> bool:
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+    from grpc_health.v1.health_pb2_grpc import HealthStub
 
     host, port = split_address(home.config.bind)
     address = f"127.0.0.1:{port}" if host in ("::", "0.0.0.0") else home.config.bind
     with open_channel(home, home.card, address) as channel:
-        check = channel.unary_unary(
-            f"{HEALTH_SERVICE}Check",
-            HealthCheckRequest.SerializeToString,
-            HealthCheckResponse.FromString,
-        )
         try:
+            check = HealthStub(channel).Check  # type: ignore[attr-defined]
             answer = check(HealthCheckRequest(), timeout=5)
         except grpc.RpcError:
             return False

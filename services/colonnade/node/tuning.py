@@ -29,7 +29,7 @@ def tune_process() -> None:
 
 
 def release_memory() -> None:
-    """Give back what jobs have left behind."""
+    """Return freed memory to the operating system."""
     gc.collect()
     if _glibc is not None:
         _glibc.malloc_trim(0)

@@ -39,7 +39,7 @@ class RefusedCallError(NodeError):
 
 
 def open_error(kind: type[ColonnadeError], message: str) -> ColonnadeError:
-    """Return an error that other nodes may read, as it names nodes and limits alone."""
+    """Return an error that other nodes may read. The message may name only nodes and limits."""
     return kind(message, public=message)
 
 

@@ -1,9 +1,9 @@
 """One node's part in one job: the core's Transport over gRPC, and how failures spread.
 
 A partner that fails tells the business node alone, and keeps its other call open until that node
-has answered. So the first failure that the business node hears of is the cause, not its echo.
+has answered. So the first failure that the business node hears of is the original one.
 
-A call that breaks is no failure yet: whoever made it makes another, and the job goes on.
+A broken call does not fail the job at once: the caller dials again, and the job goes on.
 """
 
 import threading
@@ -26,8 +26,8 @@ from colonnade.v1.peer_pb2 import Envelope, Finished, Ready, Welcome
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError, ProtocolError
 from colonnade_core.link import LEADER, Frame, party_name
 
-_FAILURE_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
-_ECHO_SECONDS = 1  # For the business node to explain why another partner has left.
+FAILURE_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
+_EXPLANATION_SECONDS = 1  # For the business node to explain why another partner has left.
 _REDIAL_SECONDS = 0.1
 # How gRPC reports a connection that is lost, also through a proxy.
 _BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
@@ -41,13 +41,14 @@ class JobTransport:
         self.leader = leader
         self.job_id = job_id
         self.party = party
+        self.live = False  # Whether it is a session of live scoring.
         self.streams: dict[int, Stream] = {}
         self.dialled: dict[int, Card] = {}
         self.error: BaseException | None = None  # The first, which ended the job.
         self._succeeded = False
         self._config = config
         self.stopped = StopSignal()
-        self._timeouts = timeouts
+        self.timeouts = timeouts
         self._channels: list[grpc.Channel] = []
         self._changed = threading.Condition()
 
@@ -60,7 +61,7 @@ class JobTransport:
         return self._stream(peer).receive(lane)
 
     def abort(self, error: BaseException) -> None:
-        """Wake this node's own threads. The peers are told what the job then raises."""
+        """Wake this node's own threads with an error. Unlike `stop`, it tells no peer."""
         for stream in self.streams.values():
             stream.fail(error)
 
@@ -73,7 +74,7 @@ class JobTransport:
 
     def dial(self, peer: int, card: Card, key: Key, greeting: Envelope, shard: str = "") -> None:
         stream, self.dialled[peer] = self.streams[peer], card
-        channel = network.secure_channel(self._config, card, key, self._timeouts)
+        channel = network.secure_channel(self._config, card, key, self.timeouts)
         self._channels.append(channel)
         exchange: grpc.StreamStreamMultiCallable[bytes, bytes]
         exchange = channel.stream_stream(network.EXCHANGE_SHARD if shard else network.EXCHANGE)
@@ -138,9 +139,19 @@ class JobTransport:
 
         def write() -> Iterator[bytes]:
             yield from outgoing
-            has_read.wait()  # Returning ends the call, so the peer must have had its say.
+            has_read.wait()  # Returning ends the call, so read all that the peer sends first.
 
         return write()
+
+    def read_welcome(self, stream: Stream, incoming: Iterator[bytes]) -> Envelope | None:
+        """Return the first envelope of a call that this node made, or None if it has ended."""
+        if (data := next(incoming, None)) is None:
+            return None
+        with suppress(DecodeError):
+            if (greeting := Envelope.FromString(data)).HasField("welcome"):
+                self._note_joined(stream)
+                return greeting
+        raise stream.fault("did not start with a welcome")
 
     def give_up_on(self, name: str) -> None:
         """Stop waiting for a peer to resume, as it has restarted."""
@@ -149,7 +160,7 @@ class JobTransport:
                 self._end(peer)
 
     def await_joined(self, peer: int) -> None:
-        stream, seconds = self.streams[peer], self._timeouts.join
+        stream, seconds = self.streams[peer], self.timeouts.join
         self._wait(lambda: stream.joined, seconds)
         self.raise_if_failed()
         if not stream.joined:
@@ -182,9 +193,8 @@ class JobTransport:
                 return
             self.error = error
             self.abort(error)
-            for peer, stream in self.streams.items():
-                if LEADER in (self.party, peer):
-                    stream.close(Envelope(failure=self._failure_for(peer, error)))
+            for peer, stream in self._hearing_failures().items():
+                stream.close(Envelope(failure=self._failure_for(peer, error)))
             self._changed.notify_all()
         self.stopped.stop(error)
 
@@ -195,21 +205,15 @@ class JobTransport:
         for stream in calls:
             stream.close(Envelope(finished=Finished()))
         # The leader holds its result by now, whereas a partner's frames may still be on their way.
-        patience = (
-            self._timeouts.silence if self.party == LEADER and not leader_sends_last else None
-        )
+        patience = self.timeouts.silence if self.party == LEADER and not leader_sends_last else None
         self._wait(lambda: all(stream.ended for stream in calls), patience)
 
     def close(self) -> BaseException | None:
         """Free everything, and return the error if this node's part has failed."""
         error = None if self._succeeded else self.error
-        told = [
-            stream
-            for peer, stream in self.streams.items()
-            if LEADER in (self.party, peer) and stream.joined
-        ]
+        told = [stream for stream in self._hearing_failures().values() if stream.joined]
         with self._changed:
-            self._changed.wait_for(lambda: all(each.ended for each in told), _FAILURE_SECONDS)
+            self._changed.wait_for(lambda: all(each.ended for each in told), FAILURE_SECONDS)
         self.stop(CancelledError("The job has ended."))
         for stream in self.streams.values():
             stream.close()
@@ -223,6 +227,9 @@ class JobTransport:
         if (stream := self.streams.get(peer)) is None:
             raise open_error(ProtocolError, f"The job started without {party_name(peer)}.")
         return stream
+
+    def _hearing_failures(self) -> dict[int, Stream]:
+        return {peer: each for peer, each in self.streams.items() if LEADER in (self.party, peer)}
 
     def _may_finish(self, stream: Stream) -> bool:
         started = stream.ready or self.party != LEADER
@@ -252,7 +259,7 @@ class JobTransport:
         stream = self.streams[peer]
 
         def wait() -> None:
-            self._wait(lambda: stream.ended or not stream.broken, self._timeouts.resume)
+            self._wait(lambda: stream.ended or not stream.broken, self.timeouts.resume)
             if stream.broken:
                 self._end(peer)
 
@@ -266,7 +273,7 @@ class JobTransport:
         stream = self.streams[peer]
         if not (stream.peer_finished or self._succeeded):
             if LEADER not in (self.party, peer):
-                self._wait(lambda: False, _ECHO_SECONDS)
+                self._wait(lambda: False, _EXPLANATION_SECONDS)
             lost = f"{self._config.name} lost its connection to {stream.name}."
             ending = f"{stream.name} refused the job: {refusal}" if refusal else lost
             self.stop(open_error(NodeError, ending))
@@ -280,7 +287,7 @@ class JobTransport:
         """Read one call to its end, from its greeting unless that is given. Return its error."""
         stream = self.streams[peer]
         try:
-            if greeting is None and (greeting := self._welcome(stream, incoming)) is None:
+            if greeting is None and (greeting := self.read_welcome(stream, incoming)) is None:
                 return None
             if greeting.resumed.first > stream.received:
                 raise stream.fault("resumed past messages that never arrived")
@@ -295,15 +302,6 @@ class JobTransport:
         except grpc.RpcError as error:
             return error
         return None
-
-    def _welcome(self, stream: Stream, incoming: Iterator[bytes]) -> Envelope | None:
-        if (data := next(incoming, None)) is None:
-            return None
-        with suppress(DecodeError):
-            if (greeting := Envelope.FromString(data)).HasField("welcome"):
-                self._note_joined(stream)
-                return greeting
-        raise stream.fault("did not start with a welcome")
 
     def _act_on(self, signal: str, envelope: Envelope, stream: Stream) -> None:
         if signal == "failure":
@@ -320,7 +318,7 @@ class JobTransport:
 
 
 def not_a_party() -> RefusedCallError:
-    """Return the one answer for an unknown job and for another's, which tells neither apart."""
+    """Refuse an unknown job and another party's job alike, so a caller cannot tell which."""
     return RefusedCallError(
         grpc.StatusCode.PERMISSION_DENIED, "No job with this ID waits for this caller."
     )

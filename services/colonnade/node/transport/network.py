@@ -1,7 +1,5 @@
 """Every channel and every server: mutual TLS between pinned certificates, and its tuning."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -23,7 +21,7 @@ SHARD_HEADER = "colonnade-shard"
 HEALTH_SERVICE = "/grpc.health.v1.Health/"
 MESSAGE_BYTES = 4 << 20
 _SUMMARY_BYTES = 256 << 20  # What a client accepts: a summary holds k means of every column.
-_SERVER_THREADS = 2048  # Made on demand. An open call holds one, so they must never run out.
+_SERVER_THREADS = 2048  # Made on demand. Each open call holds one.
 _HANDOVER_SECONDS = 0.02
 _LOOPBACK = ("127.0.0.1:", "localhost:", "[::1]:")  # gRPC would send even these to a proxy.
 
@@ -93,7 +91,7 @@ def new_server(
     options: _Options = [
         *_connection_options(timeouts),
         ("grpc.max_receive_message_length", MESSAGE_BYTES),
-        ("grpc.so_reuseport", 0),  # Or a stale node would take some of the connections.
+        ("grpc.so_reuseport", 0),  # A stale node must not share the port.
         ("grpc.http2.min_ping_interval_without_data_ms", 100),
         ("grpc.max_concurrent_streams", 256),
     ]
@@ -141,7 +139,7 @@ def certificate(context: grpc.ServicerContext) -> bytes:
 
 
 def _quieten_grpc() -> None:
-    """Or it notes each failed handshake and closed connection on standard error."""
+    """Stop gRPC from logging each failed handshake and closed connection."""
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
@@ -151,7 +149,7 @@ def _connection_options(timeouts: Timeouts) -> _Options:
     return [
         ("grpc.keepalive_time_ms", period),
         ("grpc.keepalive_timeout_ms", 3 * period),
-        # Or a load balancer forgets an idle connection. On a server, it also admits such pings.
+        # Load balancers drop idle connections. On a server, this admits the idle pings.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.ping_timeout_ms", 3 * period),
         ("grpc.http2.max_pings_without_data", 0),

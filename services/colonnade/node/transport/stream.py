@@ -2,26 +2,68 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from queue import SimpleQueue
+from typing import Protocol
 
-import grpc
 from google.protobuf.message import DecodeError
 
 from colonnade.node.transport import wire
 from colonnade.node.transport.failures import open_error
-from colonnade.node.transport.resend import ResendBuffer
 from colonnade.v1.peer_pb2 import Acknowledged, Envelope
 from colonnade_core.errors import ColonnadeError, ProtocolError
 from colonnade_core.link import Frame
 from colonnade_core.mailbox import Mailbox
 
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
+RESEND_LIMIT = 128 << 20  # Far more than a link holds in flight, if the peer acknowledges.
 LANE_LIMIT = 1 << 14  # Lanes in which frames may wait.
 BATCH_BYTES = 1 << 18  # Beyond this, joining frames costs more than writing them apart.
 ACKNOWLEDGE_BYTES = 1 << 22  # Received between acknowledgements.
-_LEAST_COUNTED = ACKNOWLEDGE_BYTES // 128  # For an envelope, so that small ones do not pile up.
+_LEAST_COUNTED = ACKNOWLEDGE_BYTES // 128  # So that small envelopes are acknowledged too.
 _POLL_SECONDS = 0.01  # Only a full buffer is polled.
+
+
+class Call(Protocol):
+    """What carries a stream: a gRPC call, or a pipe through FATE."""
+
+    def is_active(self) -> bool: ...
+    def cancel(self) -> object: ...
+
+
+class ResendBuffer:
+    """The envelopes that a peer has yet to acknowledge, numbered from 0 over all of its calls."""
+
+    def __init__(self) -> None:
+        self.first = 0  # The number of the oldest that is kept.
+        self._kept: deque[bytes] = deque()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def add(self, envelope: bytes) -> None:
+        with self._lock:
+            self._kept.append(envelope)
+            self._bytes += len(envelope)
+            while self._bytes > RESEND_LIMIT:
+                self._drop_oldest()
+
+    def acknowledge(self, count: int) -> None:
+        with self._lock:
+            while self._kept and self.first < count:
+                self._drop_oldest()
+
+    def get(self, number: int) -> bytes | None:
+        """Return an envelope: None if it is yet to be added, and empty if it has been dropped."""
+        with self._lock:
+            if number < self.first:
+                return b""
+            place = number - self.first
+            return self._kept[place] if place < len(self._kept) else None
+
+    def _drop_oldest(self) -> None:
+        self._bytes -= len(self._kept.popleft())
+        self.first += 1
 
 
 class Stream:
@@ -29,14 +71,14 @@ class Stream:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.call: grpc.RpcContext | None = None
+        self.call: Call | None = None
         self.joined = self.ready = self.peer_finished = self.ended = False
         self.broken = False  # Its call has broken, and no other has yet replaced it.
         self.sent_bytes = self.received_bytes = 0
         self.received = 0  # Envelopes.
         self.reading = threading.Lock()  # A broken call's reader may overlap the next one's.
         self._writing = threading.Lock()
-        self._writer: object = None  # Stands for the latest call.
+        self._writer: object = None  # A token of the latest call, which alone may write.
         self._resend = ResendBuffer()
         self._unacknowledged_bytes = 0
         self._owes_acknowledgement = self._drained = False
@@ -83,7 +125,7 @@ class Stream:
         return write()
 
     def deliver(self, data: bytes) -> Envelope:
-        """File the frames of an incoming envelope, and return the rest of it."""
+        """Put an incoming envelope's frames in the inbox, and return the envelope."""
         try:
             envelope, frames = wire.decode(data)
         except DecodeError:
@@ -141,7 +183,7 @@ class Stream:
         return None
 
     def _take_from_outbox(self) -> None:
-        """Frames that have piled up go as one envelope, as writes are expensive."""
+        """Join the waiting frames into one envelope, since each write is expensive."""
         batch: list[bytes] = []
         size = 0
         while (data := self._outbox.get()) is not None:
@@ -180,7 +222,7 @@ class Stream:
         """Stop reading, so that flow control holds the peer back."""
         assert self.call is not None
         while self._waiting_bytes > BUFFER_LIMIT and self.call.is_active() and not self._failed:
-            # What is awaited can come only behind a full buffer, which nothing may ever empty.
+            # A reader waits for a frame that cannot get past the full buffer: a deadlock.
             if self._awaited():
                 raise self.fault("sent too much ahead of its turn")
             time.sleep(_POLL_SECONDS)

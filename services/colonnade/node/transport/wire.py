@@ -1,4 +1,4 @@
-"""Envelopes as bytes. Protobuf would copy every payload three times, so it gets all but those."""
+"""Envelopes as bytes. Payloads bypass protobuf, which would copy each of them three times."""
 
 from google.protobuf.message import DecodeError
 
@@ -18,7 +18,7 @@ _HEADER, _PAYLOAD, _PADDING = (
         Envelope.PADDING_FIELD_NUMBER,
     )
 )
-# By a length modulo 8, the field that rounds it up. A field takes at least two bytes.
+# _PADS[n % 8] is a padding field that rounds n bytes up to a multiple of 8. It takes two or more.
 _PADS = [b"", *(bytes([_PADDING, (6 - rest) % 8]) + bytes((6 - rest) % 8) for rest in range(1, 8))]
 
 
@@ -68,7 +68,7 @@ def _check_sizes(frames: list[Frame], total: int) -> None:
         if len(frame.payload) > FRAME_BYTES or max(len(frame.lane), len(frame.step)) > NAME_LIMIT:
             raise DecodeError("a frame is too large")
         total -= len(frame.payload) + FRAME_OVERHEAD
-    # A waiting frame keeps its whole envelope alive, so filling would be memory not counted.
+    # A waiting frame keeps its whole envelope alive, so extra bytes would escape the memory limit.
     if len(frames) > FRAMES_LIMIT or (frames and total > 0):
         raise DecodeError("an envelope is too large")
 
