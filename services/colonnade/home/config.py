@@ -10,11 +10,10 @@ import tomli
 import tomli_w
 
 from colonnade.home.names import check_name, split_address
-from colonnade.home.store.files import PRIVATE_FILE, check_format
+from colonnade.home.store.files import PRIVATE_FILE
+from colonnade.home.store.migrations import CONFIG
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
-
-FORMAT = 2
 
 Role = Literal["business", "participant", "arbiter", "client"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -72,9 +71,9 @@ class Config:
                 )
 
     def save(self, path: Path) -> None:
-        settings = {"format": FORMAT, **asdict(self)}
+        settings = {"format": CONFIG.version, **asdict(self)}
         if not self.open_policy:
-            del settings["open_policy"]  # No deployed node should be one edit of a word from it.
+            del settings["open_policy"]  # Left out, so that nobody switches it on by mistake.
         with atomic_file(path, mode=PRIVATE_FILE) as file:
             tomli_w.dump(settings, file)
 
@@ -85,8 +84,8 @@ class Config:
         except ValueError as error:
             raise InputError(f"{path} is not valid TOML: {error}") from error
         if not isinstance(version := settings.pop("format", None), int):
-            raise InputError(f"{path} lacks its first line, format = {FORMAT}.")
-        check_format(version, FORMAT, path)
+            raise InputError(f"{path} lacks its first line, format = {CONFIG.version}.")
+        CONFIG.upgrade(version, path, settings)
         try:
             config = msgspec.convert(settings, cls)
         except msgspec.ValidationError as error:

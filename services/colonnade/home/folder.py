@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from colonnade.home.config import Config, Limits, Role
 from colonnade.home.identity.cards import Card
@@ -71,14 +71,11 @@ class Home:
         name: str,
         role: Role,
         *,
-        address: str = "",
-        listen: str = "",
-        metrics: str = "",
-        open_policy: bool = False,
         limits: Limits | None = None,
+        **settings: Any,
     ) -> Home:
-        path = Path(path)
-        config = Config(name, role, address, listen, metrics, open_policy, limits or Limits())
+        """Make a home with a new key. `settings` are the other fields of `Config`."""
+        path, config = Path(path), Config(name, role, limits=limits or Limits(), **settings)
         path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         with locked(path / "keys.lock"):
             if (path / CONFIG).exists() or (path / KEYS).exists():

@@ -90,8 +90,8 @@ def _heat_map(
     axes.invert_yaxis()
     axes.xaxis.tick_top()
     axes.xaxis.set_label_position("top")
-    crowded = len(columns) * max(map(len, columns)) > 48
-    axes.set_xticks(np.arange(len(columns)) + 0.5, map(_short, columns), rotation=90 * crowded)
+    rotation = 90 if len(columns) * max(map(len, columns)) > 48 else 0
+    axes.set_xticks(np.arange(len(columns)) + 0.5, map(_short, columns), rotation=rotation)
     axes.set_yticks(np.arange(len(rows)) + 0.5, map(_short, rows))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

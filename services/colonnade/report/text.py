@@ -135,7 +135,7 @@ def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
                 f"charged {charge.bits_per_person:.3g} bits each for {people}",
                 f"{charge.summary_bits:,.1f} summary bits",
             ]
-        repeats = " This job repeats an earlier one, which is free." * charge.repeated
+        repeats = " This job repeats an earlier one, which is free." if charge.repeated else ""
         yield f"{holder.name} {', and '.join(said)}.{repeats}"
         yield from map(printable, charge.remedy.splitlines())
     if summary.withheld:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from colonnade.home.config import ROLES, Role
 from colonnade.home.names import is_name, split_address
-from colonnade.home.store.files import PUBLIC_FILE, Document, parsing, read_document, write_document
+from colonnade.home.store.files import PUBLIC_FILE, parsing, read_document, write_document
+from colonnade.home.store.migrations import CARD, Document
 from colonnade_core.errors import InputError
 
-FORMAT = 1
 MAX_CARD_BYTES = 16 * 1024
 _LAST_TIME = 253_402_300_799  # The end of the year 9999, as in X.509.
 
@@ -73,7 +73,7 @@ class Card:
                 raise InputError(f"The card of {self.name} cannot be pinned: {fault}.")
 
     def to_document(self) -> Document:
-        return {"format": FORMAT, **asdict(self)}
+        return {"format": CARD.version, **asdict(self)}
 
     def save(self, path: Path) -> None:
         write_document(path, self.to_document(), PUBLIC_FILE)
@@ -83,7 +83,7 @@ class Card:
         if path.stat().st_size > MAX_CARD_BYTES:
             raise InputError(f"{path} is too large to be a card.")
         with parsing(path, "a card (the NAME.card that `colonnade init` writes)"):
-            return cls.from_document(read_document(path, FORMAT))
+            return cls.from_document(read_document(path, CARD))
 
     @classmethod
     def from_document(cls, document: Document) -> "Card":

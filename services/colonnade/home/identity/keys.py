@@ -13,9 +13,9 @@ from colonnade.home.config import Config
 from colonnade.home.identity.cards import Card, Certificate, fingerprint
 from colonnade.home.names import split_address
 from colonnade.home.store.files import locked, parsing, read_document, show_time, write_document
+from colonnade.home.store.migrations import KEYS
 from colonnade_core.errors import InputError
 
-FORMAT = 1
 DAY = 24 * 60 * 60
 KEY_LIFE = 3 * 365 * DAY
 # Partners accept the old key this long after the switch, for open connections and skewed clocks.
@@ -119,14 +119,12 @@ class Identity:
             }
             for key in filter(None, (keys.newest, keys.old))
         ]
-        write_document(
-            self._path,
-            {"format": FORMAT, "changed": keys.changed, "switch": keys.switch, "keys": stored},
-        )
+        times = {"changed": keys.changed, "switch": keys.switch}
+        write_document(self._path, {"format": KEYS.version, **times, "keys": stored})
 
     def _load(self) -> _Keys:
         with parsing(self._path, "a node's key file"):
-            document = read_document(self._path, FORMAT)
+            document = read_document(self._path, KEYS)
             newest, *older = (
                 Key(each["private"].encode(), each["certificate"].encode(), each["expires"])
                 for each in document["keys"]

@@ -1,14 +1,15 @@
-"""The pinned cards, one file each. A caller is whoever's pinned certificate it presents."""
+"""The pinned cards, one file each. A caller is known by the certificate that it presents."""
 
 from contextlib import suppress
 from dataclasses import replace as with_fields
 from pathlib import Path
 
 from colonnade.home.config import Role
-from colonnade.home.identity.cards import FORMAT, Card, fingerprint
+from colonnade.home.identity.cards import Card, fingerprint
 from colonnade.home.identity.keys import Identity
 from colonnade.home.names import is_name, split_address
 from colonnade.home.store.files import locked, parsing, read_document, show_time, write_document
+from colonnade.home.store.migrations import CARD
 from colonnade_core.errors import InputError
 
 
@@ -88,7 +89,7 @@ class Trust:
     def _read(self, name: str) -> tuple[Card | None, str]:
         if is_name(name):
             with suppress(FileNotFoundError), parsing(self._file(name), "a pinned card"):
-                document = read_document(self._file(name), FORMAT)
+                document = read_document(self._file(name), CARD)
                 return Card.from_document(document), document["dial"]
         return None, ""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from colonnade.home.config import Config
 from colonnade.home.names import check_name
-from colonnade.home.policy.daily_limits import Budgets, OverBudgetError, Spent
+from colonnade.home.policy.daily_limits import Budgets, Spent
 from colonnade.home.policy.grants import (
     PUBLISHED_PROTOCOLS,
     UNLIMITED,
@@ -53,10 +53,9 @@ class Access:
         if self.budgets is None:
             return
         name, wanted = self.dataset.name, Spent(jobs, dry_runs, queries)
-        try:
-            self.budgets.spend(name, self.partner, self.grant, wanted, check_only=check_only)
-        except OverBudgetError as error:
-            raise self.refuse_over(error.limit) from None
+        limit = self.budgets.spend(name, self.partner, self.grant, wanted, check_only=check_only)
+        if limit:
+            raise self.refuse_over(limit)
 
     def _refusal(self, found: Sequence[Objection]) -> PolicyError:
         message = self._explanation("refuses this job", found)

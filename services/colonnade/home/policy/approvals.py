@@ -19,17 +19,18 @@ class Approvals:
         """List a job as waiting, and give a function that returns the decision so far."""
 
         def decision() -> bool | None:
-            rows = self._execute("SELECT approved FROM approvals WHERE job = ?", job_id)
-            return None if rows == [None] else rows == [1]
+            row = self._database.row("SELECT approved FROM approvals WHERE job = ?", job_id)
+            return None if row == (None,) else row == (1,)
 
-        self._execute("REPLACE INTO approvals VALUES (?, NULL)", job_id)
+        self._database.execute("REPLACE INTO approvals VALUES (?, NULL)", job_id)
         try:
             yield decision
         finally:
-            self._execute("DELETE FROM approvals WHERE job = ?", job_id)
+            self._database.execute("DELETE FROM approvals WHERE job = ?", job_id)
 
-    def waiting(self) -> list[object]:
-        return self._execute("SELECT job FROM approvals WHERE approved IS NULL")
+    def waiting(self) -> list[str]:
+        rows = self._database.execute("SELECT job FROM approvals WHERE approved IS NULL")
+        return [job_id for (job_id,) in rows]
 
     def decide(self, job_id: str, *, approved: bool) -> None:
         with self._database.transaction() as connection:
@@ -46,14 +47,10 @@ class Approvals:
             raise CancelledError(message, public=message)
 
     def clear(self) -> None:
-        self._execute("DELETE FROM approvals")
+        self._database.execute("DELETE FROM approvals")
         for cancellation in self._folder.glob("*.cancelled"):
             cancellation.unlink()
 
     def _cancellation(self, job_id: str) -> Path:
         """A file, so that looking for it never waits for the database."""
         return self._folder / f"{check_name(job_id, 'job')}.cancelled"
-
-    def _execute(self, statement: str, *values: str) -> list[object]:
-        with self._database.transaction() as connection:
-            return [row[0] for row in connection.execute(statement, values)]

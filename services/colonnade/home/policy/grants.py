@@ -53,10 +53,7 @@ MEANINGS = {
 
 @dataclass(frozen=True)
 class Grant:
-    """One partner's use of one data set. The defaults are what `--allow` alone gives.
-
-    They also fill in for the limits that a policy from an earlier release lacks.
-    """
+    """One partner's use of one data set. The defaults are what `--allow` alone gives."""
 
     consents: frozenset[Consent] = frozenset()
     scalings: frozenset[str] = SCALINGS
@@ -139,7 +136,7 @@ class Facts:
     classes: int = 0
     smallest_class: int | None = None
     algorithm: str = ""  # Empty for a job that uses no column.
-    weights_columns: bool = False  # Single ones, and not only all of them alike.
+    weights_columns: bool = False  # Whether it weights single columns, not the whole set.
 
     def of_queries(self) -> "Facts":
         """Return the facts without those that are about the training data alone."""
@@ -152,7 +149,7 @@ class Objection:
     """One reason to refuse. It quotes the policy alone, never a size that the asker may lack."""
 
     reason: str
-    option: str  # Of `colonnade dataset update`, to lift it.
+    option: str  # The option of `colonnade dataset update` that lifts it.
 
 
 def objections(grant: Grant, facts: Facts) -> Iterator[Objection]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 import secrets
-import sqlite3
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
 from colonnade.home.policy.daily_limits import today
@@ -50,7 +50,7 @@ class Receipt(NamedTuple):
 
 @dataclass(frozen=True)
 class Price:
-    """Of one answer, with the limits that each person is held to."""
+    """The price of one answer, with the limits that each person is held to."""
 
     bits: float
     bits_allowed: float
@@ -64,15 +64,14 @@ class Ledger:
 
     @cached_property
     def key(self) -> bytes:
-        """For hashing IDs and inputs. It is stored with the hashes, so neither is lost alone."""
-        with self._database.transaction() as connection:
-            fresh = secrets.token_bytes(32)
-            connection.execute("INSERT OR IGNORE INTO ledger_key VALUES (1, ?)", (fresh,))
-            return bytes(connection.execute("SELECT key FROM ledger_key").fetchone()[0])
+        """The key for hashing IDs and inputs. It is stored with the hashes, as they need it."""
+        fresh = secrets.token_bytes(32)
+        self._database.execute("INSERT OR IGNORE INTO ledger_key VALUES (1, ?)", fresh)
+        return bytes(self._database.row("SELECT key FROM ledger_key")[0])
 
     def account(self, partner: str) -> Account:
-        with self._database.transaction() as connection:
-            return _account(connection, partner)
+        query = "SELECT summary_bits, rho, renewed FROM accounts WHERE partner = ?"
+        return Account(*self._database.row(query, partner))
 
     def people(self, partner: str) -> tuple[int, float]:
         """Return how many people a partner has had answers for, and the most bits for one."""
@@ -88,8 +87,7 @@ class Ledger:
             "SELECT job, sum(summary_bits), sum(rho), sum(people), max(bits_per_person) "
             "FROM charges GROUP BY job"
         )
-        with self._database.transaction() as connection:
-            return {job: Charge(*cost) for job, *cost in connection.execute(query)}
+        return {job: Charge(*cost) for job, *cost in self._database.execute(query)}
 
     def renew(self, partner: str) -> None:
         with self._database.transaction() as connection:
@@ -97,13 +95,9 @@ class Ledger:
             connection.execute("REPLACE INTO accounts VALUES (?, 0, 0, ?)", (partner, time.time()))
 
     def receipt(self, partner: str, fingerprint: str) -> Receipt | None:
-        """Return that of the latest finished job with these settings and inputs."""
-        with self._database.transaction() as connection:
-            row = connection.execute(
-                "SELECT withheld, noise FROM charges WHERE partner = ? AND fingerprint = ? "
-                "ORDER BY number DESC",
-                (partner, fingerprint),
-            ).fetchone()
+        """Return the receipt of the latest finished job with these settings and inputs."""
+        query = "SELECT withheld, noise FROM charges WHERE partner = ? AND fingerprint = ?"
+        row = self._database.row(f"{query} ORDER BY number DESC", partner, fingerprint)
         return Receipt(*row) if row else None
 
     def entry(self, partner: str, job_id: str) -> Entry:
@@ -121,7 +115,7 @@ class Entry:
     def pay(self, limit: float, *, summary_bits: float = 0, rho: float = 0) -> bool:
         """Charge one of the two if that keeps within its limit. A negative amount is a refund."""
         with self._database.transaction() as connection:
-            account = _account(connection, self._partner)
+            account = Ledger(self._database).account(self._partner)
             bits, loss = max(account.summary_bits + summary_bits, 0), account.rho + rho
             if (summary_bits > 0 and bits > limit) or (rho > 0 and loss > limit):
                 return False
@@ -136,7 +130,7 @@ class Entry:
         return True
 
     def shortfalls(self, people: Words, price: Price) -> dict[str, Flags]:
-        """Return, by limit, the people whom it leaves without an answer."""
+        """Return, for each limit, flags for the people who have too little left for an answer."""
         with self._database.transaction() as connection:
             return self._shortfalls(connection, people, price)
 
@@ -165,7 +159,7 @@ class Entry:
             )
 
     def _counters(
-        self, connection: sqlite3.Connection, price: Price
+        self, connection: Connection, price: Price
     ) -> dict[str, tuple[Tally, int, float]]:
         """Return, by limit: its tally, what an answer adds, and the most allowed."""
         steps, most = math.ceil(price.bits * _STEPS_A_BIT), price.bits_allowed * _STEPS_A_BIT
@@ -177,17 +171,13 @@ class Entry:
             counters["predictions_per_id"] = predictions, 1, price.predictions_allowed
         return counters
 
-    def _shortfalls(
-        self, connection: sqlite3.Connection, people: Words, price: Price
-    ) -> dict[str, Flags]:
+    def _shortfalls(self, connection: Connection, people: Words, price: Price) -> dict[str, Flags]:
         return {
             limit: (tally.read(people) > most - amount) & (amount > 0)
             for limit, (tally, amount, most) in self._counters(connection, price).items()
         }
 
-    def _add(
-        self, connection: sqlite3.Connection, people: Words, price: Price, sign: int
-    ) -> Charge:
+    def _add(self, connection: Connection, people: Words, price: Price, sign: int) -> Charge:
         for tally, amount, _ in self._counters(connection, price).values():
             if amount:
                 tally.add(people, sign * amount)
@@ -196,7 +186,7 @@ class Entry:
         self._record(connection, after)
         return after
 
-    def _record(self, connection: sqlite3.Connection, charge: Charge) -> None:
+    def _record(self, connection: Connection, charge: Charge) -> None:
         # If the first write was undone, its number may have gone to another job.
         self._number = connection.execute(
             "REPLACE INTO charges (number, job, partner, summary_bits, rho, people, "
@@ -206,12 +196,7 @@ class Entry:
         ).lastrowid
 
 
-def _account(connection: sqlite3.Connection, partner: str) -> Account:
-    query = "SELECT summary_bits, rho, renewed FROM accounts WHERE partner = ?"
-    return Account(*connection.execute(query, (partner,)).fetchone() or ())
-
-
-def _tally(connection: sqlite3.Connection, scope: str) -> Tally:
+def _tally(connection: Connection, scope: str) -> Tally:
     from colonnade.home.policy.tally import Tally  # Opening a home does not load numpy.
 
     return Tally(connection, scope)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sqlite3
 from typing import TYPE_CHECKING
 
 from colonnade.home.policy.access import Access
@@ -24,16 +23,15 @@ class LookUps:
 
     def ask(self, access: Access, ids: int) -> int:
         """Count IDs as missed until they are found, and return how many of them must match."""
-        with self._database.transaction() as connection:
-            connection.execute("DELETE FROM look_ups WHERE day < ?", (today(),))
-            missed, found = _add(connection, access, ids, 0)
+        with self._database.transaction():
+            self._database.execute("DELETE FROM look_ups WHERE day < ?", today())
+            missed, found = self._add(access, ids, 0)
         overlap = math.ceil((missed + found) / access.grant.max_ratio)
         return max(overlap - found, 0) if overlap > 1 else 0
 
     def withdraw(self, access: Access, ids: int) -> None:
         """Take back the IDs just asked for, as they were not looked up."""
-        with self._database.transaction() as connection:
-            _add(connection, access, -ids, 0)
+        self._add(access, -ids, 0)
 
     def find(self, access: Access, people: Words) -> None:
         """Count as found these of the IDs just asked for, given as the ledger's hashes."""
@@ -45,15 +43,13 @@ class LookUps:
             tally = Tally(connection, scope)
             new = people[tally.read(people) == 0]
             tally.add(new, 1)
-            _add(connection, access, -len(people), len(new))
+            self._add(access, -len(people), len(new))
 
-
-def _add(
-    connection: sqlite3.Connection, access: Access, missed: int, found: int
-) -> tuple[int, int]:
-    key = today(), access.dataset.name, access.partner
-    query = "SELECT missed, found FROM look_ups WHERE day = ? AND dataset = ? AND partner = ?"
-    before = connection.execute(query, key).fetchone() or (0, 0)
-    totals = max(before[0] + missed, 0), before[1] + found
-    connection.execute("REPLACE INTO look_ups VALUES (?, ?, ?, ?, ?)", (*key, *totals))
-    return totals
+    def _add(self, access: Access, missed: int, found: int) -> tuple[int, int]:
+        key = today(), access.dataset.name, access.partner
+        query = "SELECT missed, found FROM look_ups WHERE day = ? AND dataset = ? AND partner = ?"
+        with self._database.transaction():
+            before = self._database.row(query, *key) or (0, 0)
+            totals = max(before[0] + missed, 0), before[1] + found
+            self._database.execute("REPLACE INTO look_ups VALUES (?, ?, ?, ?, ?)", *key, *totals)
+        return totals

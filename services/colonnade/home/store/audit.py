@@ -17,17 +17,15 @@ from typing import BinaryIO
 
 from colonnade.home.store.files import (
     PRIVATE_FILE,
-    Document,
-    check_format,
     document_bytes,
     locked,
     parsing,
     read_document,
     write_document,
 )
+from colonnade.home.store.migrations import AUDIT, Document
 from colonnade_core.errors import ColonnadeError, InputError
 
-FORMAT = 1
 _STARTS = ("job.waiting", "job.accepted")
 _ENDINGS = ("job.finished", "job.failed", "job.refused", "job.cancelled", "job.unfinished")
 
@@ -51,14 +49,14 @@ class AuditLog:
         self._folder = folder
         self._log = folder / "log.jsonl"
         self._head = folder / "head.json"
-        self._owed: list[tuple[str, Document]] = []
+        self._unwritten: list[tuple[str, Document]] = []
 
     def record(self, event: str, /, **details: object) -> None:
         """Append an event durably, or not at all. Any threads and processes may do so at once."""
         with locked(self._folder), open(self._log, "a+b", opener=_open_private) as log:
-            while self._owed:
-                self._append(log, *self._owed[0])
-                del self._owed[0]
+            while self._unwritten:
+                self._append(log, *self._unwritten[0])
+                del self._unwritten[0]
             self._append(log, event, details)
 
     def record_soon(self, event: str, /, **details: object) -> None:
@@ -66,7 +64,7 @@ class AuditLog:
         try:
             self.record(event, **details)
         except OSError:
-            self._owed.append((event, details))
+            self._unwritten.append((event, details))
 
     def recover(self) -> None:
         """Clear up after a crash, and give an ending to each job that it left without one."""
@@ -127,7 +125,7 @@ class AuditLog:
     def _append(self, log: BinaryIO, event: str, details: Document) -> None:
         head = self._catch_up(log)
         entry = {
-            "format": FORMAT,
+            "format": AUDIT.version,
             "number": head.entries + 1,
             "time": datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
             "event": event,
@@ -144,10 +142,10 @@ class AuditLog:
             raise
         # The entry stands even if this fails or is lost, as the next brings the head up to date.
         with suppress(InputError, OSError):
-            self._write_head({"format": FORMAT, **asdict(head.after(line))})
+            self._write_head({"format": AUDIT.version, **asdict(head.after(line))})
 
     def _write_head(self, document: Document) -> None:
-        """A head of the same length is overwritten in place, which waits for no disk."""
+        """Overwrite a head of the same length in place, which spares a wait for the disk."""
         data = document_bytes(document)
         if self._head.exists() and self._head.stat().st_size == len(data):
             with open(self._head, "r+b", buffering=0) as file:
@@ -172,7 +170,7 @@ class AuditLog:
         if not self._head.exists():
             return Head()
         with parsing(self._head, "an audit log's head"):
-            document = read_document(self._head, FORMAT)
+            document = read_document(self._head, AUDIT)
             return Head(document["entries"], document["hash"], document["size"])
 
     def _follows(self, line: bytes, head: Head) -> bool:
@@ -181,7 +179,7 @@ class AuditLog:
             version, link = int(entry["format"]), (entry["number"], entry["previous"])
         except (ValueError, LookupError, TypeError):
             return False
-        check_format(version, FORMAT, self._log)
+        AUDIT.check(version, self._log)
         return link == (head.entries + 1, head.hash)
 
     def _catch_up(self, log: BinaryIO) -> Head:

@@ -11,12 +11,11 @@ import msgspec
 from colonnade.home.names import check_name, is_name
 from colonnade.home.policy.grants import Policy
 from colonnade.home.store.files import locked, parsing, read_document, write_document
+from colonnade.home.store.migrations import DATA_SET
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate, stored_form
 from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
-
-FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class DataSet:
     schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
     policy: Policy
     bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
-    description: str = ""  # The owner's words, for all who may use it.
+    description: str = ""  # Written by the owner, and shown to all who may use it.
 
 
 class DataSets:
@@ -75,7 +74,7 @@ class DataSets:
     def find(self, name: str) -> DataSet | None:
         if is_name(name):
             with suppress(FileNotFoundError), parsing(self._file(name), "a data set's entry"):
-                document = read_document(self._file(name), FORMAT)
+                document = read_document(self._file(name), DATA_SET)
                 schema = document["schema"]
                 return DataSet(
                     name,
@@ -83,13 +82,13 @@ class DataSets:
                     ReadOptions.from_json(json.dumps(document["options"])),
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
-                    msgspec.convert(document.get("bounds", {}), Bounds),
-                    msgspec.convert(document.get("description", ""), str),
+                    msgspec.convert(document["bounds"], Bounds),
+                    msgspec.convert(document["description"], str),
                 )
         return None
 
     def version(self, name: str) -> tuple[int, int] | None:
-        """Return what differs after any change to an entry, without reading it."""
+        """Return a value that changes whenever the entry does, without reading the entry."""
         with suppress(FileNotFoundError):
             status = self._file(check_name(name, "data set")).stat()
             return status.st_ino, status.st_ctime_ns
@@ -111,7 +110,7 @@ class DataSets:
 
     def _save(self, dataset: DataSet) -> None:
         document = {
-            "format": FORMAT,
+            "format": DATA_SET.version,
             "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
             "bounds": dataset.bounds,

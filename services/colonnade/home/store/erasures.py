@@ -20,7 +20,7 @@ class Erasures:
         return self._file.read_bytes() if self._file.exists() else b""
 
     def begin(self) -> None:
-        """Call it first, so that what a job stores is either refused or there to be erased."""
+        """Call this before erasing. A running job has then stored its rows, or never will."""
         with locked(self._lock), atomic_file(self._file, mode=PRIVATE_FILE) as file:
             file.write(new_id().encode())
 

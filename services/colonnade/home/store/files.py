@@ -1,4 +1,4 @@
-"""What every stored file shares: a format version, private modes and atomic writes."""
+"""What every stored file shares: private modes, locks and atomic writes."""
 
 import errno
 import json
@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from colonnade.home.store.migrations import Document, Format
 from colonnade.tables import atomic_file
 from colonnade_core.errors import ColonnadeError, InputError
 
@@ -20,16 +21,6 @@ except ModuleNotFoundError:
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
 PUBLIC_FILE = 0o644
-
-Document = dict[str, Any]
-
-
-def check_format(found: int, known: int, path: Path) -> None:
-    if found > known:
-        raise InputError(
-            f"{path} has format {found}, and this release reads up to {known}. "
-            "Upgrade Colonnade to open it."
-        )
 
 
 @contextmanager
@@ -43,10 +34,10 @@ def parsing(path: Path, what: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or is not {what}.") from error
 
 
-def read_document(path: Path, known_format: int) -> Document:
-    """Read a versioned JSON file. Call it inside `parsing`."""
+def read_document(path: Path, stored_format: Format) -> Document:
+    """Read a JSON file, and bring it up to today's format. Call it inside `parsing`."""
     document: Document = json.loads(path.read_bytes())
-    check_format(document["format"], known_format, path)
+    stored_format.upgrade(document.pop("format"), path, document)
     return document
 
 

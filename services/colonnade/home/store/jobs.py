@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from colonnade.home.names import is_name
 from colonnade.home.store.database import Database
 from colonnade.home.store.files import PRIVATE_FILE
+from colonnade.home.store.migrations import upgrade_summary
 from colonnade.tables import atomic_file
 from colonnade.tables.wording import LONGEST_QUOTED
 from colonnade.v1.jobs_pb2 import Failure, Job, Summary
@@ -34,13 +35,13 @@ class JobStore:
 
     def put(self, job: Job, summary: Summary | None = None) -> None:
         stored_summary = None if summary is None else summary.SerializeToString()
-        with self._database.transaction() as connection:
-            connection.execute(
-                "INSERT INTO jobs (id, client, state, job, summary) VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT (id) DO UPDATE SET state = excluded.state, job = excluded.job, "
-                "summary = coalesce(excluded.summary, summary)",
-                (job.id, job.client, job.state, job.SerializeToString(), stored_summary),
-            )
+        statement = (
+            "INSERT INTO jobs (id, client, state, job, summary) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET state = excluded.state, job = excluded.job, "
+            "summary = coalesce(excluded.summary, summary)"
+        )
+        record = job.id, job.client, job.state, job.SerializeToString(), stored_summary
+        self._database.execute(statement, *record)
 
     def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
         """Store the rows first, so that a job which has succeeded always has them."""
@@ -52,12 +53,12 @@ class JobStore:
             raise
 
     def get(self, job_id: str) -> Job | None:
-        found = self._select("job FROM jobs WHERE id = ?", job_id)
-        return Job.FromString(found[0]) if found else None
+        return next(iter(self._jobs("id = ?", job_id)), None)
 
     def summary(self, job_id: str) -> Summary | None:
-        found = self._select("summary FROM jobs WHERE id = ? AND summary NOT NULL", job_id)
-        return Summary.FromString(found[0]) if found else None
+        query = "SELECT summary FROM jobs WHERE id = ? AND summary NOT NULL"
+        found = self._database.row(query, job_id)
+        return upgrade_summary(Summary.FromString(found[0])) if found else None
 
     def rows(self, job_id: str) -> pl.DataFrame:
         from colonnade.tables.storage.shards import collect
@@ -76,10 +77,9 @@ class JobStore:
                 yield scan.slice(span.start, span.stop - span.start).collect()
 
     def delete(self, job_id: str) -> None:
-        """Delete the rows first, so that a crash leaves none that no job leads to."""
+        """Delete the rows first, so that a crash cannot leave rows without their job."""
         self._rows_file(job_id).unlink(missing_ok=True)
-        with self._database.transaction() as connection:
-            connection.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+        self._database.execute("DELETE FROM jobs WHERE id = ?", job_id)
 
     def erase(self, people: People, readings: Mapping[str, ReadOptions]) -> int:
         """Remove people from every stored result and job, and return how many jobs changed.
@@ -120,9 +120,7 @@ class JobStore:
 
     def fail_unfinished(self) -> None:
         """Close the jobs that a crash left queued or running."""
-        unfinished = (Job.STATE_QUEUED, Job.STATE_RUNNING)
-        for stored in self._select("job FROM jobs WHERE state IN (?, ?)", *unfinished):
-            job = Job.FromString(stored)
+        for job in self._jobs("state IN (?, ?)", Job.STATE_QUEUED, Job.STATE_RUNNING):
             job.state = Job.STATE_FAILED
             job.failure.kind = Failure.KIND_NODE
             job.failure.message = "The business node stopped before the job ended. Submit it again."
@@ -139,18 +137,14 @@ class JobStore:
             raise open_input_error(f"{job_id[:80]!r} is not the ID of a job.")
         return self._results / f"{job_id}.parquet"
 
-    def _select(self, query: str, *values: str | int | None) -> list[bytes]:
-        with self._database.transaction() as connection:
-            return [row[0] for row in connection.execute(f"SELECT {query}", values)]
+    def _jobs(self, condition: str, *values: object) -> list[Job]:
+        rows = self._database.execute(f"SELECT job FROM jobs WHERE {condition}", *values)
+        return [Job.FromString(stored) for (stored,) in rows]
 
     def list(self, limit: int = 100, client: str | None = None) -> list[Job]:
         """Return the latest jobs, of one client or of all, newest first."""
-        found = self._select(
-            "job FROM jobs WHERE client = coalesce(?, client) ORDER BY number DESC LIMIT ?",
-            client,
-            limit,
-        )
-        return [Job.FromString(stored) for stored in found]
+        condition = "client = coalesce(?, client) ORDER BY number DESC LIMIT ?"
+        return self._jobs(condition, client, limit)
 
 
 def _blank(message: Message, people: People, reading: ReadOptions | None) -> bool:

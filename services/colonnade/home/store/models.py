@@ -21,7 +21,8 @@ import msgspec
 
 from colonnade.home.names import check_name, is_id
 from colonnade.home.policy.grants import Facts
-from colonnade.home.store.files import PRIVATE_FILE, check_format, locked, parsing, sync_folder
+from colonnade.home.store.files import PRIVATE_FILE, locked, parsing, sync_folder
+from colonnade.home.store.migrations import MODEL
 from colonnade.tables import atomic_file
 from colonnade_core.errors import InputError, open_input_error
 
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
     from colonnade_core.algorithms.inputs import ModelPart
 
-FORMAT = 3
 _STAGED, _COMMITTED = ".staged", ".model"
 
 
@@ -72,7 +72,7 @@ class Model:
 
     @cached_property
     def ids(self) -> pl.Series | None:
-        """Return the people whose values it holds, if it knows them. An erased one is empty."""
+        """The IDs of the people whose values it holds, if stored. An erased person's is empty."""
         if "ids" not in self.arrays:
             return None
         import polars as pl
@@ -195,7 +195,7 @@ def _write(path: Path, model: Model) -> None:
     from numpy.lib.format import write_array
 
     with atomic_file(path, mode=PRIVATE_FILE) as file, ZipFile(file, "w") as archive:
-        archive.writestr("info.json", json.dumps({"format": FORMAT, **asdict(model.info)}))
+        archive.writestr("info.json", json.dumps({"format": MODEL.version, **asdict(model.info)}))
         archive.writestr("details.json", json.dumps(model.details))
         for name, array in model.arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -213,20 +213,10 @@ def _read(path: Path) -> Model:
             if name.endswith(".npy")
         }
         details = json.loads(archive.read("details.json"))
-        if json.loads(archive.read("info.json"))["format"] == 1:
-            _name_consents(details.get("part", details)["facts"])  # A local model's are nested.
+        found = json.loads(archive.read("info.json"))["format"]
+        # A one-machine run keeps a node's details under "part".
+        MODEL.upgrade(found, path, details.get("part", details), arrays)
     return Model(info, details, arrays)
-
-
-def _name_consents(facts: dict[str, Any]) -> None:
-    """Upgrade from format 1, which had a field for each consent that training needed."""
-    needed = {
-        facts["protocol"]: facts["protocol"] != "shares",
-        "unscaled": facts["scaling"] == "none",
-        "drop": facts["drops_columns"],
-        "init-ids": facts["init_ids"],
-    }
-    facts["consents"] = [consent for consent, was_needed in needed.items() if was_needed]
 
 
 @contextmanager
@@ -241,5 +231,5 @@ def _opened(path: Path) -> Iterator[ZipFile]:
 def _read_info(path: Path) -> ModelInfo:
     with _opened(path) as archive:
         info = json.loads(archive.read("info.json"))
-        check_format(info.pop("format"), FORMAT, path)
+        MODEL.check(info.pop("format"), path)
         return msgspec.convert(info, ModelInfo)

@@ -63,7 +63,7 @@ def describe_segments(spec: JobSpec, found: ClusterSummary) -> str:
 
 def cards(found: ClusterSummary) -> list[Segment]:
     """Return the segments; where all have one outcome, those with most of it first."""
-    listed = list(found.segments) or segments(found)  # A result from release 0.1 has none.
+    listed = segments(found)
     if len(found.contingency.rows) == 2:
         listed.sort(key=lambda segment: -segment.outcome.rate)
     return listed

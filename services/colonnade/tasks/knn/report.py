@@ -48,8 +48,7 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
 
 
 def measure_name(measure: str) -> str:
-    """Results stored before there was a choice name no measure."""
-    return "AUC" if measure == "auc" else measure.replace("-", " ") or "accuracy"
+    return "AUC" if measure == "auc" else measure.replace("-", " ")
 
 
 def percent(validation: Validation, value: float) -> str:
