@@ -49,7 +49,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         return 2
     args = parser.parse_args(argv)
     module, function = args.target.split(":")
-    return getattr(import_module(module), function)(args) or 0
+    return getattr(import_module(f"{__name__}.{module}"), function)(args) or 0
 
 
 def _unwind_on_signals() -> None:

@@ -1,11 +1,22 @@
-"""Every subcommand and option for running jobs."""
+"""Every subcommand and option. This runs for `--help`, so it loads nothing heavy."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-from colonnade.cli import admin
-from colonnade.cli.parsing import Commands, Parser, add_command, add_home, add_reading
+from colonnade.cli.parsing import (
+    Commands,
+    Group,
+    Parser,
+    add,
+    add_actions,
+    add_command,
+    add_home,
+    add_reading,
+    add_repeated,
+)
+from colonnade.home.config import ROLES
+from colonnade.home.policy.grants import LIMITS, Consent
 from colonnade.jobs import registry
 from colonnade.jobs.options import Option
 from colonnade.jobs.task import Task
@@ -36,61 +47,47 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    _demo(commands)
+    summary = "see what a made-up bank and telco gain together"
+    demo = add_command(commands, "demo", summary, "demo:demo")
+    add(demo, "--write DIR", "only write the demo's files", type=Path)
     for task in registry.built_in().values():
         _task(commands, task)
-    for add in (_inspect, _catalogue, _jobs, _models):
-        add(commands)
-    admin.register(commands)
+    for add_commands in (_inspect, _catalogue, _jobs, _models, _init, _trust, _dataset):
+        add_commands(commands)
+    _admin(commands, "serve", "run this node until it is stopped", "node:serve")
+    for add_commands in (_key, _audit, _erase):
+        add_commands(commands)
+    _admin(commands, "doctor", "test the set-up and each path to a partner", "doctor:run")
+    _admin(commands, "health", "exit 0 if this home's node is serving", "node:health")
     return parser
 
 
-def _demo(commands: Commands) -> None:
-    summary = "see what a made-up bank and telco gain together"
-    parser = add_command(commands, "demo", summary, "colonnade.cli.demo:demo")
-    parser.add_argument("--write", metavar="DIR", type=Path, help="only write the demo's files")
-
-
 def _task(commands: Commands, task: Task) -> None:
-    parser = add_command(commands, task.name, task.summary, "colonnade.cli.tasks:run")
+    parser = add_command(commands, task.name, task.summary, "tasks:run")
     parser.usage = f"%(prog)s {task.usage} [options]"
     parser.set_defaults(task=task, report=None, save=None)
-    group = parser.add_argument_group(task.title)
+    group: Group = parser.add_argument_group(task.title)
     for option in task.options:
         if option.flag:
             _add_option(group, option)
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        nargs="+",
-        help="a file for each holder, the business node's first; with --connect, HOLDER:DATASET",
-    )
-    group = _add_outputs(parser)
-    if task.has_page:
-        _add_report(group)
+    summary = "a file for each holder, the business node's first; with --connect, HOLDER:DATASET"
+    add(parser, "data DATA", summary, nargs="+")
+    group = _add_outputs(parser, report=task.has_page)
     if task.saves_model:
-        group.add_argument("--save", metavar="NAME", help="keep the model, for `predict`")
-    group.add_argument(
-        "--dry-run", action="store_true", help="check files and policies, and estimate the cost"
-    )
-    group.add_argument(
-        "--round-trip", metavar="MS", type=float, help="of the link that --dry-run assumes"
-    )
-    group.add_argument(
-        "--bandwidth", metavar="MBITS", type=float, help="of that link, in Mbit/s each way"
-    )
+        add(group, "--save NAME", "keep the model, for `predict`")
+    add(group, "--dry-run", "check files and policies, and estimate the cost")
+    add(group, "--round-trip MS", "of the link that --dry-run assumes", type=float)
+    add(group, "--bandwidth MBITS", "of that link, in Mbit/s each way", type=float)
     add_reading(
         parser,
         "Each repeats, and may be meant for one holder, named after its file: --id telco:msisdn.",
     )
     group = _add_connection(parser)
-    group.add_argument("--purpose", metavar="TEXT", default="", help="tell the partners why")
-    group.add_argument(
-        "--detach", action="store_true", help="print the job's ID and leave it running"
-    )
+    add(group, "--purpose TEXT", "tell the partners why", default="")
+    add(group, "--detach", "print the job's ID and leave it running")
 
 
-def _add_option(group: "argparse._ArgumentGroup", option: Option) -> None:
+def _add_option(group: Group, option: Option) -> None:
     kind, default = option.kind, option.default
     settings: dict[str, Any] = {"action": kind.action, "help": option.help}
     if default:
@@ -106,24 +103,21 @@ def _add_option(group: "argparse._ArgumentGroup", option: Option) -> None:
 
 def _inspect(commands: Commands) -> None:
     summary = "show how a file is read, column by column"
-    parser = add_command(commands, "inspect", summary, "colonnade.cli.inspection:inspect")
-    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, Parquet or xlsx file")
-    parser.add_argument("--label", metavar="COLUMN", help="the label column")
+    parser = add_command(commands, "inspect", summary, "holders:inspect")
+    add(parser, "file FILE", "a CSV, TSV, Parquet or xlsx file")
+    add(parser, "--label COLUMN", "the label column")
     add_reading(parser)
 
 
 def _catalogue(commands: Commands) -> None:
     summary = "list the data sets open to you, with their consents and the bits left"
-    parser = add_command(commands, "catalogue", summary, "colonnade.cli.catalogue:show")
-    parser.add_argument("holders", metavar="HOLDER", nargs="*", help="only theirs (default: all)")
+    parser = add_command(commands, "catalogue", summary, "jobs:show_catalogue")
+    add(parser, "holders HOLDER", "only theirs (default: all)", nargs="*")
     _add_connection(parser)
 
 
 def _jobs(commands: Commands) -> None:
-    parser = add_command(
-        commands, "jobs", "follow your jobs or, at a participant, partners' jobs", None
-    )
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    actions = add_actions(commands, "jobs", "follow your jobs or, at a participant, partners' jobs")
     for name, function, summary in (
         ("list", "list_jobs", "list jobs, newest first"),
         ("show", "show_job", "show a job's settings and state"),
@@ -132,56 +126,143 @@ def _jobs(commands: Commands) -> None:
         ("cancel", "cancel_job", "stop a job on every node; at a participant, a partner's job"),
         ("delete", "delete_job", "delete a job that has ended, with its result"),
     ):
-        action = add_command(actions, name, summary, f"colonnade.cli.jobs:{function}")
+        action = add_command(actions, name, summary, f"jobs:{function}")
         if name == "list":
-            action.add_argument(
-                "--limit", metavar="N", type=int, default=100, help="at most this many"
-            )
+            add(action, "--limit N", "at most this many", type=int, default=100)
         else:
-            action.add_argument("job", metavar="JOB", help="the job's ID")
+            add(action, "job JOB", "the job's ID")
         if name == "result":
-            _add_report(_add_outputs(action))
+            _add_outputs(action, report=True)
         _add_connection(action)
     for name in ("approve", "reject"):
         summary = f"at a participant, {name} a job that waits"
-        action = add_command(actions, name, summary, "colonnade.cli.admin.partner_jobs:decide")
-        action.add_argument("job", metavar="JOB", help="the job's ID, or its start")
+        action = add_command(actions, name, summary, "admin.partner_jobs:decide")
+        add(action, "job JOB", "the job's ID, or its start")
         action.set_defaults(approve=name == "approve")
         add_home(action)
 
 
 def _models(commands: Commands) -> None:
-    parser = add_command(commands, "models", "list and delete saved models", None)
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
-    listing = add_command(actions, "list", "list saved models", "colonnade.cli.models:list_models")
+    actions = add_actions(commands, "models", "list and delete saved models")
+    listing = add_command(actions, "list", "list saved models", "models:list_models")
     summary = "delete every holder's part of a model"
-    delete = add_command(actions, "delete", summary, "colonnade.cli.models:delete_model")
-    delete.add_argument("model", metavar="MODEL", help="the name given to --save")
+    delete = add_command(actions, "delete", summary, "models:delete_model")
+    add(delete, "model MODEL", "the name given to --save")
+    summary = "those saved from files; the default, unless the home is a client's"
     for action in (listing, delete):
-        _add_connection(action).add_argument(
-            "--local",
-            action="store_true",
-            help="those saved from files; the default, unless the home is a client's",
-        )
+        add(_add_connection(action), "--local", summary)
 
 
-def _add_outputs(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+def _add_outputs(parser: argparse.ArgumentParser, *, report: bool) -> Group:
     group = parser.add_argument_group("output")
-    group.add_argument(
-        "--out", metavar="FILE", type=Path, help="CSV or Parquet (default: CSV on standard output)"
-    )
-    group.add_argument(
-        "--summary", metavar="FILE", type=Path, help="figures and disclosures, as JSON"
-    )
+    add(group, "--out FILE", "CSV or Parquet (default: CSV on standard output)", type=Path)
+    add(group, "--summary FILE", "figures and disclosures, as JSON", type=Path)
+    if report:
+        add(group, "--report FILE.html", "a page with plots", type=Path)
     return group
 
 
-def _add_report(group: "argparse._ActionsContainer") -> None:
-    group.add_argument("--report", metavar="FILE.html", type=Path, help="a page with plots")
-
-
-def _add_connection(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+def _add_connection(parser: argparse.ArgumentParser) -> Group:
     group = parser.add_argument_group("across organisations")
-    group.add_argument("--connect", metavar="HOST:PORT", help="the business node")
+    add(group, "--connect HOST:PORT", "the business node")
     add_home(group)
     return group
+
+
+def _admin(commands: Commands, name: str, summary: str, target: str) -> argparse.ArgumentParser:
+    """Add a command with which an organisation looks after its own home."""
+    parser = add_command(commands, name, summary, f"admin.{target}")
+    add_home(parser)
+    return parser
+
+
+def _init(commands: Commands) -> None:
+    parser = _admin(commands, "init", "make a node's or client's key, config and card", "node:init")
+    add(parser, "--role", required=True, choices=ROLES)
+    add(parser, "--name NAME", "what partners will call this node", required=True)
+    for option, summary in {
+        "--address": "where partners reach a business node or an arbiter",
+        "--listen": "what to bind (default: every interface, at the port of --address)",
+        "--metrics": "serve Prometheus metrics here (default: nowhere)",
+    }.items():
+        add(parser, f"{option} HOST:PORT", summary, default="")
+
+
+def _trust(commands: Commands) -> None:
+    parser = _admin(commands, "trust", "pin, list or remove partners' cards", "trust:run")
+    parser.usage = (
+        "%(prog)s [add] CARD... [--address HOST:PORT] [--replace]\n"
+        "       %(prog)s list\n"
+        "       %(prog)s remove NAME..."
+    )
+    add(parser, "words CARD", "a partner's NAME.card", nargs="+")
+    add(parser, "--address HOST:PORT", "dial this, not the card's address", default="")
+    add(parser, "--replace", "take a card that the pinned key has not signed")
+
+
+def _dataset(commands: Commands) -> None:
+    actions = add_actions(commands, "dataset", "register data sets and say who may use them")
+    parser = _admin(actions, "add", "register a file", "datasets:add")
+    add(parser, "name NAME")
+    add(parser, "file FILE", "a file, a folder or a postgresql:// URL")
+    add(parser, "--replace", "discard any entry of this name")
+    parser.set_defaults(deny=[], withdraw=[], renew=False)
+    _add_sharing(parser)
+    add_reading(parser)
+
+    _admin(actions, "list", "show each data set, its policy and the budgets used", "datasets:show")
+
+    parser = _admin(actions, "update", "change a data set's file or policy", "datasets:update")
+    add(parser, "name NAME")
+    add(parser, "file FILE", "register this file's columns afresh", nargs="?")
+    policy = _add_sharing(parser)
+    add_repeated(policy, "--deny PARTNER", "take away all that a partner was allowed")
+    add_repeated(policy, "--withdraw CONSENT", "take back a consent")
+    add(policy, "--renew", "give a partner its budgets afresh")
+    add_reading(parser, "An option that is given replaces its registered value.")
+
+    parser = _admin(actions, "remove", "forget a data set; its file stays", "datasets:remove")
+    add(parser, "name NAME")
+
+
+def _add_sharing(parser: argparse.ArgumentParser) -> Group:
+    """Add a data set's description and policy, and return the policy's group."""
+    add(parser, "--description TEXT", "shown to all who may use it")
+    group = parser.add_argument_group(
+        "policy", "Each option repeats. Consents and limits go to the partners named by --allow."
+    )
+    add_repeated(group, "--allow PARTNER", "a business node that may run `shares` jobs on it")
+    add_repeated(group, "--consent CONSENT", f"allow more: {', '.join(Consent)}")
+    add_repeated(group, "--limit LIMIT=N", f"set one of {', '.join(LIMITS).replace('_', '-')}")
+    add_repeated(group, "--algorithm NAME", "allow only these, such as kmeans,knn; or all")
+    add(group, "--until DATE", "the grant's last day, or never")
+    summary = "whether each job waits for `jobs approve`"
+    add(group, "--approval", summary, choices=("required", "none"))
+    add_repeated(group, "--scale SCALING", "allow only standard or minmax (default: both)")
+    return group
+
+
+def _key(commands: Commands) -> None:
+    actions = add_actions(commands, "key", "change this node's key, or print its card")
+    parser = _admin(actions, "rotate", "make a new key and card, with no outage", "node:rotate")
+    when = parser.add_mutually_exclusive_group()
+    summary = "how long partners have to pin the new card (default: 30); 0 for a stolen key"
+    add(when, "--overlap DAYS", summary, type=float, default=30)
+    add(when, "--finish", "end the overlap now")
+    _admin(actions, "card", "write NAME.card afresh from the config, and print it", "node:card")
+
+
+def _audit(commands: Commands) -> None:
+    parser = _admin(commands, "audit", "verify the audit log, and export it", "node:audit")
+    summary = "copy the log, as JSON lines, to FILE or to standard output"
+    add(parser, "--export FILE", summary, nargs="?", const="-")
+    add(parser, "--anchor HASH", "a hash from an earlier run, which the log must contain")
+
+
+def _erase(commands: Commands) -> None:
+    parser = _admin(commands, "erase", "remove people from stored models and results", "erase:run")
+    add(parser, "ids ID", nargs="*")
+    add(parser, "--from FILE", "a table of IDs", dest="file")
+    add(parser, "--id COLUMN", "its ID column, or A,B (default: id)")
+    add(parser, "--id-kind KIND", "also match as this kind of ID does, such as number or hash")
+    add(parser, "--region COUNTRY", "for phone numbers, such as GB")

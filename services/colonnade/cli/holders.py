@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from colonnade.cli.parsing import LISTED_READING, SINGLE_READING, flag, reading_settings
@@ -12,6 +13,16 @@ from colonnade_core.errors import InputError
 
 _READING = (*SINGLE_READING, *LISTED_READING)
 _NAME_BYTES = 56  # Leaves room for a number within the longest name that a node may have.
+
+
+def inspect(args: argparse.Namespace) -> None:
+    """`colonnade inspect`: read one file as a job with these options would."""
+    from colonnade.tables import describe, read_table
+
+    args.data = [args.file]
+    (source,) = training_sources(args, holder_names(args.data)).values()
+    options = replace(ReadOptions(**source.reading), label=args.label)
+    print(describe(read_table(args.file, options)))
 
 
 def holder_names(files: Sequence[str]) -> list[str]:
@@ -91,7 +102,7 @@ def _unaddressed(
 def _by_holder(
     args: argparse.Namespace, names: Sequence[str], files: Sequence[str]
 ) -> list[dict[str, list[str]]]:
-    """Give each holder the values for all, and then its own, which so take precedence."""
+    """Give each holder the values meant for all, and then its own, which take precedence."""
     given: list[dict[str, list[str]]] = [{} for _ in names]
     for option in _READING:
         for_all = _unaddressed(args, option, names, files)
@@ -118,7 +129,7 @@ def _by_holder(
 def _keep_where_present(
     option: str, columns: list[str], files: Sequence[str], given: list[dict[str, list[str]]]
 ) -> None:
-    """Leave each of `columns`, which head every holder's list, with those whose file has it."""
+    """Keep each of `columns` only for the holders whose file has it. They start every list."""
     from colonnade.tables import column_names
 
     nowhere = set(columns)

@@ -1,13 +1,11 @@
-"""`colonnade jobs`: following what a business node runs."""
+"""`jobs` and `catalogue`: what a business node runs, and what it can run on."""
 
 import argparse
-import sys
-from datetime import datetime
 
 from google.protobuf.text_format import MessageToString
 
 from colonnade.cli.admin import partner_jobs
-from colonnade.cli.admin.common import is_participant
+from colonnade.cli.common import is_participant, local_time, print_list, tell
 from colonnade.cli.outputs import Outputs
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import Connection, connect
@@ -15,7 +13,7 @@ from colonnade.jobs.registry import task_of
 from colonnade.jobs.values import Whole
 from colonnade.report.text import table
 from colonnade.v1.jobs_pb2 import Job
-from colonnade_core.errors import InputError
+from colonnade_core.errors import InputError, NodeError
 
 
 def list_jobs(args: argparse.Namespace) -> None:
@@ -25,12 +23,8 @@ def list_jobs(args: argparse.Namespace) -> None:
         return
     with _connect(args) as federation:
         jobs = [_facts(job) for job in federation.jobs(args.limit)]
-    if not jobs:
-        print("No jobs yet.", file=sys.stderr)
-        return
     columns = ("id", "state", "task", "data", "client", "submitted")
-    rows = [columns, *([job[column] for column in columns] for job in jobs)]
-    print(table(rows, indent="", numbers=False))
+    print_list([columns, *([job[column] for column in columns] for job in jobs)], "No jobs yet.")
 
 
 def show_job(args: argparse.Namespace) -> None:
@@ -47,7 +41,7 @@ def show_job(args: argparse.Namespace) -> None:
 def watch_job(args: argparse.Namespace) -> None:
     with _connect(args) as federation:
         federation.wait(args.job)
-    print(f"Succeeded. `colonnade jobs result {args.job}` fetches it.", file=sys.stderr)
+    tell(f"Succeeded. `colonnade jobs result {args.job}` fetches it.")
 
 
 def fetch_result(args: argparse.Namespace) -> None:
@@ -66,19 +60,23 @@ def cancel_job(args: argparse.Namespace) -> None:
     with _connect(args) as federation:
         job = federation.cancel(args.job)
     if job.state in (Job.STATE_SUCCEEDED, Job.STATE_FAILED):
-        print(f"Job {job.id} had already {_facts(job)['state']}.", file=sys.stderr)
+        tell(f"Job {job.id} had already {_facts(job)['state']}.")
     else:
-        print(f"Cancelled job {job.id}.", file=sys.stderr)
+        tell(f"Cancelled job {job.id}.")
 
 
 def delete_job(args: argparse.Namespace) -> None:
     with _connect(args) as federation:
         federation.delete_job(args.job)
-    print(f"Deleted job {args.job}.", file=sys.stderr)
+    tell(f"Deleted job {args.job}.")
 
 
-def local_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+def show_catalogue(args: argparse.Namespace) -> None:
+    with _connect(args) as federation:
+        catalogue = federation.catalogue(*args.holders)
+    print(catalogue)
+    if catalogue.unreachable:
+        raise NodeError(f"The list lacks the data sets of {', '.join(catalogue.unreachable)}.")
 
 
 def _connect(args: argparse.Namespace) -> Connection:

@@ -1,17 +1,14 @@
 """`colonnade models`: a business node's saved models, or those of one-machine runs."""
 
 import argparse
-import sys
 
-from colonnade.cli.admin.common import is_participant, open_home
-from colonnade.cli.jobs import local_time
+from colonnade.cli.common import is_participant, local_time, open_home, print_list, tell
 from colonnade.cli.parsing import home_path
 from colonnade.client.connection import connect
 from colonnade.client.local_models import LocalModelStore
 from colonnade.home import Home
 from colonnade.jobs.registry import task_named
 from colonnade.jobs.spec import protocol_of
-from colonnade.report.text import table
 from colonnade_core.errors import InputError
 
 
@@ -24,15 +21,12 @@ def list_models(args: argparse.Namespace) -> None:
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             models = federation.models()
-    if not models:
-        print("No models yet. Save one with --save NAME.", file=sys.stderr)
-        return
     rows = [["name", "algorithm", "k", "protocol", "holders", "saved"]]
     for model in models:
         settings = [model.algorithm, str(model.k), protocol_of(model).name]
         saved = local_time(model.create_time.seconds)
         rows.append([model.name, *settings, ", ".join(model.holders), saved])
-    print(table(rows, indent="", numbers=False))
+    print_list(rows, "No models yet. Save one with --save NAME.")
 
 
 def delete_model(args: argparse.Namespace) -> None:
@@ -44,7 +38,7 @@ def delete_model(args: argparse.Namespace) -> None:
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             federation.delete_model(args.model)
-    print(f"Deleted the model {args.model}.", file=sys.stderr)
+    tell(f"Deleted the model {args.model}.")
 
 
 def _list_parts(home: Home) -> None:
@@ -56,10 +50,7 @@ def _list_parts(home: Home) -> None:
         held = unknown if ids is None else f"{(ids != '').sum():,}"
         facts = [info.leader, info.algorithm, str(info.k), info.dataset, held]
         rows.append([info.id, *facts, local_time(info.created)])
-    if len(rows) == 1:
-        print("No partner has saved a model here.", file=sys.stderr)
-    else:
-        print(table(rows, indent="", numbers=False))
+    print_list(rows, "No partner has saved a model here.")
 
 
 def _delete_part(home: Home, start: str) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from typing_extensions import Self
 
+from colonnade.cli.common import tell
 from colonnade.client.result import Result, summary_dict
 from colonnade.jobs.registry import task_of
 from colonnade.report import text
@@ -76,13 +77,12 @@ class Outputs:
     def describe(self, result: Result) -> None:
         """Tell the user what happened."""
         files = [self.summary] if result.spec.dry_run else [self.out, self.summary, self.report]
-        print(text.describe(result.spec, result.summary), file=sys.stderr)
-        for table in (
-            () if self.report else task_of(result.spec).details(result.spec, result.summary)
-        ):
-            print(f"\n{table}", file=sys.stderr)
+        tell(text.describe(result.spec, result.summary))
+        if not self.report:
+            for table in task_of(result.spec).details(result.spec, result.summary):
+                tell(f"\n{table}")
         if written := list(filter(None, files)):
-            print(f"Wrote {', '.join(map(str, written))}.", file=sys.stderr)
+            tell(f"Wrote {', '.join(map(str, written))}.")
 
 
 def _same_file(one: Path, other: Path) -> bool:

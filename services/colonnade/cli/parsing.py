@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 from colonnade.client.folders import default_home
-from colonnade.tables import ReadOptions
 from colonnade.tables.locations import without_urls
 
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+Group: TypeAlias = "argparse._ActionsContainer"  # A parser, or a group of its arguments.
 
-# How a file is read. Every one repeats on the command line; these keep all their values.
+# The options for reading a file. Any may be repeated, and the listed ones keep all their values.
 LISTED_READING = {
     "drop": ("COLUMN", "leave a column out"),
     "categorical": ("COLUMN", "treat a column's codes as categories"),
@@ -45,25 +45,39 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_command(
-    commands: Commands, name: str, summary: str, target: str | None
+    commands: Commands, name: str, summary: str, target: str = ""
 ) -> argparse.ArgumentParser:
-    """Add a subcommand that runs `target`, a "module:function" imported only then."""
+    """Add a subcommand that runs `target`, a "module:function" of this package."""
     description = f"{summary[0].upper()}{summary[1:]}."
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=description
     )
-    if target:
-        parser.set_defaults(target=target)
+    parser.set_defaults(target=target)
     return parser
 
 
-def add_home(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--home",
-        metavar="DIR",
-        type=Path,
-        help="where state is kept (default: $COLONNADE_HOME, or ~/.colonnade)",
-    )
+def add_actions(commands: Commands, name: str, summary: str) -> Commands:
+    """Add a subcommand that has subcommands of its own."""
+    return add_command(commands, name, summary).add_subparsers(metavar="ACTION", required=True)
+
+
+def add(group: Group, usage: str, summary: str | None = None, **settings: Any) -> None:
+    """Add an argument as its usage writes it: "--flag", "--option VALUE" or "name VALUE"."""
+    name, _, metavar = usage.partition(" ")
+    if metavar:
+        settings["metavar"] = metavar
+    elif "choices" not in settings:
+        settings["action"] = "store_true"
+    group.add_argument(name, help=summary, **settings)
+
+
+def add_repeated(group: Group, usage: str, summary: str) -> None:
+    add(group, usage, summary, action="append", default=[])
+
+
+def add_home(group: Group) -> None:
+    summary = "where state is kept (default: $COLONNADE_HOME, or ~/.colonnade)"
+    add(group, "--home DIR", summary, type=Path)
 
 
 def home_path(args: argparse.Namespace) -> Path:
@@ -73,7 +87,7 @@ def home_path(args: argparse.Namespace) -> Path:
 def add_reading(parser: argparse.ArgumentParser, description: str | None = None) -> None:
     group = parser.add_argument_group("reading files", description)
     for name, (metavar, summary) in (SINGLE_READING | LISTED_READING).items():
-        group.add_argument(flag(name), metavar=metavar, action="append", default=[], help=summary)
+        add_repeated(group, f"{flag(name)} {metavar}", summary)
 
 
 def flag(name: str) -> str:
@@ -81,12 +95,7 @@ def flag(name: str) -> str:
 
 
 def reading_settings(given: Mapping[str, list[str]]) -> dict[str, Any]:
-    """Return the fields of `ReadOptions` that were given. Of a single one, the last counts."""
+    """Return the fields of `ReadOptions` that were given. A single one takes its last value."""
     return {name: tuple(given[name]) for name in LISTED_READING if given[name]} | {
         name: given[name][-1] for name in SINGLE_READING if given[name]
     }
-
-
-def reading_options(args: argparse.Namespace) -> ReadOptions:
-    """Return how a command's one file is to be read."""
-    return ReadOptions(**reading_settings(vars(args)))

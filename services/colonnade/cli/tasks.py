@@ -2,12 +2,12 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from colonnade.cli import holders
+from colonnade.cli.common import tell
 from colonnade.cli.outputs import Outputs
 from colonnade.cli.parsing import home_path
 from colonnade.client.local_models import LocalModelStore
@@ -76,7 +76,7 @@ def _run_connected(args: argparse.Namespace, values: dict[str, Any], queries: li
         spec = _job_spec(args, values, data, federation.join(*queries).refs if queries else ())
         if args.detach:
             print(job_id := federation.submit(spec))
-            print(f"Submitted. `colonnade jobs result {job_id}` fetches it.", file=sys.stderr)
+            tell(f"Submitted. `colonnade jobs result {job_id}` fetches it.")
             return
         result = federation.run(spec)
     outputs.deliver(result)

@@ -4,9 +4,9 @@ import argparse
 from dataclasses import replace
 
 from colonnade import tables
-from colonnade.cli.admin.common import open_home, record_change, tell
 from colonnade.cli.admin.grants import PolicyChange
-from colonnade.cli.parsing import reading_options, reading_settings
+from colonnade.cli.common import open_home, record_change, tell
+from colonnade.cli.parsing import reading_settings
 from colonnade.home import DataSet, Grant, Home, Policy, check_name
 from colonnade.home.policy.access import own_grant
 from colonnade.home.policy.grants import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
@@ -24,7 +24,8 @@ def add(args: argparse.Namespace) -> None:
     home = _open_holder(args)
     check_name(args.name, "data set")
     change = PolicyChange.parse(args)
-    policy, options = _apply(home, change, Policy()), reading_options(args)
+    policy = _apply(home, change, Policy())
+    options = ReadOptions(**reading_settings(vars(args)))
     path, description = locate(args.file), _description(args, "")
     schema, bounds, fingerprint = _read(home, path, options)
     dataset = home.datasets.add(
@@ -113,14 +114,8 @@ def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Bou
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
-    record_change(
-        home,
-        event,
-        name=dataset.name,
-        path=dataset.path,
-        policy=dataset.policy.to_document(),
-        **details,
-    )
+    policy = dataset.policy.to_document()
+    record_change(home, event, name=dataset.name, path=dataset.path, policy=policy, **details)
     tell(_describe(home, dataset))
     if home.config.role == "business":
         if change.allow:

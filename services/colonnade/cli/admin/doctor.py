@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from colonnade import tables
-from colonnade.cli.admin.common import open_home
+from colonnade.cli.common import open_home
 from colonnade.home import Card, DataSet, Home, Role
 from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
 from colonnade.home.identity.keys import DAY
@@ -40,7 +40,7 @@ _DIALS: dict[Role, tuple[Role, ...]] = {
     "client": ("business",),
 }
 
-# A check returns what it found to be well. It raises WarningFound for what stops no job today.
+# A check returns what it found, or raises: WarningFound if the fault stops no job yet.
 Check = Callable[[], str]
 Item = TypeVar("Item")
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from colonnade.cli.admin.common import open_home, record_change, tell
+from colonnade.cli.common import open_home, record_change, tell
 from colonnade.cli.parsing import home_path
 from colonnade.client.local_models import LocalModelStore
 from colonnade.home import Home
 from colonnade.home.folder import CONFIG
+from colonnade.home.store.migrations import explain_missing_ids
 from colonnade.jobs.erasure import Erased, erase_from_models
 from colonnade.tables import ReadOptions, read_ids
 from colonnade.tables.ids.kinds import canonical_ids
@@ -87,7 +88,4 @@ def _what_remains(people: People, found: list[Erased]) -> Iterator[str]:
             "caseless, or name a phone number's country with --region."
         )
     if unknown := sorted({info.name for each in found for info in each.unknown}):
-        yield (
-            f"These models were saved by release 0.1 without their rows' IDs, and may still hold "
-            f"these people: {', '.join(unknown)}. Remove each with: colonnade models delete NAME"
-        )
+        yield explain_missing_ids(unknown)

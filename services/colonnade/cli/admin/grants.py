@@ -83,11 +83,8 @@ class PolicyChange:
         return allowed
 
     def _amend(self, grant: Grant) -> Grant:
-        return replace(
-            grant,
-            consents=(grant.consents | self.consents) - self.withdrawn,
-            **self.terms,
-        )
+        consents = (grant.consents | self.consents) - self.withdrawn
+        return replace(grant, consents=consents, **self.terms)
 
 
 def _words(values: Sequence[str]) -> list[str]:

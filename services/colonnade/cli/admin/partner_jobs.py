@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from colonnade.cli.admin.common import open_home, record_change, tell
+from colonnade.cli.common import open_home, print_list, record_change, tell
 from colonnade.home import Home
 from colonnade.home.policy.ledger import Charge
 from colonnade.node.probes import has_crashed
@@ -16,17 +16,14 @@ _Job = dict[str, Any]
 
 def list_jobs(args: argparse.Namespace) -> None:
     jobs = [*_jobs(open_home(args)).values()][::-1][: args.limit]
-    if not jobs:
-        tell("No partner has asked for a job yet.")
-        return
     columns = ("id", "asked", "by", "task", "state", "their inputs", "bits", "purpose")
     rows = [columns, *([facts[column] for column in columns] for facts in map(_facts, jobs))]
-    print(table(rows, indent="", numbers=False))
+    print_list(rows, "No partner has asked for a job yet.")
 
 
 def show_job(args: argparse.Namespace) -> None:
     job = _find(open_home(args), args.job)
-    lists = job.get("lists", {})
+    lists, learned = job.get("lists", {}), job.get("disclosed", {}).get("business", ())
     facts = [
         *_facts(job).items(),
         ("reason", job.get("reason", "")),
@@ -38,7 +35,7 @@ def show_job(args: argparse.Namespace) -> None:
         ("own IDs", ", ".join(f"{size:,}" for size in lists.get("own", ()))),
         ("matched", f"{job['rows']:,}" if "rows" in job else ""),
         ("settings", json.dumps(job.get("spec", {}), ensure_ascii=False)),
-        *((f"{job['asked_by']} learned", what) for what in _learned(job)),
+        *((f"{job['asked_by']} learned", what) for what in learned),
     ]
     print(table([fact for fact in facts if fact[1]], indent="", numbers=False))
 
@@ -75,18 +72,23 @@ def _jobs(home: Home) -> dict[str, _Job]:
                 job["state"] = event
     charges, waiting = home.ledger.charges(), home.approvals.waiting()
     crashed = has_crashed(home)
-    seen: dict[tuple[str, str], list[str]] = {}  # By partner and task: its inputs so far.
+    seen: dict[tuple[str, str], set[str]] = {}  # By partner and task: its inputs so far.
     for job_id, job in jobs.items():
         job["charge"] = charges.get(job_id, Charge())
         if job["state"] in ("accepted", "waiting"):  # No end is recorded.
             alive = "waiting" if job_id in waiting else "running"
             job["state"] = "unfinished" if crashed else alive
         if holders := job.get("holders"):
-            earlier, now = seen.setdefault((job["asked_by"], job["task"]), []), holders[0]["inputs"]
-            change = "" if not earlier else " same" if now in earlier else " changed"
-            earlier += [now] * (now not in earlier)
-            job["inputs"] = f"{now[:8]}{change}" + f" ({len(earlier)})" * (change == " changed")
+            earlier = seen.setdefault((job["asked_by"], job["task"]), set())
+            job["inputs"] = _compare_inputs(holders[0]["inputs"], earlier)
+            earlier.add(holders[0]["inputs"])
     return jobs
+
+
+def _compare_inputs(inputs: str, earlier: set[str]) -> str:
+    if inputs in earlier:
+        return f"{inputs[:8]} same"
+    return f"{inputs[:8]} changed ({len(earlier) + 1})" if earlier else inputs[:8]
 
 
 def _find(home: Home, start: str) -> _Job:
@@ -98,19 +100,18 @@ def _find(home: Home, start: str) -> _Job:
 
 def _facts(job: _Job) -> dict[str, str]:
     spec, charge = job.get("spec", {}), job["charge"]
-    bits = [f"{charge.bits_per_person:.3g} x {charge.people:,} people"] * bool(charge.people)
-    bits += [f"{charge.summary_bits:,.1f} summary"] * bool(charge.summary_bits)
+    bits = []
+    if charge.people:
+        bits.append(f"{charge.bits_per_person:.3g} x {charge.people:,} people")
+    if charge.summary_bits:
+        bits.append(f"{charge.summary_bits:,.1f} summary")
     return {
         "id": job["job"],
         "asked": job["asked"][:19].replace("T", " "),
         "by": job["asked_by"],
-        "task": job.get("task", "") + " (dry run)" * spec.get("dry_run", False),
+        "task": job.get("task", "") + (" (dry run)" if spec.get("dry_run") else ""),
         "state": job["state"],
         "their inputs": job.get("inputs", ""),
         "bits": ", ".join(bits) or "0",
         "purpose": spec.get("purpose", ""),
     }
-
-
-def _learned(job: _Job) -> list[str]:
-    return list(job.get("disclosed", {}).get("business", ()))

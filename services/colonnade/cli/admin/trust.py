@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from colonnade.cli.admin.common import open_home, record_change, tell
+from colonnade.cli.common import open_home, record_change, tell
 from colonnade.home import Card, Home
 from colonnade.home.store.files import show_time
 from colonnade.tables.files import file_errors

@@ -1,8 +1,10 @@
-"""What the administrative commands share."""
+"""What the commands share."""
 
 import argparse
 import os
 import sys
+from collections.abc import Sequence
+from datetime import datetime
 
 from colonnade.cli.parsing import home_path
 from colonnade.home import Config, Home
@@ -31,3 +33,17 @@ def record_change(home: Home, event: str, **details: object) -> None:
 def tell(*lines: str) -> None:
     """Report to the person, and leave standard output to what a script may read."""
     print(*lines, sep="\n", file=sys.stderr)
+
+
+def local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def print_list(rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    """Print a heading and the rows under it, or say that there are none."""
+    from colonnade.report.text import table  # Loads protobuf, which few commands need.
+
+    if rows[1:]:
+        print(table(rows, indent="", numbers=False))
+    else:
+        tell(if_empty)
