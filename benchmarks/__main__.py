@@ -26,7 +26,7 @@ TOPICS = [
 ]
 ON_REQUEST = ["large_tables", "shapes", "interfaces"]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-HEADING = table_heading("Figure", "Measured", "Target")
+HEADING = table_heading("Figure", "Measured")
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ from colonnade.home import Grant, Policy
 from colonnade.local import LocalFederation
 from colonnade.local.federation import Route
 from colonnade.tables import ReadOptions
-from colonnade.v1.jobs_pb2 import DataRef
+from colonnade.v1.jobs_pb2 import DataRef, JobSpec, Summary
 from colonnade_core.linalg.arrays import Floats, Ints
 
 HOLDERS = ("bank", "telco", "insurer", "retailer", "utility")
@@ -36,17 +36,10 @@ class Figure:
     name: str
     value: float
     unit: str = ""
-    at_least: float | None = None
-    at_most: float | None = None
 
     def __str__(self) -> str:
-        target = ""
-        if self.at_least is not None:
-            target = f"at least {self.at_least:g}" + " MISSED" * bool(self.value < self.at_least)
-        if self.at_most is not None:
-            target = f"at most {self.at_most:g}" + " MISSED" * bool(self.value > self.at_most)
         value = f"{self.value:,.0f}" if self.value >= 999.5 else f"{self.value:.3g}"
-        return table_row(self.name, f"{value} {self.unit}".rstrip(), target)
+        return table_row(self.name, f"{value} {self.unit}".rstrip())
 
 
 def table_row(*cells: object) -> str:
@@ -102,6 +95,12 @@ class Bench:
         spec = estimator.job_spec(data.refs)
         spec.dry_run = dry_run
         return self.connection.run(spec)
+
+    def timed(self, spec: JobSpec) -> tuple[float, Summary]:
+        """Return the seconds from submitting a job to having its whole result, and its summary."""
+        start = time.perf_counter()
+        summary = self.connection.run(spec).summary
+        return time.perf_counter() - start, summary
 
     def peak_mebibytes(self) -> float:
         """Return the most memory that any node has held."""

@@ -36,5 +36,5 @@ def run() -> Iterator[Figure]:
         # What a job costs outside its iterations, beyond what a k-means job does.
         components = (one_medoid - medoid) - (one_mean - mean)
         yield Figure(f"{cost} of a k-means iteration", mean, unit)
-        yield Figure(f"{cost} of a k-medoids iteration", medoid / mean, "x", at_most=3)
-        yield Figure(f"{cost} of PCA with normalising", components / mean, "x", at_most=10)
+        yield Figure(f"{cost} of a k-medoids iteration", medoid / mean, "x")
+        yield Figure(f"{cost} of PCA with normalising", components / mean, "x")

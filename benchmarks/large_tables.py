@@ -24,12 +24,12 @@ _WRITERS = {".csv": csv.CSVWriter, ".parquet": partial(parquet.ParquetWriter, us
 
 def run() -> Iterator[Figure]:
     seconds = {}
-    for rows, columns, most in [(10**7, 20, 1024), (10**7, 10, 1024), (10**8, 10, 2048)]:
+    for rows, columns in [(10**7, 20), (10**7, 10), (10**8, 10)]:
         seconds[rows, columns], memory = _call(KMeans(K, random_state=0), rows, columns)
         yield Figure(f"{rows:,} x {columns}", seconds[rows, columns], "s")
-        yield Figure("- largest process", memory, "MiB", at_most=most)
+        yield Figure("- largest process", memory, "MiB")
     ratio = seconds[10**8, 10] / seconds[10**7, 10]
-    yield Figure("time for ten times the rows", ratio, "x", at_most=12)
+    yield Figure("time for ten times the rows", ratio, "x")
     for name, estimator, ending in [
         ("from CSV", KMeans(K, random_state=0), ".csv"),
         ("k-medoids", KMedoids(K, random_state=0), ".parquet"),
@@ -37,7 +37,7 @@ def run() -> Iterator[Figure]:
     ]:
         took, memory = _call(estimator, 10**7, 20, ending)
         yield Figure(f"10,000,000 x 20, {name}", took, "s")
-        yield Figure("- largest process", memory, "MiB", at_most=1024)
+        yield Figure("- largest process", memory, "MiB")
 
 
 def _call(

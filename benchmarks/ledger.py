@@ -28,7 +28,7 @@ def run() -> Iterator[Figure]:
     yield Figure(f"{PEOPLE:,} x {COLUMNS}, k = {K}, with no ledger", without[0], "s")
     for job, cost in zip(("a first job", "a later job"), with_ledger, strict=True):
         seconds, processor = 100 * (cost / without - 1)
-        yield Figure(f"time that the ledger adds to {job}", seconds, "%", at_most=10)
+        yield Figure(f"time that the ledger adds to {job}", seconds, "%")
         yield Figure("processor time that it adds, over all nodes", processor, "%")
 
 

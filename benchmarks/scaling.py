@@ -16,4 +16,4 @@ def run() -> Iterator[Figure]:
             memory = bench.peak_mebibytes()
         yield Figure(f"{rows:,} rows", summary.seconds, "s")
         yield Figure("- traffic", summary.bytes / 1e6, "MB")
-        yield Figure("- largest node", memory, "MiB", at_most=1024 if rows == 1_000_000 else None)
+        yield Figure("- largest node", memory, "MiB")

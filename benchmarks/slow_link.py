@@ -14,12 +14,13 @@ def run() -> Iterator[Figure]:
     links = SlowLinks(LINK.round_trip_ms / 1000, LINK.megabits_per_second * 1e6 / 8)
     with links, federation(route=links.route) as bench:
         for name, spec in jobs(bench):
-            summary = bench.connection.run(spec).summary
+            seconds, summary = bench.timed(spec)
             spec.dry_run = True
             spec.link.CopyFrom(LINK)
             if spec.HasField("cluster"):
                 spec.cluster.max_iter = max(scores.iterations for scores in summary.cluster.scores)
             estimate = bench.connection.run(spec).summary.estimate
-            yield Figure(name, summary.seconds, "s")
+            yield Figure(name, seconds, "s")
+            yield Figure("- after alignment", summary.seconds, "s")
+            yield Figure("- as `--dry-run` predicts", estimate.seconds, "s")
             yield Figure("- busiest link", summary.busiest_link_bytes / 1e6, "MB")
-            yield Figure("- time that `--dry-run` predicts", estimate.seconds, "s")

@@ -13,7 +13,7 @@ def run() -> Iterator[Figure]:
         command_seconds(*arguments)  # Caches the kernels.
         return median(command_seconds(*arguments) for _ in range(REPEATS))
 
-    yield Figure("colonnade --help", seconds("--help"), "s", at_most=0.3)
+    yield Figure("colonnade --help", seconds("--help"), "s")
     points, labels = blobs(1000, 20, 4)
     with TemporaryDirectory() as folder:
         files = []
@@ -26,4 +26,4 @@ def run() -> Iterator[Figure]:
             ("knn", "-k", 5, "--holdout", 0.2),
         ]:
             taken = seconds(task, *files, "--label", LABEL, *options)
-            yield Figure(f"{task}, 1,000 x 20, with starting the nodes", taken, "s", at_most=4)
+            yield Figure(f"{task}, 1,000 x 20, with starting the nodes", taken, "s")

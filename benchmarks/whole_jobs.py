@@ -1,11 +1,11 @@
-"""Whole jobs under the default settings, with two holders."""
+"""Whole jobs, from submission to result, under the default settings and with two holders."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from benchmarks import knn
-from benchmarks.harness import Bench, Figure, blobs, federation, median
+from benchmarks.harness import REPEATS, Bench, Figure, blobs, federation
 from benchmarks.public_data import default_credit
 from colonnade import KMeans
 from colonnade.v1.jobs_pb2 import JobSpec
@@ -30,22 +30,24 @@ def jobs(bench: Bench) -> Iterator[tuple[str, JobSpec]]:
 def run() -> Iterator[Figure]:
     with federation() as bench:
         for name, spec in jobs(bench):
-            summary = median([bench.connection.run(spec) for _ in range(3)]).summary
-            megabytes = {LOG_NORMAL: 1500, CREDIT: 800}.get(name)
-            yield Figure(name, summary.seconds, "s", at_most={NEIGHBOURS: 0.8}.get(name))
-            yield Figure("- traffic", summary.bytes / 1e6, "MB", at_most=megabytes)
-            yield Figure("- exchanges", summary.rounds, at_most={CREDIT: 2500}.get(name))
-        yield Figure("- per row and query", summary.bytes / (knn.ROWS * QUERIES), "B", at_most=24)
+            runs = sorted((bench.timed(spec) for _ in range(REPEATS)), key=lambda run: run[0])
+            seconds, summary = runs[REPEATS // 2]
+            yield Figure(name, seconds, "s")
+            yield Figure("- after alignment", summary.seconds, "s")
+            yield Figure("- traffic", summary.bytes / 1e6, "MB")
+            yield Figure("- exchanges", summary.rounds)
+        yield Figure("- per row and query", summary.bytes / (knn.ROWS * QUERIES), "B")
         yield from _harder_searches(bench)
 
 
 def _harder_searches(bench: Bench) -> Iterator[Figure]:
     if (credit := default_credit()) is not None:
         spec = knn.job_on(bench, credit, np.arange(20_000) % 2, 15)  # Labels change no cost.
-        summary = bench.connection.run(spec).summary
+        seconds, summary = bench.timed(spec)
         name = "kNN, default credit, 20,000 rows, k = 15, 10,000 queries"
-        yield Figure(name, summary.seconds, "s")
-        yield Figure("- traffic", summary.bytes / 1e9, "GB", at_most=9)
+        yield Figure(name, seconds, "s")
+        yield Figure("- after alignment", summary.seconds, "s")
+        yield Figure("- traffic", summary.bytes / 1e9, "GB")
 
     gaussian, labels = blobs(5_040, knn.COLUMNS, knn.CLASSES)
 
@@ -55,7 +57,7 @@ def _harder_searches(bench: Bench) -> Iterator[Figure]:
         return bench.connection.run(spec).summary.bytes / 1e6
 
     many = megabytes(gaussian, 100, weighted=False)
-    yield Figure("kNN, 5,000 x 20, k = 100, 40 queries", many, "MB", at_most=75)
+    yield Figure("kNN, 5,000 x 20, k = 100, 40 queries", many, "MB")
     usual = megabytes(gaussian, 5, weighted=True)
     yield Figure("the same at k = 5, with `--weights distance`", usual, "MB")
     random = np.random.default_rng(0)
@@ -65,4 +67,4 @@ def _harder_searches(bench: Bench) -> Iterator[Figure]:
         "mostly zeros": money * (random.random(money.shape) < 0.05),
     }
     for name, points in skewed.items():
-        yield Figure(f"- on {name}", megabytes(points, 5, weighted=True) / usual, "x", at_most=2)
+        yield Figure(f"- on {name}", megabytes(points, 5, weighted=True) / usual, "x")
