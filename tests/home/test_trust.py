@@ -49,7 +49,7 @@ def test_an_edited_card_is_refused(bank, telco, change):
 
 def test_a_certificate_that_could_vouch_is_refused(bank, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(certificates, "_NO_AUTHORITY", x509.BasicConstraints(True, None))
+        patch.setattr(certificates, "NO_AUTHORITY", x509.BasicConstraints(True, None))
         authority = Home.create(tmp_path / "other", "other", "participant")
     with pytest.raises(InputError, match="could vouch"):
         bank.trust.add(authority.card)

@@ -28,16 +28,8 @@ def add(args: argparse.Namespace) -> None:
     options = ReadOptions(**reading_settings(vars(args)))
     path, description = locate(args.file), _description(args, "")
     schema, bounds, fingerprint = _read(home, path, options)
-    dataset = home.datasets.add(
-        args.name,
-        path,
-        options,
-        schema=schema,
-        policy=policy,
-        bounds=bounds,
-        description=description,
-        replace=args.replace,
-    )
+    fields = {"schema": schema, "policy": policy, "bounds": bounds, "description": description}
+    dataset = home.datasets.add(args.name, path, options, replace=args.replace, **fields)
     _report(home, "dataset.added", dataset, change, data=fingerprint)
 
 

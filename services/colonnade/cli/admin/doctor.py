@@ -78,8 +78,9 @@ def _checks(home: Home) -> Iterator[tuple[str, Check]]:
         yield "stores", partial(_stores, home)
     pool = IN_PROCESS
     if home.config.ray:
-        pool = RayPool(RayCluster(home.config.ray), lambda: None)
-        yield "Ray cluster", pool.cluster.check
+        cluster = RayCluster(home.config.ray)
+        pool = RayPool(cluster, lambda: None)
+        yield "Ray cluster", cluster.check
     for dataset in _readable(home.datasets.list):
         yield f"data set {dataset.name}", partial(_dataset, home, dataset, pool)
     for card in _readable(home.trust.list):

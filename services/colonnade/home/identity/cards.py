@@ -7,9 +7,11 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from colonnade.home.config import ROLES, Role
+import msgspec
+
+from colonnade.home.config import Role
 from colonnade.home.names import is_name, split_address
-from colonnade.home.store.files import PUBLIC_FILE, parsing, read_document, write_document
+from colonnade.home.store.files import PUBLIC_FILE, opened_document, write_document
 from colonnade.home.store.migrations import CARD, Document
 from colonnade_core.errors import InputError
 
@@ -39,7 +41,7 @@ class Card:
     name: str
     role: Role
     address: str
-    issued: float  # When the keys last changed.
+    issued: int | float  # When the keys last changed.
     certificates: tuple[Certificate, ...]  # The newest first; two during a rotation.
 
     @property
@@ -72,31 +74,27 @@ class Card:
             if fault := find_fault(each.pem.encode(), each.until, signature, self.signed_text()):
                 raise InputError(f"The card of {self.name} cannot be pinned: {fault}.")
 
-    def to_document(self) -> Document:
-        return {"format": CARD.version, **asdict(self)}
-
     def save(self, path: Path) -> None:
-        write_document(path, self.to_document(), PUBLIC_FILE)
+        write_document(path, CARD, asdict(self), PUBLIC_FILE)
 
     @classmethod
     def load(cls, path: Path) -> "Card":
         if path.stat().st_size > MAX_CARD_BYTES:
             raise InputError(f"{path} is too large to be a card.")
-        with parsing(path, "a card (the NAME.card that `colonnade init` writes)"):
-            return cls.from_document(read_document(path, CARD))
+        what = "a card (the NAME.card that `colonnade init` writes)"
+        with opened_document(path, CARD, what) as document:
+            return cls.from_document(document)
 
     @classmethod
     def from_document(cls, document: Document) -> "Card":
-        certificates = tuple(
-            Certificate(str(each["pem"]), each["until"], bytes.fromhex(each["signature"]).hex())
-            for each in document["certificates"]
-        )
-        name, role, address = document["name"], document["role"], document["address"]
-        if address != "":
-            split_address(address)
-        times = [document["issued"], *(each.until for each in certificates)]
-        if not (is_name(name) and role in ROLES and all(0 < t <= _LAST_TIME for t in times)):
+        card = msgspec.convert(document, cls)
+        if card.address:
+            split_address(card.address)
+        for each in document["certificates"]:
+            bytes.fromhex(each["signature"])  # Raises unless it is there, and in hex.
+        times = [card.issued, *(each.until for each in card.certificates)]
+        if not (is_name(card.name) and all(0 < moment <= _LAST_TIME for moment in times)):
             raise ValueError("a field is out of range")
-        if len({each.fingerprint for each in certificates}) not in (1, 2):
+        if len({each.fingerprint for each in card.certificates}) not in (1, 2):
             raise ValueError("a card has one certificate or two")
-        return cls(name, role, address, document["issued"], certificates)
+        return card

@@ -15,7 +15,7 @@ _CLOCK_SKEW = timedelta(days=1)
 
 # TLS trusts a pinned certificate as a root. CA:FALSE alone does not stop a root from vouching for
 # other certificates; together with this key usage it does.
-_NO_AUTHORITY = x509.BasicConstraints(ca=False, path_length=None)
+NO_AUTHORITY = x509.BasicConstraints(ca=False, path_length=None)
 _SIGNING_ONLY = x509.KeyUsage(
     digital_signature=True,
     content_commitment=False,
@@ -44,7 +44,7 @@ def generate(hosts: list[str], expires: int) -> tuple[bytes, bytes]:
         .serial_number(x509.random_serial_number())
         .not_valid_before(datetime.now(timezone.utc) - _CLOCK_SKEW)
         .not_valid_after(datetime.fromtimestamp(expires, timezone.utc))
-        .add_extension(_NO_AUTHORITY, critical=True)
+        .add_extension(NO_AUTHORITY, critical=True)
         .add_extension(_SIGNING_ONLY, critical=True)
         .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
         .add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
@@ -82,7 +82,7 @@ def find_fault(pem: bytes, until: int, signature: bytes, message: bytes) -> str 
         return "it holds something besides its certificate"
     if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
         return "its key is not ECDSA P-256"
-    if _NO_AUTHORITY not in extensions or _SIGNING_ONLY not in extensions:
+    if NO_AUTHORITY not in extensions or _SIGNING_ONLY not in extensions:
         return "its certificate could vouch for other certificates"
     try:
         key.verify(signature, message, _SIGNATURE)

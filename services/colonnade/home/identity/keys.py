@@ -12,7 +12,7 @@ from pathlib import Path
 from colonnade.home.config import Config
 from colonnade.home.identity.cards import Card, Certificate, fingerprint
 from colonnade.home.names import split_address
-from colonnade.home.store.files import locked, parsing, read_document, show_time, write_document
+from colonnade.home.store.files import locked, opened_document, show_time, write_document
 from colonnade.home.store.migrations import KEYS
 from colonnade_core.errors import InputError
 
@@ -119,12 +119,11 @@ class Identity:
             }
             for key in filter(None, (keys.newest, keys.old))
         ]
-        times = {"changed": keys.changed, "switch": keys.switch}
-        write_document(self._path, {"format": KEYS.version, **times, "keys": stored})
+        document = {"changed": keys.changed, "switch": keys.switch, "keys": stored}
+        write_document(self._path, KEYS, document)
 
     def _load(self) -> _Keys:
-        with parsing(self._path, "a node's key file"):
-            document = read_document(self._path, KEYS)
+        with opened_document(self._path, KEYS, "a node's key file") as document:
             newest, *older = (
                 Key(each["private"].encode(), each["certificate"].encode(), each["expires"])
                 for each in document["keys"]

@@ -1,6 +1,7 @@
 """The pinned cards, one file each. A caller is known by the certificate that it presents."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from dataclasses import replace as with_fields
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from colonnade.home.config import Role
 from colonnade.home.identity.cards import Card, fingerprint
 from colonnade.home.identity.keys import Identity
 from colonnade.home.names import is_name, split_address
-from colonnade.home.store.files import locked, parsing, read_document, show_time, write_document
+from colonnade.home.store.files import locked, opened_document, show_time, write_document
 from colonnade.home.store.migrations import CARD
 from colonnade_core.errors import InputError
 
@@ -56,7 +57,7 @@ class Trust:
             _, earlier = self._read(card.name)
             chosen = address or earlier
             dial = "" if chosen == card.address else chosen
-            write_document(self._file(card.name), {**card.to_document(), "dial": dial})
+            write_document(self._file(card.name), CARD, {**asdict(card), "dial": dial})
 
     def find(self, name: str) -> Card | None:
         card, dial = self._read(name)
@@ -88,8 +89,8 @@ class Trust:
 
     def _read(self, name: str) -> tuple[Card | None, str]:
         if is_name(name):
-            with suppress(FileNotFoundError), parsing(self._file(name), "a pinned card"):
-                document = read_document(self._file(name), CARD)
+            pin = opened_document(self._file(name), CARD, "a pinned card")
+            with suppress(FileNotFoundError), pin as document:
                 return Card.from_document(document), document["dial"]
         return None, ""
 

@@ -19,8 +19,8 @@ from colonnade.home.store.files import (
     PRIVATE_FILE,
     document_bytes,
     locked,
+    opened_document,
     parsing,
-    read_document,
     write_document,
 )
 from colonnade.home.store.migrations import AUDIT, Document
@@ -142,16 +142,16 @@ class AuditLog:
             raise
         # The entry stands even if this fails or is lost, as the next brings the head up to date.
         with suppress(InputError, OSError):
-            self._write_head({"format": AUDIT.version, **asdict(head.after(line))})
+            self._write_head(asdict(head.after(line)))
 
     def _write_head(self, document: Document) -> None:
         """Overwrite a head of the same length in place, which spares a wait for the disk."""
-        data = document_bytes(document)
+        data = document_bytes(AUDIT, document)
         if self._head.exists() and self._head.stat().st_size == len(data):
             with open(self._head, "r+b", buffering=0) as file:
                 file.write(data)
         else:
-            write_document(self._head, document)
+            write_document(self._head, AUDIT, document)
 
     def _entries_of(self, *events: str) -> Iterator[Document]:
         """Parse only these events' lines. Damaged ones are for `verify` to report."""
@@ -169,8 +169,7 @@ class AuditLog:
     def _read_head(self) -> Head:
         if not self._head.exists():
             return Head()
-        with parsing(self._head, "an audit log's head"):
-            document = read_document(self._head, AUDIT)
+        with opened_document(self._head, AUDIT, "an audit log's head") as document:
             return Head(document["entries"], document["hash"], document["size"])
 
     def _follows(self, line: bytes, head: Head) -> bool:

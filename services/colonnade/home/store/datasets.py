@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from colonnade.home.names import check_name, is_name
 from colonnade.home.policy.grants import Policy
-from colonnade.home.store.files import locked, parsing, read_document, write_document
+from colonnade.home.store.files import locked, opened_document, write_document
 from colonnade.home.store.migrations import DATA_SET
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate, stored_form
@@ -23,8 +24,8 @@ class DataSet:
     name: str
     path: Location
     options: ReadOptions
-    schema: Schema | None  # Kinds and vocabularies as registered; None leaves them to each job.
-    policy: Policy
+    schema: Schema | None = None  # Kinds and vocabularies; None leaves them to each job.
+    policy: Policy = field(default_factory=Policy)
     bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
     description: str = ""  # Written by the owner, and shown to all who may use it.
 
@@ -39,22 +40,12 @@ class DataSets:
         path: Location,
         options: ReadOptions | None = None,
         *,
-        schema: Schema | None = None,
-        policy: Policy | None = None,
-        bounds: Bounds | None = None,
-        description: str = "",
         replace: bool = False,
+        **fields: Any,
     ) -> DataSet:
+        """Register a file. `fields` are the other fields of `DataSet`."""
         check_name(name, "data set")
-        dataset = DataSet(
-            name,
-            absolute(locate(path)),
-            options or ReadOptions(),
-            schema,
-            policy or Policy(),
-            bounds or {},
-            description,
-        )
+        dataset = DataSet(name, absolute(locate(path)), options or ReadOptions(), **fields)
         with locked(self._folder):
             if not replace and self._file(name).exists():
                 raise InputError(
@@ -73,8 +64,8 @@ class DataSets:
 
     def find(self, name: str) -> DataSet | None:
         if is_name(name):
-            with suppress(FileNotFoundError), parsing(self._file(name), "a data set's entry"):
-                document = read_document(self._file(name), DATA_SET)
+            entry = opened_document(self._file(name), DATA_SET, "a data set's entry")
+            with suppress(FileNotFoundError), entry as document:
                 schema = document["schema"]
                 return DataSet(
                     name,
@@ -110,7 +101,6 @@ class DataSets:
 
     def _save(self, dataset: DataSet) -> None:
         document = {
-            "format": DATA_SET.version,
             "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
             "bounds": dataset.bounds,
@@ -118,7 +108,7 @@ class DataSets:
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),
         }
-        write_document(self._file(dataset.name), document)
+        write_document(self._file(dataset.name), DATA_SET, document)
 
     def list(self) -> list[DataSet]:
         found = (self.find(file.stem) for file in sorted(self._folder.glob("*.json")))

@@ -3,11 +3,10 @@
 import errno
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
 
 from colonnade.home.store.migrations import Document, Format
 from colonnade.tables import atomic_file
@@ -34,20 +33,25 @@ def parsing(path: Path, what: str) -> Iterator[None]:
         raise InputError(f"{path} is damaged, or is not {what}.") from error
 
 
-def read_document(path: Path, stored_format: Format) -> Document:
-    """Read a JSON file, and bring it up to today's format. Call it inside `parsing`."""
-    document: Document = json.loads(path.read_bytes())
-    stored_format.upgrade(document.pop("format"), path, document)
-    return document
+@contextmanager
+def opened_document(path: Path, stored_format: Format, what: str) -> Iterator[Document]:
+    """Give a JSON file in today's format. A failure to convert it counts as damage too."""
+    with parsing(path, what):
+        document = json.loads(path.read_bytes())
+        stored_format.upgrade(document.pop("format"), path, document)
+        yield document
 
 
-def write_document(path: Path, document: Mapping[str, Any], mode: int = PRIVATE_FILE) -> None:
+def write_document(
+    path: Path, stored_format: Format, document: Document, mode: int = PRIVATE_FILE
+) -> None:
     with atomic_file(path, mode=mode) as file:
-        file.write(document_bytes(document))
+        file.write(document_bytes(stored_format, document))
 
 
-def document_bytes(document: Mapping[str, Any]) -> bytes:
-    return json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
+def document_bytes(stored_format: Format, document: Document) -> bytes:
+    versioned = {"format": stored_format.version, **document}
+    return json.dumps(versioned, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
 @contextmanager
