@@ -14,6 +14,7 @@ from colonnade.cli.holders import holder_names, training_sources
 from support.federation import named
 
 PAGE = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/analyst.md").read_text()
 BOTH = "bank.csv telco.csv"
 
 
@@ -133,7 +134,7 @@ def test_every_option_is_documented(run, command):
 
 def test_the_documented_commands_run(run):
     """On the bank's files alone, which spares a federation for each."""
-    lines = re.search(r"```\n(.*?)```", PAGE, re.S)[1].splitlines()
+    lines = re.search(r"```\n(.*?)```", GUIDE, re.S)[1].splitlines()
     for line in lines:
         arguments = shlex.split(
             re.sub(r"(--query )?telco\w*\.csv ?(?=.)|--query telco.*", "", line), True

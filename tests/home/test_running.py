@@ -116,7 +116,7 @@ def test_a_rule_reads_a_dropped_column_over_grpc(admin, nodes):
 
 
 def test_the_kuberay_example_names_a_ray_that_has_token_authentication():
-    page = (Path(__file__).parents[2] / "docs/large-tables.md").read_text()
+    page = (Path(__file__).parents[2] / "examples/kuberay.yaml").read_text()
     [release] = re.findall(r'\nspec:\n  rayVersion: "(\d+)\.(\d+)\.\d+"', page)
     assert tuple(map(int, release)) >= (2, 52)  # The least that KubeRay accepts.
 
