@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 class Held(Generic[Value]):
-    """A value that stays where it was made. Pass it on in an item, and it goes there directly."""
+    """A value that stays where it was made. In an item, it goes straight to the next task."""
 
     def __init__(self, value: Value) -> None:
         self._value = value
@@ -25,7 +25,7 @@ class Held(Generic[Value]):
 
 
 class Pool:
-    """This one works in its own process, on one item at a time."""
+    """The in-process pool, which works on one item at a time. A cluster's overrides `hold`."""
 
     is_remote = False
 
@@ -48,12 +48,12 @@ class Pool:
         merge: Callable[[list[Value]], Result],
         items: Iterable[Item],
     ) -> Iterator[Result]:
-        """Split each item into as many parts, and merge all the first, all the second and so on."""
+        """Split every item into the same number of parts, and merge those at each position."""
         parts = [held for held, _ in self.hold(lambda item: (split(item), None), items)]
         return self.map(lambda held: merge([each.get() for each in held]), zip(*parts, strict=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker does its own work itself."""
+        """A pool that is sent to a worker arrives as that worker's in-process pool."""
         return Pool, ()
 
 

@@ -4,13 +4,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from colonnade.home import Home
 from colonnade.node.cluster import workers
-from colonnade.node.cluster.shard import Reception, Shard
+from colonnade.node.cluster.shard import NodePool, Reception, Shard
 from colonnade.node.guard import Guard
 from colonnade.node.metrics import Metrics
 from colonnade.node.transport import job as transport
@@ -48,11 +47,15 @@ def run_pass(tmp_path):
 
     def run(task, before=lambda party: None):
         def take_part(party):
-            def place(*given):
-                return before(party) or workers.run_in_node(task, receptions[party], *given)
+            class OneWorker(NodePool):
+                def size(self):
+                    return 1
 
-            cluster = SimpleNamespace(pool=None, size=lambda: 1, for_pass=lambda *_, reused: place)
-            own = homes[party], TIMEOUTS, transports[party], receptions[party], cluster
+                def for_pass(self, *given, reused):
+                    place = super().for_pass(*given, reused=reused)
+                    return lambda *shard: before(party) or place(*shard)
+
+            own = homes[party], TIMEOUTS, transports[party], receptions[party], OneWorker()
 
             def work(link, blocks):
                 return workers.JobWorkers(*own).map(link, task, blocks, reused=False)
@@ -86,7 +89,7 @@ def own_lane(link, blocks):
 def test_a_try_that_one_party_cannot_start_is_made_again_in_a_new_lane(
     run_pass, monkeypatch, failing
 ):
-    monkeypatch.setattr(workers, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(workers, "GRACE_SECONDS", 0)
     monkeypatch.setattr(transport, "FAILURE_SECONDS", 0.1)
     faults = [NodeError("No place.")]
 

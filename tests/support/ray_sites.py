@@ -26,16 +26,16 @@ WORKERS = 4
 # Starts a node that cuts every step of a job on so many rows into so many shards.
 _CUT_INTO = """
 import runpy
-from colonnade.node import workers
-from colonnade.tables import parts
+from colonnade.node.cluster import workers
+from colonnade.tables.sources import parts
 from colonnade_core import spill
 from colonnade_core.algorithms import points
 from colonnade_core.algorithms.knn import search
 from colonnade_core.alignment import through_arbiter
 workers.shard_count = lambda blocks, at_once: min(blocks, {shards})
 spill.SHARD_ROWS, parts.LEAST_BYTES = -(-{rows} // {shards}), 0
-points._BLOCK_VALUES, through_arbiter._TAGS_A_RANGE = 2 * {rows}, {rows} // 16
-search._BATCH_QUERIES = 128
+points._BLOCK_VALUES, through_arbiter.TAGS_A_RANGE = 2 * {rows}, {rows} // 16
+search.BATCH_QUERIES = 128
 runpy.run_module("colonnade", run_name="__main__")
 """
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from colonnade.tables import read_table, write_table
-from colonnade.tables.sources import delimited
+from colonnade.tables.files import InputFile
 from colonnade_core.errors import InputError
 
 
@@ -21,15 +21,16 @@ OLD, NEW = version(range(500)), version(range(499, -1, -1))
 
 
 def before_pass(monkeypatch, number, change):
-    passes, read_blocks = [], delimited.DelimitedFile._read_blocks
+    """Change the file just before a pass over its rows. The header is read before the first."""
+    streams, stream = [], InputFile.stream
 
-    def changing(*arguments):
-        passes.append(None)
-        if len(passes) == number:
+    def changing(file):
+        if len(streams) == number:
             change()
-        return read_blocks(*arguments)
+        streams.append(stream(file))
+        return streams[-1]
 
-    monkeypatch.setattr(delimited.DelimitedFile, "_read_blocks", changing)
+    monkeypatch.setattr(InputFile, "stream", changing)
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -36,7 +36,7 @@ def url():
 
 @pytest.mark.parametrize("cells_at_once", [11, 1000])
 def test_a_table_keeps_its_values_whatever_the_server_s_style(url, monkeypatch, cells_at_once):
-    monkeypatch.setattr(databases, "_CELLS_AT_ONCE", cells_at_once)
+    monkeypatch.setattr(databases, "CELLS_AT_ONCE", cells_at_once)
     table = read_table(url, ReadOptions(sql="public.Usage 2024", drop=["extra"]))
     assert table.ids.to_list() == ["20", "123456789012345678901"]
     day, key = datetime(2020, 1, 2), "0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"

@@ -98,11 +98,11 @@ def test_a_large_sort_spills_in_the_home_until_it_is_cancelled(path, tmp_path):
             raise CancelledError("Cancelled.")
 
     before = children.read_text()
-    spill.use_folder(str(home))
-    try:
-        with pytest.raises(CancelledError), cancellable(cancel_once_spilled):
-            read_table(path, ReadOptions(sql=endless))
-    finally:
-        spill.use_folder(None)
+    with (
+        spill.job_space(str(home)),
+        pytest.raises(CancelledError),
+        cancellable(cancel_once_spilled),
+    ):
+        read_table(path, ReadOptions(sql=endless))
     assert all(name.startswith(str(home)) for name in spilled)
     assert children.read_text() == before and not list(home.iterdir())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core import spill
-from colonnade_core.pool import Held, Pool, Result
+from colonnade_core.pool import IN_PROCESS, Held, Pool, Result
 
 PIECE_CELLS = 1 << 22  # Of one value that a cluster holds, and of one task on its rows.
 
@@ -45,22 +45,27 @@ class HeldRows:
         return matrix
 
 
-Rows: TypeAlias = NDArray[Any] | HeldRows
+Rows: TypeAlias = NDArray[Any] | HeldRows  # In the in-process pool, the one piece is the array.
+
+
+def pool_of(rows: Rows) -> Pool:
+    return rows.pool if isinstance(rows, HeldRows) else IN_PROCESS
 
 
 def map_rows(
     function: Callable[..., Result], length: int, rows: Rows, *beside: NDArray[Any]
 ) -> Iterator[tuple[slice, Result]]:
-    """Apply a function, where the rows lie, to each `length` of them and of the arrays `beside`."""
-    length = max(length, 1)
-    spans = spill.shards(len(rows), length)
-    if not isinstance(rows, HeldRows):
-        return ((span, function(*(each[span] for each in (rows, *beside)))) for span in spans)
+    """Apply a function in the rows' pool to `length` rows at a time, and to those of `beside`."""
+    length = at_once = max(length, 1)
+    if isinstance(rows, HeldRows):  # A task on a cluster must be worth sending.
+        at_once *= max(PIECE_CELLS // (length * rows.shape[1]), 1)
 
     def run(parts: list[Rows]) -> list[Result]:
-        return [result for _, result in map_rows(function, length, *map(np.asarray, parts))]
+        arrays = [*map(np.asarray, parts)]
+        spans = spill.shards(len(arrays[0]), length)
+        return [function(*(each[span] for each in arrays)) for span in spans]
 
-    at_once = length * max(PIECE_CELLS // (length * rows.shape[1]), 1)
     arrays: list[Rows] = [rows, *beside]
     tasks = ([each[span] for each in arrays] for span in spill.shards(len(rows), at_once))
-    return zip(spans, chain.from_iterable(rows.pool.map(run, tasks)), strict=True)
+    results = chain.from_iterable(pool_of(rows).map(run, tasks))
+    return zip(spill.shards(len(rows), length), results, strict=True)

@@ -1,18 +1,14 @@
-"""A file's cells before they have a meaning, and what counts as an empty one."""
+"""A file's cells before they are typed: where each came from, and which count as empty."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
 
 import polars as pl
 
 from colonnade.tables.storage.shards import by_shards, map_shards, numbered
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
-
-if TYPE_CHECKING:
-    from colonnade.tables.storage.tiles import Cells
 
 MISSING_MARKERS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 _ERROR_CELL = r"#[¡¿]?\p{Lu}[\p{Lu}/0]{2,}[!?]"  # As #DIV/0! or #NAME?, in any language.
@@ -28,7 +24,7 @@ class RowOrigins:
     unit: str  # "line" or "row".
     numbers: pl.Series
     parts: tuple[tuple[str, int], ...] = ()  # In a folder, each file and its count of rows.
-    unreadable: list[pl.Series] | None = None  # If bad cells are let through, marks of their rows.
+    unreadable: list[pl.Series] | None = None  # In a lenient reading, masks of the bad rows.
 
     @classmethod
     def counting(cls, file: str, rows: int) -> "RowOrigins":
@@ -51,7 +47,7 @@ class RowOrigins:
         )
 
     def reject(self, cells: pl.Series, wrong: pl.Series, fault: str, fix: str) -> None:
-        """Refuse any wrong cells, or note their rows if that is allowed and most are sound."""
+        """Refuse wrong cells. A lenient reading notes their rows, unless most cells are wrong."""
         if not wrong.any():
             return
         if self.unreadable is None or 2 * wrong.sum() > cells.count():
@@ -63,18 +59,6 @@ class RowOrigins:
             if (row := row - count) < 0:
                 return f" of {name}"
         return ""
-
-
-class Source(Protocol):
-    """A file whose header has been found."""
-
-    names: list[str]  # Empty for a column without one.
-    notes: list[str]
-    decimal: str | None  # The decimal mark, if the format or the first rows show it.
-    fingerprint: str  # Known after `read`.
-
-    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple["Cells", RowOrigins]:
-        """Return the columns wanted. Those in `as_text` keep their spelling."""
 
 
 @contextmanager
@@ -94,7 +78,7 @@ def damage_errors(file: str, kind: str, *errors: type[Exception]) -> Iterator[No
 
 
 def memory_size(frame: pl.DataFrame) -> int:
-    """Return the bytes that the cells take once no two of them share their text."""
+    """Return the bytes that the cells take if each has its own copy of its text."""
     size = 8 * frame.height * frame.width
     for cells in frame:
         if cells.dtype in (pl.Categorical, pl.Enum):
@@ -147,7 +131,7 @@ def decode_if_text(cells: pl.Series) -> pl.Series:
 
 
 def nested_column(name: str, rows: int) -> pl.Series:
-    """Return a stand-in for nested values, which are of any size and only ever refused."""
+    """Return an empty stand-in for nested values. They may be huge, and no job can use them."""
     return pl.Series(name, dtype=pl.List(pl.Null)).clear(rows)
 
 

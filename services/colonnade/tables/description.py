@@ -19,7 +19,7 @@ def describe(table: Table) -> str:
     if table.labels is not None:
         rows.append(_row(table.labels, "label", _texts(table.labels)))
     for column in table.schema.columns:
-        values = table.frame[column.name]
+        values = table.tiles[column.name]
         rows.append(_row(values, _kind(column), _values(values)))
     names, kinds, missing = (max(len(row[cell]) for row in rows) for cell in range(3))
     encoded = counted(table.schema.width, "column")

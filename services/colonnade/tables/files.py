@@ -53,7 +53,7 @@ class InputFile:
         return data
 
     def ending(self, size: int) -> bytes:
-        """Return the last bytes, which no fingerprint vouches for."""
+        """Return the last bytes. They are read apart from those that the fingerprint covers."""
         check_memory(self.name, size := min(size, self.size))
         return os.pread(self._file.fileno(), size, self.size - size)
 
@@ -165,5 +165,5 @@ def atomic_file(path: Path | str, *, mode: int | None = None) -> Iterator[Binary
 
 
 def _is_stream(path: Path) -> bool:
-    """Tell a device or a pipe, which must be written to and never replaced."""
+    """Return whether it is a device or a pipe, which is written to and never replaced."""
     return path.is_char_device() or path.is_fifo()

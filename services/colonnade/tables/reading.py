@@ -9,7 +9,7 @@ from itertools import chain
 
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins, Source, memory_size, to_text
+from colonnade.tables.cells import RowOrigins, memory_size, to_text
 from colonnade.tables.ids import ordering as id_rules
 from colonnade.tables.ids.keys import id_columns, join_key
 from colonnade.tables.limits import check_memory, check_shape
@@ -26,8 +26,9 @@ from colonnade.tables.parsing.summary_rows import check_footnote, check_totals
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
 from colonnade.tables.sources.header import check_repeated_header
 from colonnade.tables.sources.opening import open_source
+from colonnade.tables.sources.source import Source
 from colonnade.tables.storage.shards import collect_column, map_shards, numbered, shards_of
-from colonnade.tables.storage.tiles import Cells, convert_columns
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.table import Table
 from colonnade.tables.wording import counted, find_name, listed, match_name, quoted
 from colonnade_core import spill
@@ -123,8 +124,8 @@ def read_table(
                 notes.append(f"--na {quoted(marker)} names no column of this table.")
     del source  # It may hold the whole file.
 
-    last_row, keys = frame.tail(1), [] if key else id_rules.suggest_ids(frame)
-    key_cells = [frame.drop_in_place(name) for name in key]
+    last_row, keys = frame.last_row(), [] if key else id_rules.suggest_ids(frame)
+    key_cells = [frame.pop(name) for name in key]
     names = next(iter(key_cells or frame), pl.Series())
     if checks_totals := schema is None and options.totals != "none":
         check_footnote(last_row, names, origins)
@@ -141,7 +142,7 @@ def read_table(
 
     if lenient:
         origins = replace(origins, unreadable=[])
-    labels = frame.drop_in_place(label) if label else None
+    labels = frame.pop(label) if label else None
     if schema is None:
         decimal = decimal or shown_mark(frame)
     elif decimal != ".":  # Among other rows, a cell such as 1.234 must not become a thousand.
@@ -149,7 +150,7 @@ def read_table(
     parser = ColumnParser(origins, options, decimal)
     reader = _ColumnReader(parser, order, file, kinds, known, stated, keys)
     labels = None if labels is None else reader.labels(labels)
-    frame, found = convert_columns(reader.feature, frame)
+    frame, found = frame.convert_columns(reader.feature)
     if checks_totals:
         with _collecting(faults):
             check_totals(names, frame, order, origins)
@@ -248,15 +249,15 @@ def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Sche
     parser = ColumnParser(origins, options, None)
     typed = pl.DataFrame(
         [
-            parser.read(_spelt_as_known(frame[given], c), c).alias(c.name)
+            parser.read(_spelt_as_known(frame.get_column(given), c), c).alias(c.name)
             for given, c in used.items()
         ]
     )
-    return Table(name, ids, False, typed, None, schema, (), "", options)
+    return Table(name, ids, False, Tiles.of(typed), None, schema, (), "", options)
 
 
 def _spelt_as_known(cells: pl.Series, column: Column) -> pl.Series:
-    """A call brings dates and decimals as plain values, and a category is known by its text."""
+    """Spell a call's dates and decimals as the categories that they equal."""
     if column.kind != "category" or cells.dtype not in (pl.Float64, pl.Datetime):
         return cells
     known = pl.Series(column.categories, dtype=pl.String).drop_nulls()
@@ -343,7 +344,7 @@ def _known_columns(
 
 def _read(
     source: Source, wanted: list[str], as_text: list[str], file: str
-) -> tuple[Cells, RowOrigins]:
+) -> tuple[Tiles, RowOrigins]:
     counts = Counter(source.names)
     if repeated := [name for name in wanted if counts[name] > 1]:
         raise InputError(f"{file} has several columns named {listed(repeated)}. Rename them.")

@@ -97,9 +97,8 @@ class ReadOptions:
     @property
     def id_names(self) -> list[str]:
         """The names in `id`, which lists a key's columns as a CSV header does."""
-        return next(csv.reader([" ".join((self.id or "id").split())], skipinitialspace=True)) or [
-            ""
-        ]
+        line = " ".join((self.id or "id").split())
+        return next(csv.reader([line], skipinitialspace=True)) or [""]
 
     def to_json(self) -> str:
         return to_json(asdict(self))

@@ -14,7 +14,7 @@ from colonnade.tables.ids.keys import NAME_SEPARATOR
 from colonnade.tables.ids.kinds import canonical_ids, canonical_keys, few_matches_cause
 from colonnade.tables.schema import ReadOptions, Schema
 from colonnade.tables.storage.shards import marked
-from colonnade.tables.storage.tiles import Cells, map_columns, marked_rows, rows_at
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import find_name
 from colonnade_core import spill
 
@@ -26,7 +26,7 @@ class Table:
     file: str
     ids: pl.Series
     numbered: bool  # The file has no ID column, and `ids` are its row numbers.
-    frame: Cells  # Float64, Datetime and String columns; a null is a missing value.
+    tiles: Tiles  # Float64, Datetime and String columns; a null is a missing value.
     labels: pl.Series | None
     schema: Schema
     notes: tuple[str, ...]  # What was decided about the file. For its owner alone.
@@ -36,9 +36,13 @@ class Table:
 
     @classmethod
     def empty(cls, schema: Schema, options: ReadOptions) -> Table:
-        return cls(
-            "", pl.Series(dtype=pl.String), False, pl.DataFrame(), None, schema, (), "", options
-        )
+        ids, tiles = pl.Series(dtype=pl.String), Tiles.of(pl.DataFrame())
+        return cls("", ids, False, tiles, None, schema, (), "", options)
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        """All the cells, brought to this process. Work on a large table goes through `tiles`."""
+        return self.tiles.whole()
 
     @property
     def id_column(self) -> str:
@@ -60,15 +64,15 @@ class Table:
             return replace(
                 self,
                 ids=marked(self.ids, rows, collection),
-                frame=marked_rows(self.frame, rows, collection),
+                tiles=self.tiles.filter(rows, collection),
                 labels=None if self.labels is None else marked(self.labels, rows, collection),
             )
         places = pl.Series(rows, dtype=pl.UInt32)
         return replace(
             self,
-            ids=self.ids.gather(places),
-            frame=rows_at(self.frame, places),
-            labels=None if self.labels is None else self.labels.gather(places),
+            ids=self.ids[places],
+            tiles=Tiles.of(self.tiles.gather(rows)),
+            labels=None if self.labels is None else self.labels[places],
         )
 
     def respell(self, ids: pl.Series) -> pl.Series:
@@ -94,9 +98,9 @@ class Table:
         def count(cells: pl.Series) -> int:
             return len(cells) - int(cells.is_in(known[cells.name], nulls_equal=True).sum())
 
-        counts = map_columns(count, self.frame, [*known]) if known else []
+        counts = self.tiles.map_columns(count, [*known])
         return {name: cells for name, cells in zip(known, counts, strict=True) if cells}
 
     def find(self, name: str) -> str:
-        """Return a column's name as `frame` spells it."""
-        return find_name(name, self.frame.columns, self.file)
+        """Return a column's name as this table spells it."""
+        return name if name in self.tiles.schema else find_name(name, self.tiles.columns, self.file)

@@ -4,7 +4,7 @@ As between nodes, a participant only dials, and the business node dials the arbi
 """
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +16,11 @@ from colonnade.home.config import Config
 from colonnade.home.identity.cards import fingerprint
 from colonnade.node.transport import network
 from colonnade.node.transport.job import JobTransport
+from colonnade.node.transport.stopping import StopSignal
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.peer_pb2 import Envelope
 from colonnade_core.link import LEADER, Link, ShardTask
+from colonnade_core.pool import Pool
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +35,7 @@ class ShardOutcome:
 
 @dataclass(frozen=True, repr=False)
 class Shard:
-    """All that a process needs to take a party's place, but for the work and its input."""
+    """All that a process needs to act for a party, except the task and its blocks."""
 
     config: Config
     timeouts: Timeouts
@@ -118,3 +120,31 @@ class Reception:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "No shard waits for this caller.")
         transport, party, _ = found
         return transport.accept(party, Envelope(), incoming, context)
+
+
+Announce = Callable[[str], None]  # Is given where a shard listens, or "" for the node's address.
+Place = Callable[[Shard, Sequence[Any], Announce, StopSignal], ShardOutcome]  # Runs one shard.
+
+
+class NodePool(Pool):
+    """A job's pool: it runs the party's own work and its shards on shares.
+
+    This one has no workers, so the node runs both, and meets the others' workers itself.
+    """
+
+    def size(self) -> int:
+        """Return how many shards its workers can run at once."""
+        return 0
+
+    def for_pass(self, task: ShardTask, reception: Reception, *, reused: bool) -> Place:
+        """Return what runs each shard of a pass. `reused` results are input to later passes."""
+
+        def run(
+            shard: Shard, blocks: Sequence[Any], announce: Announce, signal: StopSignal
+        ) -> ShardOutcome:
+            transport = shard.open()
+            with signal.stopping(transport.stop), reception.awaiting(shard, transport):
+                announce("")
+                return shard.run(transport, task, blocks)
+
+        return run

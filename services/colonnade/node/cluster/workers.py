@@ -11,50 +11,39 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Future, as_completed, wait
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from colonnade.home import TLS_NAME, Card, Home, Key, Role
 from colonnade.home.identity.cards import Certificate
 from colonnade.home.names import split_address
 from colonnade.node import logs
-from colonnade.node.cluster.shard import Reception, Shard, ShardOutcome
+from colonnade.node.cluster.shard import NodePool, Place, Reception, Shard, ShardOutcome
 from colonnade.node.transport.job import JobTransport
 from colonnade.node.transport.stopping import StopSignal
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.peer_pb2 import ShardAddress, ShardVerdict, WorkerCount, WorkerKey
+from colonnade_core import spill
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import ColonnadeError, InputError, NodeError
 from colonnade_core.link import ARBITER, LEADER, Link, ShardTask
-from colonnade_core.pool import IN_PROCESS, Pool
 
 TRIES = 4
 _BLOCKS_A_SHARD = 16  # At most. A shard then has about a million rows.
 _IN_A_NODE = 4  # Shards at a time, at a party without a cluster.
 _MOST_AT_ONCE = 256
-_GRACE_SECONDS = 3  # For a try to end by itself once another party's has failed.
+GRACE_SECONDS = 3  # For a try to end by itself once another party's has failed.
 _KEY_SECONDS = 30 * 24 * 3600  # Longer than any job. Only that job admits the key.
 _ROLES: dict[int, Role] = {LEADER: "business", ARBITER: "arbiter"}
 
 _Ending = ShardOutcome | ColonnadeError
-Announce = Callable[[str], None]  # Is given where a shard listens, or "" for the node's address.
-Place = Callable[[Shard, Sequence[Any], Announce, StopSignal], ShardOutcome]  # Runs one pass.
 
 WORKERS = Disclosure(
     "the sizes of the Ray clusters, the workers' addresses, and which shards are done again",
     EVERYONE,
 )
-
-
-class Cluster(Protocol):
-    @property
-    def pool(self) -> Pool: ...
-
-    def size(self) -> int: ...
-
-    def for_pass(self, task: ShardTask, *, reused: bool) -> Place: ...
 
 
 class JobWorkers:
@@ -64,11 +53,11 @@ class JobWorkers:
         timeouts: Timeouts,
         job: JobTransport,
         reception: Reception,
-        cluster: Cluster | None,
+        pool: NodePool,
     ) -> None:
-        self._home, self._job, self._reception, self._cluster = home, job, reception, cluster
+        self._home, self._job, self._reception = home, job, reception
         self._timeouts = replace(timeouts, resume=0)  # A shard that is cut off is done again.
-        self.pool = cluster.pool if cluster else IN_PROCESS
+        self.pool = pool
         self._lock, self._passes = threading.Lock(), Counter[str]()  # By lane.
         self._at_once: int | None = None
         self._cards: dict[int, Card] = {}  # Of the peers' keys for this job.
@@ -78,11 +67,9 @@ class JobWorkers:
     ) -> list[Any] | None:
         if not (at_once := self._agree(link)):
             return None
-        place: Place = partial(run_in_node, task, self._reception)
-        if self._cluster:
-            place = self._cluster.for_pass(task, reused=reused)
+        place = self.pool.for_pass(task, self._reception, reused=reused)
         self._passes[link.lane] += 1
-        name = f"pass{self._passes[link.lane]}"  # No lane is used twice, and so no mask.
+        name = f"pass{self._passes[link.lane]}"  # A new lane, so that no mask is used twice.
         count = shard_count(len(blocks), at_once)
 
         def run(number: int) -> tuple[list[Any], int]:
@@ -94,7 +81,7 @@ class JobWorkers:
                 link.transport.abort(error)  # The other shards may be waiting for a peer.
                 raise
 
-        with ThreadPoolExecutor(at_once, "shard") as pool:
+        with spill.thread_pool(at_once, "shard") as pool:
             done = list(pool.map(run, range(count)))
         link.rounds = max(rounds for _, rounds in done)
         return [result for results, _ in done for result in results]
@@ -112,7 +99,7 @@ class JobWorkers:
             return self._at_once
 
     def _agree_on_count(self, link: Link) -> int:
-        own = min(self._cluster.size(), _MOST_AT_ONCE) if self._cluster else 0
+        own = min(self.pool.size(), _MOST_AT_ONCE)
         if link.party != LEADER:
             link.send_message(LEADER, WorkerCount(count=own))
             return min(link.receive_message(LEADER, WorkerCount).count, own or _IN_A_NODE)
@@ -219,7 +206,7 @@ class JobWorkers:
                 link.send_message(LEADER, ShardVerdict(finished=isinstance(ending, ShardOutcome)))
             return ending
 
-        with self._job.stopped.stopping(signal.stop), ThreadPoolExecutor(1 + len(peers)) as pool:
+        with self._job.stopped.stopping(signal.stop), spill.thread_pool(1 + len(peers)) as pool:
             own = pool.submit(own_try)
             heard = [pool.submit(link.receive_message, peer, ShardVerdict) for peer in peers]
             pending: list[Future[Any]] = [own, *heard]
@@ -232,7 +219,7 @@ class JobWorkers:
                 raise
             for peer in peers if leads else ():
                 link.send_message(peer, ShardVerdict(finished=finished))
-            if wait([own], _GRACE_SECONDS).not_done:
+            if wait([own], GRACE_SECONDS).not_done:
                 signal.stop(NodeError("Another party's try failed."))
         if not (leads or finished) and heard[0].result().finished:
             raise self._job.streams[LEADER].fault("went on after a shard had failed")
@@ -246,18 +233,3 @@ def shard_count(blocks: int, at_once: int) -> int:
 
 def _has_finished(ending: object) -> bool:
     return ending.finished if isinstance(ending, ShardVerdict) else isinstance(ending, ShardOutcome)
-
-
-def run_in_node(
-    task: ShardTask,
-    reception: Reception,
-    shard: Shard,
-    blocks: Sequence[Any],
-    announce: Announce,
-    signal: StopSignal,
-) -> ShardOutcome:
-    """A party without a cluster meets the others' workers itself, at its node's own address."""
-    transport = shard.open()
-    with signal.stopping(transport.stop), reception.awaiting(shard, transport):
-        announce("")
-        return shard.run(transport, task, blocks)

@@ -7,7 +7,6 @@ import polars as pl
 
 from colonnade.tables.encoding.encoder import encode_column
 from colonnade.tables.schema import Bounds
-from colonnade.tables.storage.tiles import to_matrix
 from colonnade.tables.table import Table
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.rows import Rows
@@ -18,7 +17,7 @@ def column_bounds(table: Table) -> Bounds:
     bounds = {}
     for column in table.schema.columns:
         if column.kind in ("number", "date"):
-            [values] = encode_column(column, table.frame[table.find(column.name)])
+            [values] = encode_column(column, table.tiles[table.find(column.name)])
             present = values[np.isfinite(values)].clip(-1e300, 1e300)
             low, middle, high = np.quantile(present if len(present) else 0, [0.005, 0.5, 0.995])
             step = 10.0 ** math.floor(math.log10(max(high - low or abs(high) or 2, 1e-300) / 2))
@@ -49,6 +48,6 @@ def stepped_columns(
         ]
         block[:] = np.rint(np.transpose(fractions) * steps)
 
-    matrix = to_matrix(fill, table.frame, (table.rows, table.schema.width), np.int64)
+    matrix = table.tiles.to_matrix(fill, (table.rows, table.schema.width), np.int64)
     ranges = [ends for column, ends in used.items() for _ in column.encoded_names]
     return matrix, [ends[0] for ends in ranges], [ends[2] for ends in ranges]

@@ -14,7 +14,6 @@ import polars as pl
 from colonnade.tables.limits import check_disk
 from colonnade.tables.parsing.numbers import is_constant
 from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
-from colonnade.tables.storage.tiles import map_columns, to_matrix
 from colonnade.tables.table import Table
 from colonnade.tables.wording import listed, quoted
 from colonnade_core.algorithms.inputs import Scaling
@@ -117,7 +116,7 @@ class Encoder:
                 scales.append(scale)
             return scales
 
-        fitted = map_columns(fit_column, training.frame, [*columns])
+        fitted = training.tiles.map_columns(fit_column, [*columns])
         return cls(training.schema, scaling, tuple(chain(*fitted)))
 
     @property
@@ -154,7 +153,7 @@ class Encoder:
         found, position = {}, 0
         for column in self.schema.columns:
             if column.transform:
-                cells = table.frame[table.find(column.name)]
+                cells = table.tiles[table.find(column.name)]
                 found[position] = cells.fill_null(self.scales[position].mean).to_numpy()
             position += len(column.encoded_names)
         return found
@@ -176,11 +175,11 @@ class Encoder:
 
     def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Rows:
         used = [(c, table.find(c.name)) for c in self.schema.columns if c.kind != "unused"]
-        file = table.file  # A worker is sent all that `fill` refers to.
+        file = table.file  # If `fill` referred to the table, each worker would be sent it.
         check_disk(f"{file}, once encoded,", 8 * table.rows * self.width)
 
         def fill(frame: pl.DataFrame, block: Floats) -> None:
-            encoded = ((c, values) for c, name in used for values in encode_column(c, frame[name]))
+            encoded = ((c, x) for c, name in used for x in encode_column(c, frame.get_column(name)))
             for position, (column, values) in enumerate(encoded):
                 try:
                     with np.errstate(over="raise"):
@@ -188,7 +187,7 @@ class Encoder:
                 except FloatingPointError:
                     raise _too_large(file, column) from None
 
-        return to_matrix(fill, table.frame, (table.rows, self.width), np.float64)
+        return table.tiles.to_matrix(fill, (table.rows, self.width), np.float64)
 
 
 def _transformed(values: Floats, log: bool, clip: tuple[float, float] | None) -> Floats:

@@ -20,7 +20,7 @@ _PRINTABLE_UTF8 = (  # In hexadecimal, with a branch for each length of characte
 )
 _CASE = "which a partner may write in another letter case"
 
-# A shape of ID, the greatest share of them that matches when spelling is the cause, and the cause.
+# Each has a pattern, the share of such IDs up to which few are said to match, a cause and a kind.
 _SUSPECT_SHAPES = (
     (r"^\S+@\S+$", 0.8, f"are e-mail addresses, {_CASE}", "email"),
     (r"^\+[\d ().-]{7,}$", 0.5, "are phone numbers, which have many spellings", "phone"),
@@ -77,7 +77,7 @@ def canonical_keys(keys: pl.Series, options: ReadOptions) -> pl.Series:
 
 
 def kind_at(options: ReadOptions, place: int) -> str:
-    """Return the kind of a key's column. One kind alone is for them all."""
+    """Return the kind of a key's column. A single kind applies to every column."""
     kinds = (options.id_kind or "text").split(",")
     return kinds[min(place, len(kinds) - 1)]
 

@@ -20,7 +20,7 @@ from colonnade.tables.storage.shards import (
     map_shards,
     shards_of,
 )
-from colonnade.tables.storage.tiles import Cells
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tables.writing import unescaped
 from colonnade_core import spill
@@ -106,7 +106,7 @@ def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
 
 def unsorted_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions) -> pl.Series:
     """Return a few checked IDs, as they come."""
-    # For so few, each of polars' patterns costs more than a round's arithmetic.
+    # For a live call's few IDs, Python's patterns are much quicker than polars'.
     plain = all(isinstance(x, str) and _PLAIN.fullmatch(x) for cells in key for x in cells)
     ids = join_key(key) if plain and not options.id_kind else _key_ids(key, origins, options)
     if len({*ids}) < len(ids):
@@ -124,7 +124,7 @@ def _key_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions
     if len(parts) == 1:
         return parts[0]
     joined = (join_key([part[span] for part in parts]) for span in spill.shards(len(parts[0])))
-    return collect_column(joined, spill.Collection())
+    return collect_column(joined)
 
 
 def _standard_ids(
@@ -158,7 +158,7 @@ def _standard_ids(
     raise origins.error(written, ids.is_null(), fault, fix)
 
 
-def suggest_ids(frame: Cells) -> list[str]:
+def suggest_ids(frame: Tiles) -> list[str]:
     """Return the columns that could be the ID, likeliest first."""
     return sorted(
         (

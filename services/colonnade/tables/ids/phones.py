@@ -44,7 +44,7 @@ def phone_numbers(ids: pl.Series, kind: str, region: str | None) -> pl.Series:
 
 
 def _is_valid(numbers: pl.Series, only: str | None = None) -> pl.Series:
-    """Match whole columns against the library's patterns, as it takes a minute for a million."""
+    """Match whole columns against the library's patterns. Its own check is far too slow."""
     rows = pl.DataFrame({"number": numbers, "code": numbers.str.extract(COUNTRY_CODE)})
     valid = pl.repeat(False, len(numbers), eager=True)
     for (code,), own in rows.with_row_index().drop_nulls().group_by("code"):
@@ -102,7 +102,7 @@ def _parsed(ids: pl.Series, region: str | None) -> pl.Series:
 
 
 def _phone_parser(region: str | None) -> Callable[[str], tuple[str, bool]]:
-    """Return a parser. It gives "" for no number, and whether its country changes starts alone."""
+    """Return a parser, which gives the number or "", and whether only its start was respelt."""
     if region and region not in library.SUPPORTED_REGIONS:
         raise InputError(f"--region {quoted(region)} is no country's code. Try GB, US or IN.")
 

@@ -10,7 +10,7 @@ from colonnade.tables.ids.phones import COUNTRY_CODE
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.storage.shards import map_shards
 
-# The kinds whose spellings cannot be two people, each with a sign that an ID may be of it.
+# Kinds that are safe to respell unasked, each with a pattern that finds IDs which may be of it.
 _UNMISTAKABLE = {
     "hash": r"[0-9a-fA-F]{32}",
     "uuid": r"^.{32}",

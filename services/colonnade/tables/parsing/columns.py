@@ -22,7 +22,7 @@ from colonnade.tables.parsing.numbers import (
 )
 from colonnade.tables.schema import Column, Kind, ReadOptions
 from colonnade.tables.storage.shards import every, map_shards
-from colonnade.tables.storage.tiles import Cells, map_columns
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, quoted
 from colonnade_core.errors import InputError
 
@@ -32,10 +32,10 @@ ZERO_FRACTION = r"^(-?[0-9]+)[.,]0{1,2}$"
 _ROW_NAMES = re.compile(r"(?i:row[ ._]?(names?|id|num)?|index|level_0|_c0|#|\.\.\.1)|X")
 
 
-def shown_mark(frame: Cells) -> str | None:
+def shown_mark(frame: Tiles) -> str | None:
     """Return the decimal mark that a table's text shows, if it shows exactly one."""
     texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
-    return decimal_mark(map_columns(_even_sample, frame, texts))
+    return decimal_mark(frame.map_columns(_even_sample, texts))
 
 
 class ColumnParser:
@@ -65,7 +65,7 @@ class ColumnParser:
         return self._categories(cells, column, decide=True, labels=True)
 
     def _as_stated(self, column: Column, name: str) -> Column:
-        """Return the column with what the owner says of this file, which counts for more."""
+        """Return the column with the owner's options for this file, which override the schema."""
         options = self._options
         if options.na:
             column = replace(column, na=tuple(sorted({*column.na, *options.markers(name)})))
@@ -201,12 +201,12 @@ def _truth_spellings(categories: Sequence[str]) -> dict[str, str]:
 
 
 def _are_padded(text: pl.Series) -> bool:
-    """Tell codes such as 00501, which no quantity is written like."""
+    """Detect codes such as 00501, which no quantity is written like."""
     return text.str.starts_with("0").any() and is_fixed_width(text)
 
 
 def counts_rows(values: pl.Series) -> bool:
-    """Tell the row numbers that R, pandas and others write beside a table's columns."""
+    """Detect the row numbers that R, pandas and others write beside a table's columns."""
     if not _ROW_NAMES.fullmatch(values.name) or values.dtype != pl.Float64 or len(values) < 3:
         return False
     places = pl.int_range(len(values), eager=True)
@@ -271,7 +271,7 @@ def _placeholder(numbers: pl.Series) -> str | None:
 
 
 def _are_identifiers(numbers: pl.Series) -> bool:
-    """Tell nearly unique whole numbers that are named like a key, or are long and of one length."""
+    """Detect nearly unique whole numbers that are named like a key, or long and of one length."""
     sample = _even_sample(numbers).drop_nulls()
     if len(sample) < 20 or not (sample % 1 == 0).all() or sample.n_unique() < 0.95 * len(sample):
         return False

@@ -38,20 +38,20 @@ def decimal_mark(columns: Sequence[pl.Series]) -> str | None:
 
 
 def is_constant(low: object, high: object) -> bool:
-    """Tell a range that is only rounding error, as in sums of shares. Whole numbers have none."""
+    """Detect a range that is only rounding error, as in sums of shares. Whole numbers have none."""
     if isinstance(low, float) and isinstance(high, float):
         return high - low <= min(4e-15 * max(-low, high), 1e-3)
     return low == high
 
 
 def is_fixed_width(text: pl.Series) -> bool:
-    """Tell cells that all have the same number of digits, three or more, and nothing else."""
+    """Detect cells that all have the same number of digits, three or more, and nothing else."""
     lengths = text.str.len_bytes()
     return lengths.min() == lengths.max() and text.str.contains("^[0-9]{3,}$").all()
 
 
 def mixes_widths(text: pl.Series) -> bool:
-    """Tell a column with both 950 and 4.550, as no program writes decimals."""
+    """Detect a column with both 950 and 4.550, as no program writes decimals."""
     cells = text.str.strip_chars()
     return (
         cells.str.contains(r"^-?\d+$").any()

@@ -1,4 +1,4 @@
-"""Finds totals and notes at the edge of a table, which would pass for somebody's row."""
+"""Finds totals and notes at the edge of a table, which would otherwise be read as data."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins
-from colonnade.tables.storage.tiles import Cells, map_columns
+from colonnade.tables.storage.tiles import Tiles
 
 
 def check_footnote(last_row: pl.DataFrame, names: pl.Series, origins: RowOrigins) -> None:
@@ -19,7 +19,7 @@ def check_footnote(last_row: pl.DataFrame, names: pl.Series, origins: RowOrigins
         raise _error(names, origins, len(names) - 1, "is a note under the table")
 
 
-def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowOrigins) -> None:
+def check_totals(names: pl.Series, typed: Tiles, order: pl.Series, origins: RowOrigins) -> None:
     """Refuse a first or last row whose numbers are the others' sums, or that is unlike them all.
 
     `names` are the file's IDs or its first column, and `typed` has its rows in the given `order`.
@@ -41,7 +41,7 @@ def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowO
             for at, odd_name in edges
         ]
 
-    counted = np.sum(map_columns(signs, typed), axis=0)
+    counted = np.sum(typed.map_columns(signs), axis=0)
     for row, (_, odd_name), (numbers, sums, odd_cells) in zip(rows, edges, counted, strict=True):
         # Among a few small counts, one is often the sum of the others by chance.
         if sums and (odd_name or 2 * sums > numbers or (2 * sums == numbers and count > 10)):
@@ -53,7 +53,7 @@ def check_totals(names: pl.Series, typed: Cells, order: pl.Series, origins: RowO
 
 
 def _check_part_totals(
-    names: pl.Series, typed: Cells, order: pl.Series, origins: RowOrigins
+    names: pl.Series, typed: Tiles, order: pl.Series, origins: RowOrigins
 ) -> None:
     """Refuse a folder's only row whose name has no digit, if it holds the sum of its own file."""
     if len(words := names.str.contains(r"\d").not_().arg_true()) != 1:
@@ -67,7 +67,7 @@ def _check_part_totals(
         cells = cells.filter(own)
         return cells.dtype == pl.Float64 and cells[at] is not None and _is_sum(cells, at, 2)
 
-    if any(map_columns(has_sum, typed)):
+    if any(typed.map_columns(has_sum)):
         raise _error(names, origins, row, "begins a row of totals")
 
 
@@ -86,7 +86,7 @@ def _is_sum(cells: pl.Series, at: int, least_terms: int) -> bool:
 
 
 def _stands_out(cells: pl.Series, at: int) -> bool:
-    """Tell the only blank cell, or a number that is twice any other or is their mean."""
+    """Detect the only blank cell, or a number that is twice any other or is their mean."""
     if cells[at] is None:
         return cells.null_count() == 1
     if cells.dtype != pl.Float64 or cells.count() < 2:

@@ -28,13 +28,15 @@ from colonnade.tables.limits import check_disk, check_shape, expansion_limit
 from colonnade.tables.locations import BAD_URL, DatabaseUrl
 from colonnade.tables.sources.header import clean_names
 from colonnade.tables.sources.isolation import run_isolated
+from colonnade.tables.sources.source import Source
 from colonnade.tables.sources.sqlite_files import read_only
 from colonnade.tables.storage.shards import keep, map_shards
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import listed
 from colonnade_core import spill
 from colonnade_core.errors import InputError
 
-_CELLS_AT_ONCE = 200_000
+CELLS_AT_ONCE = 200_000
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|table|values)\b\s*\S)", re.IGNORECASE)
 
 # The session's time zone and styles give a query its meaning, so they stay. These expressions spell
@@ -48,9 +50,7 @@ _SPELLINGS = {
 }
 
 
-class QueryResult:
-    decimal: str | None = None
-
+class QueryResult(Source):
     def __init__(
         self,
         database: str,
@@ -58,14 +58,13 @@ class QueryResult:
         fetch: Callable[[int], Sequence[Any]],
         types: Sequence[str] = (),
     ) -> None:
-        """`types` are PostgreSQL's names for them. In SQLite each cell has its own."""
+        """`types` are the columns' types in PostgreSQL. In SQLite each cell has its own type."""
         self._database = database
         self.names = clean_names(names)
-        self.notes: list[str] = []
         self._types = dict(enumerate(types))
         blocks, digest, size, count = [], hashlib.sha256(repr(self.names).encode()), 0, 0
         collection = spill.Collection()
-        while rows := fetch(_CELLS_AT_ONCE // max(len(self.names), 1)):
+        while rows := fetch(CELLS_AT_ONCE // max(len(self.names), 1)):
             columns = dict(enumerate(zip(*rows, strict=True)))
             for key in columns.keys() - self._types.keys():
                 if any(isinstance(cell, float) and cell % 1 for cell in columns[key]):
@@ -81,11 +80,9 @@ class QueryResult:
         self._blocks, self._rows = blocks, count
         self.fingerprint = f"sha256:{digest.hexdigest()}"
 
-    def read(
-        self, wanted: Sequence[str], as_text: Collection[str]
-    ) -> tuple[pl.DataFrame, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Tiles, RowOrigins]:
         columns = {name: self._cells(self.names.index(name), name in as_text) for name in wanted}
-        return pl.DataFrame(columns), RowOrigins.counting(self._database, self._rows)
+        return Tiles.of(pl.DataFrame(columns)), RowOrigins.counting(self._database, self._rows)
 
     def _cells(self, key: int, as_text: bool) -> pl.Series:
         parts = [block.to_series(key) for block in self._blocks]
@@ -235,7 +232,7 @@ def _text(cell: object) -> str:
 
 
 def _stored_numbers(text: pl.Series) -> pl.Series:
-    """Return a column that holds stored decimals, whose points no rule may take for separators."""
+    """Return stored decimals so that their points cannot be taken for thousands separators."""
     numbers = map_shards(lambda shard: shard.cast(pl.Float64, strict=False), text)
     if numbers.null_count() in (text.null_count(), null_markers(text, ()).null_count()):
         return numbers

@@ -27,7 +27,9 @@ from colonnade.tables.limits import (
 from colonnade.tables.parsing.numbers import decimal_mark, is_fixed_width, mixes_widths
 from colonnade.tables.schema import ReadOptions
 from colonnade.tables.sources.header import SAMPLE_ROWS, clean_names, find_header
+from colonnade.tables.sources.source import Source
 from colonnade.tables.storage.shards import keep
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError
@@ -44,11 +46,12 @@ class _BackslashQuoteError(Exception):
     """The text is not standard CSV, and has a backslash before a quote."""
 
 
-class DelimitedFile:
+class DelimitedFile(Source):
+    separator: str
+
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self._file, self._options = file, options
         self._backslashes = False  # Whether quotes in cells are written as Spark writes them.
-        self.fingerprint = ""
         self._path = path = file.name
         self._gzipped = file.start.startswith(b"\x1f\x8b")
         if self._gzipped:
@@ -85,9 +88,7 @@ class DelimitedFile:
         else:  # Among semicolons, 1.234 may be a thousand and more.
             self._plain_numbers = self.decimal == "."
 
-    def read(
-        self, wanted: Sequence[str], as_text: Collection[str]
-    ) -> tuple[pl.DataFrame, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Tiles, RowOrigins]:
         keys = dict(zip(self.names, self._keys, strict=True))
         numeric = {
             keys[name]
@@ -110,7 +111,7 @@ class DelimitedFile:
             cells |= self._read_blocks(lost, set()).to_dict()
         self.fingerprint = self._file.fingerprint
         columns = pl.DataFrame({name: cells[keys[name]] for name in wanted})
-        return columns, RowOrigins(self._path, "line", frame["line"])
+        return Tiles.of(columns), RowOrigins(self._path, "line", frame["line"])
 
     def _read_blocks(self, selected: list[str], numeric: set[str]) -> pl.DataFrame:
         blocks, collection = [], spill.Collection()
@@ -176,7 +177,7 @@ class DelimitedFile:
         return None
 
     def _parse_irregular(self, text: str, stream: TextIO, line: int) -> tuple[pl.DataFrame, int]:
-        """Parse a block with blank lines, line breaks in cells or faults, which it names."""
+        """Parse a block that has blank lines or line breaks in cells, or name its fault."""
         lines = io.StringIO(text).readlines()
         rest = self._rest_of_row(stream, line + len(lines))
         reader = _reader(chain(lines, rest), self.separator, strict=True)

@@ -9,7 +9,7 @@ import polars as pl
 from colonnade.tables.cells import MISSING_MARKERS, RowOrigins
 from colonnade.tables.ids.keys import id_columns_among
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.storage.tiles import Cells, map_columns, rows_at
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import listed, normalize_name
 from colonnade_core.errors import InputError
 
@@ -33,7 +33,8 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
     lengths = Counter(map(len, rows))
     usual = max(lengths, key=lambda length: (length > 1, lengths[length], length))
     widest = max(count for count, row in zip(filled, rows, strict=True) if len(row) == usual)
-    title = 0  # The most cells in any row so far. Under a row as full, `id` is somebody's value.
+    # If a row above has as many cells, that row is the header and an `id` here is data.
+    title = 0  # The most cells in any row so far.
     for position, row in enumerate(rows):
         stands_out = filled[position] > title or _has_word_above_number(row, rows[position + 1 :])
         may_be_header = not position or (stands_out and not has_numbers[position])
@@ -61,7 +62,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions, file: str) 
     return position
 
 
-def check_repeated_header(frame: Cells, origins: RowOrigins) -> None:
+def check_repeated_header(frame: Tiles, origins: RowOrigins) -> None:
     """Refuse a row in which most cells are their columns' names, as in files joined with `cat`."""
     if not (first := frame.columns[:1]) or frame.schema[first[0]] != pl.String:
         return
@@ -70,9 +71,9 @@ def check_repeated_header(frame: Cells, origins: RowOrigins) -> None:
         name = r"\s+".join(map(pl.escape_regex, cells.name.split()))
         return cells.str.contains(rf'(?i)^[\s\x{{feff}}"]*{name}[\s"]*$').fill_null(False)
 
-    [marks] = map_columns(is_name, frame, first)
+    [marks] = frame.map_columns(is_name, first)
     if len(suspects := marks.arg_true()):
-        texts = (cells for cells in rows_at(frame, suspects) if cells.dtype == pl.String)
+        texts = (cells for cells in frame.gather(suspects.to_numpy()) if cells.dtype == pl.String)
         names = pl.DataFrame([*map(is_name, texts)]).sum_horizontal()
         if marks.scatter(suspects, 2 * names > len(frame.columns)).any():
             fix = "Remove that row or, if it is a real one, rename the column."
@@ -80,7 +81,7 @@ def check_repeated_header(frame: Cells, origins: RowOrigins) -> None:
 
 
 def _has_row_names(rows: Sequence[Sequence[str]], position: int, widest: int) -> bool:
-    """Tell a header that lacks a name for its first column alone, as pandas and R write it."""
+    """Detect a header that lacks a name for its first column alone, as pandas and R write it."""
     return not rows[position][0] and sum(map(bool, rows[position])) == widest - 1
 
 

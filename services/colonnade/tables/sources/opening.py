@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from colonnade.tables.cells import Source
 from colonnade.tables.files import InputFile, file_errors, open_input
 from colonnade.tables.locations import DatabaseUrl, Location
 from colonnade.tables.schema import ReadOptions
@@ -14,7 +13,8 @@ from colonnade.tables.sources.databases import read_postgresql, read_sqlite
 from colonnade.tables.sources.delimited import DelimitedFile
 from colonnade.tables.sources.folders import Folder
 from colonnade.tables.sources.parquet import ParquetFile
-from colonnade.tables.sources.parts import SharedFile, is_for_workers
+from colonnade.tables.sources.parts import Parts, is_for_workers
+from colonnade.tables.sources.source import Source
 from colonnade.tables.sources.workbook import Workbook
 from colonnade_core.errors import InputError
 from colonnade_core.pool import IN_PROCESS, Pool
@@ -37,7 +37,7 @@ def open_source(
             check_committed([location])
             source = _reader(file, location, options)
             if isinstance(source, ParquetFile | DelimitedFile) and is_for_workers(file.size, pool):
-                source = SharedFile(location, source.names, open_file, pool)
+                source = Parts(location, [location], source.names, open_file, pool)
             yield source
 
 
@@ -48,7 +48,7 @@ def _open_file(path: Path, options: ReadOptions) -> Iterator[Source]:
 
 
 def _reader(file: InputFile, path: Path, options: ReadOptions) -> Source:
-    """The bytes alone decide, as a fingerprint covers no name and a file can be of two kinds."""
+    """Choose by the bytes and never by the name, so that one fingerprint means one table."""
     if file.start.startswith(b"SQLite format 3\0"):
         return read_sqlite(path, options.sql)
     if file.start.startswith(b"PAR1"):

@@ -28,7 +28,9 @@ from colonnade.tables.limits import (
 )
 from colonnade.tables.sources.header import clean_names
 from colonnade.tables.sources.isolation import run_isolated
+from colonnade.tables.sources.source import Source
 from colonnade.tables.storage.shards import collect, map_shards, shards_of
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import quoted
 from colonnade_core.errors import InputError
 
@@ -41,15 +43,11 @@ _DECODED_AT_ONCE = 48 << 20  # Bytes, unless one row group has more.
 _FOOTER_ERRORS = (ValueError, OSError, LookupError, NotImplementedError)  # As pyarrow raises them.
 
 
-class ParquetFile:
-    decimal: str | None = None
-    fingerprint = ""
-
+class ParquetFile(Source):
     def __init__(self, file: InputFile) -> None:
         from pyarrow import parquet  # Not at the top, as it is slow to load.
 
         self._input, self._file, self._size = file, file.name, file.size
-        self.notes: list[str] = []
         with damage_errors(self._file, "a Parquet file", *_FOOTER_ERRORS):
             if not (end := file.ending(8)).endswith(b"PAR1"):
                 raise ValueError("its end is missing")
@@ -72,9 +70,7 @@ class ParquetFile:
                     self._schema[name] = pl.Datetime("us")  # Nanoseconds end in the year 2262.
         self.names = clean_names(self._schema.names())
 
-    def read(
-        self, wanted: Sequence[str], as_text: Collection[str]
-    ) -> tuple[pl.DataFrame, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Tiles, RowOrigins]:
         fields = dict(zip(self.names, self._schema, strict=True))
         flat = [name for name in wanted if not self._schema[fields[name]].is_nested()]
         with damage_errors(self._file, "a Parquet file", KeyError):
@@ -86,7 +82,7 @@ class ParquetFile:
             else nested_column(name, self._rows)
             for name in wanted
         ]
-        return pl.DataFrame(columns), RowOrigins.counting(self._file, self._rows)
+        return Tiles.of(pl.DataFrame(columns)), RowOrigins.counting(self._file, self._rows)
 
     def _decode(self, places: dict[str, int]) -> Iterator[pl.DataFrame]:
         """Yield the columns a few row groups at a time."""

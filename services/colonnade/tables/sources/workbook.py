@@ -19,6 +19,8 @@ from colonnade.tables.schema import ReadOptions
 from colonnade.tables.sources.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.sources.isolation import run_isolated
 from colonnade.tables.sources.sheet_layout import Layout, read_layout
+from colonnade.tables.sources.source import Source
+from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, listed, match_name, quoted
 from colonnade_core.errors import InputError
 
@@ -31,9 +33,7 @@ class _Cells(NamedTuple):
     is_number: pl.DataFrame
 
 
-class Workbook:
-    decimal: str | None = None
-
+class Workbook(Source):
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self._file, self._options = file.name, options
         data = file.read_all()
@@ -53,9 +53,7 @@ class Workbook:
             self.notes.append(f"Skipped {counted(position, 'row')} above the header.")
         self._first_row, self._rows = rows[position] + 1, rows[position + 1 :]
 
-    def read(
-        self, wanted: Sequence[str], as_text: Collection[str]
-    ) -> tuple[pl.DataFrame, RowOrigins]:
+    def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Tiles, RowOrigins]:
         origins = RowOrigins(self._file, "row", self._rows + 1)
         id_columns = id_columns_among(self._options, self.names)
         columns = []
@@ -84,7 +82,7 @@ class Workbook:
             if name not in as_text and self._options.decimal == ",":  # To match the text cells.
                 text = text.str.replace(".", ",", literal=True).zip_with(plain, text)
             columns.append(text.alias(name))
-        return pl.DataFrame(columns), origins
+        return Tiles.of(pl.DataFrame(columns)), origins
 
     def _value_rows(self, column: int) -> pl.Series:
         """Return the row that holds each cell's value, which for merged cells is their first."""
@@ -127,7 +125,7 @@ def _choose_sheet(book: fastexcel.ExcelReader, file: str, options: ReadOptions) 
 
 
 def _rank(book: fastexcel.ExcelReader, name: str, options: ReadOptions) -> tuple[bool, bool, bool]:
-    """Rank a sheet. A cover or a sheet of notes is a single column, or it lacks the ID."""
+    """Prefer a visible sheet with the ID and several columns, which a cover or notes lack."""
     sheet = book.load_sheet(name, header_row=None, n_rows=SAMPLE_ROWS, dtypes="string")
     cells = [cell for column in sheet.to_polars() for cell in column.drop_nulls()]
     has_id = bool(id_columns_among(options, clean_names(cells)))

@@ -12,7 +12,7 @@ from colonnade_core.linalg.arrays import Flags
 _Rows = TypeVar("_Rows", pl.DataFrame, pl.Series)
 _Others = ParamSpec("_Others")
 
-# Those that pyarrow hands back as they are, or as their codes. Other kinds are rare, or small.
+# The types that survive a trip through pyarrow, some as their codes. Others are rare or small.
 _CODED = (pl.Categorical, pl.Enum)
 _SPILLED = (
     *(pl.Float64, pl.Float32, pl.String, pl.Binary, pl.Datetime, pl.Date, pl.Duration, pl.Time),
@@ -57,7 +57,7 @@ def _spill(frame: pl.DataFrame, collection: spill.Collection) -> pl.DataFrame:
 
 
 def _spill_decimals(cells: pl.Series, collection: spill.Collection) -> pl.Series:
-    """A stream aligns its values to 8 bytes, and polars would copy these unless it were 16."""
+    """polars copies decimals that are not aligned to 16 bytes, and a stream aligns only to 8."""
     import pyarrow as pa
 
     array = pa.concat_arrays([cells.to_arrow()])  # That drops what lies outside a slice.
@@ -79,7 +79,7 @@ def collect_column(
 
 
 def map_shards(function: Callable[[pl.Series], pl.Series], cells: pl.Series) -> pl.Series:
-    """Apply a function under which no cell depends on another. It may return its argument."""
+    """Apply a cell-by-cell function to one shard at a time. It may return its argument."""
     if len(cells) <= spill.SHARD_ROWS:
         return function(cells)
     collection, parts = spill.Collection(), []

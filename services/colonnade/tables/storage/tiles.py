@@ -1,17 +1,16 @@
-"""A table's cells, which may lie in a cluster, and passes over their columns or their rows.
+"""A table's cells as tiles in a pool, and passes over their columns or their rows.
 
-In a cluster they are cut into tiles: a few columns of a range of rows. A worker takes all the tiles
-of some columns, or of some rows, and does to them what the node does to a table of its own.
+A tile is a few columns of a range of rows. A cluster holds many, and each of its tasks takes all
+the tiles of some columns or of some rows. The in-process pool holds the whole table as one tile.
 """
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,212 +18,215 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.tables.cells import damage_errors, to_text
-from colonnade.tables.storage.shards import keep, marked, shards_of
+from colonnade.tables.storage.shards import collect, marked, shards_of
 from colonnade_core import spill
 from colonnade_core.linalg import rows as held_rows
-from colonnade_core.linalg.arrays import Flags, slices, spans
+from colonnade_core.linalg.arrays import Flags, slices
 from colonnade_core.linalg.rows import HeldRows, Rows
-from colonnade_core.pool import Held, Pool, Result
+from colonnade_core.pool import IN_PROCESS, Held, Pool, Result
 
-_MOST_GROUPS = 64  # Of columns. More would make tiles too small to be worth sending.
 _BLOCK_CELLS = 1 << 19  # Columns are written into rows a block at a time, to stay in the cache.
 
 Tile: TypeAlias = Held[pl.DataFrame]
+Types: TypeAlias = dict[str, pl.DataType]
 Fill = Callable[[pl.DataFrame, NDArray[Any]], None]  # Writes some rows' cells into a matrix.
 
 
 @dataclass(repr=False)
 class Tiles:
-    """Its methods do what a polars frame's do, and bring here whatever they return."""
+    """A method that returns a polars frame or column brings those cells to this process."""
 
-    file: str
     pool: Pool
-    schema: pl.Schema
-    group_of: dict[str, int]
-    shards: list[Sequence[Tile]]  # For each range of rows, a tile of each group.
+    schema: Types
+    group_of: dict[str, int]  # For each column, the position of its tile in a shard.
+    shards: list[Sequence[Tile]]  # For each range of rows, a tile of each group of columns.
     heights: list[int]
+    file: str = ""
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> Tiles:
+        """Hold a frame as the in-process pool's one tile."""
+        schema = types_of(frame)
+        return cls(IN_PROCESS, schema, dict.fromkeys(schema, 0), [[Held(frame)]], [frame.height])
 
     @property
     def columns(self) -> list[str]:
-        return self.schema.names()
+        return [*self.schema]
 
     @property
     def height(self) -> int:
         return sum(self.heights)
 
     def __getitem__(self, name: str) -> pl.Series:
-        return self.fetch([name]).to_series()
+        return self._only([name]).whole().to_series()
 
     def __iter__(self) -> Iterator[pl.Series]:
         return map(self.__getitem__, self.columns)
 
-    def drop_in_place(self, name: str) -> pl.Series:
+    def pop(self, name: str) -> pl.Series:
         cells = self[name]
         del self.schema[name]
         return cells
 
-    def tail(self, rows: int) -> pl.DataFrame:
-        last = [shard for shard, height in zip(self.shards, self.heights, strict=True) if height]
-        return replace(self, shards=last[-rows:]).fetch(self.columns).tail(rows)
-
-    def fetch(self, names: Sequence[str]) -> pl.DataFrame:
-        collection = spill.Collection(None if self.pool.is_remote else math.inf)
-
-        def rows_of(shard: Sequence[Tile]) -> pl.DataFrame:
-            frames = {group: shard[group].get() for group in {self.group_of[n] for n in names}}
-            columns = {name: self._typed(frames[self.group_of[name]][name]) for name in names}
-            return keep(pl.DataFrame(columns), collection)
-
-        return pl.concat(map(rows_of, self.shards))
-
-    def _typed(self, cells: pl.Series) -> pl.Series:
-        """Give one part's cells the type that their column has in the whole table."""
-        if cells.dtype == (dtype := self.schema[cells.name]):
-            return cells
-        if cells.null_count() == len(cells):
-            return pl.Series(dtype=dtype).clear(len(cells))
-        if cells.dtype == pl.Float32:  # Widened as it is, 0.1 would not be another part's 0.1.
-            cells = to_text(cells, self.file)
-        with damage_errors(self.file, "one table"):
-            return cells.cast(dtype)
+    def last_row(self) -> pl.DataFrame:
+        filled = [part for part in self._by_rows() if part.height]
+        return filled[-1].whole().tail(1) if filled else pl.DataFrame()
 
     def whole(self) -> pl.DataFrame:
-        return self.fetch(self.columns)
+        frames = map(self._join, self.shards)
+        return collect(frames) if self.pool.is_remote else pl.concat(frames)
 
-    def by_rows(self) -> list[Tiles]:
+    def map_columns(
+        self, function: Callable[[pl.Series], Result], names: Sequence[str] | None = None
+    ) -> list[Result]:
+        """Return a result for each whole column, or for those named in the table's order."""
+        parts = self._by_columns(self.columns if names is None else names)
+        return [*chain(*self.pool.map(lambda part: [*map(function, part.whole())], parts))]
+
+    def convert_columns(
+        self, function: Callable[[pl.Series], tuple[pl.Series, Result]]
+    ) -> tuple[Tiles, list[Result]]:
+        """Return a new column and a result for each whole column. These tiles are used up."""
+        if not self.schema:
+            return Tiles.of(pl.DataFrame()), []
+        cuts, parts = self._cuts(len(self.schema)), self._by_columns(self.columns)
+        self.shards.clear()
+
+        def convert(part: Tiles) -> tuple[Iterator[pl.DataFrame], tuple[Types, list[Result]]]:
+            old = part.whole()
+            part.shards.clear()  # So that each column is freed once it is converted.
+            pairs = [function(old.drop_in_place(name)) for name in part.columns]
+            new = pl.DataFrame([column for column, _ in pairs])
+            return (new[span, :] for span in cuts), (types_of(new), [found for _, found in pairs])
+
+        tiles, found = zip(*self.pool.hold(convert, parts), strict=True)
+        converted = replace(
+            self,
+            schema={name: dtype for types, _ in found for name, dtype in types.items()},
+            group_of={name: group for group, (types, _) in enumerate(found) for name in types},
+            shards=list(zip(*tiles, strict=True)),
+            heights=[span.stop - span.start for span in cuts],
+        )
+        return converted, [result for _, results in found for result in results]
+
+    def evaluate(self, expression: pl.Expr) -> pl.Series:
+        """Evaluate an expression in which no row depends on another.
+
+        A table with no columns gives a single value.
+        """
+        if not self.schema:
+            return pl.select(expression).to_series()
+
+        def in_rows(part: Tiles) -> pl.Series:  # `select` would give a constant once a chunk.
+            shards = shards_of(part.whole())
+            return pl.concat(shard.with_columns(result=expression)["result"] for shard in shards)
+
+        return pl.concat(self.pool.map(in_rows, self._by_rows()))
+
+    def filter(self, marks: Flags, collection: spill.Collection) -> Tiles:
+        """Return the marked rows, which stay in the pool."""
+        own = [marks[span] for span in slices(self.heights)]
+        counts = [int(np.count_nonzero(each)) for each in own]
+        return self._select(partial(marked, collection=collection), own, counts)
+
+    def gather(self, places: NDArray[Any]) -> pl.DataFrame:
+        """Return the rows at these positions, in that order."""
+        ranges = [*slices(self.heights)]
+        at = [np.flatnonzero((span.start <= places) & (places < span.stop)) for span in ranges]
+        own = [
+            pl.Series((places[some] - span.start).astype(np.uint32))
+            for some, span in zip(at, ranges, strict=True)
+        ]
+        chosen = self._select(pl.Series.__getitem__, own, [*map(len, own)])
+        frame = chosen.whole()
+        return frame[np.concatenate(at).argsort()] if len(chosen.shards) > 1 else frame
+
+    def to_matrix(self, fill: Fill, shape: tuple[int, int], dtype: type[np.generic]) -> Rows:
+        """Return a matrix with a row for each of the table's. It stays in the pool."""
+        if not (width := shape[1]):
+            return np.empty(shape, dtype)
+
+        def piece(frame: pl.DataFrame) -> NDArray[Any]:
+            matrix = spill.empty((frame.height, width), dtype)
+            for span in spill.shards(frame.height, max(_BLOCK_CELLS // width, 4096)):
+                block = np.empty_like(matrix[span])
+                fill(frame.slice(span.start, len(block)), block)
+                matrix[span] = block
+            return matrix
+
+        def pieces(item: tuple[Tiles, list[slice]]) -> tuple[Iterator[NDArray[Any]], None]:
+            frame, cuts = item[0].whole(), item[1]
+            return (piece(frame.slice(cut.start, cut.stop - cut.start)) for cut in cuts), None
+
+        items = [(part, part._cuts(width)) for part in self._by_rows()]
+        held = [each for some, _ in self.pool.hold(pieces, items) for each in some]
+        if not self.pool.is_remote:
+            [matrix] = held
+            return matrix.get()
+        starts = accumulate((cut.stop - cut.start for _, cuts in items for cut in cuts), initial=0)
+        return HeldRows(self.pool, held, [*starts][:-1], shape, dtype)
+
+    def _cuts(self, width: int) -> list[slice]:
+        """Return the ranges of rows in which the pool is to hold a result of this width."""
+        return tile_spans(self.height, width) if self.pool.is_remote else [slice(0, self.height)]
+
+    def _by_rows(self) -> list[Tiles]:
         return [
             replace(self, shards=[shard], heights=[height])
             for shard, height in zip(self.shards, self.heights, strict=True)
         ]
 
-    def by_columns(self, names: Sequence[str]) -> list[Tiles]:
+    def _by_columns(self, names: Sequence[str]) -> list[Tiles]:
         groups = defaultdict(list)
         for name in names:
             groups[self.group_of[name]].append(name)
-        return [
-            replace(
-                self,
-                schema=pl.Schema({name: self.schema[name] for name in own}),
-                group_of=dict.fromkeys(own, 0),
-                shards=[[shard[group]] for shard in self.shards],
-            )
-            for group, own in groups.items()
-        ]
+        return [*map(self._only, groups.values())]
+
+    def _only(self, names: Sequence[str]) -> Tiles:
+        """Return these columns, which must be of one group."""
+        shards: list[Sequence[Tile]] = [[shard[self.group_of[names[0]]]] for shard in self.shards]
+        schema = {name: self.schema[name] for name in names}
+        return replace(self, schema=schema, group_of=dict.fromkeys(names, 0), shards=shards)
+
+    def _select(
+        self, pick: Callable[[pl.Series, Any], pl.Series], rows: Sequence[Any], counts: list[int]
+    ) -> Tiles:
+        """Apply `pick` to each column of each shard, with that shard's choice of `rows`."""
+
+        def in_shard(item: tuple[Sequence[Tile], Any]) -> tuple[list[pl.DataFrame], None]:
+            tiles, own = item
+            return [pl.DataFrame([pick(cells, own) for cells in t.get()]) for t in tiles], None
+
+        if not (used := [number for number, count in enumerate(counts) if count]):
+            return Tiles.of(pl.DataFrame(schema=self.schema))
+        done = self.pool.hold(in_shard, ((self.shards[n], rows[n]) for n in used))
+        return replace(self, shards=[tiles for tiles, _ in done], heights=[counts[n] for n in used])
+
+    def _join(self, shard: Sequence[Tile]) -> pl.DataFrame:
+        """Return one range of rows, with the columns and types of the whole table."""
+        tiles = {group: shard[group].get() for group in {self.group_of[n] for n in self.schema}}
+        for tile in tiles.values():  # Nothing need be built if one tile is just what is wanted.
+            same_columns = tile.width == len(self.schema) and tile.columns == self.columns
+            if same_columns and types_of(tile) == self.schema:
+                return tile
+        return pl.DataFrame({n: self._typed(tiles[self.group_of[n]][n]) for n in self.schema})
+
+    def _typed(self, cells: pl.Series) -> pl.Series:
+        """Give one file's cells the type that their column has in the whole table."""
+        if cells.dtype == (dtype := self.schema[cells.name]):
+            return cells
+        if cells.null_count() == len(cells):
+            return pl.Series(dtype=dtype).clear(len(cells))
+        if cells.dtype == pl.Float32:  # A plain cast would make 0.1 differ from another file's.
+            cells = to_text(cells, self.file)
+        with damage_errors(self.file, "one table"):
+            return cells.cast(dtype)
 
 
-Cells: TypeAlias = pl.DataFrame | Tiles
-
-
-def column_groups(names: Sequence[str], pool: Pool) -> list[Sequence[str]]:
-    size = -(-len(names) // _MOST_GROUPS) if pool.is_remote else len(names)
-    return [names[span] for span in spans(len(names), size)]
-
-
-def numbered_groups(groups: Sequence[Sequence[str]]) -> dict[str, int]:
-    return {name: number for number, group in enumerate(groups) for name in group}
+def types_of(frame: pl.DataFrame) -> Types:
+    return dict(zip(frame.columns, frame.dtypes, strict=True))
 
 
 def tile_spans(rows: int, width: int) -> list[slice]:
     length = min(max(held_rows.PIECE_CELLS // max(width, 1), 1), spill.SHARD_ROWS)
     return [*spill.shards(rows, length)]
-
-
-def map_columns(
-    function: Callable[[pl.Series], Result], cells: Cells, names: Sequence[str] | None = None
-) -> list[Result]:
-    """Return a result for each whole column, or for those named, which must be in their order."""
-    names = cells.columns if names is None else names
-    if isinstance(cells, pl.DataFrame):
-        return [function(cells[name]) for name in names]
-    done = cells.pool.map(lambda part: map_columns(function, part.whole()), cells.by_columns(names))
-    return [result for results in done for result in results]
-
-
-def convert_columns(
-    function: Callable[[pl.Series], tuple[pl.Series, Result]], cells: Cells
-) -> tuple[Cells, list[Result]]:
-    """Return a new column and a result for each whole column, and use up the `cells`."""
-    if not cells.columns:
-        return pl.DataFrame(), []
-    if isinstance(cells, pl.DataFrame):  # Each is freed in its turn, so none is held twice.
-        pairs = [function(cells.drop_in_place(name)) for name in cells.columns]
-        return pl.DataFrame([column for column, _ in pairs]), [result for _, result in pairs]
-
-    def convert(part: Tiles) -> tuple[Iterator[pl.DataFrame], tuple[pl.Schema, list[Result]]]:
-        frame, results = convert_columns(function, part.whole())
-        assert isinstance(frame, pl.DataFrame)
-        return (frame[span, :] for span in cuts), (frame.schema, results)
-
-    cuts = tile_spans(cells.height, len(cells.columns))
-    tiles, found = zip(*cells.pool.hold(convert, cells.by_columns(cells.columns)), strict=True)
-    converted = Tiles(
-        cells.file,
-        cells.pool,
-        pl.Schema([column for schema, _ in found for column in schema.items()]),
-        numbered_groups([schema.names() for schema, _ in found]),
-        list(zip(*tiles, strict=True)),
-        [span.stop - span.start for span in cuts],
-    )
-    cells.shards.clear()
-    return converted, [result for _, results in found for result in results]
-
-
-def evaluate(expression: pl.Expr, cells: Cells) -> pl.Series:
-    """Return a value for each row, on which no other row may bear. With no column, it is one."""
-    if not cells.columns:
-        return pl.select(expression).to_series()
-    if isinstance(cells, pl.DataFrame):  # `select` would give a constant once for each chunk.
-        return pl.concat(
-            part.with_columns(result=expression)["result"] for part in shards_of(cells)
-        )
-    parts = cells.pool.map(lambda part: evaluate(expression, part.whole()), cells.by_rows())
-    return pl.concat(parts)
-
-
-def marked_rows(cells: Cells, marks: Flags, collection: spill.Collection) -> Cells:
-    if isinstance(cells, pl.DataFrame):
-        return pl.DataFrame([marked(column, marks, collection) for column in cells])
-
-    def keep_marked(given: tuple[Sequence[Tile], Flags]) -> tuple[list[pl.DataFrame], int]:
-        return [tile.get().filter(given[1]) for tile in given[0]], int(given[1].sum())
-
-    items = zip(cells.shards, map(marks.__getitem__, slices(cells.heights)), strict=True)
-    done = list(cells.pool.hold(keep_marked, (item for item in items if item[1].any())))
-    if not done:
-        return pl.DataFrame(schema=cells.schema)
-    return replace(cells, shards=[tiles for tiles, _ in done], heights=[rows for _, rows in done])
-
-
-def rows_at(cells: Cells, places: pl.Series) -> pl.DataFrame:
-    """Bring here the rows at these places."""
-    if isinstance(cells, Tiles):
-        marks = np.zeros(cells.height, np.bool_)
-        marks[places.to_numpy()] = True
-        cells, places = marked_rows(cells, marks, spill.Collection()), places.rank("dense") - 1
-    frame = cells.whole() if isinstance(cells, Tiles) else cells
-    return pl.DataFrame([column.gather(places) for column in frame])
-
-
-def to_matrix(fill: Fill, cells: Cells, shape: tuple[int, int], dtype: type[np.generic]) -> Rows:
-    """Return a matrix with a row for each of the cells', which lies where they do."""
-    rows, width = shape
-    if not width:
-        return np.empty(shape, dtype)
-    if isinstance(cells, pl.DataFrame):
-        matrix = spill.empty(shape, dtype)
-        for span in spill.shards(rows, max(_BLOCK_CELLS // width, 4096)):
-            fill(cells[span, :], block := np.empty_like(matrix[span]))
-            matrix[span] = block
-        return matrix
-
-    def piece(frame: pl.DataFrame, span: slice) -> NDArray[Any]:
-        return np.asarray(to_matrix(fill, frame[span, :], (span.stop - span.start, width), dtype))
-
-    def pieces(part: Tiles) -> tuple[Iterator[NDArray[Any]], list[int]]:
-        cuts = tile_spans(part.height, width)
-        return map(partial(piece, part.whole()), cuts), [span.stop - span.start for span in cuts]
-
-    done = list(cells.pool.hold(pieces, cells.by_rows()))
-    starts = accumulate((length for _, lengths in done for length in lengths), initial=0)
-    held = [each for some, _ in done for each in some]
-    return HeldRows(cells.pool, held, [*starts][:-1], shape, dtype)
