@@ -40,6 +40,7 @@ lint: $(READY)
 	@# The installed libraries may be too new for 3.10, which makes some of their types Any.
 	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_cycles.py colonnade colonnade_core
 	scripts/check-protos.sh
 
 protos:
