@@ -1,5 +1,5 @@
 # The arbiter on a host of its own. It holds no data.
-# docs/deployment.md gives the set-up.
+# docs/operator.md and docs/deployment.md give the set-up.
 name: colonnade-arbiter
 
 services:

@@ -1,5 +1,5 @@
 # A business node on a host of its own.
-# docs/deployment.md gives the set-up.
+# docs/operator.md and docs/deployment.md give the set-up.
 name: colonnade-business
 
 services:

@@ -1,5 +1,5 @@
 # A participant on a host of its own. It only dials out, so it publishes no port.
-# docs/deployment.md gives the set-up.
+# docs/operator.md and docs/deployment.md give the set-up.
 name: colonnade-participant
 
 services:

@@ -70,7 +70,7 @@ def store(database, folder, cleanup):
 
 
 def deploy(homes, database, usage, cleanup):
-    """Make keys, pin cards, register the data and start the nodes, as in docs/deployment.md."""
+    """Make keys, pin cards, register the data and start the nodes, as in docs/operator.md."""
 
     def at(name, *command):
         done = subprocess.run([*COLONNADE, *command, "--home", homes / name], capture_output=True)
