@@ -45,7 +45,7 @@ class DataFrameInput:
         with TemporaryDirectory() as folder:
             path = Path(folder, "ids.parquet")
             table = read_table(path, save_frame(numbered.assign(row=range(len(numbered))), path))
-        return table.frame["row"].filter(table.ids.is_in(ids.implode())).cast(pl.Int64).to_list()
+        return table.tiles["row"].filter(table.ids.is_in(ids.implode())).cast(pl.Int64).to_list()
 
 
 def _as_label(column: pl.Series) -> pl.Series:

@@ -9,7 +9,6 @@ import polars as pl
 from colonnade.home import Home
 from colonnade.tables import Table
 from colonnade.tables.storage.shards import map_shards
-from colonnade.tables.storage.tiles import evaluate
 from colonnade.tables.wording import counted, listed, quoted
 from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
@@ -70,7 +69,7 @@ def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> p
     conditions = [_parse(table, number, rule) for number, rule in enumerate(given, 1)]
     first = np.full(table.rows, len(given), np.uint32)
     for place, condition in enumerate(conditions):
-        met = evaluate(condition.fill_null(False), table.frame).to_numpy()
+        met = table.tiles.evaluate(condition.fill_null(False)).to_numpy()
         fresh = met & (first == len(given))
         first[fresh] = place
         if not fresh.any():

@@ -53,7 +53,7 @@ class _Token:
 
 
 def parse(condition: str, table: Table) -> pl.Expr:
-    """Return the condition as an expression over `table.frame`, or raise InputError."""
+    """Return the condition as an expression over `table.tiles`, or raise InputError."""
     if len(condition) > MAX_CHARACTERS:
         raise InputError(f"A condition may have {MAX_CHARACTERS:,} characters.")
     return _Parser(condition, table).condition()
@@ -74,7 +74,7 @@ def _token(match: re.Match[str]) -> _Token:
 
 class _Parser:
     def __init__(self, condition: str, table: Table) -> None:
-        self._table, self._names = table, table.frame.columns
+        self._table, self._names = table, table.tiles.columns
         self._tokens = [_token(match) for match in _TOKEN.finditer(condition)][::-1]
 
     def condition(self) -> pl.Expr:
@@ -166,7 +166,7 @@ class _Parser:
         return column.cast(pl.String) if self._kind(operand) == "text" else column
 
     def _kind(self, operand: _Token) -> str:
-        held = self._table.frame.schema[self._name(operand)]
+        held = self._table.tiles.schema[self._name(operand)]
         return "numbers" if held.is_numeric() else "dates" if held.is_temporal() else "text"
 
     def _name(self, operand: _Token) -> str:
