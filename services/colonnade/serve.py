@@ -10,7 +10,6 @@ from colonnade.home import Home
 from colonnade.node import logs, tuning
 from colonnade.node.base import Node
 from colonnade.node.transport.timeouts import DEFAULT_TIMEOUTS, Timeouts
-from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, InputError
 
 
@@ -26,7 +25,6 @@ def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.put(received))
     with home.serving():
-        spill.use_folder(str(home.path))
         node = _make_node(home, timeouts)
         logs.start_logging(node.name)
         if home.config.metrics:

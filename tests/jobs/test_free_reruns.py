@@ -28,13 +28,13 @@ def was_free(outcome):
 
 def test_a_free_k_medoids_job_rounds_as_the_paid_one_did(homes, monkeypatch):
     """The rotation moves the rounding, and so could move a label."""
-    seeds, rotation = [], pca._rotation
+    seeds, rotation = [], pca.draw_rotation
 
     def noting(engine, width, seed):
         seeds.extend([seed] * engine.is_leader)
         return rotation(engine, width, seed)
 
-    monkeypatch.setattr(pca, "_rotation", noting)
+    monkeypatch.setattr(pca, "draw_rotation", noting)
     medoids = TWO | {"method": "METHOD_KMEDOIDS"}
     homes.run(cluster=medoids)
     homes.add("bank", customers("bank", range(200)), "renamed")

@@ -57,9 +57,9 @@ def test_profiles_starts_and_rules_are_those_of_one_machine(make_homes, spread):
 def test_the_node_fetches_no_feature_of_a_table_that_is_fitted_on_a_sample(
     make_homes, spread, monkeypatch
 ):
-    for name in ("ALL_ROWS_UP_TO", "_FOR_EACH_CLUSTER", "_FOR_EACH_COLUMN"):
+    for name in ("ALL_ROWS_UP_TO", "FOR_EACH_CLUSTER", "FOR_EACH_COLUMN"):
         monkeypatch.setattr(sampling, name, 0)
-    monkeypatch.setattr(sampling, "_LEAST_UNIFORM", 64)
+    monkeypatch.setattr(sampling, "LEAST_UNIFORM", 64)
 
     def cluster(homes):
         homes.add_customers(range(ROWS))

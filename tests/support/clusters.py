@@ -8,11 +8,11 @@ from numba import cloudpickle
 from colonnade.tables import read_table
 from colonnade.tables.sources import parts
 from colonnade_core import spill
-from colonnade_core.algorithms import points, shared_points
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.errors import InputError
 from colonnade_core.linalg import rows as held_rows
 from colonnade_core.link import Link
+from colonnade_core.points import point_table, shared_blocks
 from colonnade_core.pool import IN_PROCESS, Held, Pool
 from colonnade_core.sharing import engine
 
@@ -98,13 +98,13 @@ def cut_into(monkeypatch, shards, folder):
     rows = -(-ROWS // shards)
     monkeypatch.setattr(spill, "SHARD_ROWS", rows)
     monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(spill, "_folder", str(folder))
-    monkeypatch.setattr(through_arbiter, "_TAGS_AT_ONCE", rows)
-    monkeypatch.setattr(engine, "_OPENED_AT_ONCE", rows)
-    for module in (points, shared_points):
-        monkeypatch.setattr(module, "_BLOCK_VALUES", 4 * rows)
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    monkeypatch.setattr(through_arbiter, "TAGS_AT_ONCE", rows)
+    monkeypatch.setattr(engine, "OPENED_AT_ONCE", rows)
+    for module in (point_table, shared_blocks):
+        monkeypatch.setattr(module, "BLOCK_VALUES", 4 * rows)
     monkeypatch.setattr(held_rows, "PIECE_CELLS", 5 * rows)
-    monkeypatch.setattr(through_arbiter, "_TAGS_A_RANGE", rows)
+    monkeypatch.setattr(through_arbiter, "TAGS_A_RANGE", rows)
     monkeypatch.setattr(parts, "LEAST_BYTES", 0)
 
 

@@ -48,7 +48,7 @@ class Transcript:
 def record(program, holders, **options):
     """Run `program(link)` for every party, and return the transcript."""
     received, drawn, revealed, lock = recording(), [], [], threading.Lock()
-    start, draw, reveal = Stream.__init__, Stream.words, SharedEngine._open
+    start, draw, reveal = Stream.__init__, Stream.words, SharedEngine.open_permitted
 
     def named_start(stream, seed, purpose):
         start(stream, seed, purpose)
@@ -70,7 +70,7 @@ def record(program, holders, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Stream, "__init__", named_start)
         patch.setattr(Stream, "words", recorded_draw)
-        patch.setattr(SharedEngine, "_open", recorded_reveal)
+        patch.setattr(SharedEngine, "open_permitted", recorded_reveal)
         results = run_parties(program, holders, record=received, **options)
     return Transcript(results, received, drawn, revealed)
 

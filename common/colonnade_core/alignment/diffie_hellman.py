@@ -22,7 +22,6 @@ import hashlib
 import os
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn
 
 import numpy as np
 from nacl import bindings as sodium
@@ -32,14 +31,15 @@ from numpy.typing import NDArray
 
 from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import MATCH_COUNT, MATCHES, OverlapLimits
+from colonnade_core.alignment.through_arbiter import broken
 from colonnade_core.crypto.cores import map_on_cores
 from colonnade_core.disclosure import HOLDERS, PARTICIPANTS, Disclosure
-from colonnade_core.errors import ProtocolError, open_input_error
+from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import Flags, Ints
 from colonnade_core.link import LEADER, Link, party_name
 
 ID_LIMIT = 10_000_000
-_BLOCK = 8192  # IDs between two exchanges, at each of which a cancelled job stops.
+BLOCK_IDS = 8192  # IDs between two exchanges, at each of which a cancelled job stops.
 _DOMAIN = b"colonnade/v1/alignment/id"
 _POINT_BYTES = 32
 _TAG_BYTES = 16  # Of a point blinded twice, which is only ever compared.
@@ -66,7 +66,7 @@ class _Blinded:
 
 def disclosures(holders: int, *, count_only: bool) -> list[Disclosure]:
     """Return all that `match`, or `count`, shows."""
-    overlaps = [PAIRWISE_OVERLAPS] * (holders > 2)
+    overlaps = [PAIRWISE_OVERLAPS] if holders > 2 else []
     return [LIST_SIZES, *overlaps, MATCH_COUNT if count_only else MATCHES]
 
 
@@ -85,7 +85,7 @@ def count(link: Link, ids: IdList, limits: OverlapLimits) -> int:
         total = _gather_shares(link, blinded, "alignment count", _COUNT_BYTES)
         overlap = int.from_bytes(total.tobytes(), "little")
         if overlap > min(blinded.sizes.values()):
-            _broken(link.holders - 1, "an impossible count of matches")
+            broken(link.holders - 1, "an impossible count of matches")
         limits.check(LEADER, overlap, blinded.sizes)
         return overlap
     common, zero_share = _find_common(link, blinded, _receive_tags(link, blinded), limits)
@@ -132,8 +132,8 @@ def _exchange_points(link: Link, ids: IdList, limits: OverlapLimits) -> _Blinded
 
     peers = link.participants if link.party == LEADER else [LEADER]
     tags = {peer: np.empty(sizes[peer], f"S{_TAG_BYTES}") for peer in peers}
-    for start in range(0, max(sizes.values()), _BLOCK):
-        block = slice(start, start + _BLOCK)
+    for start in range(0, max(sizes.values()), BLOCK_IDS):
+        block = slice(start, start + BLOCK_IDS)
         own = b"".join(map_on_cores(blind_id, order[block].tolist()))
         for peer in peers:
             link.send(peer, "alignment points", own)
@@ -143,7 +143,7 @@ def _exchange_points(link: Link, ids: IdList, limits: OverlapLimits) -> _Blinded
             try:  # libsodium refuses a point outside the group, and the identity.
                 twice = map_on_cores(blind, [point.tobytes() for point in points])
             except CryptoError:
-                _broken(peer, "a point outside the group")
+                broken(peer, "a point outside the group")
             tags[peer][block] = [point[:_TAG_BYTES] for point in twice]
     return _Blinded(sizes, order, tags)
 
@@ -171,14 +171,14 @@ def _exchange_sizes(link: Link, size: int) -> dict[int, int]:
         link.send(LEADER, "alignment sizes", sizes)
         sizes = _receive_sizes(link, LEADER, link.holders)
         if sizes[link.party] != size:
-            _broken(LEADER, "an impossible size")
+            broken(LEADER, "an impossible size")
     return dict(enumerate(sizes.tolist()))
 
 
 def _receive_sizes(link: Link, peer: int, lists: int) -> NDArray[np.uint64]:
     sizes = link.receive_array(peer, "alignment sizes", (lists,), np.uint64)
     if sizes.max() > ID_LIMIT:
-        _broken(peer, "an impossible size")
+        broken(peer, "an impossible size")
     return sizes
 
 
@@ -194,7 +194,7 @@ def _receive_tags(link: Link, blinded: _Blinded) -> _Tags:
     shape = (len(blinded.order) * _TAG_BYTES,)
     tags = link.receive_array(LEADER, "alignment tags", shape, np.uint8).view(f"S{_TAG_BYTES}")
     if (tags[1:] <= tags[:-1]).any():
-        _broken(LEADER, "tags that are not sorted and distinct")
+        broken(LEADER, "tags that are not sorted and distinct")
     return tags
 
 
@@ -205,7 +205,7 @@ def _find_common(
     size = blinded.sizes[LEADER]
     common = np.isin(blinded.tags[LEADER], own_tags)
     if np.count_nonzero(common) != np.count_nonzero(np.isin(own_tags, blinded.tags[LEADER])):
-        _broken(LEADER, "a point twice")  # That would make a small overlap pass for a large one.
+        broken(LEADER, "a point twice")  # That would make a small overlap pass for a large one.
     # Checked first on what this participant has seen for itself, which no relay can alter.
     limits.check(link.party, int(np.count_nonzero(common)), blinded.sizes)
 
@@ -222,7 +222,7 @@ def _find_common(
         sealed = _swap(link, "alignment sealed places", sealed, 2 * length + _SEAL_BYTES)
         opened = {peer: boxes[peer].decrypt(sealed[peer]) for peer in others}
     except CryptoError:
-        _broken(LEADER, "a sealed message that does not open")
+        broken(LEADER, "a sealed message that does not open")
     zero_share = np.zeros(length, np.uint8)
     for peer in others:
         their_places, their_pad = np.frombuffer(opened[peer], np.uint8).reshape(2, length)
@@ -268,7 +268,7 @@ def _gather_shares(link: Link, blinded: _Blinded, step: str, size: int) -> _Byte
 def _receive_flags(link: Link, peer: int, step: str, size: int, overlap: int) -> Flags:
     flags = _unpack(link.receive_array(peer, step, (_packed(size),), np.uint8), size)
     if np.count_nonzero(flags) != overlap:
-        _broken(peer, "matches that disagree with their count")
+        broken(peer, "matches that disagree with their count")
     return flags
 
 
@@ -282,8 +282,3 @@ def _packed(flags: int) -> int:
 
 def _unpack(bits: _Bytes, size: int) -> Flags:
     return np.unpackbits(bits, count=size).view(np.bool_)
-
-
-def _broken(peer: int, what: str) -> NoReturn:
-    message = f"In the alignment, {party_name(peer)} sent {what}."
-    raise ProtocolError(message, public=message)

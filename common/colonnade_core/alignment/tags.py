@@ -70,11 +70,7 @@ def sorted_tags(key: bytes, ids: IdList, pool: Pool = IN_PROCESS) -> tuple[Words
     if count == 1:
         merged = in_order(*shards[0])
     else:
-        merged, end = spill.empty((3, len(ids)), np.uint64), 0
-        for part in pool.shuffle(split, merge, shards):
-            start, end = end, end + part.shape[1]
-            merged[:, start:end] = part
-            spill.evict()
+        merged = spill.joined(pool.shuffle(split, merge, shards), (3, len(ids)), np.uint64)
     return merged[:2], signed(merged[2])
 
 

@@ -41,9 +41,9 @@ from colonnade_core.link import ARBITER, LEADER, Link, ShardTask, party_name
 
 OVERLAP_SIZES = Disclosure("the size of each list of IDs and of their overlaps", THE_ARBITER)
 
-_TAGS_AT_ONCE = 1 << 20
+TAGS_AT_ONCE = 1 << 20
 _PIECES_AHEAD = 3  # Of the arbiter's reading, so that no buffer holds a whole list.
-_TAGS_A_RANGE = 1 << 18  # Of the leader's.
+TAGS_A_RANGE = 1 << 18  # Of the leader's.
 _LEAST_RANGES = 4  # Fewer are not worth a worker's start.
 _TERMS = np.dtype(
     [
@@ -145,14 +145,14 @@ def offer(
 
 
 def _on_workers(link: Link, task: ShardTask, tags: Words, leaders_size: int) -> list[Any] | None:
-    ranges = min(leaders_size, MAX_IDS) // _TAGS_A_RANGE
+    ranges = min(leaders_size, MAX_IDS) // TAGS_A_RANGE
     if link.workers is None or ranges < _LEAST_RANGES:
         return None
     return link.workers.map(link, task, in_ranges(tags, ranges), reused=False)
 
 
 def _send_tags(link: Link, tags: Words) -> None:
-    for number, span in enumerate(spans(tags.shape[1], _TAGS_AT_ONCE)):
+    for number, span in enumerate(spans(tags.shape[1], TAGS_AT_ONCE)):
         if number >= _PIECES_AHEAD:
             link.receive(ARBITER, "alignment room", 0)
         for half in tags:
@@ -227,7 +227,7 @@ def receive_offers(link: Link, holders: Sequence[int], admit: Callable[[int], No
 def _receive_tags(link: Link, sizes: dict[int, int]) -> list[Words]:
     """Pieces are taken in turn, so that all holders upload at once."""
     lists = [spill.empty((2, size), np.uint64) for size in sizes.values()]
-    pieces = [spans(tags.shape[1], _TAGS_AT_ONCE) for tags in lists]
+    pieces = [spans(tags.shape[1], TAGS_AT_ONCE) for tags in lists]
     for number, turn in enumerate(zip_longest(*pieces)):
         for holder, tags, own, span in zip(sizes, lists, pieces, turn, strict=True):
             if span is None:

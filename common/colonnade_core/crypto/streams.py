@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words
 
 SEED_BYTES = 32
-_BYTES_PER_NONCE = 1 << 35  # GCM allows just under twice as many.
+BYTES_PER_NONCE = 1 << 35  # GCM allows just under twice as many.
 _ZEROS = memoryview(bytes(1 << 18))  # Small enough to stay in the cache.
 
 
@@ -25,13 +25,13 @@ class Stream:
         words = np.empty(count + 2, np.uint64)  # The cipher wants a spare block.
         target, start = words.data.cast("B"), 0
         while start < 8 * count:
-            nonce, used = divmod(self._drawn, _BYTES_PER_NONCE)
+            nonce, used = divmod(self._drawn, BYTES_PER_NONCE)
             if not used:
                 # GCM's keystream is CTR's from block 2 on, and OpenSSL makes it twice as fast where
                 # the processor has vector AES. The tag is never taken.
                 mode = modes.GCM(nonce.to_bytes(12, "big"))
                 self._cipher = Cipher(algorithms.AES(self._key), mode).encryptor()
-            zeros = _ZEROS[: min(8 * count - start, _BYTES_PER_NONCE - used)]
+            zeros = _ZEROS[: min(8 * count - start, BYTES_PER_NONCE - used)]
             self._cipher.update_into(zeros, target[start:])
             start += len(zeros)
             self._drawn += len(zeros)
@@ -39,7 +39,7 @@ class Stream:
 
     def words_at(self, places: Ints) -> Words:
         """Return the words at these places from the stream's start, without making the others."""
-        nonces, offsets = np.divmod(places.reshape(-1), _BYTES_PER_NONCE // 8)
+        nonces, offsets = np.divmod(places.reshape(-1), BYTES_PER_NONCE // 8)
         counters = np.zeros((len(offsets), 4), ">u4")
         counters[:, 2], counters[:, 3] = nonces, 2 + offsets // 2
         cipher = Cipher(algorithms.AES(self._key), modes.ECB()).encryptor()

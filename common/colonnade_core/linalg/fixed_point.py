@@ -144,9 +144,8 @@ class Grid:
     def blurs(self, values: Rows) -> bool:
         """Return whether some rows differ, but by too little to be told apart reliably."""
         hashes_of = partial(_hashes, self.origins, math.ldexp(self.scale, -RESOLUTION_BITS))
-        hashes = spill.empty((2, len(values)), np.uint64)
-        for span, part in map_rows(hashes_of, _ROWS_AT_ONCE, values):
-            hashes[:, span] = part
+        parts = (part for _, part in map_rows(hashes_of, _ROWS_AT_ONCE, values))
+        hashes = spill.joined(parts, (2, len(values)), np.uint64)
         exact, blurred = map(_count_distinct, hashes)
         return blurred < exact
 

@@ -5,9 +5,9 @@ from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.clear import ClearEngine
 from colonnade_core.sharing.engine import Engine, Gather, Masked
 from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.openings import StopBits
 from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
-from colonnade_core.sharing.stop_bits import StopBits
 
 __all__ = [
     "Bits",

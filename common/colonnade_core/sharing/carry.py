@@ -20,7 +20,7 @@ from colonnade_core.sharing.masking import Masking, total
 # A digit's seven thresholds are stored in the order 1, 3, 5, 7, 2, 6, 4. The lowest digit may
 # start with one or two zeros for padding, and then has no use for the first four or six.
 _UNUSED_ROWS = (0, 4, 6)
-_MANY = 1 << 13  # From this many values on, bytes count for more than rounds.
+MANY_VALUES = 1 << 13  # From this many values on, bytes count for more than rounds.
 
 
 def carry(masking: Masking, addends: Words, bits: int, *, plus_next: bool = False) -> Flags:
@@ -80,7 +80,9 @@ def _join_digits(masking: Masking, signals: Words, values: int) -> Words:
     digits, opening_bits = signals.shape[1], 2 * (masking.link.holders - 1)
     signals = signals.reshape(2 * digits, signals.shape[2])
     # A round is worth about two opened signals of many values, and any number of few.
-    for level in plan(digits, opening_bits, 2 * opening_bits - 1 if values >= _MANY else 1000):
+    for level in plan(
+        digits, opening_bits, 2 * opening_bits - 1 if values >= MANY_VALUES else 1000
+    ):
         _join(masking, level, signals)
     plane: Words = signals[digits - 1]
     return plane

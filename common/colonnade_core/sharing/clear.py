@@ -14,12 +14,10 @@ from colonnade_core.linalg.products import inner
 from colonnade_core.link import LEADER
 from colonnade_core.sharing.engine import (
     Bilinear,
-    Block,
     Engine,
     Gather,
     Masked,
     MaskedBits,
-    Result,
     Secret,
     all_within,
     digits_of,
@@ -85,7 +83,7 @@ class ClearEngine(Engine):
         self.promise_range("a table's index", index, 0, table.shape[-1])
         return as_bits(digits_of(np.atleast_2d(table)[:, signed(addend(index))], bits))
 
-    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+    def gather(self, requests: Sequence[Gather], *, paced: bool = False) -> list[list[Shares]]:
         self.promise(
             "distinct rows to gather", lambda: all(np.diff(np.sort(r.rows)).all() for r in requests)
         )
@@ -104,7 +102,7 @@ class ClearEngine(Engine):
     def settle(self, x: Secret) -> Secret:
         return x
 
-    def _open(
+    def open_permitted(
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
         return low_bits(addend(x), bits)
@@ -119,15 +117,6 @@ class ClearEngine(Engine):
 
     def holders_seed(self) -> bytes:
         return secrets.token_bytes(SEED_BYTES)
-
-    def map_blocks(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        one_by_one: bool = False,
-    ) -> list[Result]:
-        return [work(self, block) for block in blocks]
 
 
 def _distinct(*keys: Ints) -> bool:

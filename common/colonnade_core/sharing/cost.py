@@ -18,9 +18,11 @@ from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link, Payload
 from colonnade_core.sharing import sorting
 from colonnade_core.sharing.clear import ClearEngine
-from colonnade_core.sharing.engine import Block, Engine, Gather, Result
+from colonnade_core.sharing.engine import Engine, Gather
 from colonnade_core.sharing.gathering import place_bits
+from colonnade_core.sharing.lanes import keep_arbiter_in_step
 from colonnade_core.sharing.masking import Masking
+from colonnade_core.sharing.scheduling import Item, Result, Schedule
 from colonnade_core.sharing.secret_numpy import Bits, Shares
 from colonnade_core.sharing.shared import SharedEngine
 
@@ -98,30 +100,34 @@ class _LeaderMasking(Masking):
 
 
 class _EstimatingEngine(SharedEngine):
-    _link: _SilentLink
+    link: _SilentLink
 
-    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+    @property
+    def schedule(self) -> Schedule[Engine]:
+        return _EstimatingSchedule(self, self.link)
+
+    def permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
         return Opening()
 
-    def _open(
+    def open_permitted(
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
-        return np.zeros_like(super()._open(x, bits, to, withheld))
+        return np.zeros_like(super().open_permitted(x, bits, to, withheld))
 
-    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+    def gather(self, requests: Sequence[Gather], *, paced: bool = False) -> list[list[Shares]]:
         """Count what the participants send the arbiter too."""
-        carried = self._link.carried
+        carried, depths = self.link.carried, self.link.depths
         for r in requests:
             if r.owner != r.chooser and r.rows.size:
-                offered = sum(
-                    table.size * bits for table, bits in zip(r.tables, r.bits, strict=True)
-                )
-                carried[r.owner, ARBITER] += offered // 8 * (r.owner != LEADER)
-                carried[r.chooser, ARBITER] += (
-                    r.rows.size * place_bits(r) // 8 * (r.chooser != LEADER)
-                )
-        self._link.depths[ARBITER] = max(*self._link.depths[:2] + 1, self._link.depths[ARBITER])
-        return super().gather(requests)
+                if r.owner != LEADER:
+                    sizes = (
+                        table.size * bits for table, bits in zip(r.tables, r.bits, strict=True)
+                    )
+                    carried[r.owner, ARBITER] += sum(sizes) // 8
+                if r.chooser != LEADER:
+                    carried[r.chooser, ARBITER] += r.rows.size * place_bits(r) // 8
+        depths[ARBITER] = max(*depths[:2] + 1, depths[ARBITER])
+        return super().gather(requests, paced=paced)
 
     def _quickselect(self, fields: list[Words], bits: list[int], count: int) -> Ints:
         """Silent peers give no consistent order, so take the median cost of some made-up ones."""
@@ -139,29 +145,37 @@ class _EstimatingEngine(SharedEngine):
             sorting.open_order(self._masking, fields, bits, step, step)
         return places
 
+
+class _EstimatingSchedule(Schedule[Engine]):
+    """Runs the steps in turn, and counts their exchanges as if they had run side by side."""
+
+    def __init__(self, engine: Engine, link: _SilentLink) -> None:
+        super().__init__(engine)
+        self._link = link
+
     def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
         link, results = self._link, []
         before = deepest = link.depths
         for work in works:
             link.depths = before.copy()
-            results.append(work(self))
+            results.append(work(self._engine))
             deepest = np.maximum(deepest, link.depths)
         link.depths = deepest
         return results
 
     def map_blocks(
         self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
+        work: Callable[[Engine, Item], Result],
+        blocks: Sequence[Item],
         *,
         one_by_one: bool = False,
     ) -> list[Result]:
         """Run the first and the last block, and count the first for those between."""
         link, before = self._link, self._link.depths.copy()
 
-        def run(block: Block) -> Result:
-            self._keep_arbiter_in_step()
-            return work(self, block)
+        def run(block: Item) -> Result:
+            keep_arbiter_in_step(link)
+            return work(self._engine, block)
 
         if len(blocks) < 2:
             return [run(block) for block in blocks]

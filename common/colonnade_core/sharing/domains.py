@@ -19,7 +19,7 @@ Array = NDArray[Any]
 class Domain(ABC):
     add: np.ufunc = np.bitwise_xor
     subtract: np.ufunc = np.bitwise_xor
-    bits: int  # That one element takes on the wire.
+    bits: int  # The size of one element on the wire.
 
     @abstractmethod
     def draw(self, stream: Stream, shape: Shape) -> Array: ...

@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,16 +27,13 @@ from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, spans, words
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.sharing import secret_numpy as snp
+from colonnade_core.sharing.scheduling import Schedule
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
 Bilinear = Callable[[Words, Words], Words]
 Secret = TypeVar("Secret", Shares, Bits)
-Block = TypeVar("Block")
-Result = TypeVar("Result")
-Other = TypeVar("Other")
 
-BLOCKS_IN_FLIGHT = 4  # Enough that one block's waiting is filled by the others' traffic.
-_OPENED_AT_ONCE = 1 << 22  # Rows.
+OPENED_AT_ONCE = 1 << 22  # Rows.
 
 SHUFFLED_ORDER = Disclosure(
     "the order of records after a secret shuffle, which is random", EVERYONE, count=1 << 40
@@ -61,6 +58,9 @@ class Masked:
     def map(self, linear: Callable[[Words], Words]) -> Masked:
         """Apply a linear function, such as a slice or a reshape."""
         return Masked(linear(self.opened), {p: linear(mask) for p, mask in self.masks.items()})
+
+    def __len__(self) -> int:
+        return len(self.opened)
 
     def __sub__(self, other: Masked) -> Masked:
         masks = {p: mask - other.masks[p] for p, mask in self.masks.items()}
@@ -108,6 +108,11 @@ class Engine(ABC):
 
     party: int
     holders: int
+
+    @property
+    def schedule(self) -> Schedule[Engine]:
+        """Return the part that runs independent steps, each with an engine of its own."""
+        return Schedule(self)
 
     @property
     def is_leader(self) -> bool:
@@ -188,7 +193,7 @@ class Engine(ABC):
             self.promise_range(disclosure.what, cast(Shares, x), 0, disclosure.values)
         shape = x.shape[binary:]
         items = math.prod(shape[disclosure.about == "each row" :])
-        opening = self._permit(disclosure, to, items)
+        opening = self.permit(disclosure, to, items)
         withheld = opening.withheld
         if withheld is not None:
             withheld = withheld.reshape(shape[0], *[1] * (len(shape) - 1))
@@ -207,25 +212,25 @@ class Engine(ABC):
     ) -> Words | None:
         binary = x.dtype == np.bool_
         shape, opened = x.shape[binary:], None
-        if not shape or shape[0] <= _OPENED_AT_ONCE:
-            return self._open(x, bits, to, withheld)
-        for rows in spans(shape[0], _OPENED_AT_ONCE):
+        if not shape or shape[0] <= OPENED_AT_ONCE:
+            return self.open_permitted(x, bits, to, withheld)
+        for rows in spans(shape[0], OPENED_AT_ONCE):
             left_out = None if withheld is None else withheld[rows]
-            piece = self._open(x[:, rows] if binary else x[rows], bits, to, left_out)
+            piece = self.open_permitted(x[:, rows] if binary else x[rows], bits, to, left_out)
             if piece is not None:
                 opened = spill.empty(shape, np.uint64) if opened is None else opened
                 opened[rows] = piece
         return opened
 
-    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+    def permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
         """Refuse an opening that the job has not declared, if there is anyone to hide it from."""
         return Opening()
 
     @abstractmethod
-    def _open(
+    def open_permitted(
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
-        """Return the integers' low bits at the parties in these roles."""
+        """Return the integers' low bits at the parties in these roles. Call `permit` first."""
 
     @abstractmethod
     def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
@@ -245,7 +250,10 @@ class Engine(ABC):
 
     @abstractmethod
     def own_terms(self, y: Masked) -> list[Words]:
-        """Return what to multiply each array from `mask_own` by, for shares of its product by y."""
+        """Return a term for each array that `mask_own` gave.
+
+        Each party's addend of y times holder h's rows is terms[h] times arrays[h].
+        """
 
     @abstractmethod
     def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
@@ -295,11 +303,12 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
+    def gather(self, requests: Sequence[Gather], *, paced: bool = False) -> list[list[Shares]]:
         """Return, for each request, unsettled shares of the chosen rows of each table.
 
         Nobody learns the values, and nobody but the chooser the rows. All requests take one
         exchange together. Each costs its whole tables, unless the owner is the chooser.
+        The holders only send, so in a long pass they must be `paced` to wait for the arbiter.
         """
 
     @abstractmethod
@@ -331,69 +340,6 @@ class Engine(ABC):
     @abstractmethod
     def holders_seed(self) -> bytes:
         """Return a fresh seed that all holders share. The arbiter gets an unrelated one."""
-
-    @abstractmethod
-    def map_blocks(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        one_by_one: bool = False,
-    ) -> list[Result]:
-        """Run `work` on each block with an engine of its own, several at a time or one by one.
-
-        All blocks but the last must be of one size.
-        """
-
-    def map_shards(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        reused: bool = False,
-    ) -> list[Result]:
-        """Do as `map_blocks` does, but on workers if there are any."""
-        return self.on_workers(work, blocks, reused=reused) or self.map_blocks(work, blocks)
-
-    def on_workers(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        reused: bool = False,
-        one_by_one: bool = False,
-    ) -> list[Result] | None:
-        """Return the blocks' results from other processes, or None if the job has no workers.
-
-        `work` may run more than once, so it must open nothing. All that it refers to is copied to
-        each worker. Results that are `reused` as the blocks of later passes stay there too.
-        """
-        return None
-
-    def wait_for_arbiter(self) -> None:  # noqa: B027
-        """Hold the holders back, after a step in which they only send, until it has caught up."""
-
-    def side_by_side(
-        self, first: Callable[[Engine], Result], second: Callable[[Engine], Other]
-    ) -> tuple[Result, Other]:
-        """Run two independent programs at once, so that they wait for the same exchanges."""
-        one, other = self._run_lanes([first, second])
-        return one, other
-
-    def map_side_by_side(
-        self, work: Callable[[Engine, Block], Result], items: Sequence[Block], lanes: int
-    ) -> list[Result]:
-        """Run `work` on items of any size, `lanes` of them at once."""
-        lanes = min(lanes, len(items))
-
-        def run(lane: int, engine: Engine) -> list[Result]:
-            return [work(engine, item) for item in items[lane::lanes]]
-
-        done = self._run_lanes([partial(run, lane) for lane in range(lanes)])
-        return [done[number % lanes][number // lanes] for number in range(len(items))]
-
-    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
-        return [work(self) for work in works]
 
 
 def all_within(values: Ints, start: int, stop: int) -> bool:

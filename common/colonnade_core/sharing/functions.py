@@ -122,7 +122,7 @@ def exp2(engine: Engine, y: Shares) -> Shares:
 class _Normalised:
     """A number shifted left by coarse steps and then fine ones, as far as it stays below 2^62."""
 
-    excess: Shares  # Over the least that it can then be.
+    excess: Shares  # The shifted number less the least value that it can have.
     by_coarse: Callable[[ArrayLike], Shares]  # Picks from public values by the count of steps.
     by_fine: Callable[[ArrayLike], Shares]
     zero: Shares  # 1 where the number was zero, and was taken as one.
@@ -156,10 +156,7 @@ def _root_quartic() -> tuple[Words, float]:
 
 
 def _evaluate(
-    engine: Engine,
-    function: Callable[[Floats], Floats],
-    x: Shares,
-    bits: int = _TOP,
+    engine: Engine, function: Callable[[Floats], Floats], x: Shares, bits: int = _TOP
 ) -> Shares:
     """Return, with POINT fraction bits, a smooth function of x in [0, 1), which has `bits`."""
     rest_bits = POINT - POINT // 3

@@ -27,7 +27,7 @@ from colonnade_core.sharing.masking import Masking
 
 Places = NDArray[np.uint32]  # For each entry of a batch, where each row goes.
 
-_CHUNK = 1 << 16  # Rows to permute at a time, so that they stay in the cache.
+CHUNK_ROWS = 1 << 16  # Rows to permute at a time, so that they stay in the cache.
 
 
 def gather(masking: Masking, request: Gather) -> list[Words]:
@@ -111,7 +111,7 @@ def _batched(request: Gather, table: Words) -> Words:
 
 
 def _chunks(request: Gather) -> list[slice]:
-    return spans(math.prod(request.rows.shape[:-1]), max(_CHUNK // _length(request), 1))
+    return spans(math.prod(request.rows.shape[:-1]), max(CHUNK_ROWS // _length(request), 1))
 
 
 def _permutations(request: Gather, seed: bytes) -> Iterator[tuple[slice, Places]]:

@@ -30,8 +30,9 @@ class Masking:
         self.party = link.party
         self.is_leader = link.party == LEADER
         self.is_arbiter = link.party == ARBITER
-        self._seeds, self._common_seed, self._uses = seeds, common_seed, itertools.count()
+        self._seeds, self.common_seed, self._uses = seeds, common_seed, itertools.count()
         self.streams = {holder: Stream(seed, link.lane) for holder, seed in seeds.items()}
+        self.forks = itertools.count()  # Numbers the groups of lanes that branch off this one.
         self._dealt_bits = [0] * link.holders
 
     @classmethod
@@ -55,15 +56,15 @@ class Masking:
     @property
     def seeds(self) -> tuple[dict[int, bytes], bytes]:
         """Return what another process needs to draw this party's masks, in a lane of its own."""
-        return self._seeds, self._common_seed
+        return self._seeds, self.common_seed
 
     def fork(self, name: str) -> Masking:
-        return type(self)(self.link.fork(name), self._seeds, self._common_seed)
+        return type(self)(self.link.fork(name), self._seeds, self.common_seed)
 
     def holders_seed(self) -> bytes:
         """Return the next of the seeds that all holders share. The arbiter's are unrelated."""
         use = f"{self.link.lane} {next(self._uses)}"
-        return hmac.digest(self._common_seed, use.encode(), "sha256")
+        return hmac.digest(self.common_seed, use.encode(), "sha256")
 
     def send(self, domain: Domain, peers: Iterable[int], step: str, values: Array) -> None:
         encoded = domain.encode(values)

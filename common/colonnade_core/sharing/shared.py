@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 import secrets
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from typing_extensions import Self
 
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure, Opening, Role
@@ -22,29 +20,31 @@ from colonnade_core.link import ARBITER, LEADER, Link, Transport
 from colonnade_core.sharing import comparison, gathering, sorting
 from colonnade_core.sharing.domains import BOOLEANS, PLANES, RING, Array, Domain, Ring
 from colonnade_core.sharing.engine import (
-    BLOCKS_IN_FLIGHT,
     SHUFFLED_ORDER,
     Bilinear,
-    Block,
     Engine,
     Gather,
     Masked,
     MaskedBits,
-    Result,
     Secret,
     digits_of,
     low_bits,
 )
+from colonnade_core.sharing.lanes import Lanes
 from colonnade_core.sharing.masking import Masking, total
+from colonnade_core.sharing.scheduling import Schedule
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
 
 
 class SharedEngine(Engine):
     def __init__(self, masking: Masking) -> None:
         self._masking = masking
-        self._link = masking.link
-        self._lanes = itertools.count()
+        self.link = masking.link
         self.party, self.holders = masking.party, masking.link.holders
+
+    @property
+    def schedule(self) -> Schedule[Engine]:
+        return Lanes(self, self._masking, type(self))
 
     def mask(self, *secrets: Shares, bits: int = 64, settled: bool = False) -> list[Masked]:
         return self._open_together(Ring(bits), [addend(x) for x in secrets], settled)
@@ -127,13 +127,19 @@ class SharedEngine(Engine):
                 xor_marked_entries(dealt, offsets, column, out)
         return as_bits(digits_of(entries.reshape(len(entries), *index.shape), bits))
 
-    def gather(self, requests: Sequence[Gather]) -> list[list[Shares]]:
-        return [[*map(as_shares, gathering.gather(self._masking, r))] for r in requests]
+    def gather(self, requests: Sequence[Gather], *, paced: bool = False) -> list[list[Shares]]:
+        gathered = [[*map(as_shares, gathering.gather(self._masking, r))] for r in requests]
+        if paced and self.is_arbiter:
+            for holder in range(self.holders):
+                self.link.send(holder, "ready", b"")
+        elif paced:
+            self.link.receive_array(ARBITER, "ready", (0,), np.uint8)
+        return gathered
 
     def least(
         self, fields: Sequence[Shares], bits: Sequence[int], count: int, *, settled: bool = False
     ) -> list[Shares]:
-        self._permit(SHUFFLED_ORDER, SHUFFLED_ORDER.to, 1)
+        self.permit(SHUFFLED_ORDER, SHUFFLED_ORDER.to, 1)
         widths = [*(width + (1 - width) % 3 for width in bits[:-1]), bits[-1]]
 
         def select(engine: Engine, _: None) -> list[Shares]:
@@ -147,7 +153,7 @@ class SharedEngine(Engine):
             return [as_shares(x.take(places) * counts) for x in own]
 
         # In a lane of its own, as the sizes of its messages are random.
-        return self.map_blocks(select, [None])[0]
+        return self.schedule.map_blocks(select, [None])[0]
 
     def _quickselect(self, fields: list[Words], bits: list[int], count: int) -> Ints:
         less = partial(sorting.open_order, self._masking, fields, bits)
@@ -157,19 +163,21 @@ class SharedEngine(Engine):
         domain = BOOLEANS if x.dtype == np.bool_ else RING
         return cast(Secret, self._masking.settle(domain, addend(x)))
 
-    def _permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
-        return self._link.declarations.open(disclosure, to, items)
+    def permit(self, disclosure: Disclosure, to: tuple[Role, ...], items: int) -> Opening:
+        return self.link.declarations.open(disclosure, to, items)
 
-    def _open(
+    def open_permitted(
         self, x: Shares | Bits, bits: int, to: tuple[Role, ...], withheld: Flags | None
     ) -> Words | None:
-        link, domain = self._link, BOOLEANS if x.dtype == np.bool_ else Ring(bits)
+        link, domain = self.link, BOOLEANS if x.dtype == np.bool_ else Ring(bits)
         own: Array = addend(x)
         if withheld is not None and self.party in link.participants:
             noise = domain.draw(Stream(secrets.token_bytes(SEED_BYTES), "withheld"), x.shape)
             own = np.where(withheld, noise, own)
         total = self._masking.reveal(domain, own)
-        told = [*link.participants] * ("participant" in to) + [ARBITER] * ("arbiter" in to)
+        told = [*link.participants] if "participant" in to else []
+        if "arbiter" in to:
+            told.append(ARBITER)
         dtype = np.min_scalar_type((1 << bits) - 1).type
         if total is not None:
             opened = low_bits(total if withheld is None else total * ~withheld, bits)
@@ -182,9 +190,9 @@ class SharedEngine(Engine):
         return None
 
     def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:
-        self._permit(each, BUSINESS, self.holders - 1)
-        self._permit(largest, PARTICIPANTS, 1)
-        link = self._link
+        self.permit(each, BUSINESS, self.holders - 1)
+        self.permit(largest, PARTICIPANTS, 1)
+        link = self.link
         if self.is_arbiter:
             return own
         if not self.is_leader:
@@ -200,7 +208,7 @@ class SharedEngine(Engine):
     def reveal_to_arbiter(
         self, x: Shares, disclosure: Disclosure, function: Callable[[Words], Words], shape: Shape
     ) -> Shares:
-        self._permit(disclosure, THE_ARBITER, x.size)
+        self.permit(disclosure, THE_ARBITER, x.size)
         part = self._masking.split(RING, addend(x))
         if self.is_arbiter:
             opened = part + self._masking.receive(RING, LEADER, "for arbiter", x.shape)
@@ -212,87 +220,9 @@ class SharedEngine(Engine):
     def holders_seed(self) -> bytes:
         return self._masking.holders_seed()
 
-    def map_blocks(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        one_by_one: bool = False,
-    ) -> list[Result]:
-        name = next(self._lanes)
-
-        def run(number: int) -> tuple[Result, int]:
-            engine = self._fork(f"{name}.{number}")
-            try:
-                engine._keep_arbiter_in_step()
-                result = work(engine, blocks[number])
-            except BaseException as error:
-                self._link.transport.abort(error)  # The other blocks may be waiting for a peer.
-                raise
-            return result, engine._link.rounds
-
-        results = []
-        done: Iterable[tuple[Result, int]] = map(run, range(len(blocks)))
-        if len(blocks) > 1 and not one_by_one:
-            with ThreadPoolExecutor(BLOCKS_IN_FLIGHT, "block") as pool:
-                done = list(pool.map(run, range(len(blocks))))
-        for result, rounds in done:
-            results.append(result)
-            self._link.rounds = max(self._link.rounds, rounds)
-        return results
-
-    def on_workers(
-        self,
-        work: Callable[[Engine, Block], Result],
-        blocks: Sequence[Block],
-        *,
-        reused: bool = False,
-        one_by_one: bool = False,
-    ) -> list[Result] | None:
-        if self._link.workers is None or len(blocks) <= BLOCKS_IN_FLIGHT:
-            return None
-        task = partial(_run_shard, self._masking.seeds, work, one_by_one)
-        return self._link.workers.map(self._link, task, blocks, reused=reused)
-
-    def wait_for_arbiter(self) -> None:
-        if self.is_arbiter:
-            for holder in range(self.holders):
-                self._link.send(holder, "ready", b"")
-        else:
-            self._link.receive_array(ARBITER, "ready", (0,), np.uint8)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process has neither masks nor peers, and can only multiply factors."""
         return _detached, (self.party, self.holders)
-
-    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
-        if len(works) == 1:
-            return [works[0](self)]
-        name = next(self._lanes)
-        engines = [self._fork(f"{name}.{number}") for number in range(len(works))]
-
-        def run(work: Callable[[Engine], Any], engine: Engine) -> Any:
-            try:
-                return work(engine)
-            except BaseException as error:
-                self._link.transport.abort(error)  # The other lanes may be waiting for a peer.
-                raise
-
-        with ThreadPoolExecutor(len(works) - 1, "lane") as pool:
-            others = pool.map(run, works[1:], engines[1:])
-            results = [run(works[0], engines[0]), *others]
-        self._link.rounds = max(engine._link.rounds for engine in engines)
-        return results
-
-    def _fork(self, name: str) -> Self:
-        return type(self)(self._masking.fork(name))
-
-    def _keep_arbiter_in_step(self) -> None:
-        """The arbiter waits for nothing else, so it would fill the holders' memory."""
-        if self.is_leader:
-            self._link.send(ARBITER, "ready", b"")
-        elif self.is_arbiter:
-            self._link.receive(LEADER, "ready", 0)
 
     def _exchange_own(self, own: Words, sizes: Sequence[int]) -> tuple[list[Words], Words]:
         """Return what `mask_own` does, and the mask of this party's own rows."""
@@ -302,16 +232,16 @@ class SharedEngine(Engine):
             return [masking.streams[p].words(shape) for p, shape in enumerate(shapes)], own
         mask = masking.streams[self.party].words(own.shape)
         masking.send(
-            RING, self._link.participants if self.is_leader else [LEADER], "own", own - mask
+            RING, self.link.participants if self.is_leader else [LEADER], "own", own - mask
         )
         if not self.is_leader:
             return [
                 own if owner == self.party else masking.receive(RING, LEADER, "own", shape)
                 for owner, shape in enumerate(shapes)
             ], mask
-        for owner in self._link.participants:
+        for owner in self.link.participants:
             parts.append(masking.receive(RING, owner, "own", shapes[owner]))
-            others = [peer for peer in self._link.participants if peer != owner]
+            others = [peer for peer in self.link.participants if peer != owner]
             masking.send(RING, others, "own", parts[-1])
         return [own, *parts], mask
 
@@ -324,17 +254,6 @@ class SharedEngine(Engine):
             return [factor]
         ends = itertools.accumulate(x.size for x in parts)
         return [factor.map(_cut(end, x)) for end, x in zip(ends, parts, strict=True)]
-
-
-def _run_shard(
-    seeds: tuple[dict[int, bytes], bytes],
-    work: Callable[[Engine, Block], Result],
-    one_by_one: bool,
-    link: Link,
-    blocks: Sequence[Block],
-) -> list[Result]:
-    link.declarations.declare(SHUFFLED_ORDER)  # It says nothing of the data.
-    return SharedEngine(Masking(link, *seeds)).map_blocks(work, blocks, one_by_one=one_by_one)
 
 
 def _detached(party: int, holders: int) -> SharedEngine:

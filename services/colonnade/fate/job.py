@@ -21,6 +21,7 @@ from colonnade.node.transport.timeouts import Timeouts
 from colonnade.node.transport.version import check_version, own_version
 from colonnade.v1.jobs_pb2 import DataRef
 from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
+from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, InputError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER, Link
 
@@ -74,7 +75,8 @@ def join_job(
         try:
             transport.start(tunnels, cards)
             link = Link(transport, own, holders=len(numbers.keys() - {ARBITER}))
-            yield FateJob(link, home, job_id, leader, data, ARBITER in numbers)
+            with spill.job_space():
+                yield FateJob(link, home, job_id, leader, data, ARBITER in numbers)
             transport.finish()
         except BaseException as error:
             transport.stop(error)

@@ -37,7 +37,7 @@ def received(record, party, step):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_holder_finds_the_ids_that_all_have(seed, monkeypatch):
-    monkeypatch.setattr(diffie_hellman, "_BLOCK", 16)
+    monkeypatch.setattr(diffie_hellman, "BLOCK_IDS", 16)
     generator = random.Random(seed)
     everyone = [*numbered(40), "7", "007", "7\0", "张三", "x" * 5000]
     lists = [generator.sample(everyone, generator.randint(25, 45)) for _ in range(2 + seed % 4)]

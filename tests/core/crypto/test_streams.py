@@ -9,7 +9,7 @@ from colonnade_core.crypto import streams
 
 @pytest.mark.parametrize("per_nonce", [32, 300_000, 1 << 20])
 def test_a_stream_is_aes_ctr_under_successive_nonces_however_it_is_drawn(monkeypatch, per_nonce):
-    monkeypatch.setattr(streams, "_BYTES_PER_NONCE", per_nonce)
+    monkeypatch.setattr(streams, "BYTES_PER_NONCE", per_nonce)
     seed, sizes = bytes(range(32)), [1, 0, 3, 0, 70_001, 2]
     stream = streams.Stream(seed, "lane")
     drawn = b"".join(stream.words((size,)).tobytes() for size in sizes)

@@ -40,7 +40,7 @@ def test_sign_and_negative_part(holders, bits, seed):
 
 @pytest.mark.parametrize("many", [0, 10**6])
 def test_every_tree_gives_the_sign_at_every_width(holders, many, monkeypatch):
-    monkeypatch.setattr(carry, "_MANY", many)
+    monkeypatch.setattr(carry, "MANY_VALUES", many)
     for bits in range(2, 65, 3):
         x = sample(bits, bits)
         assert np.array_equal(compute(lambda e, x, n=bits: e.is_negative(x, n), holders, x), x < 0)
@@ -246,7 +246,9 @@ def test_blocks_come_back_in_order_even_when_nested(holders):
         if not depth:
             return engine.is_negative(values)
         blocks = [values[span] for span in spans(len(values), len(values) // 5)]
-        return np.concatenate(engine.map_blocks(lambda e, b: signs(e, b, depth - 1), blocks))
+        return np.concatenate(
+            engine.schedule.map_blocks(lambda e, b: signs(e, b, depth - 1), blocks)
+        )
 
     assert np.array_equal(compute(lambda engine, x: signs(engine, x, 2), holders, x), x < 0)
 
@@ -258,4 +260,4 @@ def test_a_failing_block_ends_the_others(holders):
         return engine.is_negative(words([1]))
 
     with pytest.raises(KeyError, match="this block"):
-        run_engines(lambda engine: engine.map_blocks(work, range(9)), holders)
+        run_engines(lambda engine: engine.schedule.map_blocks(work, range(9)), holders)

@@ -61,7 +61,7 @@ def example(holders, seed, batch=(3,), length=200, count=20, low=-8, high=8):
 def test_every_holder_gets_shares_of_its_rows(holders, batch, length, share, bits, seed):
     rows, tables = example(holders, seed, batch, length, round(share * length), -(2**63), 2**63)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gathering, "_CHUNK", 200)
+        patch.setattr(gathering, "CHUNK_ROWS", 200)
         found = iter(compute(lambda engine: all_pairs(engine, rows, tables, (64, bits)), holders))
     for owner, chooser in itertools.product(range(holders), repeat=2):
         for table, spare in zip(tables[owner], (0, 64 - bits), strict=True):
@@ -79,7 +79,7 @@ def two_runs(holders):
                 return engine.is_negative(gathered[2]), engine.settle(gathered[2 * holders])
 
             engine = start_engine(link)
-            return work(engine, 0), work(engine, 0), engine.map_blocks(work, [0, 1])
+            return work(engine, 0), work(engine, 0), engine.schedule.map_blocks(work, [0, 1])
 
         return record(program, holders)
 
@@ -98,7 +98,7 @@ def test_only_the_arbiter_is_sent_anything_and_all_of_it_is_fresh(holders):
 
 
 def test_the_check_fails_when_a_seed_is_reused(monkeypatch):
-    monkeypatch.setattr(Masking, "holders_seed", lambda masking: masking._common_seed)
+    monkeypatch.setattr(Masking, "holders_seed", lambda masking: masking.common_seed)
     with pytest.raises(AssertionError, match=r"not uniform|take the mask off|reused"):
         check_private(*two_runs(2))
 

@@ -80,7 +80,9 @@ def answer(engine, *shape, disclosure=ANSWERS):
         lambda engine: engine.announce_largest(1, EACH_BOUND, LARGEST_BOUND),
         lambda engine: engine.reveal_to_arbiter(engine.constant([1, 2]), MATRIX, abs, (2,)),
         lambda engine: StopBits(STEPS, 3).announce(engine, secret_bits(engine, 0, 0, 0)),
-        lambda engine: engine.map_blocks(lambda e, _: answer(e, 1, disclosure=OUTPUTS), [0, 1]),
+        lambda engine: engine.schedule.map_blocks(
+            lambda e, _: answer(e, 1, disclosure=OUTPUTS), [0, 1]
+        ),
     ],
 )
 def test_an_undeclared_or_oversized_opening_is_refused_before_a_share_leaves(program):

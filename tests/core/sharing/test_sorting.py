@@ -16,7 +16,7 @@ from support.transcripts import check_private, record
 
 def declare(engine):
     if engine.holders > 1:
-        engine._link.declarations.declare(SHUFFLED_ORDER)
+        engine.link.declarations.declare(SHUFFLED_ORDER)
     return engine
 
 

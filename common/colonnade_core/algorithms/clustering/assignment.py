@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade_core import spill
 from colonnade_core.algorithms.clustering.types import WITHHELD
-from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.disclosure import BUSINESS, Disclosure
-from colonnade_core.linalg.arrays import Flags, Ints, slices
+from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.points.blocks import Block
+from colonnade_core.points.point_table import Points, join_blocks, map_and_store
 from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection, snp
 
 CLUSTERS = Disclosure("the cluster of each matched row", BUSINESS, "each row")
@@ -66,31 +66,26 @@ class Assignment:
         marks = np.unpackbits(self.packed_marks, axis=1, count=len(self.distances))
         return snp.as_bits(marks.view(np.bool_))
 
-    def kept(self, collection: spill.Collection) -> Assignment:
-        distances = snp.as_shares(collection.keep(snp.addend(self.distances)))
-        return Assignment(collection.keep(self.packed_marks), distances)
-
 
 def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assignment]:
     """Give each point its nearest centre."""
 
     def assign(engine: Engine, block: Block) -> Assignment:
         found = Assignment.to_least(engine, centres.scores(engine, block), bits)
-        return replace(found, distances=found.distances + block.norms).kept(collection)
+        return replace(found, distances=found.distances + block.norms)
 
-    bits, collection = points.bounds.distance_bits, spill.Collection()
-    return engine.map_shards(assign, points.blocks)
+    bits = points.bounds.distance_bits
+    return map_and_store(engine, assign, points.blocks)
 
 
 def reveal_labels(engine: Engine, assignments: list[Assignment]) -> tuple[Ints | None, Flags]:
     """Open each point's cluster to the leader. Also return the holders which rows got an answer."""
-    k, blocks = len(assignments[0].packed_marks), slices(len(a.distances) for a in assignments)
-    digits = spill.empty((max((k - 1).bit_length(), 1), blocks[-1].stop), np.bool_)
-    for rows, part in zip(blocks, assignments, strict=True):
-        digits[:, rows] = snp.addend(selection.index_bits(part.marks))
-    labels, withheld = engine.answer(snp.as_bits(digits), CLUSTERS.sized(k))
+    k, rows = len(assignments[0].packed_marks), sum(len(part.distances) for part in assignments)
+    parts = (selection.index_bits(part.marks) for part in assignments)
+    digits = join_blocks(parts, (max((k - 1).bit_length(), 1), rows))
+    labels, withheld = engine.answer(digits, CLUSTERS.sized(k))
     if withheld is None:
-        return labels, np.ones(digits.shape[1], np.bool_)
+        return labels, np.ones(rows, np.bool_)
     if labels is not None:
         labels[withheld] = WITHHELD
     return labels, ~withheld

@@ -69,17 +69,17 @@ class Fitter:
 
     def run_all(self, engine: Engine) -> list[Run]:
         """Run every start of every k, side by side as far as memory allows."""
-        ks, lanes = (
-            sorted(self.settings.ks),
-            lanes_for(self.sample.points.rows * max(self.settings.ks)),
-        )
+        ks = sorted(self.settings.ks)
+        lanes = lanes_for(self.sample.points.rows * ks[-1])
         planned = [(start.group(n), start) for k in ks for n, start in enumerate(self._starts(k))]
         longest = dict(planned)
-        found = engine.map_side_by_side(self._first_solution, list(longest.values()), lanes)
+        found = engine.schedule.map_side_by_side(
+            self._first_solution, list(longest.values()), lanes
+        )
         by_group = dict(zip(longest, found, strict=True))
         solutions = [by_group[group][: start.k] for group, start in planned]
         refine = partial(self._refine, max_iter=self.settings.max_iter)
-        return engine.map_side_by_side(refine, solutions, lanes)
+        return engine.schedule.map_side_by_side(refine, solutions, lanes)
 
     def finish(self, engine: Engine, runs: list[Run]) -> Fit:
         """Assign all rows by the best of one k's runs."""
@@ -95,9 +95,8 @@ class Fitter:
         settings, uniform = self.settings, self.sample.uniform
         if settings.init == "given":
             return [Start(k, list(settings.start_rows) or [0] * k)]
-        random = np.random.RandomState(
-            settings.seed
-        )  # So that a range gives what each k does alone.
+        # Each k starts from the seed, so it gives the same result alone as among several.
+        random = np.random.RandomState(settings.seed)
 
         def draw() -> Start:
             if settings.init == "random":
@@ -135,7 +134,7 @@ class Fitter:
             return method.inertia(engine, points, method.assign(engine, points, run.solution))
 
         lanes = lanes_for(points.rows * sum(self.settings.ks))
-        inertias = snp.hstack(engine.map_side_by_side(inertia, runs, lanes))
+        inertias = snp.hstack(engine.schedule.map_side_by_side(inertia, runs, lanes))
         best = engine.to_ring(selection.argmin(engine, inertias))
         flat = snp.stack([run.solution for run in runs]).reshape(len(runs), -1)
         return engine.multiply(best[None], flat, matmul).reshape(runs[0].solution.shape)
@@ -148,7 +147,7 @@ class Fitter:
         method, points = self.method, self.method.points
         for moves in range(len(solution)):
             assignments = method.assign(engine, points, solution)
-            inertia, empty = engine.side_by_side(
+            inertia, empty = engine.schedule.side_by_side(
                 partial(method.inertia, points=points, assignments=assignments),
                 partial(empty_clusters, points=points, assignments=assignments),
             )
@@ -163,7 +162,7 @@ class Fitter:
 
 def _can_fill(engine: Engine, empty: Bits, inertia: Shares) -> bool:
     """Announce whether a cluster is empty although some row lies off its centre."""
-    both = engine.side_by_side(
+    both = engine.schedule.side_by_side(
         lambda e: selection.any_of(e, empty), lambda e: e.is_negative(-inertia)
     )
     return bool(engine.announce(engine.and_(*both), FELL_EMPTY))

@@ -11,10 +11,9 @@ from colonnade_core.algorithms.clustering.partition import means_of, nearest_tot
 from colonnade_core.algorithms.clustering.sampling import SampleSize
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import Points, fit_grid, own_points
 from colonnade_core.linalg.fixed_point import training_bounds
+from colonnade_core.points.point_table import Points, fit_grid, own_points
 from colonnade_core.sharing import Engine, Shares, StopBits, snp
-from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT
 
 Lloyd = Callable[[Engine, Points, Shares, int, Shares, OnIteration], tuple[Shares, int]]
 
@@ -52,8 +51,8 @@ def lloyd(
             break
         previous, [present] = present, engine.mask(centres)
         # A short pass is mostly waiting, so it starts before it is known to be needed.
-        if len(points.blocks) <= BLOCKS_IN_FLIGHT:
-            totals, converged = engine.side_by_side(next_totals, has_converged)
+        if not points.is_long:
+            totals, converged = engine.schedule.side_by_side(next_totals, has_converged)
         elif not (converged := has_converged(engine)):
             totals = next_totals(engine)
         if converged:
@@ -71,7 +70,7 @@ class KMeans(Method):
         size = SampleSize.of(settings, columns.rows, columns.widths)
         reused = len(settings.ks) > 1 or not size.extremes
         self.points = own_points(engine, columns, grid, bounds, max(settings.ks), reused=reused)
-        self.sum_shift = 0  # Lloyd's centres leave at most the total, which fits a word.
+        self.sum_shift = 0  # The inertia is at most the total sum of squares, which fits a word.
         self.scale = scale = grid.scale
         self.blurred = grid.blurs(columns.stored)
         self._grid, self._lloyd = grid, lloyd

@@ -8,11 +8,11 @@ from colonnade_core.algorithms.clustering.partition import long_sum_shift, squar
 from colonnade_core.algorithms.clustering.sampling import Sample, take_sample
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import words
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Moments
+from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 
 OnIteration = Callable[[int], None]
@@ -36,7 +36,7 @@ class Method(ABC):
     blurred: bool  # Whether rounding makes some of this holder's distinct rows look alike.
 
     def sample(self, engine: Engine, columns: Columns, settings: ClusterSettings) -> Sample:
-        """Return the points to fit on, and make room for the sums that their centres can leave."""
+        """Return the points to fit on. A sample's centres may give larger sums of distances."""
         sample = take_sample(engine, self.points, columns, self.moments, settings)
         if sample.points is not self.points:
             self.sum_shift = max(long_sum_shift(self.points), long_sum_shift(sample.points))
@@ -47,7 +47,7 @@ class Method(ABC):
         return self.points.at(rows)
 
     def locate(self, engine: Engine, points: Points, centres: Shares) -> Shares:
-        """Return the solution whose centres are these of the points, at unknown rows."""
+        """Return the solution for centres that are among the points, at unknown rows."""
         return centres
 
     @abstractmethod

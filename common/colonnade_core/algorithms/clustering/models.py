@@ -7,21 +7,20 @@ from typing import ClassVar
 import numpy as np
 from typing_extensions import Self
 
-from colonnade_core import spill
 from colonnade_core.algorithms.clustering.assignment import (
     CLUSTERS,
     Assignment,
     Centres,
     reveal_labels,
 )
-from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import Block, among_all_columns, own_points
-from colonnade_core.algorithms.shared_points import block_spans
+from colonnade_core.algorithms.inputs import Columns, ModelPart, Rows
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.fixed_point import Bounds, Grid
 from colonnade_core.linalg.products import matmul
-from colonnade_core.linalg.rows import Rows
+from colonnade_core.points.blocks import Block, among_all_columns
+from colonnade_core.points.point_table import map_and_store, own_points
+from colonnade_core.points.shared_blocks import block_spans
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import wide_product
 
@@ -78,11 +77,9 @@ class KMeansModel(ClusterModel):
         centres = Centres.prepare(engine, self.clusters)
 
         def assign(engine: Engine, block: Block) -> Assignment:
-            scores = centres.scores(engine, block)
-            return Assignment.without_distances(engine, scores).kept(collection)
+            return Assignment.without_distances(engine, centres.scores(engine, block))
 
-        collection = spill.Collection()
-        return engine.map_shards(assign, points.blocks)
+        return map_and_store(engine, assign, points.blocks)
 
 
 class KMedoidsModel(ClusterModel):
@@ -96,11 +93,11 @@ class KMedoidsModel(ClusterModel):
         def assign(engine: Engine, own: Rows) -> Assignment:
             values = among_all_columns(engine.party, self.grid.encode(own), widths)
             scores = wide_product(engine, slopes, values, SLOPE_BITS, matmul) + intercepts
-            return Assignment.without_distances(engine, scores).kept(collection)
+            return Assignment.without_distances(engine, scores)
 
-        widths, collection = columns.widths, spill.Collection()
+        widths = columns.widths
         cuts = block_spans(columns.rows, 4 * max(len(slopes), columns.width))
-        return engine.map_shards(assign, [columns.stored[span] for span in cuts])
+        return map_and_store(engine, assign, [columns.stored[span] for span in cuts])
 
 
 MODELS: dict[str, type[ClusterModel]] = {"kmeans": KMeansModel, "kmedoids": KMedoidsModel}

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.algorithms.clustering.assignment import Assignment, Centres
-from colonnade_core.algorithms.points import Block, OwnedBlock, Points
+from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.linalg.arrays import Flags, Words, slices, spans
 from colonnade_core.linalg.products import inner
-from colonnade_core.linalg.rows import Rows
+from colonnade_core.points.blocks import Block, OwnedBlock
+from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
@@ -27,7 +28,7 @@ def nearest_totals(engine: Engine, points: Points, centres: Centres) -> Shares:
     def add_up(engine: Engine, block: Block) -> Shares:
         return _block_totals(engine, block, centres.nearest(engine, block, distance_bits), bits)
 
-    return _totals(engine, points, engine.map_shards(add_up, points.blocks))
+    return _totals(engine, points, points.sum(engine, add_up))
 
 
 def means_of(engine: Engine, points: Points, totals: Shares) -> tuple[Shares, Shares]:
@@ -46,13 +47,12 @@ def cluster_means(
     engine: Engine, points: Points, assignments: list[Assignment]
 ) -> tuple[Shares, Shares]:
     """Return each cluster's mean, zero if it is empty, and its count of rows."""
-
     bits = _total_bits(points)
 
-    def add_up(engine: Engine, given: tuple[Block, Assignment]) -> Shares:
-        return _block_totals(engine, given[0], given[1].marks, bits)
+    def add_up(engine: Engine, block: Block, part: Assignment) -> Shares:
+        return _block_totals(engine, block, part.marks, bits)
 
-    totals = _totals(engine, points, engine.map_shards(add_up, points.beside(assignments)))
+    totals = _totals(engine, points, points.sum(engine, add_up, assignments))
     return means_of(engine, points, totals)[0], totals[:, -1]
 
 
@@ -79,14 +79,14 @@ def cluster_sums(
         ]
         return snp.stack([snp.broadcast_to(members.sum(axis=1)[:, None], sums[0].shape), *sums])
 
-    def add_up(engine: Engine, given: tuple[Assignment, Flags, Rows]) -> Shares:
-        marks, counted, rows = given[0].marks, *given[1:]
+    def add_up(engine: Engine, part: Assignment, counted: Flags, rows: Rows) -> Shares:
+        marks = part.marks
         pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
         return reduce(add, (add_piece(engine, marks[:, p], counted[p], rows[p]) for p in pieces))
 
-    cuts = zip(assignments, slices(len(part.distances) for part in assignments), strict=True)
-    blocks = [(part, counted[span], own[span]) for part, span in cuts]
-    return snp.sum(engine.map_shards(add_up, blocks), axis=0)
+    cuts = slices(len(part.distances) for part in assignments)
+    blocks = assignments, [counted[span] for span in cuts], [own[span] for span in cuts]
+    return reduce(add, engine.schedule.map_shards(add_up, *blocks))
 
 
 def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]) -> Bits:
@@ -98,7 +98,7 @@ def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]
         first, second = marks[:, :half], marks[:, -half:]
         return engine.to_ring(first ^ second ^ engine.and_(first, second), bits).sum(axis=1)
 
-    counts = snp.stack(engine.map_shards(count, assignments)).sum(axis=0)
+    counts = snp.stack(engine.schedule.map_shards(count, assignments)).sum(axis=0)
     return engine.is_negative(counts - engine.constant(1), bits)
 
 
@@ -126,13 +126,13 @@ def sum_rows(engine: Engine, points: Points, blocks: Sequence[Shares | None], sh
     None stands for a block's own norms.
     """
 
-    def add_up(engine: Engine, given: tuple[Block, Shares | None]) -> Shares:
-        block, values = given[0], given[0].norms if given[1] is None else given[1]
+    def add_up(engine: Engine, block: Block, given: Shares | None) -> Shares:
+        values = block.norms if given is None else given
         high = engine.truncate(values, shift, exact=False)
         halves = snp.stack([high, values - (high << np.uint64(shift))])
         return block.weigh(engine, halves).sum(axis=1)
 
-    sums = snp.sum(engine.map_shards(add_up, points.beside(blocks)), axis=0)
+    sums = points.sum(engine, add_up, blocks)
     return sums[:1] + engine.truncate(sums[1:], shift)
 
 
@@ -145,8 +145,8 @@ def _block_totals(engine: Engine, block: Block, marks: Bits, bits: int) -> Share
     return block.totals(engine, engine.to_ring(marks[1:], bits), bits)
 
 
-def _totals(engine: Engine, points: Points, blocks: list[Shares]) -> Shares:
-    """The first cluster has whatever the others lack."""
-    others = engine.widen(snp.sum(blocks, axis=0), _total_bits(points))
+def _totals(engine: Engine, points: Points, others: Shares) -> Shares:
+    """Add the first cluster, which has whatever the `others` lack."""
+    others = engine.widen(others, _total_bits(points))
     everything = snp.sum([block.total for block in points.blocks], axis=0)
     return snp.vstack([everything - others.sum(axis=0), others])

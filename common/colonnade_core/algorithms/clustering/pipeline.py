@@ -31,9 +31,8 @@ from colonnade_core.algorithms.clustering.profiles.noisy import (
 )
 from colonnade_core.algorithms.clustering.sampling import SampleSize, draw_rows
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings, Scores
-from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
+from colonnade_core.algorithms.inputs import Columns, Rows, Scaling, scaling_disclosures
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
-from colonnade_core.linalg.rows import Rows
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
@@ -81,7 +80,8 @@ def disclosures(
     ]
     scored = _scored_ks(settings)
     for (score, _), count in zip(SCORES.values(), (len(ks), scored, scored), strict=True):
-        shown += [score.sized(score.values, count)] * (count > 0)
+        if count > 0:
+            shown.append(score.sized(score.values, count))
     if rivals > 1:
         shown.append(scores.CHOSEN_K.sized(rivals))
     if settings.init == "given":
@@ -160,9 +160,8 @@ def cluster(
         means = profiles.reveal_profiles(engine, assignments, answered, widths, own)
         found.profiles.update((party, means[party]) for party in means if party in parties)
     if parties := settings.noisily_profiled:
-        sums = reveal_noisy_sums(
-            engine, assignments, answered, _only(parties, columns.widths), noisy
-        )
+        widths = _only(parties, columns.widths)
+        sums = reveal_noisy_sums(engine, assignments, answered, widths, noisy)
         found.noisy_sums.update((party, sums[party]) for party in sums if party in parties)
     return found
 
@@ -187,12 +186,12 @@ def _try_each_k(engine: Engine, fitter: Fitter) -> tuple[list[_Trial], Shares]:
         fit = fitter.finish(engine, [run for run in runs if len(run.solution) == k])
         trial = _score(engine, fitter, fit, total, silhouette if k > 1 else None)
         if len(ks) > 1 and points.rows * (sum(ks) + 64 * len(ks)) > _MOST_KEPT_BITS:
-            return replace(trial, fit=replace(fit, assignments=[]))  # One more pass costs less.
+            return replace(trial, fit=replace(fit, assignments=[]))  # To save memory, assign again.
         return trial
 
-    runs, prepared = engine.side_by_side(fitter.run_all, prepare_scores)
+    runs, prepared = engine.schedule.side_by_side(fitter.run_all, prepare_scores)
     total, silhouette = prepared
-    return engine.map_side_by_side(finish, ks, lanes_for(points.rows * ks[-1])), total
+    return engine.schedule.map_side_by_side(finish, ks, lanes_for(points.rows * ks[-1])), total
 
 
 def _score(
@@ -201,7 +200,7 @@ def _score(
     method, sample = fitter.method, fitter.sample
 
     def explain(engine: Engine) -> _Trial:
-        within, too_close = engine.side_by_side(
+        within, too_close = engine.schedule.side_by_side(
             lambda e: method.within(e, fit.solution, fit.assignments, fit.inertia),
             lambda e: method.too_close(e, fit.solution),
         )
@@ -212,7 +211,9 @@ def _score(
         return explain(engine)
 
     def separate(engine: Engine) -> _Trial:
-        trial, summed = engine.side_by_side(explain, lambda e: silhouette.total(e, fit.assignments))
+        trial, summed = engine.schedule.side_by_side(
+            explain, lambda e: silhouette.total(e, fit.assignments)
+        )
         trial.hundredths["silhouette"] = silhouette.hundredths(engine, summed)
         return trial if fitter.settings.choose == "elbow" else replace(trial, merit=summed)
 
@@ -222,7 +223,7 @@ def _score(
         assignments = method.assign(engine, sample.points, fit.solution)
         return scores.davies_bouldin(engine, sample.points, assignments)
 
-    trial, davies_bouldin = engine.side_by_side(separate, overlap)
+    trial, davies_bouldin = engine.schedule.side_by_side(separate, overlap)
     trial.hundredths["davies_bouldin"] = davies_bouldin
     return trial
 
@@ -234,7 +235,7 @@ def _scored_ks(settings: ClusterSettings) -> int:
 
 def _only(parties: Sequence[int], widths: Sequence[int]) -> list[int]:
     """Return the widths, with zero for all other holders."""
-    return [width * (party in parties) for party, width in enumerate(widths)]
+    return [width if party in parties else 0 for party, width in enumerate(widths)]
 
 
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
@@ -263,11 +264,9 @@ def _reveal_scores(
     for name, (disclosure, least) in SCORES.items():
         if scored := [place for place, trial in enumerate(trials) if name in trial.hundredths]:
             rounded = snp.concatenate([trials[place].hundredths[name] for place in scored])
-            opened = engine.reveal(rounded, disclosure)
-            for place, value in zip(
-                scored, [] if opened is None else opened.tolist(), strict=False
-            ):
-                found[place][name] = (value + least) / 100
+            if (opened := engine.reveal(rounded, disclosure)) is not None:
+                for place, value in zip(scored, opened.tolist(), strict=True):
+                    found[place][name] = (value + least) / 100
     if settings.exact_inertia:
         exact = engine.reveal(snp.concatenate([trial.fit.inertia for trial in trials]), INERTIA)
         for values, value in zip(found, [] if exact is None else exact.tolist(), strict=False):

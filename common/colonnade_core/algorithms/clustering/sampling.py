@@ -12,27 +12,21 @@ Nobody learns another holder's picks, or any weight.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import product
-from operator import add
 
 import numpy as np
 
-from colonnade_core import spill
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.points import Block, Points
-from colonnade_core.algorithms.shared_points import SampleBlock, WeightedBlock, block_spans
-from colonnade_core.linalg.arrays import Flags, Floats, Ints, words
+from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Moments
-from colonnade_core.linalg.rows import Rows, map_rows
-from colonnade_core.sharing import Engine, Shares, snp
-from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT, Gather, bits_to_widen
+from colonnade_core.points.blocks import Block
+from colonnade_core.points.point_table import Points, gather_picks, pick_count_bits
+from colonnade_core.points.shared_blocks import SampleBlock, WeightedBlock, block_spans
+from colonnade_core.sharing import Engine, snp
 
 ALL_ROWS_UP_TO = 20_000
-_CELLS_AT_ONCE = 1 << 19
-_LEAST_UNIFORM = 6_000
-_FOR_EACH_CLUSTER, _FOR_EACH_COLUMN = 500, 100  # Uniform rows, where that makes more.
+LEAST_UNIFORM = 6_000
+FOR_EACH_CLUSTER, FOR_EACH_COLUMN = 500, 100  # Uniform rows, where that makes more.
 _UNIFORM_FOR_EACH_EXTREME = 8
 
 
@@ -47,7 +41,7 @@ class SampleSize:
         if settings.fit_rows:
             return cls(settings.most_fitted(rows))
         wanted = max(
-            _LEAST_UNIFORM, _FOR_EACH_CLUSTER * max(settings.ks), _FOR_EACH_COLUMN * sum(widths)
+            LEAST_UNIFORM, FOR_EACH_CLUSTER * max(settings.ks), FOR_EACH_COLUMN * sum(widths)
         )
         weight, extremes = round(rows / wanted), wanted // _UNIFORM_FOR_EACH_EXTREME
         small = rows <= ALL_ROWS_UP_TO or rows < 2 * wanted + len(widths) * extremes // 2
@@ -86,15 +80,15 @@ def take_sample(
     if size.extremes:
         picks = np.arange(size.extremes)
         if not engine.is_arbiter:
-            picks = _most_extreme(columns.stored, moments, size.extremes)
+            picks = _most_extreme(columns, moments, size.extremes)
         picked = np.zeros(points.rows, np.bool_)
         picked[picks] = not engine.is_arbiter
-        gathered, earlier_picks = _gather(engine, points, picks, picked)
+        gathered, earlier_picks = gather_picks(engine, points, picks, picked)
         coordinates = snp.vstack([coordinates, gathered])
         own_rows = [words(picks * (engine.party == holder)) for holder in range(engine.holders)]
         rows = snp.concatenate([rows, *map(snp.as_shares, own_rows)])
         copies = snp.concatenate([snp.as_shares(words(picked[uniform])), earlier_picks])
-        counted = engine.is_negative(copies - engine.constant(1), _count_bits(engine))
+        counted = engine.is_negative(copies - engine.constant(1), pick_count_bits(engine))
         weights = engine.to_ring(counted) * words(
             [size.weight] * len(uniform) + [1] * len(gathered)
         )
@@ -107,60 +101,15 @@ def take_sample(
     weight = len(rows) + len(uniform) * (size.weight - 1)
     total = min(size.weight * points.bounds.column_total, weight * points.bounds.coordinate)
     bounds = replace(points.bounds, column_total=total)
-    blocks = engine.map_blocks(make_block, spans)
+    blocks = engine.schedule.map_blocks(make_block, spans)
     return Sample(Points(blocks, len(rows), points.width, bounds, weight), uniform)
 
 
-def _most_extreme(own: Rows, moments: Moments, count: int) -> Ints:
+def _most_extreme(columns: Columns, moments: Moments, count: int) -> Ints:
     """Return the rows that lie farthest from the mean of this holder's columns, ascending."""
-    means = moments.origins + moments.means
-
-    def squares_of(rows: Floats) -> Floats:
-        centred = rows - means
-        return np.einsum("rc,rc->r", centred, centred)  # type: ignore[no-any-return]
-
-    squares = spill.empty(own.shape[:1], np.float64)
-    for span, part in map_rows(squares_of, _CELLS_AT_ONCE // max(own.shape[1], 1), own):
-        squares[span] = part
+    squares = columns.squared_distances(moments.origins + moments.means)
     least = np.partition(squares, -count)[-count]
     # Ties are taken evenly over the table, as neighbouring IDs are often alike.
     beyond, tied = np.flatnonzero(squares > least), np.flatnonzero(squares == least)
     needed = count - len(beyond)
     return np.sort(np.concatenate([beyond, tied[np.arange(needed) * len(tied) // needed]]))
-
-
-def _gather(engine: Engine, points: Points, picks: Ints, picked: Flags) -> tuple[Shares, Shares]:
-    """Return every holder's picks in turn, and how many earlier holders picked each too."""
-    count, holders = len(picks), range(engine.holders)
-    bits, width = bits_to_widen(points.bounds.coordinate), points.width
-    long = len(points.blocks) > BLOCKS_IN_FLIGHT
-
-    def from_block(engine: Engine, block: Block) -> Shares:
-        # Picks in other blocks take rows of zeros, so that nobody learns how many lie in this one.
-        here = (block.span.start <= picks) & (picks < block.span.stop)
-        rows = np.where(here, picks - block.span.start, block.rows + np.arange(count))
-        table = np.zeros((block.rows + count, width + 1), np.uint64)
-        table[: block.rows, :-1] = snp.addend(block.take(slice(None))).T
-        table[: block.rows, -1] = picked[block.span]
-        requests = []
-        for owner, chooser in product(holders, holders):
-            tables = [table[:, :-1][:, block.columns_of(owner)], table[:, -1]][
-                : 1 + (owner < chooser)
-            ]
-            widths = [bits, _count_bits(engine)][: len(tables)]
-            requests.append(Gather(owner, chooser, rows, tables, widths))
-        found = snp.zeros((len(holders), count, width + 1))
-        for request, (values, *flags) in zip(requests, engine.gather(requests), strict=True):
-            found[request.chooser, :, :-1][:, block.columns_of(request.owner)] += values
-            for flag in flags:
-                found[request.chooser, :, -1] += flag
-        if long:
-            engine.wait_for_arbiter()
-        return found.reshape(-1, width + 1)
-
-    found = reduce(add, engine.map_shards(from_block, points.blocks))
-    return engine.widen(found[:, :-1], bits), found[:, -1]
-
-
-def _count_bits(engine: Engine) -> int:
-    return engine.holders.bit_length() + 1

@@ -10,10 +10,11 @@ import numpy as np
 
 from colonnade_core.algorithms.clustering.assignment import Assignment, Centres
 from colonnade_core.algorithms.clustering.partition import cluster_means, squared_gaps
-from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, Words, spans, words
 from colonnade_core.linalg.products import matmul
+from colonnade_core.points.blocks import Block
+from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.functions import POINT, divide, log2, rough_square_root
@@ -57,7 +58,7 @@ class Silhouette:
 
         # Both mean distances are taken times the count of other members, which saves a division.
         outside = engine.multiply(nearest, own_counts - engine.constant(1))
-        larger, defined = engine.side_by_side(
+        larger, defined = engine.schedule.side_by_side(
             lambda e: outside - e.negative_part(outside - inside)[1],
             lambda e: e.to_ring(e.is_negative(nearest - e.constant(_FAR))),
         )
@@ -70,21 +71,20 @@ class Silhouette:
         return _hundredths(engine, total + rows, rows, 2)
 
     def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        def pick(engine: Engine, given: tuple[Assignment, Ints]) -> Bits:
-            part, rows = given
+        def pick(engine: Engine, part: Assignment, rows: Ints) -> Bits:
             here: Flags = (rows >= 0) & (rows < len(part.distances))
             marks = engine.settle(part.marks)  # The arbiter does not know the rows.
             return marks[:, rows * here] & here
 
-        blocks = self._points.beside(assignments)
-        picked = engine.map_shards(pick, [(part, self._rows - b.span.start) for b, part in blocks])
+        rows = [self._rows - block.span.start for block in self._points.blocks]
+        picked = engine.schedule.map_shards(pick, assignments, rows)
         return engine.to_ring(snp.xor(picked))
 
 
 def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
     """Return the Davies-Bouldin score in hundredths. Empty clusters are left out."""
     means, counts = cluster_means(engine, points, assignments)
-    by_cluster, gaps = engine.side_by_side(
+    by_cluster, gaps = engine.schedule.side_by_side(
         lambda e: _mean_distances(
             e, _spreads(e, points, assignments, means), counts, points.weight
         ),
@@ -93,7 +93,7 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
 
     def similarity(engine: Engine, pairs: Shares) -> Shares:
         spread, gap, empties = pairs
-        ratio, defined = engine.side_by_side(
+        ratio, defined = engine.schedule.side_by_side(
             lambda e: divide(e, spread, gap, SCORE_BITS),
             lambda e: e.to_ring(e.and_(*e.is_negative(snp.stack([-gap, empties])))),
         )
@@ -114,16 +114,15 @@ def _spreads(
     """Return each cluster's weighted sum of distances to its mean."""
     prepared = Centres.prepare(engine, means)
 
-    def add_up(engine: Engine, given: tuple[Block, Assignment]) -> Shares:
-        block, marks = given[0], given[1].marks
-        [members] = engine.mask(engine.to_ring(marks), settled=True)
+    def add_up(engine: Engine, block: Block, part: Assignment) -> Shares:
+        [members] = engine.mask(engine.to_ring(part.marks), settled=True)
         scores = engine.product(members, engine.mask(prepared.scores(engine, block))[0])
         squares = scores.sum(axis=0) + block.norms
         roots = [rough_square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
         [weighted] = engine.mask(block.weigh(engine, snp.concatenate(roots)))
         return engine.product(members, weighted, np.matmul)
 
-    return snp.sum(engine.map_shards(add_up, points.beside(assignments)), axis=0)
+    return points.sum(engine, add_up, assignments)
 
 
 def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Shares) -> Shares:
@@ -161,7 +160,7 @@ def _in_pieces(
     engine: Engine, function: Callable[[Engine, Shares], Shares], values: Shares
 ) -> Shares:
     pieces = [values[..., piece] for piece in spans(values.shape[-1], _PIECE)]
-    return snp.concatenate(engine.map_blocks(function, pieces))
+    return snp.concatenate(engine.schedule.map_blocks(function, pieces))
 
 
 def _hundredths(engine: Engine, numerator: Shares, denominator: Shares, most: int) -> Shares:

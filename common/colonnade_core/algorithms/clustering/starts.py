@@ -8,13 +8,14 @@ import numpy as np
 
 from colonnade_core.algorithms.clustering.assignment import Centres
 from colonnade_core.algorithms.clustering.partition import long_sum_shift, squared_gaps
-from colonnade_core.algorithms.points import Block, Points
 from colonnade_core.linalg.arrays import Floats, Words, slices
 from colonnade_core.linalg.products import matmul
+from colonnade_core.points.blocks import Block
+from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Engine, Shares, selection, snp
 
 _DRAW_BITS = 30
-_SPARE_ROWS = 128  # To replace repeated starts with. The cost grows with the square.
+SPARE_ROWS = 128  # To replace repeated starts with. The cost grows with the square.
 
 
 def random_rows(random: np.random.RandomState, rows: int, k: int) -> list[int]:
@@ -23,7 +24,7 @@ def random_rows(random: np.random.RandomState, rows: int, k: int) -> list[int]:
 
 def spare_rows(rows: int, starts: list[int]) -> list[int]:
     """Return random rows that depend on the starts alone, so that given starts need no seed."""
-    return [int(row) for row in np.random.RandomState(starts).permutation(rows)[:_SPARE_ROWS]]
+    return [int(row) for row in np.random.RandomState(starts).permutation(rows)[:SPARE_ROWS]]
 
 
 def replace_repeats(engine: Engine, candidates: Shares, k: int, width: int) -> Shares:
@@ -50,7 +51,9 @@ def replace_repeats(engine: Engine, candidates: Shares, k: int, width: int) -> S
 def uncovered_point(engine: Engine, points: Points, distances: list[Shares]) -> Shares:
     """Return a point that lies off every centre: the median one, by its distance from them."""
     shift = long_sum_shift(points)
-    weights = engine.map_shards(lambda engine, part: engine.truncate(part, shift), distances)
+    weights = engine.schedule.map_shards(
+        lambda engine, part: engine.truncate(part, shift), distances
+    )
     return _draw(engine, points, weights, np.array([0.5]))
 
 
@@ -82,25 +85,23 @@ def kmeans_plus_plus(
         candidates = _draw(engine, points, closest, draws)
         prepared = Centres.prepare(engine, candidates)
 
-        def gain(engine: Engine, given: tuple[Block, Shares]) -> Shares:
-            change = distances(engine, given[0], prepared) - given[1]
+        def gain(engine: Engine, block: Block, so_far: Shares) -> Shares:
+            change = distances(engine, block, prepared) - so_far
             return engine.negative_part(change, bits)[1]
 
         def gained(engine: Engine, gains: Shares) -> Shares:
             return engine.product(best, engine.mask(gains)[0], matmul)[0]
 
-        gains = engine.map_shards(gain, points.beside(closest))
+        gains = points.map(engine, gain, closest)
         marks = selection.argmin(engine, snp.sum([part.sum(axis=1) for part in gains], axis=0))
         best, choices = engine.mask(engine.to_ring(marks)[None], candidates)
-        lowered = list(map(add, closest, engine.map_shards(gained, gains)))
+        lowered = list(map(add, closest, engine.schedule.map_shards(gained, gains)))
         return engine.product(best, choices, matmul), lowered
 
     centres = [first]
     if len(draws):
         prepared = Centres.prepare(engine, first)
-        closest = engine.map_shards(
-            lambda e, block: distances(e, block, prepared)[0], points.blocks
-        )
+        closest = points.map(engine, lambda e, block: distances(e, block, prepared)[0])
         for fractions in draws:
             on_centre(len(centres))
             centre, closest = add_centre(closest, fractions)
@@ -133,14 +134,12 @@ def _draw(engine: Engine, points: Points, weights: list[Shares], draws: Floats) 
         runs = _runs(columns, length)
         return np.einsum("tr,crl->tlc", marks, runs)  # type: ignore[no-any-return]
 
-    def fetch(engine: Engine, given: tuple[Block, Shares, slice]) -> Shares:
-        block, own_totals, own_runs = given
+    def fetch(engine: Engine, block: Block, own_totals: Shares, own_runs: slice) -> Shares:
         marks = in_run.map(lambda all_runs: all_runs[:, own_runs])
         totals = engine.product(marks, engine.mask(own_totals)[0], matmul)
         return snp.dstack([totals, block.combine(engine, marks, rows_of_run)])
 
-    blocks = list(zip(points.blocks, running, slices(map(len, running)), strict=True))
-    run = snp.sum(engine.map_shards(fetch, blocks), axis=0)
+    run = points.sum(engine, fetch, running, slices(map(len, running)))
     return engine.multiply(first_past(run[..., 0])[..., None], run[..., 1:]).sum(axis=1)
 
 

@@ -34,7 +34,9 @@ def disclosures(settings: KnnSettings, rows: int) -> list[Disclosure]:
     elif settings.probabilities:  # The class follows from the votes.
         values = max(_outcomes(each, classes) or each + 1 for each in settings.ks)
         shown = [VOTES.sized(values, 1 if _outcomes(k, classes) else classes - 1)]
-    return shown + [NEIGHBOURS.sized(2 * rows, k)] * settings.neighbours
+    if settings.neighbours:
+        shown.append(NEIGHBOURS.sized(2 * rows, k))
+    return shown
 
 
 def predict(
@@ -67,7 +69,7 @@ def _by_class(
     answer: _Answer,
 ) -> tuple[Ints | None, Floats | None]:
     def vote(engine: Engine, block: slice) -> tuple[Bits, Shares]:
-        tally = Tally.of(engine, voting.count(engine, neighbours[block], settings), sizes, settings)
+        tally = voting.tally(engine, neighbours[block], sizes, settings)
         winners = index_bits(tally.winners(engine)[..., 0])
         if not settings.probabilities:
             return winners, snp.zeros(0)
@@ -77,7 +79,9 @@ def _by_class(
             steps = engine.truncate(steps * np.uint64(_STEPS) + half, SURE_BITS)
         return winners, steps
 
-    winners, steps = zip(*engine.map_blocks(vote, voting.blocks(neighbours, settings)), strict=True)
+    winners, steps = zip(
+        *engine.schedule.map_blocks(vote, voting.blocks(neighbours, settings)), strict=True
+    )
     classes = answer(snp.hstack(winners), shown[0])
     opened = answer(snp.concatenate(steps), shown[1]) if settings.probabilities else None
     if opened is None:
@@ -115,7 +119,7 @@ def _by_votes(
         steps = engine.to_ring(above).transpose(1, 2, 0).reshape(len(totals), -1)
         return steps @ words(np.diff(terms)).reshape(-1, 1)
 
-    secret = snp.concatenate(engine.map_blocks(vote, voting.blocks(neighbours, settings)))
+    secret = snp.concatenate(engine.schedule.map_blocks(vote, voting.blocks(neighbours, settings)))
     totals = answer(secret, shown[0])
     if totals is None or sizes is None:
         return None, None

@@ -18,7 +18,7 @@ from colonnade_core.sharing import Engine, Gather, Shares, snp
 # If the holders' components are independent, this many times the rows wanted are in every
 # holder's picks, and so below the threshold. On real data nearly every query needs fewer.
 _MARGIN = 4
-_CELLS_AT_ONCE = FRAME_BYTES // 8  # A longer message would be copied once more.
+CELLS_AT_ONCE = FRAME_BYTES // 8  # A longer message would be copied once more.
 
 
 def picks_for(rows: int, count: int, holders: int, digits: int) -> int:
@@ -43,7 +43,7 @@ def gather(
     rows = len(labels)
     pieces = [
         _gather(engine, encoding, labels, label_bits, queries[piece], picks)
-        for piece in spans(len(queries), max(_CELLS_AT_ONCE // rows, 1))
+        for piece in spans(len(queries), max(CELLS_AT_ONCE // rows, 1))
     ]
     fields = snp.concatenate(pieces, axis=1)
     return [*encoding.carried(engine, fields[:-2]), *fields[-2:]]

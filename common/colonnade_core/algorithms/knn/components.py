@@ -47,12 +47,11 @@ class Components:
     def of(cls, training: TrainingSet, p: float, engine: Callable[[], Engine] | None) -> Components:
         """Unscaled data need an `engine` to agree on the exponent, or else keep their own units."""
         own, scaling = np.ascontiguousarray(training.columns.own), training.columns.scaling
+        exponent = -2 if scaling == "minmax" else 0
         if scaling == "none" and engine:
-            exponent = engine().announce_largest(
-                Moments.of(own).exponent, EACH_BOUND, LARGEST_BOUND
-            )
-            return cls(own, training.excluded, p, exponent)
-        return cls(own, training.excluded, p, -2 if scaling == "minmax" else 0)
+            own_exponent = Moments.of(own).exponent
+            exponent = engine().announce_largest(own_exponent, EACH_BOUND, LARGEST_BOUND)
+        return cls(own, training.excluded, p, exponent)
 
     def floats(self, query: Floats) -> Floats:
         """Return one query's sums."""

@@ -22,7 +22,7 @@ from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.selection import minimum
 
 _TIE_BITS = 30  # Distances that agree to this many bits may be taken in either order.
-_WEIGHT_BITS = 22  # That a distance needs at least, to weigh a vote.
+_WEIGHT_BITS = 22  # The fewest bits that a distance needs to weigh a vote.
 _MAX_FIXED_P = 4  # Beyond it, fixed point would often fail on ordinary data.
 
 
@@ -60,7 +60,8 @@ class DistanceEncoding(ABC):
         ranks = np.arange(max(settings.ks)) if every_rank else np.array(settings.ks) - 1
         inner, gaps = keys[:, ranks], keys[:, ranks + 1] - keys[:, ranks]
         bounds = [1, self.precise.start, self.cap - self.error]
-        bounds += [self.precise.start >> _TIE_BITS - _WEIGHT_BITS] * settings.distance_weights
+        if settings.distance_weights:
+            bounds.append(self.precise.start >> _TIE_BITS - _WEIGHT_BITS)
         tested = [gaps - engine.constant(self.error + 1), inner - self._precise_stop(engine)]
         tested += [inner - engine.constant(bound) for bound in bounds]
         close, not_high, zero, low, unsaturated, *light = engine.is_negative(snp.stack(tested))
@@ -103,7 +104,8 @@ class WideFixedPoint(FixedPoint):
     """Has a second digit, for the tiny distances of skewed or sparse data."""
 
     _extra_bits = 30
-    _LARGE = 1 << 60  # A distance that is less has both digits in its key, and any other this too.
+    # A key below this holds both digits. A larger distance's key is this plus its high digit.
+    _LARGE = 1 << 60
     digit_bits = 64, _extra_bits + 1
     settled = False
     cap = _LARGE + FixedPoint.SATURATED
@@ -130,7 +132,7 @@ class FloatingPoint(DistanceEncoding):
     """A key is the number of a window, above the sum counted in that window's units."""
 
     _STEP = 9  # Bits from one window to the next. The 256 windows span every float.
-    _KEYS_AT_ONCE = 1 << 14
+    KEYS_AT_ONCE = 1 << 14
 
     def __init__(self, components: Components, width: int) -> None:
         super().__init__(components)
@@ -148,8 +150,8 @@ class FloatingPoint(DistanceEncoding):
                 engine, *self.components.windows(queries, piece, self._bits, self._STEP)
             )
 
-        pieces = spans(rows.stop - rows.start, self._KEYS_AT_ONCE // len(queries))
-        return [snp.hstack(engine.map_blocks(add, pieces))]
+        pieces = spans(rows.stop - rows.start, self.KEYS_AT_ONCE // len(queries))
+        return [snp.hstack(engine.schedule.map_blocks(add, pieces))]
 
     def parts(self, engine: Engine, keys: Shares) -> tuple[Shares, Shares]:
         window = engine.truncate(keys, self._bits)

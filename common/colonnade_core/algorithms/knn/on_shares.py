@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from secrets import token_bytes
 
 import numpy as np
 
@@ -19,9 +18,10 @@ from colonnade_core.algorithms.knn.validation import Scores
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Bits, Engine, snp
+from colonnade_core.sharing import Engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
 from colonnade_core.sharing.engine import SHUFFLED_ORDER
+from colonnade_core.sharing.openings import tell_participants
 
 MASKED_OUT_OF_RANGE = Disclosure(
     "which live queries cannot be classified exactly, under masks that only participants know",
@@ -82,24 +82,11 @@ def classify_live(
     Before the answers, the participants are told to `withhold` those that are out of range.
     """
     neighbours, out_of_range = search.find_in_one_pass(engine, training, queries, request.settings)
-    withhold(known := _tell_participants(engine, out_of_range))
+    withhold(known := tell_participants(engine, out_of_range, MASKED_OUT_OF_RANGE))
     outcome = conclude(engine, neighbours, training, None, request)
     if outcome.predictions:
         outcome.predictions.withheld[known] = True  # At a leader that has no participant.
     return outcome
-
-
-def _tell_participants(engine: Engine, flags: Bits) -> Flags:
-    """Open the flags to each participant, or to a leader that has none. Others get zeros."""
-    told = range(1, engine.holders) or range(1)
-    masks = np.zeros((len(told), len(flags)), np.bool_)
-    if engine.party in told:
-        masks[told.index(engine.party)] = np.frombuffer(token_bytes(len(flags)), np.uint8) % 2
-    opened = engine.announce(snp.as_bits(masks) ^ flags, MASKED_OUT_OF_RANGE)
-    if engine.party not in told:
-        return np.zeros(len(flags), np.bool_)
-    unmasked: Flags = (opened ^ masks)[told.index(engine.party)]
-    return unmasked
 
 
 def conclude(
@@ -128,9 +115,7 @@ def estimate(request: Request, rows: int, widths: Sequence[int]) -> Cost:
     """Return the cost of `classify` if no batch is searched twice."""
     random = np.random.default_rng(0)
     columns = Columns(random.random((rows, widths[0])), tuple(widths), "standard")
-    labels, queries = (
-        np.arange(rows) % request.settings.classes,
-        np.zeros((request.queries, widths[0])),
-    )
+    labels = np.arange(rows) % request.settings.classes
+    queries = np.zeros((request.queries, widths[0]))
     training = TrainingSet(columns, labels, np.zeros(rows, np.bool_))
     return estimate_cost(lambda e: classify(e, training, queries, None, request), len(widths))

@@ -27,12 +27,13 @@ from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Floats, Words, spans, words
 from colonnade_core.progress import Progress
 from colonnade_core.sharing import Bits, Engine, Shares, snp
-from colonnade_core.sharing.engine import BLOCKS_IN_FLIGHT, SHUFFLED_ORDER
+from colonnade_core.sharing.engine import SHUFFLED_ORDER
+from colonnade_core.sharing.scheduling import BLOCKS_IN_FLIGHT
 from colonnade_core.sharing.selection import argmin, index_bits
 
-_BATCH_QUERIES = 256  # One query can have its whole batch searched again.
-_BATCH_CELLS = 1 << 23  # Queries times rows.
-_SEARCHED_AT_ONCE = 1 << 19
+BATCH_QUERIES = 256  # One query can have its whole batch searched again.
+BATCH_CELLS = 1 << 23  # Queries times rows.
+SEARCHED_AT_ONCE = 1 << 19
 
 SEARCHED_AGAIN = Disclosure(
     "for each batch of queries, whether it was searched again, among all rows or more precisely",
@@ -74,11 +75,13 @@ def find_neighbours(
     components = Components.of(training, settings.p, lambda: engine)
     batches = _batches(training.rows, len(queries), engine.holders, settings)
     encodings = encodings_to_try(components, training.columns.width, settings)
-    search = _Search(encodings, _labels(training), settings, alone=len(batches) == 1)
+    search = Search(encodings, _labels(training), settings, alone=len(batches) == 1)
 
     def run(some: list[slice], start: _Method) -> list[_Found]:
-        first, alone = partial(search.nearest, method=start), 4 * training.rows > _BATCH_CELLS
-        ahead = engine.on_workers(first, [queries[batch] for batch in some], one_by_one=alone)
+        first, alone = partial(search.nearest, method=start), 4 * training.rows > BATCH_CELLS
+        ahead = engine.schedule.on_workers(
+            first, [queries[batch] for batch in some], one_by_one=alone
+        )
 
         def run_one(engine: Engine, number: int) -> _Found:
             nearest = ahead[number] if ahead else None
@@ -86,7 +89,7 @@ def find_neighbours(
             progress("classifying", some[number].stop, len(queries))
             return found
 
-        return engine.map_blocks(run_one, range(len(some)), one_by_one=alone)
+        return engine.schedule.map_blocks(run_one, range(len(some)), one_by_one=alone)
 
     progress("classifying", 0, len(queries))
     found = run(batches[:BLOCKS_IN_FLIGHT], _Method(0, every_row=False))
@@ -107,7 +110,7 @@ def find_in_one_pass(
     kind = UnscaledFloatingPoint if training.columns.scaling == "none" else FloatingPoint
     encoding = kind(Components.of(training, settings.p, None), training.columns.width)
     batches = _batches(training.rows, len(queries), engine.holders, settings)
-    search = _Search([encoding], _labels(training), settings, alone=True)
+    search = Search([encoding], _labels(training), settings, alone=True)
     found = [search.run(engine, queries[batch], _Method(0, every_row=True)) for batch in batches]
     out_of_range = snp.concatenate([each.out_of_range for each in found])
     return Neighbours.joined([each.neighbours for each in found]), out_of_range
@@ -127,7 +130,7 @@ class _Found:
 
 
 @dataclass(frozen=True, repr=False)
-class _Search:
+class Search:
     encodings: list[DistanceEncoding]
     labels: Words  # The leader's, and zeros at the others.
     settings: KnnSettings
@@ -186,8 +189,8 @@ class _Search:
             fields = [snp.broadcast_to(engine.constant(each), digits[0].shape) for each in known]
             return engine.least([*digits, *fields], bits, count, settled=encoding.settled)
 
-        tiles = spans(rows, max(_SEARCHED_AT_ONCE // len(queries), 2 * count))
-        found = engine.map_blocks(in_tile, tiles, one_by_one=not self.alone)
+        tiles = spans(rows, max(SEARCHED_AT_ONCE // len(queries), 2 * count))
+        found = engine.schedule.map_blocks(in_tile, tiles, one_by_one=not self.alone)
         if len(found) == 1:
             return found[0]
         return engine.least([snp.hstack(field) for field in zip(*found, strict=True)], bits, count)
@@ -208,7 +211,7 @@ def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> li
     count = max(settings.ks) + 1
     searched = holders * candidates.picks_for(rows, count, holders, 1) or min(rows, 256 * count)
     weighed = 64 * count * settings.distance_weights
-    most = min(_BATCH_QUERIES, _BATCH_CELLS // rows, _SEARCHED_AT_ONCE // max(searched, weighed))
+    most = min(BATCH_QUERIES, BATCH_CELLS // rows, SEARCHED_AT_ONCE // max(searched, weighed))
     return spans(queries, max(most, 1))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.types import UNLABELLED, KnnSettings, Neighbours
-from colonnade_core.algorithms.knn.voting import SURE_BITS, Tally
+from colonnade_core.algorithms.knn.voting import SURE_BITS
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, spans
 from colonnade_core.linalg.products import inner
@@ -69,7 +69,8 @@ def disclosures(settings: KnnSettings) -> list[Disclosure]:
     scores = (
         EXACT_SCORES.sized(2 << _POINT, count) if settings.exact else SCORES.sized(STEPS + 1, count)
     )
-    return [scores, SHUFFLED_ORDER, *[CHOSEN_K.sized(len(settings.ks))] * (len(settings.ks) > 1)]
+    chosen = [CHOSEN_K.sized(len(settings.ks))] if len(settings.ks) > 1 else []
+    return [scores, SHUFFLED_ORDER, *chosen]
 
 
 def validate(
@@ -139,12 +140,6 @@ def _read(figures: list[Floats], truth: Truth, best: int, settings: KnnSettings)
     )
 
 
-def _tally(
-    engine: Engine, neighbours: Neighbours, sizes: Ints | None, settings: KnnSettings
-) -> Tally:
-    return Tally.of(engine, voting.count(engine, neighbours, settings), sizes, settings)
-
-
 def _one_over(engine: Engine, counts: Ints) -> Shares:
     """Return the reciprocals of the leader's counts, and 0 for a count of 0."""
     return engine.constant(((2 << _POINT) // np.maximum(counts, 1) + 1) // 2 * (counts > 0))
@@ -164,11 +159,11 @@ def _accuracies(
     weights = _one_over(engine, np.array(counts))
 
     def score(engine: Engine, block: slice) -> Shares:
-        winners = _tally(engine, neighbours[block], sizes, settings).winners(engine)
+        winners = voting.tally(engine, neighbours[block], sizes, settings).winners(engine)
         right = snp.xor(engine.and_(winners, snp.as_bits(marks[:, block, None])))
         return engine.multiply(weights[:, block], engine.to_ring(right), np.matmul)
 
-    return snp.sum(engine.map_blocks(score, voting.blocks(neighbours, settings)), axis=0)
+    return snp.sum(engine.schedule.map_blocks(score, voting.blocks(neighbours, settings)), axis=0)
 
 
 def _by_class(
@@ -180,7 +175,7 @@ def _by_class(
         return snp.zeros(0), snp.zeros(0), snp.zeros(0)
 
     def count(engine: Engine, block: slice) -> Shares:
-        winners = _tally(engine, held_out[block], sizes, settings).winners(engine)
+        winners = voting.tally(engine, held_out[block], sizes, settings).winners(engine)
         return engine.multiply(
             engine.constant(marks[:, block]), engine.to_ring(winners[..., 0]), inner
         )
@@ -188,7 +183,7 @@ def _by_class(
     blocks = voting.blocks(held_out, settings)
     if classes > MAX_SCORED_CLASSES:  # Each block's matrix would outweigh its votes.
         blocks = spans(len(held_out), 4 * classes)
-    confusion = snp.sum(engine.map_blocks(count, blocks), axis=0)
+    confusion = snp.sum(engine.schedule.map_blocks(count, blocks), axis=0)
     shares = engine.multiply(confusion, _one_over(engine, truth.supports(classes))[:, None])
     diagonal, precisions = np.diag_indices(classes), snp.zeros(0)
     if not settings.exact:
@@ -211,10 +206,10 @@ def _areas(
     key_bits = max(settings.ks).bit_length() if plain else SURE_BITS + 1
 
     def probabilities(engine: Engine, block: slice) -> Shares:
-        tally = _tally(engine, held_out[block], sizes, settings)
+        tally = voting.tally(engine, held_out[block], sizes, settings)
         return (tally.scores if plain else tally.probabilities(engine))[scored]
 
-    keys = snp.hstack(engine.map_blocks(probabilities, voting.blocks(held_out, settings)))
+    keys = snp.hstack(engine.schedule.map_blocks(probabilities, voting.blocks(held_out, settings)))
     keys += engine.constant((truth.held_out[:, None] == UNLABELLED) << key_bits)
     key_stop = (2 << key_bits) * 2 * rows  # Room for the unlabelled rows, and for breaking ties.
     bits = (key_stop - 1).bit_length() + 1  # A difference of keys has a sign too.
@@ -228,7 +223,7 @@ def _areas(
         return ranked @ np.arange(rows, dtype=np.uint64)
 
     blocks = spans(len(sorts), max(_SORTED_AT_ONCE // rows, 1))
-    sums = snp.concatenate(engine.map_blocks(rank_sums, blocks)).reshape(2, len(own), -1)
+    sums = snp.concatenate(engine.schedule.map_blocks(rank_sums, blocks)).reshape(2, len(own), -1)
     wins = sums.sum(axis=0) - engine.constant(positives * (positives - 1))[:, None]
     pairs = 2 * positives * (supports.sum() - positives) * np.count_nonzero(positives)
     return engine.multiply(wins, _one_over(engine, pairs)[:, None]).sum(axis=0)

@@ -83,8 +83,14 @@ class Tally:
         return divide(engine, self.scores, self.scores.sum(axis=0), SURE_BITS)
 
 
+def tally(
+    engine: Engine, neighbours: Neighbours, sizes: Ints | None, settings: KnnSettings
+) -> Tally:
+    return Tally.of(engine, count(engine, neighbours, settings), sizes, settings)
+
+
 def first_of_the_greatest(engine: Engine, scores: Shares, sure_bits: int) -> Bits:
-    """Mark, along the first axis, the first score that only rounding may keep from the top."""
+    """Mark, along the first axis, the first score that equals the greatest but for rounding."""
     top = -minimum(engine, -scores)
     enough = top - engine.truncate(top, sure_bits) - engine.constant(2)
     return argmin(engine, engine.to_ring(engine.is_negative(scores - enough)), 2)

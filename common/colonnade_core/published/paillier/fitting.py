@@ -15,6 +15,7 @@ the k and the iterations of the result.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,13 +27,11 @@ from colonnade_core.algorithms.clustering.profiles.exact import PROFILES
 from colonnade_core.algorithms.clustering.sampling import draw_rows
 from colonnade_core.algorithms.clustering.scores import CHOSEN_K
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
-from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
-from colonnade_core.algorithms.points import fit_grid
+from colonnade_core.algorithms.inputs import Columns, Rows, Scaling, scaling_disclosures
 from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
-from colonnade_core.linalg.rows import Rows
 from colonnade_core.link import LEADER, Link
 from colonnade_core.messages.paillier_pb2 import (
     EncryptedCentres,
@@ -40,6 +39,7 @@ from colonnade_core.messages.paillier_pb2 import (
     PaillierSetup,
     PaillierStep,
 )
+from colonnade_core.points.point_table import fit_grid
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.published.paillier import model, profiles, wire
 from colonnade_core.published.paillier.differences import (
@@ -57,17 +57,20 @@ _EXPONENT_LIMIT = 512  # Beyond those of any values that the grid takes.
 ORIGINAL_VALUES = Disclosure(
     "from those means, their values in original units too", BUSINESS, "all rows", consent="paillier"
 )
+_PROFILED = [PROFILES, ORIGINAL_VALUES]
 
 
 def disclosures(settings: ClusterSettings, holders: int, scaling: Scaling) -> list[Disclosure]:
     """Return all that `cluster` shows. Scores and the like follow from the scaled values."""
-    implied = [ITERATIONS, CLUSTERS.sized(max(settings.ks)), *[CHOSEN_K] * (len(settings.ks) > 1)]
+    implied = [ITERATIONS, CLUSTERS.sized(max(settings.ks))]
+    if len(settings.ks) > 1:
+        implied.append(CHOSEN_K)
     return [
         *scaling_disclosures(scaling, holders),
         *(replace(shown, consent="paillier") for shown in implied),
         SCALED_VALUES,
-        *[clustering.FITTED_ROWS] * bool(settings.fit_rows),
-        *[PROFILES, ORIGINAL_VALUES] * bool(settings.profiled),
+        *([clustering.FITTED_ROWS] if settings.fit_rows else []),
+        *(_PROFILED if settings.profiled else []),
     ]
 
 
@@ -81,7 +84,7 @@ def cluster(
 ) -> Clustering:
     """Run this holder's part. `originals` are given by the participants in `settings.profiled`."""
     check_sizes(columns.rows, key_bits)
-    for shown in SCALED_VALUES, *[PROFILES, ORIGINAL_VALUES] * bool(settings.profiled):
+    for shown in SCALED_VALUES, *(_PROFILED if settings.profiled else []):
         link.declarations.open(shown, BUSINESS, 1)
     if link.party == LEADER:
         return _lead(link, columns, settings, key_bits, progress)
@@ -144,9 +147,8 @@ def _take_part(
 
     centres: list[Ciphertext] = []
     passes = 0
-    while not (step := wire.receive(link, LEADER, PaillierStep, key, result_size)).HasField(
-        "result"
-    ):
+    next_step = partial(wire.receive, link, LEADER, PaillierStep, key, result_size)
+    while not (step := next_step()).HasField("result"):
         passes += 1
         if step.pass_number != passes or passes > most_passes:
             wire.refuse(LEADER, "a pass that the settings do not allow")

@@ -16,8 +16,8 @@ ROW_LIMIT = 1_000_000
 # The grid keeps squared distances below 2^63, and so its values, new rows' too, below 2^30.6.
 VALUE_BOUND = (1 << 31) - 1
 
-_BLOCK_ENCRYPTIONS = 4096
-_BLOCK_DECRYPTIONS = 256
+BLOCK_ENCRYPTIONS = 4096
+BLOCK_DECRYPTIONS = 256
 _BLOCK_VALUES = 1 << 18  # A participant works on these between two chances to be cancelled.
 
 Exact = NDArray[Any]  # Integers of any length.
@@ -88,7 +88,7 @@ class Layout:
 
     def blocks(self, rows: int, widths: tuple[int, ...]) -> list[slice]:
         """Return the rows of each message of cluster vectors."""
-        most = min(_BLOCK_ENCRYPTIONS // self.groups, _BLOCK_VALUES // max(*widths[1:], 1))
+        most = min(BLOCK_ENCRYPTIONS // self.groups, _BLOCK_VALUES // max(*widths[1:], 1))
         return spans(rows, max(most, 1))
 
 
@@ -99,4 +99,4 @@ def offset_slots(key_bits: int) -> Slots:
 
 def offset_blocks(rows: int, width: int, key_bits: int) -> list[slice]:
     """Return the rows of each message of a difference matrix."""
-    return spans(rows, max(_BLOCK_DECRYPTIONS * offset_slots(key_bits).count // max(width, 1), 1))
+    return spans(rows, max(BLOCK_DECRYPTIONS * offset_slots(key_bits).count // max(width, 1), 1))

@@ -10,12 +10,12 @@ from colonnade_core.algorithms.clustering.assignment import Centres, assign_poin
 from colonnade_core.algorithms.clustering.sampling import draw_rows
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.points import Points, fit_grid
 from colonnade_core.crypto.paillier import PrivateKey
 from colonnade_core.linalg.arrays import Flags, Ints, Words, signed
 from colonnade_core.linalg.fixed_point import fraction_bits
 from colonnade_core.link import Link
 from colonnade_core.messages.paillier_pb2 import PaillierStep
+from colonnade_core.points.point_table import Points, fit_grid
 from colonnade_core.progress import Progress
 from colonnade_core.published.paillier import wire
 from colonnade_core.published.paillier.differences import (
@@ -101,9 +101,8 @@ class EncryptedLloyd:
                     self._members[cluster] = self._sample[labels == cluster]
                 self._move(partial(on_iteration, iteration - 1))
             on_iteration(iteration)
-            if ((self._centres[:k] - before).astype(object) ** 2).sum() <= snp.addend(
-                tolerance
-            ).item():
+            shift = ((self._centres[:k] - before).astype(object) ** 2).sum()
+            if shift <= snp.addend(tolerance).item():
                 break
         centres = engine.constant(self._centres[:k] - self._means)
         return centres, iteration

@@ -61,7 +61,7 @@ def send_vectors(
 
     wire.send_blocks(link, peers, map(message, blocks))
     for peer in peers:
-        _answer(link, peer, key, layout)
+        answer_challenge(link, peer, key, layout)
 
 
 def receive_centres(
@@ -89,20 +89,22 @@ def _verify(link: Link, key: PublicKey, layout: Layout, sums: list[Ciphertext]) 
         challenges.append(key.add_plain(key.multiply(total, a), b))
         expected.append(a * ones + b)
     ciphertexts = key.to_bytes(key.rerandomise(challenges))
-    proof = _digest(b"proof", key, expected)
+    proof = verification_digest(b"proof", key, expected)
     link.send_message(LEADER, VerificationVector(ciphertexts=ciphertexts, proof=proof))
     answer = wire.receive(link, LEADER, VerificationAnswer, key, 0)
-    if not hmac.compare_digest(answer.digest, _digest(b"answer", key, expected)):
+    if not hmac.compare_digest(answer.digest, verification_digest(b"answer", key, expected)):
         wire.refuse(LEADER, "cluster vectors that fail verification: each must sum to 1")
 
 
-def _answer(link: Link, peer: int, key: PrivateKey, layout: Layout) -> None:
+def answer_challenge(link: Link, peer: int, key: PrivateKey, layout: Layout) -> None:
     public = key.public
     challenge = wire.receive(link, peer, VerificationVector, public, layout.groups)
     ciphertexts = wire.read_ciphertexts(peer, public, challenge.ciphertexts, layout.groups)
     plaintexts = key.decrypt(ciphertexts)
-    if hmac.compare_digest(challenge.proof, _digest(b"proof", public, plaintexts)):
-        link.send_message(peer, VerificationAnswer(digest=_digest(b"answer", public, plaintexts)))
+    if hmac.compare_digest(challenge.proof, verification_digest(b"proof", public, plaintexts)):
+        link.send_message(
+            peer, VerificationAnswer(digest=verification_digest(b"answer", public, plaintexts))
+        )
         return
     # Even a hash would let a participant try out guesses at a row's cluster.
     link.send_message(peer, VerificationAnswer())
@@ -110,6 +112,6 @@ def _answer(link: Link, peer: int, key: PrivateKey, layout: Layout) -> None:
     wire.refuse(peer, "a message after a failed verification")
 
 
-def _digest(purpose: bytes, key: PublicKey, plaintexts: Sequence[int]) -> bytes:
+def verification_digest(purpose: bytes, key: PublicKey, plaintexts: Sequence[int]) -> bytes:
     residues = key.to_bytes(plaintext % key.modulus for plaintext in plaintexts)
     return hashlib.sha256(b"colonnade/v1/paillier/" + purpose + b"/" + residues).digest()

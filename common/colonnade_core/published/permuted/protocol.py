@@ -73,10 +73,10 @@ COMPONENTS = Disclosure(
 
 def disclosures(request: Request, holders: int, scaling: Scaling) -> list[Disclosure]:
     """Return all that one call of `classify` shows. The answers and scores follow from these."""
-    chosen = [replace(CHOSEN_K, consent="permuted")] * (
-        request.held_out and len(request.settings.ks) > 1
-    )
-    return [*scaling_disclosures(scaling, holders), RANKING, COMPONENTS, *chosen]
+    shown = [*scaling_disclosures(scaling, holders), RANKING, COMPONENTS]
+    if request.held_out and len(request.settings.ks) > 1:
+        shown.append(replace(CHOSEN_K, consent="permuted"))
+    return shown
 
 
 def classify(
@@ -93,10 +93,8 @@ def classify(
         raise ValueError("The permuted protocol cannot do this.")
     for shown in RANKING, COMPONENTS:
         link.declarations.open(shown, shown.to, 1)
-    rows, choosing = (
-        _nearest_rows(link, training, queries, settings, progress),
-        len(settings.ks) > 1,
-    )
+    rows = _nearest_rows(link, training, queries, settings, progress)
+    choosing = len(settings.ks) > 1
     if rows is None or training.labels is None:
         k = int(link.receive_array(LEADER, "k", (), np.uint16)) if choosing else settings.ks[0]
         with verifying(LEADER, "k"):

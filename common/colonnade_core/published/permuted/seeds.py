@@ -30,7 +30,7 @@ class Seeds:
     """One party's keys for one job. Making one exchanges the public keys."""
 
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self.link = link
         self._key = X25519PrivateKey.generate()
         self._signer = Ed25519PrivateKey.generate()
         own = PermutedKeys(encryption_key=self._key.public_key().public_bytes_raw())
@@ -47,7 +47,7 @@ class Seeds:
 
     def agree_permutation(self, query: int) -> bytes:
         """Return, at every holder, the seed that the leader draws for this query."""
-        link = self._link
+        link = self.link
         if link.party == LEADER:
             seed = secrets.token_bytes(SEED_BYTES)
             digest = _digest(query, seed)
@@ -60,7 +60,7 @@ class Seeds:
             return seed
         message = link.receive_message(LEADER, PermutationSeed, _LIMIT)
         with verifying(LEADER, "PermutationSeed"):
-            seed = self._unseal(message.seed)
+            seed = self.unseal(message.seed)
             signer = Ed25519PublicKey.from_public_bytes(self._public[LEADER].signature_key)
             signer.verify(message.signature, message.hash)
             if message.hash != _digest(query, seed):
@@ -70,13 +70,13 @@ class Seeds:
     def send_mask(self) -> Stream:
         """Return a fresh mask, which the arbiter alone can draw too."""
         seed = secrets.token_bytes(SEED_BYTES)
-        self._link.send_message(ARBITER, EncryptedMask(seed=self._seal(ARBITER, seed)))
+        self.link.send_message(ARBITER, EncryptedMask(seed=self._seal(ARBITER, seed)))
         return Stream(seed, "mask")
 
     def receive_mask(self, holder: int) -> Stream:
-        message = self._link.receive_message(holder, EncryptedMask, _LIMIT)
+        message = self.link.receive_message(holder, EncryptedMask, _LIMIT)
         with verifying(holder, "EncryptedMask"):
-            return Stream(self._unseal(message.seed), "mask")
+            return Stream(self.unseal(message.seed), "mask")
 
     def _seal(self, peer: int, seed: bytes) -> SealedSeed:
         ephemeral = X25519PrivateKey.generate()
@@ -85,7 +85,7 @@ class Seeds:
             cipher = _cipher(ephemeral, self._public[peer].encryption_key, public)
         return SealedSeed(ephemeral_key=public, ciphertext=cipher.encrypt(_NONCE, seed, None))
 
-    def _unseal(self, sealed: SealedSeed) -> bytes:
+    def unseal(self, sealed: SealedSeed) -> bytes:
         cipher = _cipher(self._key, sealed.ephemeral_key, sealed.ephemeral_key)
         seed = cipher.decrypt(_NONCE, sealed.ciphertext, None)
         if len(seed) != SEED_BYTES:

@@ -1,11 +1,11 @@
 import pytest
 
-from colonnade_core.algorithms import points, shared_points
+from colonnade_core.points import point_table, shared_blocks
 
 
 @pytest.fixture
 def several_blocks(monkeypatch):
     """Make a few hundred rows take the paths of many: several blocks, and runs within them."""
-    monkeypatch.setattr(points, "_BLOCK_VALUES", 700)
-    monkeypatch.setattr(shared_points, "_BLOCK_VALUES", 700)
-    monkeypatch.setattr(shared_points, "_RUN_COUNT_BITS", 5)
+    monkeypatch.setattr(point_table, "BLOCK_VALUES", 700)
+    monkeypatch.setattr(shared_blocks, "BLOCK_VALUES", 700)
+    monkeypatch.setattr(shared_blocks, "RUN_COUNT_BITS", 5)

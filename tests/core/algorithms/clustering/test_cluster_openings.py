@@ -11,7 +11,7 @@ from colonnade_core.algorithms.clustering.kmedoids import pca
 from colonnade_core.algorithms.clustering.pipeline import disclosures
 from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
 from colonnade_core.algorithms.clustering.types import WITHHELD, ClusterSettings
-from colonnade_core.disclosure import Declarations, Opening
+from colonnade_core.disclosure import Opening
 from colonnade_core.link import ARBITER, LEADER
 from support.engines import assign, own_columns, standardised
 from support.medoids import fit, fit_all, play
@@ -24,8 +24,13 @@ DATA = standardised(make_blobs(90, 6, centers=3, random_state=0)[0])
 def test_five_explorations_fit_well_within_the_default_budget(monkeypatch):
     monkeypatch.setattr(scores, "SILHOUETTE_ROWS", 10)
     charged = []
-    monkeypatch.setattr(Declarations, "_charge", lambda _, one: charged.append(one) or Opening())
-    result = fit(DATA, range(2, 9), scores_only=True, tol=1e9)
+    settings = ClusterSettings(tuple(range(2, 9)), scores_only=True, tol=1e9)
+
+    def program(link):
+        link.declarations.pay = lambda one: charged.append(one) or Opening()
+        return play(link, DATA, settings)
+
+    result = run_parties(program, 2)[LEADER]
     assert len(result.scores) == 7
     assert not any(one.about == "each row" for one in charged)
     assert 200 < sum(one.bits for one in charged) / 3 <= 1200 / 5  # Each party keeps count.
@@ -64,9 +69,9 @@ def test_a_davies_bouldin_score_stays_in_its_declared_range(monkeypatch):
 
 
 def test_one_secret_gives_one_rotation(monkeypatch):
-    seen, decompose = [], pca._decompose
+    seen, decompose = [], pca.eigendecompose
     monkeypatch.setattr(
-        pca, "_decompose", lambda x, **given: seen.append(x.tobytes()) or decompose(x, **given)
+        pca, "eigendecompose", lambda x, **given: seen.append(x.tobytes()) or decompose(x, **given)
     )
     settings = ClusterSettings((1,), "kmedoids", "random", max_iter=1)
     for secret in b"one", b"one", b"other":
@@ -75,17 +80,13 @@ def test_one_secret_gives_one_rotation(monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["kmeans", "kmedoids"])
-def test_withheld_rows_get_no_label_and_count_in_no_profile(method, monkeypatch, several_blocks):
+def test_withheld_rows_get_no_label_and_count_in_no_profile(method, several_blocks):
     withheld, rng = np.arange(90) % 3 == 0, np.random.default_rng(0)
-    monkeypatch.setattr(
-        Declarations,
-        "_charge",
-        lambda _, one: Opening(withheld if one.about == "each row" else None),
-    )
     values, noise = rng.integers(-(2**40), 2**40, (90, 2)), rng.integers(-99, 99, (3, 2))
     settings = ClusterSettings((3,), method, max_iter=1, profiled=(1,), noisily_profiled=(2,))
 
     def program(link):
+        link.declarations.pay = lambda one: Opening(withheld if one.about == "each row" else None)
         noisy = NoisyColumns(values, lambda k: noise[:k]) if link.party == 2 else None
         return play(link, DATA, settings, originals=DATA, noisy=noisy)
 

@@ -37,7 +37,7 @@ def test_sparse_data_are_not_refused(method, zeros, sigma):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("options", [{}, {"fit_rows": 20, "n_init": 2}])
 def test_rare_rows_that_no_start_meets_get_clusters(method, options, monkeypatch):
-    monkeypatch.setattr(starts, "_SPARE_ROWS", 5)
+    monkeypatch.setattr(starts, "SPARE_ROWS", 5)
     data = np.zeros((300, 2))
     data[[7, 150]] = [1, 0], [0, 3]
     labels = fit(standardised(data), 3, method=method, init="random", **options).labels

@@ -8,11 +8,11 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.preprocessing import minmax_scale
 
-from colonnade_core.algorithms import points
 from colonnade_core.algorithms.clustering.pipeline import estimate
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.errors import FarRowError, InputError
 from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.points import point_table
 from support.engines import assign, cluster, own_columns, standardised
 from support.parties import run_parties
 
@@ -88,7 +88,7 @@ def test_a_shared_run_equals_the_clear_run_bit_for_bit(
     data = np.random.default_rng(seed).integers(levels, size=(rows, width)).astype(float)
     data = standardised(data) if scaling == "standard" else data
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(points, "_BLOCK_VALUES", 700)
+        patch.setattr(point_table, "BLOCK_VALUES", 700)
         shared = fit_all(data, k, holders, scaling, seed=seed, max_iter=4)
     clear = fit(data, k, 1, scaling, seed=seed, max_iter=4)
     centres = np.sum([shared[holder].model["centres"] for holder in range(holders)], axis=0)
@@ -210,7 +210,7 @@ def test_bytes_and_rounds_stay_within_their_budgets():
 
 @pytest.mark.parametrize("holders", [2, 4])
 def test_the_estimate_predicts_the_cost(holders, monkeypatch):
-    monkeypatch.setattr(points, "_BLOCK_VALUES", 4000)
+    monkeypatch.setattr(point_table, "BLOCK_VALUES", 4000)
     chosen = ClusterSettings((3,), max_iter=2)
     sent, rounds = measure(3000, holders, chosen)
     cost = estimate(3000, [20 // holders] * holders, "standard", chosen)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from colonnade_core.algorithms import points
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.points import point_table
 from colonnade_core.sharing.domains import RING
 from colonnade_core.sharing.engine import Masked
 from colonnade_core.sharing.masking import Masking
@@ -18,7 +18,7 @@ ROWS, K, ITERATIONS = 700, 4, 3
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
-    monkeypatch.setattr(points, "_BLOCK_VALUES", 1500)
+    monkeypatch.setattr(point_table, "BLOCK_VALUES", 1500)
 
 
 def two_runs(holders):

@@ -58,13 +58,13 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
 
 
 def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatch):
-    seen, decompose = [], pca._decompose
+    seen, decompose = [], pca.eigendecompose
 
     def watch(rotated, **options):
         seen.append(rotated.view(np.int64).astype(float))
         return decompose(rotated, **options)
 
-    monkeypatch.setattr(pca, "_decompose", watch)
+    monkeypatch.setattr(pca, "eigendecompose", watch)
     data = tables()[1]
     for _ in range(2):
         fit(data, 1, method="kmedoids", init="random", max_iter=1)
@@ -75,7 +75,9 @@ def test_the_arbiter_sees_the_eigenvalues_in_a_uniformly_random_basis(monkeypatc
     assert np.abs(first - second).max() > 0.1
 
     leader = type("Leader", (), {"is_leader": True, "holders": 2, "constant": np.asarray})
-    rotations = np.array([pca._rotation(leader, 3, b"%d" % seed) for seed in range(2000)]) / 2**60
+    rotations = (
+        np.array([pca.draw_rotation(leader, 3, b"%d" % seed) for seed in range(2000)]) / 2**60
+    )
     # In three dimensions each entry of a uniformly random rotation is uniform from -1 to 1.
     quartiles = np.quantile(rotations, [0.25, 0.5, 0.75], axis=0).T
     assert np.abs(quartiles - [-0.5, 0, 0.5]).max() < 0.15
@@ -103,8 +105,10 @@ def test_an_opened_profile_shows_nothing_but_the_means(monkeypatch):
 
 def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
     seen = []
-    monkeypatch.setattr(profiles, "_BLOCK_BITS", 1500)
-    monkeypatch.setattr(profiles, "_means", lambda *given: seen.append(given) or given[0][..., 0])
+    monkeypatch.setattr(profiles, "BLOCK_BITS", 1500)
+    monkeypatch.setattr(
+        profiles, "decode_means", lambda *given: seen.append(given) or given[0][..., 0]
+    )
     groups, rng = np.repeat([0, 1], 20), np.random.default_rng(0)
     originals = rng.uniform(2e4, 9e4, (40, 16)).round(2) * 10.0 ** rng.integers(-30, 30, 16)
     originals[7] *= 1e-5  # The low bits of the exact sum are this row's alone.

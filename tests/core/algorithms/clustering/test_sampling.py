@@ -23,9 +23,9 @@ ROWS, WEIGHT, EXTREMES = 400, 5, 10
 @pytest.fixture
 def small_sample(monkeypatch, several_blocks):
     """Take a fifth of 400 rows, and ten extremes of each holder."""
-    for name, value in [("ALL_ROWS_UP_TO", 100), ("_LEAST_UNIFORM", 80)]:
+    for name, value in [("ALL_ROWS_UP_TO", 100), ("LEAST_UNIFORM", 80)]:
         monkeypatch.setattr(sampling, name, value)
-    for name in "_FOR_EACH_CLUSTER", "_FOR_EACH_COLUMN":
+    for name in "FOR_EACH_CLUSTER", "FOR_EACH_COLUMN":
         monkeypatch.setattr(sampling, name, 1)
     monkeypatch.setattr(scores, "SILHOUETTE_ROWS", 12)
 

@@ -49,10 +49,12 @@ def test_the_threshold_algorithm_among_three_holders_sends_only_masked_values(mo
 def test_the_records_whose_order_is_opened_are_distinct(picks, weighted, monkeypatch):
     """Equal ones would show in the order. Here all distances are equal, or saturated."""
     monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
-    least, sorted_fields = SharedEngine.least, defaultdict(list)
+    least, sorted_fields, calls = SharedEngine.least, defaultdict(list), defaultdict(int)
 
     def keep(engine, fields, *arguments, **options):
-        sorted_fields[engine._link.lane, next(engine._lanes)].append(np.array(fields[:-1]))
+        calls[engine.party, engine.link.lane] += 1
+        call = engine.link.lane, calls[engine.party, engine.link.lane]
+        sorted_fields[call].append(np.array(fields[:-1]))
         return least(engine, fields, *arguments, **options)
 
     monkeypatch.setattr(SharedEngine, "least", keep)
@@ -124,15 +126,15 @@ def turnpike(gaps, placed):
 
 def test_permuted_lets_the_arbiter_recover_components_and_the_leader_the_ranking(monkeypatch):
     points, labels, queries = sample(30, queries=1)
-    masks, unseal = [], Seeds._unseal
+    masks, unseal = [], Seeds.unseal
 
     def keep(seeds, sealed):
         seed = unseal(seeds, sealed)
-        if seeds._link.party == ARBITER:
+        if seeds.link.party == ARBITER:
             masks.append(seed)
         return seed
 
-    monkeypatch.setattr(Seeds, "_unseal", keep)
+    monkeypatch.setattr(Seeds, "unseal", keep)
     log = recording()
     play = program(
         points, labels, queries, 29, protocol="permuted", neighbours=True, excluded={0: [7]}

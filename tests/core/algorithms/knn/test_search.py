@@ -84,7 +84,7 @@ def test_any_number_of_picks_gives_the_nearest_by_rule(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     holders, k, picks = rng.integers(2, 5), rng.integers(1, 5), int(rng.integers(5, 40))
     monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
-    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
+    monkeypatch.setattr(search, "BATCH_QUERIES", 1)
     points, queries = (rng.integers(rng.integers(2, 5), size=(n, 4)) for n in (40, 4))
     excluded = {holder: rng.choice(40, 3) for holder in range(holders)}
     kept = np.setdiff1d(np.arange(40), list(excluded.values()))
@@ -114,9 +114,9 @@ def test_distance_weights_on_skewed_data_take_one_search(kind):
 @pytest.mark.parametrize(("scale", "searches"), [(1e-3, 40 + 8), (1e-9, 40 + 8 + 20)])
 def test_batches_that_often_need_more_precision_soon_start_with_it(scale, searches, monkeypatch):
     """Every other query has two rows tied close by. Only floating point parts the closest."""
-    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
-    runs, run = [], search._Search.run
-    monkeypatch.setattr(search._Search, "run", lambda *each: runs.append(1) or run(*each))
+    monkeypatch.setattr(search, "BATCH_QUERIES", 1)
+    runs, run = [], search.Search.run
+    monkeypatch.setattr(search.Search, "run", lambda *each: runs.append(1) or run(*each))
     points, labels, queries = sample(100, queries=40)
     queries[::2] = points[:20] + scale
     found = classify(1, np.vstack([points, points]), np.tile(labels, 2), queries, 1)
@@ -125,7 +125,7 @@ def test_batches_that_often_need_more_precision_soon_start_with_it(scale, search
 
 
 def test_later_batches_start_with_the_precision_that_the_first_all_needed(monkeypatch):
-    monkeypatch.setattr(search, "_BATCH_QUERIES", 1)
+    monkeypatch.setattr(search, "BATCH_QUERIES", 1)
     points, labels, queries = sample(200, queries=7)
     points, queries = np.vstack([points, points]) * 1e-3, queries * 1e-3
     found, searches = announced(2, points, np.tile(labels, 2), queries, 1)
@@ -287,14 +287,14 @@ def test_distances_too_small_for_a_float_are_marked(protocol):
 
 
 def test_many_batches_and_tiles_give_the_same_answers(monkeypatch):
-    monkeypatch.setattr(search, "_BATCH_QUERIES", 2)
-    monkeypatch.setattr(search, "_SEARCHED_AT_ONCE", 800)
-    monkeypatch.setattr(candidates, "_CELLS_AT_ONCE", 1)
-    monkeypatch.setattr(FloatingPoint, "_KEYS_AT_ONCE", 512)
+    monkeypatch.setattr(search, "BATCH_QUERIES", 2)
+    monkeypatch.setattr(search, "SEARCHED_AT_ONCE", 800)
+    monkeypatch.setattr(candidates, "CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(FloatingPoint, "KEYS_AT_ONCE", 512)
     points, labels, queries = sample(1001, queries=11)
     queries[4] *= 1000  # One batch is searched again.
     check_against_pooled(2, points, labels, queries, 3)
-    monkeypatch.setattr(search, "_BATCH_CELLS", 2002)  # Batches now go one by one.
+    monkeypatch.setattr(search, "BATCH_CELLS", 2002)  # Batches now go one by one.
     check_against_pooled(3, points, labels, queries[:3], 3)
 
 

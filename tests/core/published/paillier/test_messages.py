@@ -130,11 +130,11 @@ def test_a_vector_that_does_not_sum_to_one_stops_the_participant(
     def answer(link, peer, key, layout):
         challenge = link.receive_message(peer, pb.VerificationVector)
         plaintexts = key.decrypt(key.public.from_bytes(challenge.ciphertexts, 1))
-        digest = vectors._digest(b"answer", key.public, plaintexts)
+        digest = vectors.verification_digest(b"answer", key.public, plaintexts)
         link.send_message(peer, pb.VerificationAnswer(digest=digest))
 
     if answers_anyway:
-        monkeypatch.setattr(vectors, "_answer", answer)
+        monkeypatch.setattr(vectors, "answer_challenge", answer)
     assert_participant_stops("fail verification")
 
 

@@ -91,8 +91,8 @@ def test_settings_mean_what_they_do_in_the_default_protocol(settings):
 
 
 def test_vectors_that_span_several_plaintexts_and_blocks(monkeypatch):
-    monkeypatch.setattr(layout, "_BLOCK_ENCRYPTIONS", 50)
-    monkeypatch.setattr(layout, "_BLOCK_DECRYPTIONS", 1)
+    monkeypatch.setattr(layout, "BLOCK_ENCRYPTIONS", 50)
+    monkeypatch.setattr(layout, "BLOCK_DECRYPTIONS", 1)
     assert layout.Layout.for_vectors(70, 30, 2048).groups == 2
     assert_as_default(blobs(70, 3, 5), given(*range(30), max_iter=1))
 
@@ -118,7 +118,7 @@ def test_repeated_starts_and_empty_clusters_are_treated_as_by_default(monkeypatc
     pooled = np.array([[0, 0], [0, 0], [0, 0.25], [0, 0.25], [1, 1]])
     fitted = assert_as_default(pooled, given(0, 1, 4), scaling="minmax")
     assert fitted[LEADER].labels.tolist() == [0, 0, 1, 1, 2]
-    monkeypatch.setattr(starts, "_SPARE_ROWS", 1)
+    monkeypatch.setattr(starts, "SPARE_ROWS", 1)
     fitted = assert_as_default(np.eye(20, 2, -7), given(0, 1, 2), scaling="minmax")
     assert sorted(np.bincount(fitted[LEADER].labels)) == [1, 1, 18]
 
@@ -193,7 +193,7 @@ def test_the_estimate_is_close_to_the_traffic():
 
 
 def test_a_job_can_be_cancelled_in_the_middle_of_a_pass(monkeypatch):
-    monkeypatch.setattr(layout, "_BLOCK_ENCRYPTIONS", 10)
+    monkeypatch.setattr(layout, "BLOCK_ENCRYPTIONS", 10)
 
     def cancel(stage, done, total):
         if done:

@@ -31,10 +31,11 @@ def tie_margin(engine: Engine, centres: Shares) -> Shares:
     return engine.to_ring(reached)[None] @ words(np.diff(margins, prepend=0))
 
 
-def with_margin(engine: Engine, centres: Shares, margin: Shares) -> Centres:
-    """Make each centre seem farther, by the margin, than the one before it."""
+def with_margin(engine: Engine, centres: Shares) -> tuple[Centres, Shares]:
+    """Make each centre seem farther than the one before it by a margin, and return that too."""
+    margin = tie_margin(engine, centres)
     prepared = Centres.prepare(engine, centres)
-    return replace(prepared, norms=prepared.norms + margin * words(np.arange(len(centres))))
+    return replace(prepared, norms=prepared.norms + margin * words(np.arange(len(centres)))), margin
 
 
 def without_margin(engine: Engine, part: Assignment, margin: Shares) -> Assignment:

@@ -21,10 +21,10 @@ from colonnade_core.algorithms.clustering.partition import (
 )
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
-from colonnade_core.algorithms.points import Points, fit_grid
 from colonnade_core.disclosure import BUSINESS, HOLDERS, Disclosure
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.products import matmul
+from colonnade_core.points.point_table import Points, fit_grid
 from colonnade_core.progress import Progress
 from colonnade_core.sharing import Bits, Engine, Shares, StopBits, selection, snp
 from colonnade_core.sharing.functions import wide_product
@@ -73,8 +73,7 @@ class KMedoids(Method):
         stop = StopBits(ITERATIONS.sized(max_iter))
         for iteration in range(1, max_iter + 1):
             medoids = solution[:, :-1]
-            margin = margins.tie_margin(engine, medoids)
-            clusters = assign_points(engine, points, margins.with_margin(engine, medoids, margin))
+            clusters = assign_points(engine, points, margins.with_margin(engine, medoids)[0])
 
             means, _ = cluster_means(engine, points, clusters)
             limits = margins.strictly_nearer_than(engine, medoids - means)
@@ -97,15 +96,14 @@ class KMedoids(Method):
         return equal.fetch(engine)
 
     def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]:
-        medoids = solution[:, :-1]
-        margin = margins.tie_margin(engine, medoids)
-        clusters = assign_points(engine, points, margins.with_margin(engine, medoids, margin))
-        return engine.map_shards(partial(margins.without_margin, margin=margin), clusters)
+        medoids, margin = margins.with_margin(engine, solution[:, :-1])
+        clusters = assign_points(engine, points, medoids)
+        return engine.schedule.map_shards(partial(margins.without_margin, margin=margin), clusters)
 
     def within(
         self, engine: Engine, solution: Shares, assignments: list[Assignment], inertia: Shares
     ) -> Shares:
-        """Take off what is due to the medoids' lying beside their clusters' means."""
+        """Return the inertia less each cluster's size times |medoid - mean|^2."""
         means, counts = cluster_means(engine, self.points, assignments)
         offsets = squared_lengths(engine, solution[:, :-1] - means)
         beside = wide_product(engine, counts[None], offsets, self.sum_shift, np.matmul)
@@ -121,7 +119,7 @@ class KMedoids(Method):
         reach = max(self.points.rows, 4096) * (math.isqrt(sum(projection.widths)) + 1)
         lost = pca.AXIS_BITS + reach.bit_length() - SLOPE_BITS
         slopes = wide_product(engine, -(medoids + medoids), projection.axes, lost, matmul)
-        norms = margins.with_margin(engine, medoids, margins.tie_margin(engine, medoids)).norms
+        norms = margins.with_margin(engine, medoids)[0].norms
         planes = snp.column_stack([slopes, engine.truncate(norms, reach.bit_length())])
         return KMedoidsModel(projection.grid, engine.settle(planes)).to_arrays()
 

@@ -22,25 +22,24 @@ from operator import add
 
 import numpy as np
 
-from colonnade_core import spill
-from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.points import Block, OwnedBlock, Points
-from colonnade_core.algorithms.shared_points import SharedBlock, block_spans, in_runs
+from colonnade_core.algorithms.inputs import Columns, Rows
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import Words, signed, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.linalg.rows import Rows
+from colonnade_core.points.blocks import project_own
+from colonnade_core.points.point_table import Points, computed_points
+from colonnade_core.points.shared_blocks import block_spans, in_runs
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Engine, Masked, Shares, selection, snp
+from colonnade_core.sharing import Engine, Shares, selection, snp
 from colonnade_core.sharing.functions import divide, wide_product
 
 COLUMN_LIMIT = 2_000  # Time grows with the cube of the columns.
 POINT_BITS = 30  # Fraction bits of the points, which lie within 1 of each other and of zero.
-COORDINATE_BITS = POINT_BITS + 2  # They hold a coordinate, or a row's number.
-AXIS_BITS = 31  # What a row times an axis has beyond those.
+COORDINATE_BITS = POINT_BITS + 2  # Enough for a coordinate, or for a row's number.
+AXIS_BITS = 31  # The extra fraction bits of a row times an axis.
 NULL_SHARE = 1e-10  # A component with less of the variance is dropped.
 
 EIGENVALUES = Disclosure(
@@ -70,19 +69,17 @@ class Projection:
     def points(self, engine: Engine, own: Rows, k: int) -> Points:
         """Project fitted rows, in blocks sized for up to k centres."""
         [axes] = engine.mask(self.axes)
-        width, keep = sum(self.widths), spill.Collection().keep
+        width = sum(self.widths)
 
         def project(engine: Engine, rows: Rows) -> Shares:
-            products = _times_rows(engine, axes, self.grid.encode(rows), self.widths)
+            products = project_own(engine, axes, self.grid.encode(rows), self.widths)
             return engine.truncate(products + engine.constant(1 << AXIS_BITS - 1), AXIS_BITS)
 
-        def make_block(engine: Engine, given: tuple[slice, Rows]) -> Block:
-            span, rows = given  # A piece at a time, as truncating takes several times the memory.
-            parts = (project(engine, rows[piece]) for piece in block_spans(len(rows), width))
-            return SharedBlock(engine, span, snp.hstack(list(parts)), keep)
+        def in_pieces(engine: Engine, rows: Rows) -> Shares:
+            """Truncating takes several times the memory of its values."""
+            return snp.hstack([project(engine, rows[p]) for p in block_spans(len(rows), width)])
 
-        cuts = block_spans(len(own), max(k, width // 3))
-        blocks = engine.map_shards(make_block, [(span, own[span]) for span in cuts], reused=True)
+        blocks = computed_points(engine, own, block_spans(len(own), max(k, width // 3)), in_pieces)
         reach = (1 << POINT_BITS) + (1 << POINT_BITS - 8)  # With room for rounding.
         bounds = Bounds(reach, len(own) * reach, reach**2)
         return Points(blocks, len(own), len(self.axes), bounds, len(own))
@@ -110,11 +107,11 @@ def fit(
 
     progress("finding components", 0, 3)
     covariance = _covariance(engine, columns, grid, extra)
-    rotation = _rotation(engine, columns.width, secret or secrets.token_bytes(SEED_BYTES))
+    rotation = draw_rotation(engine, columns.width, secret or secrets.token_bytes(SEED_BYTES))
     rotated = wide_product(engine, rotation, covariance, _UNIT_BITS, matmul)
     rotated = wide_product(engine, rotated, rotation, _UNIT_BITS, inner)
     share = components if isinstance(components, float) else None
-    decompose = partial(_decompose, count=count, share=share, extra=extra)
+    decompose = partial(eigendecompose, count=count, share=share, extra=extra)
     answer = engine.reveal_to_arbiter(rotated, EIGENVALUES, decompose, (count, columns.width + 3))
     vectors = _face_one_way(
         engine, wide_product(engine, answer[:, 3:], rotation, _UNIT_BITS, matmul)
@@ -163,12 +160,12 @@ def _covariance(engine: Engine, columns: Columns, grid: Grid, extra: int) -> Sha
     width, sizes = columns.width, [2 * width for width in columns.widths]
     # Wide tables get long blocks, or a matrix for each would outgrow the data.
     cuts = spans(columns.rows, max(block_spans(columns.rows, width)[0].stop, 32 * width))
-    sums = reduce(add, engine.map_shards(add_up, [columns.stored[span] for span in cuts]))
+    sums = reduce(add, engine.schedule.map_shards(add_up, [columns.stored[span] for span in cuts]))
     high, mixed, low = sums[0::2, 0::2], sums[0::2, 1::2], sums[1::2, 1::2]
     return high + engine.truncate(mixed + mixed.T + engine.truncate(low, extra), extra)
 
 
-def _rotation(engine: Engine, width: int, seed: bytes) -> Shares:
+def draw_rotation(engine: Engine, width: int, seed: bytes) -> Shares:
     """Return a uniformly random rotation that the leader alone knows, times the nudge."""
     rotation = np.eye(width)
     if engine.is_leader and engine.holders > 1:
@@ -180,7 +177,7 @@ def _rotation(engine: Engine, width: int, seed: bytes) -> Shares:
     return engine.constant(np.rint(np.ldexp(rotation * stretches, _UNIT_BITS)))
 
 
-def _decompose(rotated: Words, count: int, share: float | None, extra: int) -> Words:
+def eigendecompose(rotated: Words, count: int, share: float | None, extra: int) -> Words:
     """At the arbiter, return a row for each component: kept, gain, weight and eigenvector.
 
     The gain is the largest power of two with which the component's range stays under 2^61, and
@@ -189,8 +186,8 @@ def _decompose(rotated: Words, count: int, share: float | None, extra: int) -> W
     matrix = signed(rotated).astype(np.float64)
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     total, values, vectors = matrix.trace(), values[::-1][:count], vectors.T[::-1][:count]
-    kept = values > max(NULL_SHARE * total, 4 * len(matrix))  # The latter is rounding's doing.
-    kept &= values[0] * 4**extra > 2.0**38  # Or the data are all but zero, and weights overflow.
+    kept = values > max(NULL_SHARE * total, 4 * len(matrix))  # Less may be mere rounding.
+    kept &= values[0] * 4**extra > 2.0**38  # Data that are nearly zero would overflow weights.
     if share is not None:
         kept &= values.cumsum() - values <= share * total
     answer = np.zeros((count, len(matrix) + 3))
@@ -216,7 +213,7 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
     widths, searched = columns.widths, columns.rows * len(axes) // 16
 
     def extremes(engine: Engine, rows: Rows) -> Shares:
-        values = _times_rows(engine, factor, grid.encode(rows), widths)
+        values = project_own(engine, factor, grid.encode(rows), widths)
         half = -(-values.shape[1] // 2)
         first, second = values[:, :half], values[:, -half:]
         _, drop = engine.negative_part(second - first, 63)  # One comparison serves both ends.
@@ -224,11 +221,6 @@ def _ranges(engine: Engine, columns: Columns, grid: Grid, axes: Shares) -> Share
         return selection.minimum(engine, runs, 63)
 
     blocks = [columns.stored[span] for span in block_spans(columns.rows, columns.width)]
-    runs = snp.hstack(engine.map_shards(extremes, blocks))
+    runs = snp.hstack(engine.schedule.map_shards(extremes, blocks))
     least, negated_greatest = snp.split(selection.minimum(engine, runs.T, 63), 2)
     return -negated_greatest - least
-
-
-def _times_rows(engine: Engine, axes: Masked, own: Words, widths: Sequence[int]) -> Shares:
-    block = OwnedBlock(engine, slice(0, own.shape[1]), own, widths)
-    return block.project(engine, axes, snp.zeros((len(axes.opened), block.rows)))

@@ -17,14 +17,15 @@ import numpy as np
 
 from colonnade_core.algorithms.clustering.assignment import Assignment
 from colonnade_core.algorithms.clustering.partition import cluster_sums
+from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words, spans, words
-from colonnade_core.linalg.rows import Rows, map_rows
+from colonnade_core.points.columns import largest_magnitudes
 from colonnade_core.sharing import Engine, Shares, snp
 
 SMALLEST_PROFILED = 10  # Rows.
 SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
-_BLOCK_BITS = 1 << 18
+BLOCK_BITS = 1 << 18
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
@@ -56,8 +57,7 @@ def reveal_profiles(
     """
     bits = _digit_bits(len(answered))
     own = np.empty((len(answered), 0)) if originals is None else originals
-    pieces = map_rows(lambda rows: np.abs(rows).max(axis=0), _BLOCK_BITS // sum(widths, 1), own)
-    _, exponents = np.frexp(np.max([largest for _, largest in pieces], axis=0))
+    _, exponents = np.frexp(largest_magnitudes(own))
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
 
     totals = cluster_sums(
@@ -81,7 +81,7 @@ def reveal_profiles(
     opened = engine.reveal(snp.dstack([counts, negative, placed]), PROFILES)
     if opened is None:
         return {}
-    means = np.split(_means(opened, bits), np.cumsum(widths), axis=1)
+    means = np.split(decode_means(opened, bits), np.cumsum(widths), axis=1)
     return dict(enumerate(means[:-1]))
 
 
@@ -127,11 +127,11 @@ def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
         kept = engine.to_ring(marks ^ snp.pad(cleared, ((0, 0), (0, SHOWN_BITS))))
         return (kept.reshape(-1, len(digits), bits) << shifts).sum(axis=-1)
 
-    blocks = engine.map_blocks(cut, spans(len(numbers), _BLOCK_BITS // length))
+    blocks = engine.schedule.map_blocks(cut, spans(len(numbers), BLOCK_BITS // length))
     return snp.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
 
 
-def _means(opened: Ints, bits: int) -> Floats:
+def decode_means(opened: Ints, bits: int) -> Floats:
     counts, negative, digits = opened[..., 0], opened[..., 1], opened[..., 2:]
     worths = np.array([1 << bits * place for place in range(digits.shape[-1])], object)
     means = digits.astype(object) @ worths / (np.maximum(counts, 1).astype(object) << -_LOWEST)

@@ -10,10 +10,10 @@ import numpy as np
 
 from colonnade_core.algorithms.clustering.assignment import Assignment
 from colonnade_core.algorithms.clustering.partition import cluster_sums
-from colonnade_core.algorithms.points import among_all_columns
+from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, words
-from colonnade_core.linalg.rows import Rows
+from colonnade_core.points.blocks import among_all_columns
 from colonnade_core.sharing import Engine
 
 NOISY_PROFILES = Disclosure(

@@ -1,4 +1,6 @@
-"""How the length of a secret loop is opened."""
+"""Two special openings: the length of a secret loop, and bits for the participants alone."""
+
+from secrets import token_bytes
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags
 from colonnade_core.sharing.engine import Engine
-from colonnade_core.sharing.secret_numpy import Bits
+from colonnade_core.sharing.secret_numpy import Bits, as_bits
 
 
 class StopBits:
@@ -26,7 +28,20 @@ class StopBits:
             message = f"The job would open more than it declared: {self._disclosure.what}."
             raise ProtocolError(message, public=message)
         if self._steps == 1:
-            engine._permit(self._disclosure, EVERYONE, self._running)
-        stopped = np.array(engine._open(stop[None], 1, EVERYONE, None), np.bool_)
+            engine.permit(self._disclosure, EVERYONE, self._running)
+        stopped = np.array(engine.open_permitted(stop[None], 1, EVERYONE, None), np.bool_)
         self._running -= int(stopped.sum())
         return stopped
+
+
+def tell_participants(engine: Engine, flags: Bits, disclosure: Disclosure) -> Flags:
+    """Open the flags to each participant, or to a leader that has none. Others get zeros."""
+    told = range(1, engine.holders) or range(1)
+    masks = np.zeros((len(told), len(flags)), np.bool_)
+    if engine.party in told:
+        masks[told.index(engine.party)] = np.frombuffer(token_bytes(len(flags)), np.uint8) % 2
+    opened = engine.announce(as_bits(masks) ^ flags, disclosure)
+    if engine.party not in told:
+        return np.zeros(len(flags), np.bool_)
+    unmasked: Flags = (opened ^ masks)[told.index(engine.party)]
+    return unmasked

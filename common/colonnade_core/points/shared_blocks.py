@@ -4,14 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from colonnade_core.algorithms.points import Block, Keep, in_memory
 from colonnade_core.linalg.arrays import Ints, spans
 from colonnade_core.linalg.products import inner, matmul
+from colonnade_core.points.blocks import Block, Keep, in_memory
 from colonnade_core.sharing import Engine, Masked, Shares, snp
 from colonnade_core.sharing.engine import Bilinear
 
-_BLOCK_VALUES = 1 << 19
-_RUN_COUNT_BITS = 13
+BLOCK_VALUES = 1 << 19
+RUN_COUNT_BITS = 13
 
 
 class SharedBlock(Block):
@@ -92,7 +92,7 @@ class WeightedBlock(SampleBlock):
 
 
 def block_spans(rows: int, values_per_row: int) -> list[slice]:
-    return spans(rows, max(_BLOCK_VALUES // max(values_per_row, 4), 1))
+    return spans(rows, max(BLOCK_VALUES // max(values_per_row, 4), 1))
 
 
 def in_runs(values: Shares, all_rows: int) -> Shares:
@@ -102,6 +102,6 @@ def in_runs(values: Shares, all_rows: int) -> Shares:
     the many small rounds at the end of a tournament are played once. The last row fills its run.
     """
     rows = values.shape[1]
-    length = min(1 << max(all_rows.bit_length() - _RUN_COUNT_BITS, 0), rows)
+    length = min(1 << max(all_rows.bit_length() - RUN_COUNT_BITS, 0), rows)
     padded = snp.pad(values, ((0, 0), (0, -rows % length)), mode="edge")
     return snp.ascontiguousarray(padded.reshape(len(values), -1, length).transpose(2, 0, 1))

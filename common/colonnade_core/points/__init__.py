@@ -1,0 +1,1 @@
+"""The joined table as secret points. It hides from the algorithms how they are masked and kept."""
