@@ -69,6 +69,8 @@ class Declarations:
         self.declared: dict[str, Disclosure] = {}
         self._opened: Counter[str] = Counter()
         self._lock = threading.RLock()
+        # Pays for an opening, before any share of it leaves.
+        self.pay: Callable[[Disclosure], Opening] = lambda opened: Opening()
 
     def declare(self, *disclosures: Disclosure) -> None:
         """Allow these. Declaring one again allows its items again."""
@@ -92,13 +94,9 @@ class Declarations:
             ):
                 message = f"The job would open more than it declared: {disclosure.what}."
                 raise ProtocolError(message, public=message)
-            return self._charge(disclosure.sized(disclosure.values, items))
+            return self.pay(disclosure.sized(disclosure.values, items))
 
     def unopened(self) -> list[Disclosure]:
         """Return what is left of each declaration."""
         declared = self.declared.items()
         return [each.sized(each.values, each.count - self._opened[what]) for what, each in declared]
-
-    def _charge(self, opened: Disclosure) -> Opening:
-        """Pay for an opening, before any share of it leaves. A job's ledger does it here."""
-        return Opening()

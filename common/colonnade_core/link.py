@@ -7,14 +7,14 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
 from colonnade_core.disclosure import Declarations
-from colonnade_core.errors import ProtocolError
+from colonnade_core.errors import ProtocolError, open_input_error
 from colonnade_core.pool import IN_PROCESS, Pool
 
 LEADER = 0  # The business node. Participants are 1, 2 and so on.
@@ -167,12 +167,24 @@ class Link:
         except DecodeError:
             raise _broken(peer, step, "is malformed") from None
 
+    def fail(self, message: str) -> NoReturn:
+        """End the job for a cause that every party sees. The leader alone states it."""
+        if self.party != LEADER:
+            self.receive(LEADER, "failure", 0)
+        raise open_input_error(message)
+
     @staticmethod
     def _check(peer: int, frame: Frame, step: str, size: int, start: int) -> None:
         if frame.step != step:
             raise _broken(peer, step, "was due, and another came out of order")
         if frame.size != size or len(frame.payload) != min(size - start, FRAME_BYTES):
             raise _broken(peer, step, "has the wrong size")
+
+
+def expect(is_valid: bool, peer: int, message: Message) -> None:
+    """Refuse a message that is well formed but cannot be right."""
+    if not is_valid:
+        raise _broken(peer, message.DESCRIPTOR.name, "is not valid")
 
 
 def _broken(peer: int, step: str, fault: str) -> ProtocolError:

@@ -8,13 +8,18 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Protocol:
     name: str
-    meant_for: str = ""  # The tasks of a published protocol, which every holder must consent to.
+    meant_for: str = ""  # For messages: the tasks that a published protocol can run.
     needs_arbiter: bool = True  # Without one, holders align by Diffie-Hellman.
     hides: tuple[str, ...] = ()  # Options that stay with the business node.
 
     @property
     def enum_name(self) -> str:
         return f"PROTOCOL_{self.name.upper()}"
+
+    @property
+    def published(self) -> bool:
+        """Whether it follows a paper, and discloses more than any budget could cover."""
+        return self is not SHARES
 
     def has_arbiter(self, holders: int) -> bool:
         return self.needs_arbiter and holders > 1

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from colonnade.jobs.task import Task
+from colonnade.jobs.description import Task
 from colonnade.jobs.values import require
 from colonnade_core.errors import open_input_error
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from colonnade.jobs.description import Task
 from colonnade.jobs.options import ANY_PROTOCOL, Options
 from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
 from colonnade.jobs.registry import task_of
-from colonnade.jobs.task import Task
 from colonnade.jobs.values import require
 from colonnade.jobs.weights import check_weights
 from colonnade.v1 import jobs_pb2

@@ -1,158 +1,78 @@
-"""What a task's package gives the life cycle of a job.
-
-A `Task` describes; it loads for `--help`, so it imports nothing heavy. Its `Runner` does the work.
-"""
+"""What a task's package defines: a `Task` that describes it, and a `Runner` that does the work."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
-from colonnade.jobs.options import Option, Options
-from colonnade.jobs.protocols import Protocol
+from colonnade.jobs.description import Task
 
 if TYPE_CHECKING:
-    from argparse import Namespace
-
     import polars as pl
     from google.protobuf.message import Message
 
-    from colonnade.jobs.job import JobContext
-    from colonnade.v1.jobs_pb2 import JobSpec, Summary
-    from colonnade_core.algorithms.inputs import Columns, ModelPart
-    from colonnade_core.linalg.arrays import Ints
+    from colonnade.jobs.job import Job
+    from colonnade.jobs.steps.aligning import Matched
+    from colonnade.jobs.steps.own_data import OwnData
+    from colonnade.v1.jobs_pb2 import Estimate
+    from colonnade_core.algorithms.inputs import Columns
+    from colonnade_core.disclosure import Disclosure
+
+__all__ = ["Predictor", "Result", "Runner", "Task", "run_task"]
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
     """What a task gives the leader. It is empty at every other party."""
 
-    detail: Message | None = None  # Its part of the summary.
+    detail: Message | None = None  # The task's part of the summary.
     rows: pl.DataFrame | None = None
 
 
-class Runner:
-    """A task under one protocol. Every party runs the same text."""
+class Predictor:
+    """One party's part of a saved model, as batch jobs and live scoring both apply it."""
 
-    def __init__(self, job: JobContext) -> None:
+    def disclosures(self, rows: int) -> list[Disclosure]:
+        raise NotImplementedError
+
+    def estimate(self, rows: int) -> Estimate:
+        raise NotImplementedError
+
+    def check_rows(self, columns: Columns) -> None:
+        """Refuse new rows that this holder can tell, by itself, are beyond the model."""
+
+    def predict(self, rows: Matched, columns: Columns) -> Result:
+        raise NotImplementedError
+
+
+class Runner:
+    """A task under one protocol. Every party runs the same code."""
+
+    def __init__(self, job: Job) -> None:
         self.job = job
 
-    def prepare(self) -> None:
+    @staticmethod
+    def prepare(own: OwnData) -> None:
         """At the leader, find the faults in its own table, before the job costs anything."""
 
     def run(self) -> Result:
         raise NotImplementedError
 
-    def predict(self) -> Result:
-        """Apply the job's saved model."""
+    def predictor(self) -> Predictor:
+        """Take up the job's saved model."""
         raise NotImplementedError
 
-    def check_rows(self, columns: Columns, model: ModelPart) -> None:
-        """Refuse new rows that this holder can tell, by itself, are beyond the model."""
 
-
-class Task:
-    name: ClassVar[str]  # Its command, and the algorithm of its models.
-    title: ClassVar[str]
-    summary: ClassVar[str] = ""
-    usage: ClassVar[str] = "DATA..."
-    field: ClassVar[str] = "plugin"  # Of `JobSpec.task`.
-    message_type: ClassVar[type[Message]]  # Of a plugin's options.
-    options: ClassVar[tuple[Option, ...]] = ()
-    runners: ClassVar[Mapping[Protocol, str]] = {}  # As "module:class".
-    report: ClassVar[str] = ""  # The package whose `report` module has `describe(spec, summary)`.
-    has_page: ClassVar[bool] = False  # That package has `report.html` and `plots` too.
-    consents: ClassVar[tuple[str, ...]] = ()  # That it needs whatever its options.
-    reads_columns: ClassVar[bool] = True
-    saves_model: ClassVar[bool] = False
-    keeps_people: ClassVar[bool] = False  # Its models hold single people's values.
-
-    @property
-    def private_options(self) -> set[str]:
-        """Return the names of the options that stay with the business node."""
-        return {option.name for option in self.options if "participant" not in option.told}
-
-    def takes(self, spec: JobSpec) -> bool:
-        return spec.HasField(self.field)  # type: ignore[arg-type]
-
-    def check(self, options: Options) -> None:
-        """Check how the options that every party is told go together."""
-
-    def check_whole(self, options: Options, spec: JobSpec) -> None:
-        """Check what only the business node is told."""
-
-    def check_prediction(self, options: Options, model: str) -> None:
-        """Check the options of a prediction with one of this task's models."""
-
-    def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
-        """Check and complete the values that a command line gives."""
-
-    def extras(self, options: Options) -> Iterable[str]:
-        """Return the consents that add to the result, but that the job can do without."""
-        return ()
-
-    def draws(self, options: Options) -> bool:
-        """Return whether the job draws rows at random, and so needs a seed."""
-        return False
-
-    def prints_rows(self, options: Options) -> bool:
-        """Return whether the rows go to standard output if no file is named."""
-        return True
-
-    def extra_columns(self, spec: JobSpec) -> set[str]:
-        """Return the business node's columns that the job reads even if they are dropped."""
-        return set()
-
-    def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart | None:
-        """Return a model's part without these of its people, or None if it must be retired."""
-        return None
-
-    def runner(self, protocol: Protocol) -> Callable[[JobContext], Runner]:
-        runner: Callable[[JobContext], Runner] = resolve_name(self.runners[protocol])
-        return runner
-
-    def describe(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
-        """Yield the task's own lines of the summary in a terminal."""
-        if self.report:
-            yield from resolve_name(f"{self.report}.report").describe(spec, summary)
-
-    def details(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
-        """Yield what the terminal shows only if no page is written."""
-        return iter(())
-
-    def job_spec(self, values: Options, *, by_parameter: bool = False) -> JobSpec:
-        """Return a job with these values, or else the defaults. Errors name flags or parameters."""
-        from colonnade.v1.jobs_pb2 import JobSpec
-
-        spec = JobSpec()
-        message = self._message(spec)
-        for option in self.options:
-            value = values.get(option.name)
-            value = option.default if value is None else value
-            if value is not None:
-                name = option.parameter if by_parameter and option.parameter else option.label
-                target = spec if option.in_job_spec else message
-                option.kind.store(target, option.name, option.kind.check(name, value))
-        if self.field == "plugin":
-            spec.plugin.name, spec.plugin.options = self.name, message.SerializeToString()
-        else:
-            getattr(spec, self.field).SetInParent()
-        return spec
-
-    def read(self, spec: JobSpec) -> dict[str, Any]:
-        """Return each option's value in a job, checked, or else its default."""
-        message, values = self._message(spec), {}
-        for option in self.options:
-            value = option.kind.load(spec if option.in_job_spec else message, option.name)
-            values[option.name] = (
-                option.default if value is None else option.kind.check(option.label, value)
-            )
-        return values
-
-    def _message(self, spec: JobSpec) -> Message:
-        if self.field == "plugin":
-            return self.message_type.FromString(spec.plugin.options)
-        message: Message = getattr(spec, self.field)
-        return message
+def run_task(job: Job) -> Result:
+    """Train, or apply the job's saved model."""
+    runner: Runner = job.plan.runner(job)
+    with job.counted():
+        if not job.plan.predicts:
+            return runner.run()
+        rows, predictor = job.align(), runner.predictor()
+        job.declare(*predictor.disclosures(rows.count))
+        if job.plan.spec.dry_run:
+            return Result(predictor.estimate(rows.count) if job.plan.leads else None)
+        columns = job.encode(rows, predictor.check_rows)
+        rows.release()
+        return predictor.predict(rows, columns)

@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from colonnade.home import Home
-from colonnade.jobs.job import Matched
+from colonnade.jobs.job import Job
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.leader import keeping_names, start_job
+from colonnade.jobs.steps.aligning import Matched
+from colonnade.jobs.steps.own_data import OwnData
 from colonnade.scoring.columns import CALL
-from colonnade.scoring.context import Encoded, LiveContext
+from colonnade.scoring.rounds import Rounds
 from colonnade.scoring.versions import Versions
-from colonnade.tables import read_rows
+from colonnade.tables import Table, read_rows
 from colonnade.v1.jobs_pb2 import Charge, JobSpec, Score, ScoreResponse
 from colonnade.v1.session_pb2 import Refusal, Round
 from colonnade_core.alignment.ids import IdList
@@ -55,29 +56,32 @@ def lead_session(
 ) -> Iterator[Session]:
     with keeping_names(), JobAudit(home, job_id, client) as audit:
         versions = Versions(home)
-        context = partial(LiveContext, versions=versions)
-        job = start_job(link, home, job_id, spec, audit, progress, {}, context)
-        assert isinstance(job, LiveContext)
-        session = Session(job, versions, audit)
+
+        def read(own: OwnData) -> None:
+            """This node's rows come with the calls."""
+            assert own.encoder is not None
+            versions.watch(own)
+            options = own.permissions.access(queries=True).dataset.options
+            own.table = Table.empty(own.encoder.schema, options)
+
+        plan, own = start_job(link, home, spec, audit, progress, read, live=True)
+        session = Session(audit.accepted(Job(link, home, plan, own)), own, versions, audit)
         yield session
         session.begin_round(0)
         audit.finished()
 
 
 class Session:
-    def __init__(self, job: LiveContext, versions: Versions, audit: JobAudit) -> None:
-        assert job.model is not None and job.table is not None
-        self._job, self._versions, self._audit = job, versions, audit
-        self._model, self._no_rows = job.model, job.table
+    def __init__(self, job: Job, own: OwnData, versions: Versions, audit: JobAudit) -> None:
+        assert own.model is not None and own.table is not None
+        self._job, self._rounds, self._versions, self._audit = job, Rounds(job), versions, audit
+        self._model, self._no_rows = own.model, own.table
         self._asker = Asker.start(job.link)
 
     def read(self, frame: pl.DataFrame) -> CallRows:
         """Check one call's rows, so that their faults stop no other. Any thread may do so."""
-        job = self._job
         table = read_rows(frame, CALL, self._no_rows.options, self._no_rows.schema)
-        columns = job.encode(rows := Matched(table.rows, table))
-        with job.checking_values(rows):
-            job.runner.check_rows(columns, self._model.arrays)
+        columns = self._job.encode(Matched.of(table), self._rounds.predictor.check_rows)
         check_lengths(IdList.of(ids := table.ids.to_list()))
         return CallRows(table.id_column, ids, columns.own, table.count_unseen())
 
@@ -92,22 +96,23 @@ class Session:
 
     def score(self, calls: Sequence[CallRows]) -> list[ScoreResponse] | Refused:
         """Run one round for calls that have no ID in common."""
-        job, link = self._job, self._job.link
+        rounds, link = self._rounds, self._job.link
         ids = [person for call in calls for person in call.ids]
         self.begin_round(len(ids))
         found = self._asker.ask(IdList.of(ids))
         if found.refused_by is not None:
             refusal = link.receive_message(found.refused_by, Refusal)
-            return Refused(job.spec.data[found.refused_by].holder, refusal.reason)
+            return Refused(self._job.plan.terms.names[found.refused_by], refusal.reason)
         matched = [ids[row] for row in found.rows]
         values = np.concatenate([call.values for call in calls])[found.rows]
-        result = job.predict(Encoded(pl.Series(matched, dtype=pl.String), values))
+        rows = Matched(len(matched), ids=pl.Series(matched, dtype=pl.String))
+        result = rounds.predict(rows, values)
         shared = ScoreResponse(
             classes=self._model.details.get("classes"),
             rounds=link.rounds,
         )
-        charges = [link.receive_message(p, Charge) for p in link.participants if job.withheld]
-        remedy = "\n".join(filter(None, [job.remedy, *(charge.remedy for charge in charges)]))
+        charges = [link.receive_message(p, Charge) for p in link.participants if rounds.withheld]
+        remedy = "\n".join(filter(None, [rounds.remedy(), *(charge.remedy for charge in charges)]))
 
         scores = dict.fromkeys(matched, Score(status=Score.STATUS_WITHHELD))
         for row in () if result.rows is None else result.rows.iter_rows(named=True):
@@ -122,10 +127,10 @@ class Session:
             link.send_message(party, Round(ids=ids))
 
     def record(self, clients: list[str], calls: list[CallRows], refused: Refused | None) -> None:
-        job, sent = self._job, sum(len(call.ids) for call in calls)
+        sent = sum(len(call.ids) for call in calls)
         counts = sum((Counter(call.unseen) for call in calls), Counter[str]())
         unseen = {"calls": dict(counts)} if counts and not refused else None
-        outcome = {"matched": job.answered.count, "withheld": job.withheld}
+        outcome = {"matched": self._job.budget.answered.count, "withheld": self._rounds.withheld}
         ending = {"refused_by": refused.holder} if refused else outcome
         self._audit.record("job.scored", unseen, clients=sorted(set(clients)), sent=sent, **ending)
 
@@ -135,7 +140,9 @@ def _response(
 ) -> ScoreResponse:
     own = [scores.get(person) or Score(status=Score.STATUS_UNMATCHED) for person in call.ids]
     withheld = any(score.status == Score.STATUS_WITHHELD for score in own)
-    response = ScoreResponse(scores=own, id_column=call.id_column, remedy=remedy * withheld)
+    response = ScoreResponse(
+        scores=own, id_column=call.id_column, remedy=remedy if withheld else ""
+    )
     response.unseen_categories.update(call.unseen)
     response.MergeFrom(shared)
     return response

@@ -1,57 +1,63 @@
 """A participant's and the arbiter's parts in a session of live scoring."""
 
 from collections.abc import Iterator
-from functools import partial
+
+import numpy as np
 
 from colonnade.home import Home
-from colonnade.jobs.job import Matched
+from colonnade.jobs.job import Job
 from colonnade.jobs.roles.arbiter import join_job
 from colonnade.jobs.roles.audit import JobAudit
-from colonnade.jobs.roles.invitations import expect, receive_invitation
+from colonnade.jobs.roles.invitations import receive_invitation
 from colonnade.jobs.roles.participant import accept_job
-from colonnade.jobs.steps.own_data import packed
+from colonnade.jobs.steps.aligning import Matched, packed
+from colonnade.jobs.steps.own_data import OwnData
 from colonnade.scoring import MAX_ROWS
-from colonnade.scoring.context import LiveContext
 from colonnade.scoring.current_table import CurrentTable
 from colonnade.scoring.errors import hiding_cells
+from colonnade.scoring.rounds import LiveAccount, Rounds
 from colonnade.scoring.versions import Versions
+from colonnade.tables import Encoder, Table
 from colonnade.v1.jobs_pb2 import Charge
 from colonnade.v1.session_pb2 import Refusal, Round
 from colonnade_core.alignment.look_up import Directory, Index
-from colonnade_core.errors import PolicyError
-from colonnade_core.link import LEADER, Link
+from colonnade_core.errors import InputError, PolicyError
+from colonnade_core.linalg.arrays import Flags, Floats
+from colonnade_core.link import LEADER, Link, expect
 from colonnade_core.progress import Progress
 
 
 def answer_rounds(link: Link, home: Home, job_id: str, leader: str, *, progress: Progress) -> None:
     """Look up the people whom the leader asks for, as far as this node's policy allows."""
     with JobAudit(home, job_id, leader) as audit:
-        versions, invitation = Versions(home), receive_invitation(link)
-        context = partial(LiveContext, versions=versions)
-        job = accept_job(link, home, job_id, leader, invitation, audit, progress, {}, context)
-        assert isinstance(job, LiveContext) and job.table is not None
-        directory = Directory.start(link, packed(job.table.ids))
-        table = CurrentTable(job)
-        try:
+        versions, invitation, current = Versions(home), receive_invitation(link), CurrentTable()
+
+        def read(own: OwnData) -> None:
+            versions.watch(own)
+            current.read(own)
+
+        plan, own = accept_job(link, home, invitation, audit, progress, read, live=True)
+        rounds = Rounds(audit.accepted(Job(link, home, plan, own, LiveAccount)))
+        assert own.table is not None
+        directory = Directory.start(link, packed(own.table.ids))
+        with current.kept_up(own):
             for asked in _rounds(link):
                 if versions.changed():
-                    _refuse(job, directory, "")
+                    _refuse(directory, "")
                 else:
-                    directory = table.take_up(directory, audit)
+                    directory = current.take_up(own, directory, audit)
                     with hiding_cells():
-                        _answer(job, directory, audit, asked)
-        finally:
-            table.close()
+                        _answer(rounds, own, directory, audit, asked)
         audit.finished()
 
 
 def assist_rounds(link: Link, home: Home, job_id: str, leader: str) -> None:
     with JobAudit(home, job_id, leader) as audit:
-        job = join_job(link, home, job_id, audit, LiveContext)
-        assert isinstance(job, LiveContext)
+        rounds = Rounds(join_job(link, home, audit, live=True))
         index = Index.start(link, lambda size: home.config.check_size(rows=size))
         for asked in _rounds(link):
-            job.predict(Matched(len(index.match(asked).rows)))
+            matched = len(index.match(asked).rows)
+            rounds.predict(Matched(matched), np.empty((matched, 0)))
         audit.finished()
 
 
@@ -66,43 +72,61 @@ def _rounds(link: Link) -> Iterator[int]:
         yield begun.ids
 
 
-def _answer(job: LiveContext, directory: Directory, audit: JobAudit, asked: int) -> None:
-    own, account, look_ups = job.own, job.account, job.home.look_ups
-    assert own is not None and own.table is not None
-    access, least_matches = own.access(queries=True), 0
+def _answer(
+    rounds: Rounds, own: OwnData, directory: Directory, audit: JobAudit, asked: int
+) -> None:
+    assert own.table is not None and own.encoder is not None
+    link, look_ups = directory.link, own.home.look_ups
+    access, least_matches = own.permissions.access(queries=True), 0
     try:
-        own.permit()  # A grant can run out.
-        if account:
-            with job.home.transaction():  # The IDs count before anyone learns which match.
-                own.spend(queries=asked)
+        own.permissions.permit()  # A grant can run out.
+        if access.budgets:
+            with own.home.transaction():  # The IDs count before anyone learns which match.
+                own.permissions.spend(queries=asked)
                 least_matches = look_ups.ask(access, asked)
     except PolicyError as error:
         audit.record("job.scored", sent=asked, reason=str(error))
-        _refuse(job, directory, str(error))
+        _refuse(directory, str(error))
         return
 
     found = directory.answer(asked, least_matches)
-    if found.refused_by == job.link.party:
+    if found.refused_by == link.party:
         reason = str(access.refuse_over("max_ratio"))
         audit.record("job.scored", sent=asked, reason=reason)
-        job.link.send_message(LEADER, Refusal(reason=reason))
+        link.send_message(LEADER, Refusal(reason=reason))
         return
-    if account and found.refused_by is not None:
+    if access.budgets and found.refused_by is not None:
         look_ups.withdraw(access, asked)
-    matched = Matched(len(found.rows), own.table.take(found.rows))
+    if not len(found.rows):
+        audit.record("job.scored", sent=asked, matched=0, withheld=0)
+        return
 
-    def record(withheld: int) -> None:
-        audit.record("job.scored", sent=asked, matched=matched.count, withheld=withheld)
+    def record(withheld: Flags) -> None:
+        audit.record("job.scored", sent=asked, matched=len(withheld), withheld=int(withheld.sum()))
 
-    job.on_withheld = record  # So that no crash or full disk keeps an answer out of the log.
-    job.predict(matched)
-    if not matched.count:
-        record(0)
-    if job.withheld:
-        job.link.send_message(LEADER, Charge(remedy=job.remedy))
+    # It is called before any answer leaves, so no crash or full disk keeps one out of the log.
+    rounds.job.budget.on_paid = record
+    table = own.table.take(found.rows)
+    rounds.predict(Matched.of(table), *_usable_values(rounds, own.encoder, table))
+    if rounds.withheld:
+        link.send_message(LEADER, Charge(remedy=rounds.remedy()))
 
 
-def _refuse(job: LiveContext, directory: Directory, reason: str) -> None:
+def _usable_values(rounds: Rounds, encoder: Encoder, table: Table) -> tuple[Floats, Flags]:
+    """Encode the rows, and mark the unusable ones, which become the mean row."""
+    try:
+        columns = rounds.columns(np.asarray(encoder.transform(table)))
+        rounds.predictor.check_rows(columns)
+    except InputError:
+        if table.rows == 1:
+            return np.array([[each.fill for each in encoder.scales]]), np.ones(1, np.bool_)
+        halves = map(table.take, np.array_split(np.arange(table.rows), 2))
+        values, unusable = zip(*(_usable_values(rounds, encoder, h) for h in halves), strict=True)
+        return np.concatenate(values), np.concatenate(unusable)
+    return columns.own, np.array([each in table.unreadable for each in table.ids])
+
+
+def _refuse(directory: Directory, reason: str) -> None:
     """Take no part in a round. The leader hears from the first participant that refuses."""
-    if directory.answer(0, 0).refused_by == job.link.party:
-        job.link.send_message(LEADER, Refusal(reason=reason))
+    if directory.answer(0, 0).refused_by == directory.link.party:
+        directory.link.send_message(LEADER, Refusal(reason=reason))

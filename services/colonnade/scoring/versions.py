@@ -6,6 +6,7 @@ from pathlib import Path
 
 from colonnade.home import Home
 from colonnade.home.identity.keys import DAY
+from colonnade.jobs.steps.own_data import OwnData
 
 _Version = tuple[int, ...] | None
 
@@ -20,8 +21,11 @@ class Versions:
         self._watched: dict[Path, _Version] = {}
         self._expiry = 0.0
 
-    def watch_stored(self, model_id: str, datasets: list[str]) -> None:
+    def watch(self, own: OwnData) -> None:
         """Watch a model's part, the data sets' entries with their policies, and the pins."""
+        assert own.model is not None
+        model_id = own.model.info.id
+        datasets = [each.dataset.name for each in own.permissions.accesses]
         for file, version in self._at_start.items():
             kind = file.parent.name
             if file.suffix == ".pin" or file.stem in (

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 from colonnade.home import Consent, new_id
-from colonnade.jobs.steps.disclosures import JobDeclarations
+from colonnade.jobs.steps.budget import Budget
 from colonnade.tasks.knn.holdout import Sizes
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.disclosure import Opening
@@ -114,8 +114,8 @@ def test_people_whose_answers_are_withheld_are_absent(setting, monkeypatch, weig
     homes = setting(frame[10:], frame[:10], open_policy=True)
     whole, withheld = knn(homes, distance_weights=weighted, **asked), np.arange(10) % 3 == 0
     monkeypatch.setattr(
-        JobDeclarations,
-        "_charge",
+        Budget,
+        "pay",
         lambda _, opened: Opening(withheld if opened.about == "each row" else None),
     )
     outcome = knn(homes, distance_weights=weighted, **asked)

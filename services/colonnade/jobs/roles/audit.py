@@ -9,8 +9,10 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from colonnade.home import Home
-from colonnade.jobs.job import JobContext
-from colonnade.jobs.steps.own_data import Unseen
+from colonnade.jobs.job import Job
+from colonnade.jobs.steps.disclosures import JobDeclarations
+from colonnade.jobs.steps.own_data import OwnData, Unseen
+from colonnade.jobs.steps.plan import JobPlan
 from colonnade_core.errors import CancelledError, ColonnadeError, PolicyError
 
 _logger = logging.getLogger(__name__)
@@ -28,7 +30,11 @@ class JobAudit:
         self._audit = home.audit
         self._job = {"job": job_id, "asked_by": asked_by}
         self._finished = False
-        self.job: JobContext | None = None
+        self.job_id, self.asked_by = job_id, asked_by
+        # Each is set once it is known, so that a job which is refused early is described too.
+        self.plan: JobPlan | None = None
+        self.own: OwnData | None = None
+        self._running: Job | None = None
 
     def __enter__(self) -> JobAudit:
         return self
@@ -56,37 +62,40 @@ class JobAudit:
     def waiting(self) -> None:
         self.record("job.waiting", **self._request())
 
-    def accepted(self) -> None:
-        unseen = self.job.own.unseen if self.job and self.job.own else None
-        self.record("job.accepted", unseen, **self._request())
+    def accepted(self, job: Job) -> Job:
+        self.plan, self._running = job.plan, job
+        self.record("job.accepted", self.own.unseen if self.own else None, **self._request())
+        return job
 
     def finished(self) -> None:
         self.record("job.finished", **self._outcome())
         self._finished = True
 
     def _request(self) -> dict[str, Any]:
-        if self.job is None:
+        plan, own = self.plan, self.own
+        if plan is None:
             return {}
-        job = self.job
-        spec = MessageToDict(job.spec, preserving_proto_field_name=True)
-        settings = spec.get(job.task.field, {})
+        spec = MessageToDict(plan.spec, preserving_proto_field_name=True)
+        settings = spec.get(plan.task.field, {})
         for name, value in settings.items():
-            if isinstance(value, list) and name in job.task.private_options:  # It may quote data.
+            if isinstance(value, list) and name in plan.task.private_options:  # It may quote data.
                 settings[name] = len(value)
-        request: dict[str, Any] = {"spec": spec, "task": job.title}
-        if job.own:
-            plan = job.plan
-            holders = zip(plan.names, plan.widths, plan.fingerprints, strict=False)
-            request |= {
-                "fingerprints": job.own.fingerprints,
-                "holders": [{"name": n, "columns": w, "inputs": f} for n, w, f in holders],
-                "lists": {"business": list(plan.leaders_lists), "own": job.own.list_sizes},
-            }
-        return request
+        request = {"spec": spec, "task": "live scoring" if plan.live else plan.task.title}
+        if own is None:
+            return request
+        terms = plan.terms
+        holders = zip(terms.names, terms.widths, terms.fingerprints, strict=False)
+        return request | {
+            "fingerprints": dict(own.readings),
+            "holders": [{"name": n, "columns": w, "inputs": f} for n, w, f in holders],
+            "lists": {"business": list(terms.leaders_lists), "own": own.list_sizes},
+        }
 
     def _outcome(self) -> dict[str, Any]:
-        if self.job is None:
-            return {}
-        job = self.job
+        if (job := self._running) is None:
+            return (
+                {"rows": 0, "disclosed": JobDeclarations(self.plan).by_role()} if self.plan else {}
+            )
         outcome = {"rows": job.matched_rows, "disclosed": job.declarations.by_role()}
-        return outcome | ({"charged": job.account.charge._asdict()} if job.account else {})
+        charge = job.account.charge
+        return outcome if charge is None else outcome | {"charged": charge._asdict()}

@@ -6,10 +6,9 @@ from colonnade.home.policy.access import Access
 from colonnade.home.policy.grants import PUBLISHED_PROTOCOLS
 from colonnade.home.policy.privacy_loss import rho_for
 from colonnade.jobs.columns import describe_columns
-from colonnade.jobs.roles.invitations import expect
 from colonnade.v1.jobs_pb2 import Allowance, DataSetInfo
 from colonnade.v1.session_pb2 import Invitation, Listing
-from colonnade_core.link import Link
+from colonnade_core.link import Link, expect
 
 _LISTING_BYTES = 1 << 22
 

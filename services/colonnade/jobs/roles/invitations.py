@@ -1,7 +1,5 @@
 """What each party is told of a job: the options that are declared as told to its role."""
 
-from google.protobuf.message import Message
-
 from colonnade.home import ModelInfo
 from colonnade.home.names import is_id, is_name
 from colonnade.jobs.registry import task_of
@@ -10,8 +8,7 @@ from colonnade.jobs.weights import is_valid_part
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade.v1.session_pb2 import Invitation, Plan
 from colonnade_core.disclosure import Role
-from colonnade_core.errors import ProtocolError
-from colonnade_core.link import ARBITER, LEADER, Link, party_name
+from colonnade_core.link import ARBITER, LEADER, Link, expect
 
 
 def role_of(party: int) -> Role:
@@ -33,7 +30,7 @@ def invitation_for(
             invitation.hidden_options.append(option.name)
     view = invitation.spec
     view.CopyFrom(task.job_spec(told))
-    view.dry_run, view.purpose = spec.dry_run, spec.purpose * holds
+    view.dry_run, view.purpose = spec.dry_run, spec.purpose if holds else ""
     view.data.append(spec.data[party] if holds else DataRef())
     if spec.save_as:
         view.save_as = model_id if holds else "unnamed"
@@ -66,7 +63,7 @@ def receive_invitation(link: Link) -> Invitation:
 
 def receive_plan(link: Link) -> Plan:
     plan = link.receive_message(LEADER, Plan)
-    told = link.holders * (link.party != ARBITER)
+    told = 0 if link.party == ARBITER else link.holders
     expect(
         len(plan.widths) == len(plan.extras) + 1 == link.holders
         and len(plan.names) == len(plan.fingerprints) == told
@@ -77,10 +74,3 @@ def receive_plan(link: Link) -> Plan:
         plan,
     )
     return plan
-
-
-def expect(holds: bool, peer: int, message: Message) -> None:
-    """Refuse a message that is well formed but cannot be right."""
-    if not holds:
-        text = f"The message '{message.DESCRIPTOR.name}' from {party_name(peer)} is not valid."
-        raise ProtocolError(text, public=text)

@@ -8,24 +8,27 @@ from dataclasses import dataclass
 import polars as pl
 
 from colonnade.home import Home, Model, ModelInfo, check_name
-from colonnade.jobs.job import JobContext
+from colonnade.jobs.job import Job
 from colonnade.jobs.options import ANY_PROTOCOL
 from colonnade.jobs.protocols import PROTOCOLS, SHARES
 from colonnade.jobs.registry import task_of
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
-from colonnade.jobs.roles.invitations import expect, invitation_for
+from colonnade.jobs.roles.invitations import invitation_for
 from colonnade.jobs.roles.summary import summarise
 from colonnade.jobs.spec import check_spec, describe_model, protocol_of
 from colonnade.jobs.steps import fingerprints
-from colonnade.jobs.steps.own_data import Files
+from colonnade.jobs.steps.budget import blank_withheld
+from colonnade.jobs.steps.own_data import Files, OwnData
+from colonnade.jobs.steps.plan import JobPlan
+from colonnade.jobs.task import Result, run_task
 from colonnade.tables import MAX_COLUMNS
 from colonnade.tables.wording import listed
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 from colonnade.v1.session_pb2 import Acceptance, Approved, Done, Invitation, Plan, Report, Store
 from colonnade_core.errors import ColonnadeError, InputError, PolicyError
-from colonnade_core.link import ARBITER, LEADER, Frame, Link
+from colonnade_core.link import ARBITER, LEADER, Frame, Link, expect
 from colonnade_core.mailbox import Mailbox
 from colonnade_core.progress import Progress, no_progress
 
@@ -68,16 +71,21 @@ def lead(
     keep: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Outcome:
     """Run a job in which party i holds `spec.data[i]`. Once `keep` returns, it has succeeded."""
-    with keeping_names(), JobAudit(home, job_id, client) as audit:
-        job = start_job(link, home, job_id, spec, audit, progress, files or {})
-        result = job.run()
-        cost = job.cost()
 
+    def read(own: OwnData) -> None:
+        own.read(files or {}, link.pool)
+        if not own.model:
+            own.plan.runner.prepare(own)
+
+    with keeping_names(), JobAudit(home, job_id, client) as audit:
+        plan, own = start_job(link, home, spec, audit, progress, read)
+        job = audit.accepted(Job(link, home, plan, own))
+        result = run_task(job)
+        cost = job.meter.since_alignment()
         with _staged(job) as staged:
             reports = _gather_reports(job)
-            rows = pl.DataFrame(schema={"ids": pl.String}) if result.rows is None else result.rows
-            outcome = Outcome(summarise(job, result, cost, reports), rows)
-            with home.erasures.none_since(job.erasure_mark):
+            outcome = Outcome(summarise(job, result, cost, reports), _rows_of(job, result))
+            with home.erasures.none_since(own.erasure_mark):
                 audit.finished()
                 keep(outcome)
     if staged:
@@ -90,34 +98,41 @@ def lead(
 def start_job(
     link: Link,
     home: Home,
-    job_id: str,
     spec: JobSpec,
     audit: JobAudit,
     progress: Progress,
-    files: Files,
-    context: Callable[..., JobContext] = JobContext,
-) -> JobContext:
-    """Invite the partners, and return the job once all have accepted it."""
+    read: Callable[[OwnData], None],
+    *,
+    live: bool = False,
+) -> tuple[JobPlan, OwnData]:
+    """Invite the partners and `read` this node's data, and return once all have accepted."""
     check_spec(spec)
     home.finish_saves()
-    mark, model = home.erasures.mark(), _check_against_home(spec, home)
-    spec = _completed(spec, model)
-    job = audit.job = context(link, home, job_id, Invitation(spec=spec), model, progress)
-    applied = model.info if model else None
+    name, model = home.config.name, _check_against_home(spec, home)
+    spec, applied = _completed(spec, model), model.info if model else None
+    plan = JobPlan.of(link, home.config, audit.job_id, Invitation(spec=spec), applied, live=live)
+    audit.plan = plan
     if applied:
-        job.algorithm.check_prediction(job.options, applied.name)
-    model_id = applied.id if applied else job_id
-    for party in _partners(job):
+        plan.algorithm.check_prediction(plan.options, applied.name)
+    model_id = applied.id if applied else plan.id
+    for party in (*link.participants, ARBITER) if plan.has_arbiter else link.participants:
         link.send_message(party, invitation_for(party, spec, model_id, applied))
-    while approvers := _agree_on_plan(job, files):
-        _await_approvals(job, approvers)
+    while True:
+        own = audit.own = OwnData(home, name, plan, model, progress)
+        read(own)
+        saving.judge_parts(link, home)
+        terms, approvers = _gather_acceptances(link, own)
+        agreed = audit.plan = plan.agreed(terms, home.config)
+        for participant in link.participants:
+            link.send_message(participant, terms)
+        if not approvers:
+            break
+        _await_approvals(link, own, terms, approvers)
         # People may have been erased during the wait, so nothing that was read before it is used.
-        mark = home.erasures.mark()
-        model = home.models.load(model_id, home.config.name) if applied else None
-        job = audit.job = context(link, home, job_id, Invitation(spec=spec), model, progress)
-    job.erasure_mark = mark
-    audit.accepted()
-    return job
+        model = home.models.load(model_id, name) if applied else None
+    if plan.has_arbiter:
+        link.send_message(ARBITER, Plan(widths=terms.widths, extras=terms.extras))
+    return agreed, own
 
 
 def list_models(home: Home) -> list[jobs_pb2.Model]:
@@ -194,80 +209,72 @@ def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
     return spec
 
 
-def _agree_on_plan(job: JobContext, files: Files) -> list[int]:
-    """Read the data, gather the acceptances and send the plan. Return those yet to approve it."""
-    link, approvers = job.link, []
-    job.load(job.home.config.name, files)
-    if not job.model:
-        job.runner.prepare()
-    saving.judge_parts(link, job.home)
-    assert job.table is not None and job.own is not None
-    plan = Plan(
-        widths=[job.table.schema.width],
-        names=[ref.holder for ref in job.spec.data],
-        fingerprints=[fingerprints.of_inputs(job, job.own)] if link.holders > 1 else [],
-        leaders_lists=job.own.list_sizes,
-    )
+def _gather_acceptances(link: Link, own: OwnData) -> tuple[Plan, list[int]]:
+    """Return the plan that they make, and the participants whose owners have yet to approve it."""
+    assert own.table is not None
+    terms, approvers = Plan(widths=[own.table.schema.width], leaders_lists=own.list_sizes), []
+    terms.names.extend(ref.holder for ref in own.plan.spec.data)
+    if link.holders > 1:
+        terms.fingerprints.append(fingerprints.of_inputs(own))
     for participant in link.participants:
         acceptance = link.receive_message(participant, Acceptance)
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
-        if job.model:
-            trained_on = job.model.setup.widths[participant]
+        if own.model:
+            trained_on = own.model.setup.widths[participant]
             expect(acceptance.columns == trained_on, participant, acceptance)
-        plan.widths.append(acceptance.columns)
-        plan.extras.append(acceptance.extras)
-        plan.fingerprints.append(acceptance.fingerprint)
+        terms.widths.append(acceptance.columns)
+        terms.extras.append(acceptance.extras)
+        terms.fingerprints.append(acceptance.fingerprint)
         if acceptance.needs_approval:
             approvers.append(participant)
-    if not any(plan.widths) and job.task.reads_columns:
-        unused = [column.name for column in job.table.schema.columns]
-        own = f" Constant or empty in {job.home.config.name}'s data: {listed(unused)}."
+    if not any(terms.widths) and own.plan.task.reads_columns:
+        unused = [column.name for column in own.table.schema.columns]
+        named = f" Constant or empty in {own.home.config.name}'s data: {listed(unused)}."
         raise InputError(
             "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
-            f"that are constant or empty.{own if unused else ''}"
+            f"that are constant or empty.{named if unused else ''}"
         )
-    plan.awaits_approval = bool(approvers)
-    job.agree(plan)
-    for participant in link.participants:
-        link.send_message(participant, plan)
-    if not approvers and ARBITER in _partners(job):
-        link.send_message(ARBITER, Plan(widths=plan.widths, extras=plan.extras))
-    return approvers
+    terms.awaits_approval = bool(approvers)
+    return terms, approvers
 
 
-def _await_approvals(job: JobContext, approvers: list[int]) -> None:
+def _await_approvals(link: Link, own: OwnData, terms: Plan, approvers: list[int]) -> None:
     for participant in approvers:
-        job.progress(f"waiting for {job.plan.names[participant]} to approve", 0, 0)
-        job.link.receive_message(participant, Approved)
-    for participant in job.link.participants:
-        job.link.send_message(participant, Approved())
+        own.progress(f"waiting for {terms.names[participant]} to approve", 0, 0)
+        link.receive_message(participant, Approved)
+    for participant in link.participants:
+        link.send_message(participant, Approved())
 
 
-def _partners(job: JobContext) -> list[int]:
-    link = job.link
-    return [*link.participants, *([ARBITER] if job.protocol.has_arbiter(link.holders) else [])]
-
-
-def _gather_reports(job: JobContext) -> list[Report]:
+def _gather_reports(job: Job) -> list[Report]:
     link = job.link
     reports = [link.receive_message(participant, Report) for participant in link.participants]
-    if ARBITER in _partners(job):
+    if job.plan.has_arbiter:
         link.receive_message(ARBITER, Done)
     return reports
 
 
+def _rows_of(job: Job, result: Result) -> pl.DataFrame:
+    withheld, ids = job.budget.withheld, job.budget.answered.ids
+    if result.rows is None:
+        return pl.DataFrame(schema={"ids": pl.String})
+    if withheld is None or not withheld.any() or ids is None:
+        return result.rows
+    return blank_withheld(result.rows, ids, withheld)
+
+
 @contextmanager
-def _staged(job: JobContext) -> Iterator[ModelInfo | None]:
+def _staged(job: Job) -> Iterator[ModelInfo | None]:
     """Have every holder stage its part of any model, and take back this one's on a failure."""
     if not job.trained:
         yield None
         return
     job.progress("saving", 0, 0)
     try:
-        info = saving.store_part(job, (ref.holder for ref in job.spec.data))
+        info = saving.store_part(job, job.plan.terms.names)
         for participant in job.link.participants:
             job.link.send_message(participant, Store())
         yield info
     except BaseException:
-        job.home.models.delete(job.job_id, job.home.config.name)
+        job.home.models.delete(job.plan.id, job.home.config.name)
         raise

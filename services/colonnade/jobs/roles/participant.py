@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 from colonnade.home import Home, Model
 from colonnade.home.names import is_id
-from colonnade.jobs.job import EXACT, JobContext
+from colonnade.jobs.job import Job
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.catalogue import list_data_sets
-from colonnade.jobs.roles.invitations import expect, receive_invitation, receive_plan
+from colonnade.jobs.roles.invitations import receive_invitation, receive_plan
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.own_data import Files, OwnData
+from colonnade.jobs.steps.plan import UNROUNDED, JobPlan
+from colonnade.jobs.task import run_task
 from colonnade.v1.session_pb2 import (
     Acceptance,
     Approved,
@@ -24,7 +26,7 @@ from colonnade.v1.session_pb2 import (
     Store,
 )
 from colonnade_core.errors import PolicyError
-from colonnade_core.link import ARBITER, LEADER, Link
+from colonnade_core.link import ARBITER, LEADER, Link, expect
 from colonnade_core.progress import Progress, no_progress
 
 APPROVAL_HOURS = 24
@@ -51,10 +53,11 @@ def take_part(
             home.audit.record("datasets.listed", asked_by=leader_name, names=listed)
             link.send_message(LEADER, Listing(data_sets=data_sets))
             return
-        job = accept_job(link, home, job_id, leader_name, invitation, audit, progress, files or {})
-        job.run()
-        assert job.own is not None
-        report = _report(job, job.own)
+        plan, own = accept_job(
+            link, home, invitation, audit, progress, lambda own: own.read(files or {}, link.pool)
+        )
+        run_task(job := audit.accepted(Job(link, home, plan, own)))
+        report = _report(job, own)
         if job.trained:
             link.receive_message(LEADER, Store)
             saving.store_part(job, (leader_name, home.config.name))
@@ -67,37 +70,38 @@ def take_part(
 def accept_job(
     link: Link,
     home: Home,
-    job_id: str,
-    leader_name: str,
     invitation: Invitation,
     audit: JobAudit,
     progress: Progress,
-    files: Files,
-    context: Callable[..., JobContext] = JobContext,
-) -> JobContext:
-    """Check the policy and read the data, and return the job once its plan is agreed.
+    read: Callable[[OwnData], None],
+    *,
+    live: bool = False,
+) -> tuple[JobPlan, OwnData]:
+    """Check the policy and `read` the data, and return once the plan is agreed.
 
     After any wait for an owner's approval it starts afresh, as people may have been erased.
     """
-    approved = False
+    job_id, leader, approved = audit.job_id, audit.asked_by, False
     for _ in range(link.holders):  # Each wait is for at least one more owner.
-        parts = saving.list_parts(link, home, leader_name)
-        mark, model = home.erasures.mark(), _model_to_apply(link, home, leader_name, invitation)
-        job = audit.job = context(link, home, job_id, invitation, model, progress)
-        job.erasure_mark = mark
-        acceptance = _acceptance(job, job.load(leader_name, files), approved)
-        link.send_message(LEADER, acceptance)
+        parts = saving.list_parts(link, home, leader)
+        model = _model_to_apply(link, home, leader, invitation)
+        applied = model.info if model else None
+        plan = audit.plan = JobPlan.of(link, home.config, job_id, invitation, applied, live=live)
+        own = audit.own = OwnData(home, leader, plan, model, progress)
+        own.permissions.check_room(jobs=int(not live))
+        read(own)
+        link.send_message(LEADER, acceptance := _acceptance(own, approved))
         saving.apply_verdicts(link, home, job_id, parts)
-        job.agree(_checked_plan(job, acceptance))
-        if not job.plan.awaits_approval:
+        plan = audit.plan = plan.agreed(_checked_terms(link, own, acceptance), home.config)
+        if not plan.terms.awaits_approval:
             break
         if acceptance.needs_approval:
-            _await_approval(job, audit)
+            _await_approval(own, audit)
+            link.send_message(LEADER, Approved())
             approved = True
         link.receive_message(LEADER, Approved)
-    expect(not job.plan.awaits_approval, LEADER, job.plan)
-    audit.accepted()
-    return job
+    expect(not plan.terms.awaits_approval, LEADER, plan.terms)
+    return plan, own
 
 
 def _reconcile_parts(link: Link, home: Home, job_id: str, leader: str) -> None:
@@ -118,53 +122,53 @@ def _model_to_apply(link: Link, home: Home, leader: str, invitation: Invitation)
     return model
 
 
-def _acceptance(job: JobContext, own: OwnData, approved: bool) -> Acceptance:
-    assert job.table is not None
-    own.extras = [*filter(own.allows, job.task.extras(job.options))]
-    extras = [*own.extras, EXACT] if job.home.config.open_policy else own.extras
+def _acceptance(own: OwnData, approved: bool) -> Acceptance:
+    assert own.table is not None
+    permissions, extras = own.permissions, own.permissions.extras
     return Acceptance(
-        columns=job.table.schema.width,
-        extras=Extras(consents=extras),
-        fingerprint=fingerprints.of_inputs(job, own),
-        needs_approval=not approved and any(access.grant.approval for access in own.accesses),
+        columns=own.table.schema.width,
+        extras=Extras(consents=[*extras, UNROUNDED] if own.home.config.open_policy else extras),
+        fingerprint=fingerprints.of_inputs(own),
+        needs_approval=not approved and any(each.grant.approval for each in permissions.accesses),
     )
 
 
-def _await_approval(job: JobContext, audit: JobAudit) -> None:
+def _await_approval(own: OwnData, audit: JobAudit) -> None:
     deadline = time.monotonic() + APPROVAL_HOURS * 3600
-    with job.home.approvals.requested(job.job_id) as decision:
+    with own.home.approvals.requested(audit.job_id) as decision:
         audit.waiting()
         while (approved := decision()) is None and time.monotonic() < deadline:
-            job.progress("waiting for approval", 0, 0)  # It raises if the job has ended.
+            own.progress("waiting for approval", 0, 0)  # It raises if the job has ended.
             time.sleep(_POLL_SECONDS)
     if not approved:
         late = f"nobody approved it in {APPROVAL_HOURS} hours"
         why = late if approved is None else "its owner rejected it"
-        message = f"{job.home.config.name} refuses this job: {why}."
+        message = f"{own.home.config.name} refuses this job: {why}."
         raise PolicyError(message, public=message)
-    job.link.send_message(LEADER, Approved())
 
 
-def _checked_plan(job: JobContext, acceptance: Acceptance) -> Plan:
-    plan, party = receive_plan(job.link), job.link.party
+def _checked_terms(link: Link, own: OwnData, acceptance: Acceptance) -> Plan:
+    terms, party = receive_plan(link), link.party
     expect(
-        plan.widths[party] == acceptance.columns
-        and (job.model is None or tuple(plan.widths) == job.model.setup.widths)
-        and plan.extras[party - 1] == acceptance.extras
-        and plan.fingerprints[party] == acceptance.fingerprint
-        and plan.awaits_approval >= acceptance.needs_approval,
+        terms.widths[party] == acceptance.columns
+        and (own.model is None or tuple(terms.widths) == own.model.setup.widths)
+        and terms.extras[party - 1] == acceptance.extras
+        and terms.fingerprints[party] == acceptance.fingerprint
+        and (terms.awaits_approval or not acceptance.needs_approval),
         LEADER,
-        plan,
+        terms,
     )
-    return plan
+    return terms
 
 
-def _report(job: JobContext, own: OwnData) -> Report:
-    cost = job.cost()
-    report = Report(bytes_to_arbiter=cost.sent[ARBITER], bytes_from_arbiter=cost.received[ARBITER])
-    if job.account:
-        report.charge.CopyFrom(job.account.describe())
+def _report(job: Job, own: OwnData) -> Report:
+    cost = job.meter.since_alignment()
+    report = Report(
+        bytes_to_arbiter=cost.sent[ARBITER],
+        bytes_from_arbiter=cost.received[ARBITER],
+        charge=job.account.describe(),
+    )
     if job.home.config.open_policy:
-        report.rows_read = own.rows_read
+        report.rows_read = own.list_sizes[0]
         report.notes.extend(own.notes)
     return report

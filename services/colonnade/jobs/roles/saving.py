@@ -14,32 +14,33 @@ from collections.abc import Iterable
 import msgspec
 
 from colonnade.home import Home, Model, ModelInfo, ModelSetup
-from colonnade.jobs.job import JobContext
+from colonnade.jobs.job import Job
 from colonnade.jobs.options import ANY_PROTOCOL, SCALING
-from colonnade.jobs.roles.invitations import expect
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import ModelParts, ModelVerdicts
-from colonnade_core.link import LEADER, Link
+from colonnade_core.link import LEADER, Link, expect
 
 
-def store_part(job: JobContext, holders: Iterable[str]) -> ModelInfo:
+def store_part(job: Job, holders: Iterable[str]) -> ModelInfo:
     """Stage this holder's part. `holders` are those that it knows by name, the leader first."""
-    trained, own, encoder = job.trained, job.own, job.encoder
-    assert trained is not None and own is not None and encoder is not None
+    trained, own, plan = job.trained, job.own, job.plan
+    assert trained is not None and own is not None and own.encoder is not None
     leader, *others = holders
     info = ModelInfo(
-        id=job.job_id,
-        name=job.spec.save_as,
+        id=plan.id,
+        name=plan.spec.save_as,
         leader=leader,
-        algorithm=job.task.name,
-        protocol=job.protocol.name,
+        algorithm=plan.task.name,
+        protocol=plan.protocol.name,
         holders=(leader, *others),
         k=trained.k,
-        dataset=job.spec.data[0].dataset,
+        dataset=plan.spec.data[0].dataset,
     )
-    setup = ModelSetup(job.link.party, job.widths, job.scaling, encoder.to_json(), own.facts)
+    setup = ModelSetup(
+        job.link.party, plan.widths, plan.scaling, own.encoder.to_json(), own.permissions.facts
+    )
     details = trained.details | msgspec.to_builtins(setup)
-    with job.home.erasures.none_since(job.erasure_mark):
+    with job.home.erasures.none_since(own.erasure_mark):
         job.home.models.stage(Model(info, details, trained.arrays))
     return info
 

@@ -1,6 +1,6 @@
 """The summary that the leader gives its client."""
 
-from colonnade.jobs.job import JobContext
+from colonnade.jobs.job import Job
 from colonnade.jobs.steps.account import declared_bits
 from colonnade.jobs.steps.meter import Usage
 from colonnade.jobs.task import Result
@@ -14,7 +14,7 @@ _DETAILS = {
 }
 
 
-def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report]) -> Summary:
+def summarise(job: Job, result: Result, cost: Usage, reports: list[Report]) -> Summary:
     # Participants reach the leader and the arbiter only, so these are all the links, each way.
     links = [*cost.sent.values(), *cost.received.values()]
     for report in reports:
@@ -27,16 +27,18 @@ def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report
         bytes=sum(links),
         busiest_link_bytes=max(links, default=0),
         rounds=cost.rounds,
-        align_seconds=job.align_seconds,
+        align_seconds=job.meter.align_seconds,
         disclosed=_disclosed(job),
         id_column=own.id_column,
-        protocol=Protocol.Value(job.protocol.enum_name),
-        seed=job.spec.seed,
+        protocol=Protocol.Value(job.plan.protocol.enum_name),
+        seed=job.plan.spec.seed,
     )
-    mine = Report(rows_read=own.rows_read, notes=own.notes)
+    mine = Report(rows_read=own.list_sizes[0], notes=own.notes)
     if not job.home.config.open_policy:  # A partner's words are not shown as this node's own.
         reports = [Report(charge=report.charge) for report in reports]
-    for ref, width, report in zip(job.spec.data, job.widths, [mine, *reports], strict=True):
+    for ref, width, report in zip(
+        job.plan.spec.data, job.plan.widths, [mine, *reports], strict=True
+    ):
         holder = summary.holders.add(name=ref.holder, columns=width, notes=report.notes)
         if report.HasField("rows_read"):
             holder.rows_read = report.rows_read
@@ -45,15 +47,15 @@ def summarise(job: JobContext, result: Result, cost: Usage, reports: list[Report
     if job.link.holders > 1:
         declared = job.declarations.declared.values()
         summary.bits_per_person, summary.summary_bits = declared_bits(declared)
-    if job.declarations.withheld is not None:
-        summary.withheld = int(job.declarations.withheld.sum())
+    if job.budget.withheld is not None:
+        summary.withheld = int(job.budget.withheld.sum())
     if (detail := result.detail) is not None:
         if name := _DETAILS.get(detail.DESCRIPTOR.full_name):
             getattr(summary, name).CopyFrom(detail)
         else:
             summary.plugin = detail.SerializeToString()
     if summary.estimate.bytes:
-        _add_link(summary.estimate, job.spec.link)
+        _add_link(summary.estimate, job.plan.spec.link)
     return summary
 
 
@@ -70,8 +72,8 @@ def _add_link(estimate: Estimate, link: LinkSpeed) -> None:
     estimate.assumptions = f"{estimate.assumptions} {assumed}".lstrip()
 
 
-def _disclosed(job: JobContext) -> list[Disclosure]:
-    leader, *participants = (ref.holder for ref in job.spec.data)
+def _disclosed(job: Job) -> list[Disclosure]:
+    leader, *participants = (ref.holder for ref in job.plan.spec.data)
     arbiters = [card.name for card in job.home.trust.list("arbiter")]
     names = {
         "business": [leader],

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hmac
 import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from colonnade.home import Access, Home
+from colonnade.home import Access
 from colonnade.home.policy.ledger import Charge, Price, Receipt
-from colonnade.jobs.steps.own_data import OwnData, packed
+from colonnade.jobs.steps import fingerprints
+from colonnade.jobs.steps.aligning import Matched, packed
+from colonnade.jobs.steps.own_data import OwnData
+from colonnade.jobs.steps.plan import JobPlan
 from colonnade.v1 import jobs_pb2
 from colonnade_core.alignment.tags import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
@@ -21,7 +24,7 @@ from colonnade_core.linalg.arrays import Flags, Ints, Words
 if TYPE_CHECKING:
     import polars as pl
 
-RARE_ODDS = 2.0**-10  # That a rare bit is 1, before any has been seen.
+RARE_ODDS = 2.0**-10  # The assumed chance that a rare bit is 1, before any has been seen.
 
 
 class Odds:
@@ -35,7 +38,7 @@ class Odds:
         self._ones = self._seen = 0
 
     def prices(self) -> tuple[float, float]:
-        """Return those of a 0 and of a 1."""
+        """Return the prices of a 0 and of a 1."""
         chance = (self._ones + RARE_ODDS) / (self._seen + 1)
         return -math.log2(1 - chance), -math.log2(chance)
 
@@ -44,53 +47,90 @@ class Odds:
         self._seen += bits.size
 
 
-class JobAccount:
+class Account:
+    """Charges nothing, as at a party that keeps no ledger."""
+
+    repeats = False  # Whether the job repeats an earlier one, which makes it free.
+
+    def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
+        """Refuse, before its work, a job with too few summary bits or nobody left to answer."""
+
+    def pay(self, opened: Disclosure) -> Opening:
+        """Charge a summary."""
+        return Opening()
+
+    def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
+        """Charge each person who has bits left, and return those who have not."""
+        return np.zeros_like(unusable)
+
+    def settle(self, withheld: Flags) -> None:
+        """Refund the people whom another participant withholds."""
+
+    def pay_for_all(self, people: pl.Series) -> None:
+        """Count predictions under a protocol that is outside the budget, and so withholds none."""
+
+    def close(self) -> None:
+        """Mark the job as finished."""
+
+    def describe(self) -> jobs_pb2.Charge | None:
+        return None
+
+    @property
+    def charge(self) -> Charge | None:
+        return None
+
+
+def open_account(plan: JobPlan, own: OwnData | None, kind: type[LedgerAccount]) -> Account:
+    return kind(plan, own) if own and own.permissions.accesses[0].budgets else Account()
+
+
+class LedgerAccount(Account):
     """Where a job uses two data sets, the lower of their limits applies."""
 
-    def __init__(
-        self, home: Home, own: OwnData, job_id: str, fingerprint: str, model_id: str
-    ) -> None:
-        self._ledger, self._own, self._partner = home.ledger, own, own.leader
-        self._fingerprint, self._model_id = fingerprint, model_id
-        self._entry = home.ledger.entry(self._partner, job_id)
-        self._earlier = home.ledger.receipt(self._partner, fingerprint)
+    def __init__(self, plan: JobPlan, own: OwnData) -> None:
+        self._home, self._permissions = own.home, own.permissions
+        self._ledger, self._partner = own.home.ledger, own.permissions.leader
+        self._fingerprint = fingerprints.of_job(plan, own.home)
+        self._model_id = own.model.info.id if own.model else ""
+        self._entry = self._ledger.entry(self._partner, plan.id)
+        self._earlier = (
+            None if plan.live else self._ledger.receipt(self._partner, self._fingerprint)
+        )
+        self.repeats = self._earlier is not None
         self._odds: dict[str, Odds] = {}
         self._lock = threading.RLock()  # Lanes learn their outcomes side by side.
         self._people: _People | None = None
         self._withheld = self._noise = b""
         self._remedies: dict[str, str] = {}
 
-    def check(self, disclosures: Iterable[Disclosure], answered: pl.Series | None) -> None:
-        """Refuse, before its work, a job with too few summary bits or nobody left to answer."""
+    def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
         if self._earlier:
             return
-        per_person, summary = declared_bits(disclosures := list(disclosures))
-        summary -= math.log2(RARE_ODDS) * any(each.counted and each.rare for each in disclosures)
+        per_person, summary = declared_bits(due)
+        if any(each.counted and each.rare for each in due):
+            summary -= math.log2(RARE_ODDS)
         access = self._strictest("summary_bits")
         spent = self._ledger.account(self._partner).summary_bits
         if summary and spent + summary > access.grant.summary_bits:
             raise access.refuse_over("summary_bits")
-        if answered is not None and any(each.about == "each row" for each in disclosures):
-            lacking = self._lacking_if_all(self._hashed(answered), self._price(per_person))
-            if lacking:
-                raise self._strictest(lacking).refuse_over(lacking)
-
-    def foresee(self, disclosures: Iterable[Disclosure], among: pl.Series, answered: int) -> None:
-        """In a dry run, which knows how many of these people are answered but not which.
-
-        Refuse what the real job is sure to refuse, and note what it may refuse or withhold.
-        """
-        self.check(disclosures := list(disclosures), among)
-        if self._earlier or not any(each.about == "each row" for each in disclosures):
+        ids = answered.among if answered.ids is None else answered.ids
+        if ids is None or not any(each.about == "each row" for each in due):
             return
-        price = self._price(declared_bits(disclosures)[0])
-        for limit, short in self._entry.shortfalls(self._hashed(among).hashes, price).items():
+        people, price = self._hashed(ids), self._price(per_person)
+        if limit := self._lacking_if_all(people, price):
+            raise self._strictest(limit).refuse_over(limit)
+        if answered.ids is None:
+            self._warn(people, price, answered.count)
+
+    def _warn(self, people: _People, price: Price, answered: int) -> None:
+        """A dry run knows how many of these people are answered, but not which."""
+        for limit, short in self._entry.shortfalls(people.hashes, price).items():
             if short.any():
                 outcome = "refuse this job" if short.sum() >= answered else "withhold some answers"
                 self._remedies[limit] = self._strictest(limit).explain(limit, f"may {outcome}")
 
     def pay(self, opened: Disclosure) -> Opening:
-        """Charge a summary. Rare bits are charged their worst, and refunded once they are known."""
+        """Rare bits are charged their worst, and refunded once they are known."""
         if self._earlier:
             return Opening()
         if not opened.rare:
@@ -108,38 +148,27 @@ class JobAccount:
 
         return Opening(on_outcome=refund)
 
-    def pay_for_answers(
-        self, answered: pl.Series, bits: float, agree: Callable[[Flags], Flags]
-    ) -> Flags:
-        """Charge each person who has bits left, and return the rows that get no answer.
-
-        `agree` adds the rows that other participants withhold, whose charge is then refunded.
-        """
-        due = np.ones(len(answered), np.bool_)
-        if self._earlier:  # Only those whom it left out could be told anything new.
+    def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
+        due = np.ones(len(people), np.bool_)
+        if self._earlier:  # Only those whom the earlier job left out could be told anything new.
             bits_left_out = np.frombuffer(self._earlier.withheld, np.uint8)
             due = np.unpackbits(bits_left_out, count=len(due)).view(np.bool_)
-        lacking, price = np.zeros_like(due), self._price(bits)
-        if due.any():
-            people = self._hashed(answered)
-            order, hashes = people.among(due)
-            for limit, short in self._entry.pay_for(hashes, price).items():
-                lacking[order[short]] = True
-                if short.any():
-                    self._remedies[limit] = self._strictest(limit).explain(limit)
-        withheld = agree(lacking) | lacking
-        if (unused := withheld & due & ~lacking).any():
-            self._entry.refund(self._hashed(answered).among(unused)[1], price)
-        self._withheld = np.packbits(withheld).tobytes()
-        return withheld
+        lacking = self._pay_for(people, due, price := self._price(bits))
+        self._paid = people, due & ~lacking, price
+        return lacking
 
-    def pay_for_all(self, answered: pl.Series) -> None:
-        """Count predictions under a protocol that is outside the budget, and so withholds none."""
+    def settle(self, withheld: Flags) -> None:
+        people, paid, price = self._paid
+        if (unused := withheld & paid).any():
+            self._entry.refund(self._hashed(people).among(unused)[1], price)
+        self._withheld = np.packbits(withheld).tobytes()
+
+    def pay_for_all(self, people: pl.Series) -> None:
         if not self._earlier and self._model_id:
-            people, price = self._hashed(answered).hashes, self._price(0)
-            if self._entry.shortfalls(people, price)["predictions_per_id"].any():
+            hashes, price = self._hashed(people).hashes, self._price(0)
+            if self._entry.shortfalls(hashes, price)["predictions_per_id"].any():
                 raise self._strictest("predictions_per_id").refuse_over("predictions_per_id")
-            self._entry.pay_for(people, price)
+            self._entry.pay_for(hashes, price)
 
     def noise(self, rho: float, rho_allowed: float, draw: Callable[[], Ints]) -> Ints | None:
         """Return fresh noise at the cost `rho`, that of a repeated job, or None if none is left.
@@ -161,10 +190,6 @@ class JobAccount:
     def charge(self) -> Charge:
         return self._entry.charge
 
-    @property
-    def repeats(self) -> bool:
-        return self._earlier is not None
-
     def describe(self) -> jobs_pb2.Charge:
         charge, allowed = self._entry.charge, self._strictest("summary_bits").grant.summary_bits
         return jobs_pb2.Charge(
@@ -179,7 +204,18 @@ class JobAccount:
     @property
     def _accesses(self) -> list[Access]:
         """Return them as they are now, since the owner may lower a limit during the job."""
-        return self._own.accesses
+        return self._permissions.accesses
+
+    def _pay_for(self, people: pl.Series, rows: Flags, price: Price) -> Flags:
+        """Charge these of the people, and return the ones whom a limit leaves out."""
+        lacking = np.zeros_like(rows)
+        if rows.any():
+            order, hashes = self._hashed(people).among(rows)
+            for limit, short in self._entry.pay_for(hashes, price).items():
+                lacking[order[short]] = True
+                if short.any():
+                    self._remedies[limit] = self._strictest(limit).explain(limit)
+        return lacking
 
     def _pay_summary(self, bits: float) -> None:
         access = self._strictest("summary_bits")

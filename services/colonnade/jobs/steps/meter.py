@@ -2,6 +2,8 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from colonnade_core.link import Link
@@ -29,3 +31,21 @@ class Usage:
             self.sent - earlier.sent,
             self.received - earlier.received,
         )
+
+
+class Meter:
+    """Times a job's alignments apart from its work."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._aligned = link, Usage.of(link)
+        self.align_seconds = 0.0
+
+    @contextmanager
+    def aligning(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._aligned = Usage.of(self._link)
+        self.align_seconds += self._aligned.seconds - start
+
+    def since_alignment(self) -> Usage:
+        return Usage.of(self._link) - self._aligned

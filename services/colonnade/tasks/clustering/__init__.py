@@ -195,8 +195,9 @@ class ClusteringTask(Task):
     def extras(self, options: Options) -> Iterable[str]:
         if options["scores_only"] or not options["partner_profiles"]:
             return ["inertia"]
-        # Under Paillier the leader has every scaled value, so noise would protect nothing.
-        return ["inertia", "exact-profiles", *["profiles"] * (options["protocol"] == SHARES.name)]
+        if options["protocol"] != SHARES.name:  # The leader has every value, so noise is no help.
+            return ["inertia", "exact-profiles"]
+        return ["inertia", "exact-profiles", "profiles"]
 
     def draws(self, options: Options) -> bool:
         return options["fit_rows"] not in (None, RowsOrAll.high) or not options["init_ids"]

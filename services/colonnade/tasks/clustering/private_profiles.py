@@ -13,7 +13,8 @@ import secrets
 import numpy as np
 
 from colonnade.home.policy.privacy_loss import gaussian, rho_for
-from colonnade.jobs.job import JobContext
+from colonnade.jobs.job import Job
+from colonnade.jobs.steps.account import LedgerAccount
 from colonnade.tables import Table
 from colonnade.tables.encoding.bounds import stepped_columns
 from colonnade.v1.session_pb2 import ProfileColumns
@@ -30,9 +31,9 @@ _Z_95 = 1.96
 class PrivateColumns:
     """The owner's side."""
 
-    def __init__(self, job: JobContext, table: Table) -> None:
-        assert job.own is not None and job.account is not None
-        access = job.own.access(queries=False)
+    def __init__(self, job: Job, table: Table) -> None:
+        assert job.own is not None and isinstance(job.account, LedgerAccount)
+        access = job.own.permissions.access(queries=False)
         self._account, self._epsilon, self._rows = job.account, access.grant.epsilon, table.rows
         values, lows, highs = stepped_columns(table, access.dataset.bounds, _STEPS)
         self.columns = NoisyColumns(values, self._noise)

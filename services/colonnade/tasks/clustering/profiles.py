@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from colonnade.jobs.columns import describe_columns, encoded_names
-from colonnade.jobs.job import JobContext, Matched
-from colonnade.jobs.roles.invitations import expect
+from colonnade.jobs.job import Job
+from colonnade.jobs.steps.aligning import Matched
 from colonnade.v1.jobs_pb2 import Feature, Profile
 from colonnade.v1.session_pb2 import ProfileColumns
 from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
@@ -17,7 +17,7 @@ from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, Clu
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.rows import Rows, map_rows
-from colonnade_core.link import LEADER
+from colonnade_core.link import LEADER, expect
 
 if TYPE_CHECKING:
     from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
@@ -29,21 +29,24 @@ _SPREAD_ROWS = 5_000  # Enough for a rough standard deviation.
 class Profiles:
     """One party's side. Make it while the matched table is still there."""
 
-    def __init__(self, job: JobContext, matched: Matched, settings: ClusterSettings) -> None:
+    def __init__(self, job: Job, matched: Matched, settings: ClusterSettings) -> None:
         self._job, party, table = job, job.link.party, matched.table
+        self._encoder = job.own.encoder if job.own else None
         self._partners = sorted({*settings.profiled, *settings.noisily_profiled})
         self._terms = ProfileColumns()
         self._transformed: dict[int, Floats] = {}  # Their means do not follow from scaled values.
         self.originals: Rows | None = None
         self.noisy: NoisyColumns | None = None
-        if job.encoder is None or table is None:
+        if self._encoder is None or table is None:
             return
-        if job.leads:
-            self._transformed = job.encoder.transformed_columns(table)
+        if job.plan.leads:
+            self._transformed = self._encoder.transformed_columns(table)
         elif party in settings.profiled:
-            self.originals = job.encoder.originals(table)
+            self.originals = self._encoder.originals(table)
             # Without them the leader could not tell a large difference from a small one.
-            spreads = _deviations(_some(self.originals)) * (table.rows >= SMALLEST_PROFILED)
+            spreads = _deviations(_some(self.originals))
+            if table.rows < SMALLEST_PROFILED:
+                spreads[:] = 0
             self._terms.deviations.extend(float(f"{spread:.2g}") for spread in spreads)
         elif party in settings.noisily_profiled:
             from colonnade.tasks.clustering.private_profiles import PrivateColumns
@@ -54,17 +57,17 @@ class Profiles:
     def gather(self, columns: Columns, found: Clustering) -> list[Profile]:
         """Return the leader all the profiles. Each participant that gives one describes it now."""
         job = self._job
-        if job.link.party in self._partners and job.encoder:
-            self._terms.columns.extend(describe_columns(job.encoder.schema))
+        if job.link.party in self._partners and self._encoder:
+            self._terms.columns.extend(describe_columns(self._encoder.schema))
             job.link.send_message(LEADER, self._terms)
-        if job.encoder is None or found.labels is None:
+        if self._encoder is None or found.labels is None:
             return []
-        own = job.encoder.unscale(_cluster_means(columns.stored, found.labels, found.k))
-        rows = job.encoder.unscale(_some(columns.stored))
+        own = self._encoder.unscale(_cluster_means(columns.stored, found.labels, found.k))
+        rows = self._encoder.unscale(_some(columns.stored))
         for position, values in self._transformed.items():
             own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
             rows[:, [position]] = _some(values[:, None])
-        profiles = self._of(LEADER, describe_columns(job.encoder.schema), _deviations(rows), own)
+        profiles = self._of(LEADER, describe_columns(self._encoder.schema), _deviations(rows), own)
         for party in self._partners:
             profiles += self._receive(party, found, found.labels)
         return profiles
@@ -72,7 +75,7 @@ class Profiles:
     def _receive(self, party: int, found: Clustering, labels: Ints) -> list[Profile]:
         terms, width = (
             self._job.link.receive_message(party, ProfileColumns),
-            self._job.widths[party],
+            self._job.plan.widths[party],
         )
         expect(sum(len(encoded_names(each)) for each in terms.columns) == width, party, terms)
         if party in found.profiles:
@@ -99,7 +102,7 @@ class Profiles:
         encoded = ((column, name) for column in columns for name in encoded_names(column))
         return [
             Profile(
-                holder=self._job.spec.data[party].holder,
+                holder=self._job.plan.spec.data[party].holder,
                 column=name,
                 means=means[:, place].tolist(),
                 margins=[] if margins is None else margins[:, place].tolist(),

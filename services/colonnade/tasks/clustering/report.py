@@ -120,7 +120,9 @@ def cluster_scores(found: ClusterSummary) -> Grid:
 
 def clusters(found: ClusterSummary) -> Grid:
     total = sum(found.sizes) or 1
-    heading = ["cluster", "rows", "share"] + ["medoid"] * bool(found.medoid_ids)
+    heading = ["cluster", "rows", "share"]
+    if found.medoid_ids:
+        heading.append("medoid")
     return [heading] + [
         [str(cluster), f"{rows:,}", f"{rows / total:.1%}", *found.medoid_ids[cluster : cluster + 1]]
         for cluster, rows in enumerate(found.sizes)
@@ -138,5 +140,5 @@ def _with_margins(profile: Profile) -> Iterator[str]:
     for mean, margin in zip_longest(profile.means, profile.margins, fillvalue=math.nan):
         rounded = float(f"{margin:.2g}")
         within = percent(margin) if profile.kind == Feature.KIND_CATEGORY else figure(rounded)
-        days = " days" * (profile.kind == Feature.KIND_DATE)
-        yield written(profile, mean) + f" ± {within}{days}" * (not math.isnan(margin))
+        days = " days" if profile.kind == Feature.KIND_DATE else ""
+        yield written(profile, mean) + ("" if math.isnan(margin) else f" ± {within}{days}")

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from colonnade.jobs.job import Matched
-from colonnade.jobs.roles.invitations import expect
-from colonnade.jobs.task import Result, Runner
+from colonnade.jobs.job import Job
+from colonnade.jobs.steps import fingerprints
+from colonnade.jobs.steps.aligning import Matched
+from colonnade.jobs.steps.own_data import OwnData
+from colonnade.jobs.steps.plan import JobPlan
+from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tables.wording import listed
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.segments import segments
@@ -18,12 +21,12 @@ from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms.clustering import pipeline as clustering
 from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel
 from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
-from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import Grid
-from colonnade_core.link import LEADER
+from colonnade_core.link import LEADER, expect
 from colonnade_core.sharing import start_engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
 from colonnade_core.spill import shards
@@ -37,29 +40,66 @@ if TYPE_CHECKING:
 _MOST_ASSUMED, _USUAL_ITERATIONS = 100, 20
 
 
+class ClusterPredictor(Predictor):
+    def __init__(self, job: Job) -> None:
+        self.job, self.arrays = job, job.own.model.arrays if job.own and job.own.model else {}
+
+    def disclosures(self, rows: int) -> list[Disclosure]:
+        return ClusterModel.disclosures(self.job.plan.model_k)
+
+    def estimate(self, rows: int) -> Estimate:
+        return Estimate(**asdict(self.cost(rows)))
+
+    def check_rows(self, columns: Columns) -> None:
+        Grid.from_arrays(self.arrays).check(columns.stored)
+
+    def predict(self, rows: Matched, columns: Columns) -> Result:
+        labels = self.assign(columns)
+        if rows.ids is None or labels is None:
+            return Result()
+        return _with_labels(ClusterSummary(k=self.job.plan.model_k), rows.ids, labels)
+
+    def assign(self, columns: Columns) -> Ints | None:
+        self.job.progress("assigning", 0, 1)
+        return self._model().predict(start_engine(self.job.link), columns)
+
+    def cost(self, rows: int) -> Cost:
+        plan = self.job.plan
+        columns = Columns(np.zeros((rows, plan.widths[LEADER])), plan.widths, plan.scaling)
+        return estimate_cost(lambda engine: self._model().predict(engine, columns), plan.holders)
+
+    def _model(self) -> ClusterModel:
+        plan, kind = self.job.plan, MODELS[self.job.plan.algorithm.name]
+        if plan.holds:
+            return kind.from_arrays(self.arrays)
+        return kind.of_arbiter(plan.model_k, sum(plan.widths))
+
+
 class ClusterRunner(Runner):
-    def prepare(self) -> None:
+    predictor_type = ClusterPredictor
+
+    @staticmethod
+    def prepare(own: OwnData) -> None:
         from colonnade.tasks.clustering.agreement import check_classes
 
-        job, table = self.job, self.job.table
-        assert table is not None
-        self._find_starts(table, f"not in {job.home.config.name}'s data")
-        if job.options["label"] and table.labels is not None:
-            check_classes(table.labels)
+        assert own.table is not None
+        _find_starts(own.plan, own.table, f"not in {own.home.config.name}'s data")
+        if own.plan.options["label"] and own.table.labels is not None:
+            check_classes(own.table.labels)
 
     def run(self) -> Result:
         job = self.job
         matched, settings = job.align(), self._settings()
         if (largest := max(settings.ks)) > matched.count:
-            job.fail(
+            job.link.fail(
                 f"-k {largest} asks for more clusters than there are rows: {matched.count:,} "
                 f"{'matched' if job.link.holders > 1 else 'read'}."
             )
         # The centres say as much about a small sample as they would about a small table.
         job.permit(rows=settings.most_fitted(matched.count))
         job.declare(*self.disclosures(matched.count, settings))
-        if job.spec.dry_run:
-            return Result(self._estimate(matched.count, settings) if job.leads else None)
+        if job.plan.spec.dry_run:
+            return Result(self._estimate(matched.count, settings) if job.plan.leads else None)
 
         if settings.init == "given":
             settings = replace(settings, start_rows=self.start_rows(matched, largest))
@@ -74,7 +114,7 @@ class ClusterRunner(Runner):
             return Result()
         medoids = [] if found.medoid_rows is None else matched.ids[found.medoid_rows].to_list()
         people = None
-        if job.task.keeps_people:  # Where the medoids stay secret, any row may be one.
+        if job.plan.task.keeps_people:  # Where the medoids stay secret, any row may be one.
             people = matched.ids if found.medoid_rows is None else matched.ids[found.medoid_rows]
         job.save(found.k, found.model, people=people)
         summary = ClusterSummary(
@@ -96,36 +136,26 @@ class ClusterRunner(Runner):
         summary.segments.extend(segments(summary))
         return result
 
-    def predict(self) -> Result:
-        job = self.job
-        matched, model = job.align(), job.model.arrays if job.model else {}
-        job.declare(*self.assign_disclosures())
-        if job.spec.dry_run:
-            cost = self.assign_cost(matched.count, model) if job.leads else Cost()
-            return Result(Estimate(**asdict(cost)))
-        columns = job.encode(matched)
-        matched.release()
-        with job.checking_values(matched):
-            self.check_rows(columns, model)
-        labels = self.assign(columns, model)
-        if matched.ids is None or labels is None:
-            return Result()
-        return _with_labels(ClusterSummary(k=job.model_k), matched.ids, labels)
+    def predictor(self) -> Predictor:
+        return self.predictor_type(self.job)
 
     # The steps that another protocol does in its own way.
 
     def disclosures(self, rows: int, settings: ClusterSettings) -> list[Disclosure]:
-        return clustering.disclosures(settings, rows, self.job.widths, self.job.scaling)
+        return clustering.disclosures(settings, rows, self.job.plan.widths, self.job.plan.scaling)
 
     def cluster(
         self, columns: Columns, settings: ClusterSettings, profiles: Profiles
     ) -> Clustering:
         engine = start_engine(self.job.link)
+        plan, secret = self.job.plan, None
+        if plan.leads and not plan.unrounded:  # A free rerun must open exactly the same.
+            secret = fingerprints.secret_seed(plan, self.job.home)
         arguments = engine, columns, settings, self.job.progress, profiles.originals
-        return clustering.cluster(*arguments, noisy=profiles.noisy, secret=self.job.secret_seed())
+        return clustering.cluster(*arguments, noisy=profiles.noisy, secret=secret)
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
-        return clustering.estimate(rows, self.job.widths, self.job.scaling, settings)
+        return clustering.estimate(rows, self.job.plan.widths, self.job.plan.scaling, settings)
 
     def start_rows(self, matched: Matched, k: int) -> tuple[int, ...]:
         """Return the start rows. They travel as places, so that an unmatched ID never does."""
@@ -136,39 +166,14 @@ class ClusterRunner(Runner):
             expect(len(distinct) == len(starts.rows) == k, LEADER, starts)
             return tuple(starts.rows)
         rows = self.leaders_start_rows(matched)
-        for participant in link.participants if self.job.leads else ():
+        for participant in link.participants if self.job.plan.leads else ():
             link.send_message(participant, StartRows(rows=rows))
         return rows
 
-    def assign_disclosures(self) -> list[Disclosure]:
-        return ClusterModel.disclosures(self.job.model_k)
-
-    def check_rows(self, columns: Columns, model: ModelPart) -> None:
-        if self.job.holds:
-            Grid.from_arrays(model).check(columns.stored)
-
-    def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
-        self.job.progress("assigning", 0, 1)
-        return self._typed(model).predict(start_engine(self.job.link), columns)
-
-    def assign_cost(self, rows: int, model: ModelPart) -> Cost:
-        widths = self.job.widths
-        columns = Columns(np.zeros((rows, widths[LEADER])), widths, self.job.scaling)
-        return estimate_cost(
-            lambda engine: self._typed(model).predict(engine, columns), len(widths)
-        )
-
     def leaders_start_rows(self, matched: Matched) -> tuple[int, ...]:
-        if not self.job.leads or matched.table is None:
+        if not self.job.plan.leads or matched.table is None:
             return ()
-        return self._find_starts(matched.table, "not held by every holder")
-
-    def _typed(self, model: ModelPart) -> ClusterModel:
-        job = self.job
-        kind = MODELS[job.algorithm.name]
-        return (
-            kind.from_arrays(model) if job.holds else kind.of_arbiter(job.model_k, sum(job.widths))
-        )
+        return _find_starts(self.job.plan, matched.table, "not held by every holder")
 
     def _settings(self) -> ClusterSettings:
         """An option that is named as a setting is passed on as it is."""
@@ -177,24 +182,17 @@ class ClusterRunner(Runner):
         given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
         # With several k, one poor random start would decide which is chosen.
         init = options["init"] or ("random" if len(options["k"]) == 1 else "k-means++")
-        exact = job.consenting("exact-profiles")
+        exact = job.plan.consenting("exact-profiles")
         given.update(
             ks=tuple(sorted(options["k"])),
             init="given" if options["init_ids"] else init,
-            exact_inertia=job.all_consent("inertia"),
+            exact_inertia=job.plan.all_consent("inertia"),
             profiled=exact,
-            noisily_profiled=tuple(p for p in job.consenting("profiles") if p not in exact),
+            noisily_profiled=tuple(p for p in job.plan.consenting("profiles") if p not in exact),
             all_scores=options["all_scores"] or options["scores_only"],
-            saved=bool(job.spec.save_as),
+            saved=bool(job.plan.spec.save_as),
         )
         return ClusterSettings(**given)
-
-    def _find_starts(self, table: Table, absent: str) -> tuple[int, ...]:
-        ids = self.job.options["init_ids"] or []
-        rows = table.positions(ids) if ids else []
-        if unknown := [name for name, row in zip(ids, rows, strict=True) if row is None]:
-            raise InputError(f"--init-ids names IDs that are {absent}: {listed(unknown)}.")
-        return tuple(row for row in rows if row is not None)
 
     def _estimate(self, rows: int, settings: ClusterSettings) -> Estimate:
         iterations = settings.max_iter if settings.max_iter <= _MOST_ASSUMED else _USUAL_ITERATIONS
@@ -202,6 +200,14 @@ class ClusterRunner(Runner):
         cost = self.cost(rows, replace(settings, max_iter=iterations, start_rows=starts))
         assumptions = f"Each start takes {iterations} iterations."
         return Estimate(**asdict(cost), iterations=iterations, assumptions=assumptions)
+
+
+def _find_starts(plan: JobPlan, table: Table, absent: str) -> tuple[int, ...]:
+    ids = plan.options["init_ids"] or []
+    rows = table.positions(ids) if ids else []
+    if unknown := [name for name, row in zip(ids, rows, strict=True) if row is None]:
+        raise InputError(f"--init-ids names IDs that are {absent}: {listed(unknown)}.")
+    return tuple(row for row in rows if row is not None)
 
 
 def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Result:

@@ -124,7 +124,7 @@ class Contrasts:
             trait = f"{'Later' if mean > overall else 'Earlier'} {name}"
         else:
             trait = f"{'Higher' if mean > overall else 'Lower'} {name}"
-        about = "about " * bool(profile.margins)
+        about = "about " if profile.margins else ""
         return (
             f"{trait}: {about}{written(profile, mean)} against {written(profile, overall)} overall"
         )

@@ -1,23 +1,36 @@
 """k-means by the published Paillier protocol."""
 
-from colonnade.jobs.job import Matched
+from colonnade.jobs.steps.aligning import Matched
 from colonnade.tasks.clustering.profiles import Profiles
-from colonnade.tasks.clustering.runner import ClusterRunner
+from colonnade.tasks.clustering.runner import ClusterPredictor, ClusterRunner
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
-from colonnade_core.algorithms.inputs import Columns, ModelPart
+from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.published import paillier as paillier_kmeans
 from colonnade_core.sharing.cost import Cost
 
 
+class PaillierPredictor(ClusterPredictor):
+    def disclosures(self, rows: int) -> list[Disclosure]:
+        return paillier_kmeans.assign_disclosures(self.job.plan.model_k)
+
+    def assign(self, columns: Columns) -> Ints | None:
+        return paillier_kmeans.assign(self.job.link, columns, self.arrays, self.job.progress)
+
+    def cost(self, rows: int) -> Cost:
+        return paillier_kmeans.estimate_assign(rows, self.job.plan.widths, self.arrays)
+
+
 class PaillierRunner(ClusterRunner):
+    predictor_type = PaillierPredictor
+
     @property
     def key_bits(self) -> int:
         return int(self.job.options["key_bits"])
 
     def disclosures(self, rows: int, settings: ClusterSettings) -> list[Disclosure]:
-        return paillier_kmeans.disclosures(settings, self.job.link.holders, self.job.scaling)
+        return paillier_kmeans.disclosures(settings, self.job.link.holders, self.job.plan.scaling)
 
     def cluster(
         self, columns: Columns, settings: ClusterSettings, profiles: Profiles
@@ -28,16 +41,7 @@ class PaillierRunner(ClusterRunner):
         )
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
-        return paillier_kmeans.estimate(rows, self.job.widths, settings, self.key_bits)
+        return paillier_kmeans.estimate(rows, self.job.plan.widths, settings, self.key_bits)
 
     def start_rows(self, matched: Matched, k: int) -> tuple[int, ...]:
         return self.leaders_start_rows(matched)  # They stay inside the encrypted vectors.
-
-    def assign_disclosures(self) -> list[Disclosure]:
-        return paillier_kmeans.assign_disclosures(self.job.model_k)
-
-    def assign(self, columns: Columns, model: ModelPart) -> Ints | None:
-        return paillier_kmeans.assign(self.job.link, columns, model, self.job.progress)
-
-    def assign_cost(self, rows: int, model: ModelPart) -> Cost:
-        return paillier_kmeans.estimate_assign(rows, self.job.widths, model)

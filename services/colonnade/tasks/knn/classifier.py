@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from colonnade.jobs.job import JobContext
-from colonnade.jobs.roles.invitations import expect
+from colonnade.jobs.job import Job
 from colonnade.jobs.values import MAX_K
-from colonnade.scoring.context import LiveContext
 from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import MAX_P
 from colonnade.v1.classify_pb2 import KnnModel
@@ -28,7 +26,7 @@ from colonnade_core.algorithms.knn.types import (
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import ARBITER, LEADER, expect
 from colonnade_core.sharing import ClearEngine, start_engine
 from colonnade_core.sharing.cost import Cost
 
@@ -60,27 +58,28 @@ class Answers:
 class SharesSearch:
     """The steps that another protocol does in its own way."""
 
-    job: JobContext
+    job: Job
     rounds_scores: ClassVar[bool] = True
 
     def check_rows(self, rows: int) -> None:
         """Refuse more training rows than the protocol takes."""
 
     def disclosures(self, request: Request, rows: int) -> list[Disclosure]:
-        if isinstance(self.job, LiveContext):
+        if self.job.plan.live:
             return on_shares.live_disclosures(request, rows, self.job.link.holders)
-        return on_shares.disclosures(request, rows, self.job.link.holders, self.job.scaling)
+        return on_shares.disclosures(request, rows, self.job.link.holders, self.job.plan.scaling)
 
     def classify(
         self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request
     ) -> Outcome:
         engine = start_engine(self.job.link)
-        if isinstance(self.job, LiveContext):
-            return on_shares.classify_live(engine, training, queries, request, self.job.rule_out)
+        if self.job.plan.live:
+            rule_out = self.job.budget.rule_out
+            return on_shares.classify_live(engine, training, queries, request, rule_out)
         return on_shares.classify(engine, training, queries, truth, request, self.job.progress)
 
     def cost(self, request: Request, rows: int) -> Cost:
-        return on_shares.estimate(request, rows, self.job.widths)
+        return on_shares.estimate(request, rows, self.job.plan.widths)
 
 
 class OwnColumnsSearch(SharesSearch):
@@ -97,7 +96,7 @@ class OwnColumnsSearch(SharesSearch):
 
 @dataclass(frozen=True, repr=False)
 class Classifier:
-    job: JobContext
+    job: Job
     search: SharesSearch
     training: TrainingSet
     settings: KnnSettings
@@ -111,7 +110,7 @@ class Classifier:
             return self.search.classify(self.training, queries, truth, request)
         except OutOfRangeError as error:
             if error.query is None or ids is None:
-                self.job.fail("A row cannot be classified exactly.")
+                self.job.link.fail("A row cannot be classified exactly.")
             raise InputError(
                 f"The row with ID {quoted(ids[error.query])} cannot be classified exactly: it is "
                 "too far outside the training data, or its distances are out of range for "
@@ -123,7 +122,7 @@ class Classifier:
         return replace(self, settings=replace(self.settings, ks=(k,)))
 
     def save(self, people: pl.Series | None) -> None:
-        if not self.job.spec.save_as:
+        if not self.job.plan.spec.save_as:
             return
         labels, excluded = self.training.labels, self.training.excluded
         arrays: ModelPart = {"training": self.training.columns.own}
@@ -138,40 +137,39 @@ class Classifier:
         self.job.save(self.settings.ks[0], arrays, details, people)
 
     @classmethod
-    def load(cls, job: JobContext, search: SharesSearch) -> Classifier:
+    def load(cls, job: Job, search: SharesSearch) -> Classifier:
         """Take up the job's model. Every holder tells the arbiter its sizes and settings."""
-        link, model, answers, labels = job.link, job.model, None, None
+        link, model, answers, labels = job.link, job.own.model if job.own else None, None, None
         if model is None:
             stored = link.receive_message(LEADER, KnnModel)
-            fits = 1 <= job.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
+            fits = 1 <= job.plan.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
             expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
-            job.check_rows(stored.rows)
             for participant in link.participants:  # No alignment vouches for the rows.
                 expect(link.receive_message(participant, KnnModel) == stored, LEADER, stored)
             own = np.empty((stored.rows, 0))
         else:
             stored, own = KnnModel(**model.details["knn"]), model.arrays["training"]
-            job.check_rows(stored.rows)
             if link.holders > 1:
                 link.send_message(ARBITER, stored)
-        if model and job.leads and model.ids is not None:
+        job.home.config.check_size(rows=stored.rows, columns=sum(job.plan.widths))
+        if model and job.plan.leads and model.ids is not None:
             answers = Answers(model.details["classes"], model.ids)
             labels = model.arrays["labels"].astype(np.int64)
         excluded = np.zeros(stored.rows, np.bool_)
         if model and "excluded" in model.arrays:
             excluded[model.arrays["excluded"]] = True
-        asked = job.spec.predict
+        asked = job.plan.spec.predict
         settings = KnnSettings(
-            (job.model_k,),
+            (job.plan.model_k,),
             stored.classes,
             stored.p,
             stored.distance_weights,
             stored.balanced,
             asked.probabilities,
             asked.neighbours,
-            exact=job.exact,
+            exact=job.plan.unrounded,
         )
-        training = TrainingSet(Columns(own, job.widths, job.scaling), labels, excluded)
+        training = TrainingSet(Columns(own, job.plan.widths, job.plan.scaling), labels, excluded)
         return cls(job, search, training, settings, answers)
 
 

@@ -15,14 +15,14 @@ class PermutedSearch(SharesSearch):
 
     def check_rows(self, rows: int) -> None:
         if rows > permuted.MAX_ROWS:
-            self.job.fail(
+            self.job.link.fail(
                 f"--protocol permuted takes {permuted.MAX_ROWS:,} training rows at most, as its "
                 f"cost grows with their square, and this job has {rows:,}.\n"
                 "Use the default, --protocol shares, which also discloses less."
             )
 
     def disclosures(self, request: Request, rows: int) -> list[Disclosure]:
-        return permuted.disclosures(request, self.job.link.holders, self.job.scaling)
+        return permuted.disclosures(request, self.job.link.holders, self.job.plan.scaling)
 
     def classify(
         self, training: TrainingSet, queries: Floats, truth: Ints | None, request: Request

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from colonnade.jobs.job import JobContext, Matched
-from colonnade.jobs.roles.invitations import expect
-from colonnade.jobs.task import Result, Runner
+from colonnade.jobs.job import Job
+from colonnade.jobs.steps.aligning import Matched
+from colonnade.jobs.steps.own_data import OwnData
+from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tasks.knn import validation
 from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch, SharesSearch
 from colonnade.tasks.knn.holdout import Sizes, Split
 from colonnade.v1.classify_pb2 import ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
 from colonnade_core import spill
+from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.types import (
     MAX_CLASSES,
@@ -28,7 +30,7 @@ from colonnade_core.algorithms.knn.validation import MAX_SCORED_CLASSES, Truth
 from colonnade_core.disclosure import PARTICIPANTS, THE_ARBITER, Disclosure
 from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import ARBITER, LEADER, expect
 from colonnade_core.sharing.cost import Cost
 
 if TYPE_CHECKING:
@@ -49,51 +51,62 @@ _ASSUMED = (
 class KnnRunner(Runner):
     search = SharesSearch
 
-    def prepare(self) -> None:
+    @staticmethod
+    def prepare(own: OwnData) -> None:
         """Label the leader's rows. Those with no class stay in the job, so nobody sees which."""
         from colonnade.tasks.knn import labels
 
-        job = self.job
-        assert job.table is not None and job.own is not None
-        if not job.options["label"]:
-            job.table = labels.with_labels(job.table, job.spec.classify, job.home, job.own.notes)
+        assert own.table is not None
+        if not own.plan.options["label"]:
+            own.table = labels.with_labels(own.table, own.plan.spec.classify, own.home, own.notes)
 
     def run(self) -> Result:
         return _train(self.job, self.search(self.job))
 
-    def predict(self) -> Result:
-        job = self.job
-        queries, search = job.align(), self.search(job)
-        classifier = Classifier.load(job, search)
-        sizes = Request(classifier.settings, queries.count, queries.count), classifier.training.rows
-        job.declare(MODEL_SHAPE, *search.disclosures(*sizes))
-        if not job.spec.dry_run:
-            return _answer(classifier, queries, ClassifySummary(), None)
-        return Result(_total([search.cost(*sizes)], _ASSUMED) if job.leads else None)
+    def predictor(self) -> Predictor:
+        return KnnPredictor(Classifier.load(self.job, self.search(self.job)))
 
 
-def _train(job: JobContext, search: SharesSearch) -> Result:
+@dataclass(frozen=True, repr=False)
+class KnnPredictor(Predictor):
+    classifier: Classifier
+
+    def disclosures(self, rows: int) -> list[Disclosure]:
+        return [MODEL_SHAPE, *self.classifier.search.disclosures(*self._sizes(rows))]
+
+    def estimate(self, rows: int) -> Estimate:
+        return _total([self.classifier.search.cost(*self._sizes(rows))], _ASSUMED)
+
+    def predict(self, rows: Matched, columns: Columns) -> Result:
+        return _answer(self.classifier, rows, columns, ClassifySummary(), None)
+
+    def _sizes(self, rows: int) -> tuple[Request, int]:
+        return Request(self.classifier.settings, rows, rows), self.classifier.training.rows
+
+
+def _train(job: Job, search: SharesSearch) -> Result:
     matched = job.align()
     queries = job.align_queries() if job.options["query"] else Matched(0)
-    sizes = Sizes.of(matched.count, job.spec.classify.holdout, job.options["fit_rows"])
+    sizes = Sizes.of(matched.count, job.plan.spec.classify.holdout, job.options["fit_rows"])
     _check_sizes(job, sizes)
     search.check_rows(sizes.training)
-    labels, settings = _agree_classes(job, matched, job.exact or not search.rounds_scores)
+    labels, settings = _agree_classes(job, matched, job.plan.unrounded or not search.rounds_scores)
     job.permit(rows=sizes.training, k=max(settings.ks), classes=settings.classes)
     job.reserve_queries(sizes.validated)
 
-    split = Split.draw(sizes, job.spec.seed)
+    split = Split.draw(sizes, job.plan.spec.seed)
     held_out = matched.take(split.held_out)
-    job.answered = queries if queries.count else held_out
+    job.budget.expect_answers(queries if queries.count else held_out)
     validating = _validation_request(job, sizes, settings)
     answering = Request(settings, queries.count, queries.count)
     requests = [request for request in (validating, answering) if request.queries]
     job.declare(CLASS_COUNT, *class_sizes.disclosures(job.link.holders))
-    job.declare(*[SPLIT] * (sizes.training < sizes.matched))
+    if sizes.training < sizes.matched:
+        job.declare(SPLIT)
     for request in requests:
         job.declare(*search.disclosures(request, sizes.training))
-    if job.spec.dry_run:
-        return Result(_estimate(job, search, requests, sizes.training) if job.leads else None)
+    if job.plan.spec.dry_run:
+        return Result(_estimate(job, search, requests, sizes.training) if job.plan.leads else None)
 
     if labels:
         _check_labelled(labels, split, max(settings.ks))
@@ -104,10 +117,12 @@ def _train(job: JobContext, search: SharesSearch) -> Result:
     if sizes.held_out:
         classifier, rows = _validate(classifier, held_out, labels, split, validating, summary)
     classifier.save(people)
-    return _answer(classifier, queries, summary, rows)
+    return _answer(
+        classifier, queries, job.encode(queries) if queries.count else None, summary, rows
+    )
 
 
-def _validation_request(job: JobContext, sizes: Sizes, settings: KnnSettings) -> Request:
+def _validation_request(job: Job, sizes: Sizes, settings: KnnSettings) -> Request:
     """The held-out rows' predictions are the result only of a job that has no other."""
     if job.options["query"] or job.options["scores_only"]:
         settings = replace(settings, probabilities=False, neighbours=False)
@@ -116,7 +131,7 @@ def _validation_request(job: JobContext, sizes: Sizes, settings: KnnSettings) ->
 
 
 def _fit(
-    job: JobContext,
+    job: Job,
     search: SharesSearch,
     matched: Matched,
     labels: Labels | None,
@@ -138,13 +153,17 @@ def _fit(
 
 
 def _answer(
-    classifier: Classifier, queries: Matched, summary: ClassifySummary, rows: pl.DataFrame | None
+    classifier: Classifier,
+    queries: Matched,
+    columns: Columns | None,
+    summary: ClassifySummary,
+    rows: pl.DataFrame | None,
 ) -> Result:
     """Classify any queries, whose predictions then take the place of `rows`."""
     answers, ids = classifier.answers, queries.ids
-    if queries.count:
+    if columns is not None:
         request = Request(classifier.settings, queries.count, queries.count)
-        found = classifier.classify(classifier.job.encode(queries).own, ids, request).predictions
+        found = classifier.classify(columns.own, ids, request).predictions
         if answers and found and ids is not None:
             rows = answers.rows(ids, found)
             summary.queries = len(rows)
@@ -190,42 +209,40 @@ def _validate(
     return classifier.with_k(outcome.k), rows
 
 
-def _check_sizes(job: JobContext, sizes: Sizes) -> None:
+def _check_sizes(job: Job, sizes: Sizes) -> None:
     if (k := max(job.options["k"])) > sizes.training:
         after = f" after {sizes.held_out:,} are held out" if sizes.held_out else ""
         after = ", by --fit-rows" if sizes.training + sizes.held_out < sizes.matched else after
-        job.fail(
+        job.link.fail(
             f"-k {k} asks for more neighbours than there are training rows: "
             f"{sizes.training:,}{after}."
         )
-    if job.leads and job.options["partner_worth"] and not job.widths[0]:
+    if job.plan.leads and job.options["partner_worth"] and not job.plan.widths[0]:
         raise InputError("--partner-worth needs a column of the business node's own to compare.")
 
 
-def _agree_classes(
-    job: JobContext, matched: Matched, exact: bool
-) -> tuple[Labels | None, KnnSettings]:
+def _agree_classes(job: Job, matched: Matched, exact: bool) -> tuple[Labels | None, KnnSettings]:
     """The count of classes binds the leader, as the vote has no more outcomes than that."""
     labels, count = None, ClassCount()
-    if job.leads:
+    if job.plan.leads:
         from colonnade.tasks.knn.labels import Labels, classes_of
 
         if matched.table is not None:
-            labels = Labels.of(matched.table, required=bool(job.spec.label))
+            labels = Labels.of(matched.table, required=bool(job.plan.spec.label))
             count.classes = len(labels.classes)
         else:  # A dry run does not know which rows match.
-            assert job.table is not None and job.table.labels is not None
-            count.classes = max(len(classes_of(job.table.labels)), 1)
+            assert job.own and job.own.table is not None and job.own.table.labels is not None
+            count.classes = max(len(classes_of(job.own.table.labels)), 1)
         for peer in (*job.link.participants, ARBITER) if job.link.holders > 1 else ():
             job.link.send_message(peer, count)
     else:
         count = job.link.receive_message(LEADER, ClassCount)
     expect(1 <= count.classes <= MAX_CLASSES, LEADER, count)
     if job.options["measure"] == "auc" and count.classes > MAX_SCORED_CLASSES:
-        job.fail(
+        job.link.fail(
             f"--measure auc takes {MAX_SCORED_CLASSES} classes at most, not {count.classes:,}."
         )
-    task = job.spec.classify
+    task = job.plan.spec.classify
     return labels, KnnSettings(
         tuple(sorted(job.options["k"])),
         count.classes,
@@ -250,8 +267,9 @@ def _check_labelled(labels: Labels, split: Split, k: int) -> None:
         raise InputError("No held-out row has a class. Give --holdout a larger share.")
 
 
-def _check_class_sizes(job: JobContext, training: TrainingSet, settings: KnnSettings) -> None:
-    grant, k = job.grant, max(settings.ks)
+def _check_class_sizes(job: Job, training: TrainingSet, settings: KnnSettings) -> None:
+    grant = job.own.permissions.access(queries=False).grant if job.own else None
+    k = max(settings.ks)
     rows = max(grant.min_rows, k * grant.rows_per_k) if grant else 0
     smallest = grant.min_class_rows if grant else 0
     sizes = training.class_sizes(settings.classes)
@@ -260,9 +278,7 @@ def _check_class_sizes(job: JobContext, training: TrainingSet, settings: KnnSett
     job.permit(rows=rows - (short == "rows"), smallest_class=smallest - (short == "class"))
 
 
-def _estimate(
-    job: JobContext, search: SharesSearch, requests: list[Request], rows: int
-) -> Estimate:
+def _estimate(job: Job, search: SharesSearch, requests: list[Request], rows: int) -> Estimate:
     costs = []
     for request in requests:
         ks = request.settings.ks if request.held_out else request.settings.ks[-1:]
@@ -291,6 +307,6 @@ def _keep(matched: Matched, rows: Ints) -> Matched:
         return matched
     marks = np.zeros(matched.count, np.bool_)
     marks[rows] = True
-    kept = Matched(len(rows), None if matched.table is None else matched.table.take(marks))
+    kept = matched.take(marks)
     matched.release()
     return kept

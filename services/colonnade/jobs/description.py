@@ -1,0 +1,124 @@
+"""A task's options and checks. This loads for `--help`, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from colonnade.jobs.options import Option, Options
+from colonnade.jobs.protocols import Protocol
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from google.protobuf.message import Message
+
+    from colonnade.v1.jobs_pb2 import JobSpec, Summary
+    from colonnade_core.algorithms.inputs import ModelPart
+    from colonnade_core.linalg.arrays import Ints
+
+
+class Task:
+    name: ClassVar[str]  # The name of its command, and of its models' algorithm.
+    title: ClassVar[str]
+    summary: ClassVar[str] = ""
+    usage: ClassVar[str] = "DATA..."
+    field: ClassVar[str] = "plugin"  # The field of `JobSpec.task` that holds its options.
+    message_type: ClassVar[type[Message]]  # The message that holds a plugin's options.
+    options: ClassVar[tuple[Option, ...]] = ()
+    runners: ClassVar[Mapping[Protocol, str]] = {}  # As "module:class".
+    report: ClassVar[str] = ""  # The package whose `report` module has `describe(spec, summary)`.
+    has_page: ClassVar[bool] = False  # Whether that package also has `report.html` and `plots`.
+    consents: ClassVar[tuple[str, ...]] = ()  # The consents that this task always needs.
+    reads_columns: ClassVar[bool] = True
+    saves_model: ClassVar[bool] = False
+    keeps_people: ClassVar[bool] = False  # Whether its models hold single people's values.
+
+    @property
+    def private_options(self) -> set[str]:
+        """Return the names of the options that stay with the business node."""
+        return {option.name for option in self.options if "participant" not in option.told}
+
+    def takes(self, spec: JobSpec) -> bool:
+        return spec.HasField(self.field)  # type: ignore[arg-type]
+
+    def check(self, options: Options) -> None:
+        """Check how the options that every party is told go together."""
+
+    def check_whole(self, options: Options, spec: JobSpec) -> None:
+        """Check what only the business node is told."""
+
+    def check_prediction(self, options: Options, model: str) -> None:
+        """Check the options of a prediction with one of this task's models."""
+
+    def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
+        """Check and complete the values that a command line gives."""
+
+    def extras(self, options: Options) -> Iterable[str]:
+        """Return the consents that add to the result, but that the job can do without."""
+        return ()
+
+    def draws(self, options: Options) -> bool:
+        """Return whether the job draws rows at random, and so needs a seed."""
+        return False
+
+    def prints_rows(self, options: Options) -> bool:
+        """Return whether the rows go to standard output if no file is named."""
+        return True
+
+    def extra_columns(self, spec: JobSpec) -> set[str]:
+        """Return the business node's columns that the job reads even if they are dropped."""
+        return set()
+
+    def erase(self, arrays: ModelPart, rows: Ints) -> ModelPart | None:
+        """Return a model's part without these of its people, or None if it must be retired."""
+        return None
+
+    def runner(self, protocol: Protocol) -> Any:
+        """Import and return the task's subclass of `Runner` for this protocol."""
+        return resolve_name(self.runners[protocol])
+
+    def describe(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
+        """Yield the task's own lines of the summary in a terminal."""
+        if self.report:
+            yield from resolve_name(f"{self.report}.report").describe(spec, summary)
+
+    def details(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
+        """Yield what the terminal shows only if no page is written."""
+        return iter(())
+
+    def job_spec(self, values: Options, *, by_parameter: bool = False) -> JobSpec:
+        """Return a job with these values, or else the defaults. Errors name flags or parameters."""
+        from colonnade.v1.jobs_pb2 import JobSpec
+
+        spec = JobSpec()
+        message = self._message(spec)
+        for option in self.options:
+            value = values.get(option.name)
+            value = option.default if value is None else value
+            if value is not None:
+                name = option.parameter if by_parameter and option.parameter else option.label
+                target = spec if option.in_job_spec else message
+                option.kind.store(target, option.name, option.kind.check(name, value))
+        if self.field == "plugin":
+            spec.plugin.name, spec.plugin.options = self.name, message.SerializeToString()
+        else:
+            getattr(spec, self.field).SetInParent()
+        return spec
+
+    def read(self, spec: JobSpec) -> dict[str, Any]:
+        """Return each option's value in a job, checked, or else its default."""
+        message, values = self._message(spec), {}
+        for option in self.options:
+            value = option.kind.load(spec if option.in_job_spec else message, option.name)
+            values[option.name] = (
+                option.default if value is None else option.kind.check(option.label, value)
+            )
+        return values
+
+    def _message(self, spec: JobSpec) -> Message:
+        if self.field == "plugin":
+            return self.message_type.FromString(spec.plugin.options)
+        message: Message = getattr(spec, self.field)
+        return message

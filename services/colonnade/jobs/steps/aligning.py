@@ -1,0 +1,127 @@
+"""Finding the rows that every holder has, within each holder's limits on the overlap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from colonnade.home import Config
+from colonnade.jobs.steps.disclosures import JobDeclarations
+from colonnade.jobs.steps.own_data import OwnData
+from colonnade.jobs.steps.plan import JobPlan
+from colonnade_core import spill
+from colonnade_core.alignment import through_arbiter
+from colonnade_core.alignment.ids import IdList
+from colonnade_core.alignment.limits import OverlapRefusedError
+from colonnade_core.disclosure import Disclosure
+from colonnade_core.errors import InputError, NodeError, PolicyError
+from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.link import Link
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from colonnade.tables import Table
+
+
+@dataclass(repr=False)
+class Matched:
+    """Rows that every holder has, in the order of their IDs."""
+
+    count: int
+    table: Table | None = None  # None at the arbiter, in a dry run, and once released.
+    ids: pl.Series | None = None  # None at the arbiter and in a dry run.
+    unmatched: int = 0  # Own rows that some holder lacks.
+    among: pl.Series | None = None  # In a dry run, all of this holder's IDs.
+
+    @classmethod
+    def of(cls, table: Table, unmatched: int = 0) -> Matched:
+        return cls(table.rows, table, table.ids, unmatched)
+
+    def take(self, rows: Ints | Flags) -> Matched:
+        if self.table is not None:
+            return Matched.of(self.table.take(rows))
+        return Matched(int(rows.sum()) if rows.dtype == np.bool_ else len(rows), among=self.among)
+
+    def release(self) -> None:
+        """Let go of the table, which is as large as its encoded form. The IDs stay."""
+        self.table = None
+
+
+class Aligner:
+    def __init__(
+        self, link: Link, config: Config, plan: JobPlan, declarations: JobDeclarations
+    ) -> None:
+        self._link, self._config, self._plan, self._declarations = link, config, plan, declarations
+        self._method: Any = through_arbiter
+        if not plan.protocol.needs_arbiter:  # Slow to load, and most jobs do without.
+            self._method = import_module("colonnade_core.alignment.diffie_hellman")
+
+    def align(self, own: OwnData | None, table: Table | None, *, queries: bool) -> Matched:
+        try:
+            matched = self._match(own, table, queries)
+            self._declare(queries)
+            if not matched.count:
+                self._link.fail(
+                    f"The {'rows to predict' if queries else 'data sets'} have no ID in common. "
+                    "Check that --id names the same kind of ID everywhere; IDs are text, so 007 is "
+                    "not 7."
+                )
+        except NodeError:  # The others may have had their answer before this party was cut off.
+            self._declare(queries)
+            raise
+        except (InputError, PolicyError) as error:
+            if table is not None and (cause := table.few_matches_cause()):
+                error.args = (f"{error} {cause}",)  # Partners are told only `error.public`.
+            raise
+        self._config.check_size(rows=matched.count, columns=sum(self._plan.widths))
+        return matched
+
+    def _declare(self, queries: bool) -> None:
+        def shown(count_only: bool) -> list[Disclosure]:
+            found = self._method.disclosures(self._link.holders, count_only=count_only)
+            ids = "query IDs" if queries else "IDs"
+            return [replace(each, what=each.what.replace("IDs", ids)) for each in found]
+
+        now = shown(self._plan.spec.dry_run)
+        self._declarations.declare(*now)
+        self._declarations.foresee(*(each for each in shown(False) if each not in now))
+
+    def _match(self, own: OwnData | None, table: Table | None, queries: bool) -> Matched:
+        link, plan = self._link, self._plan
+        if own is None or table is None:
+            judged = through_arbiter.judge(link, lambda size: self._config.check_size(rows=size))
+            return Matched(judged.matched)
+        if link.holders == 1:
+            return Matched(table.rows) if plan.spec.dry_run else Matched.of(table)
+        terms: list[Any] = [packed(table.ids), own.permissions.overlap_limits(queries=queries)]
+        if self._method is through_arbiter:
+            terms += plan.terms.leaders_lists[-1:] if queries else plan.terms.leaders_lists[:1]
+        try:
+            if plan.spec.dry_run:
+                overlap = self._method.count(link, *terms)
+                return Matched(overlap, unmatched=table.rows - overlap, among=table.ids)
+            rows = self._method.match(link, *terms)
+        except OverlapRefusedError as refusal:
+            raise own.permissions.access(queries=queries).refuse_over(refusal.limit) from None
+        unmatched = table.rows - len(rows)
+        if unmatched and (cause := table.few_matches_cause(rows)):
+            own.notes.append(cause)
+        marks = np.zeros(table.rows, np.bool_)
+        marks[rows] = True
+        return Matched.of(table.take(marks), unmatched)
+
+
+def packed(ids: pl.Series) -> IdList:
+    lengths, end = spill.empty((len(ids),), np.int64), 0
+    for span in spill.shards(len(ids)):
+        lengths[span] = ids[span].str.len_bytes().to_numpy()
+    data = spill.empty((int(lengths.sum()),), np.uint8)
+    for span in spill.shards(len(ids)):
+        text = np.frombuffer(ids[span].str.join("").item().encode(), np.uint8)
+        start, end = end, end + len(text)
+        data[start:end] = text
+    return IdList(data, lengths)
