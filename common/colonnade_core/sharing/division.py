@@ -8,9 +8,8 @@ import numpy as np
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.engine import Engine
-from colonnade_core.sharing.functions import divide
+from colonnade_core.sharing.functions import Table, divide
 from colonnade_core.sharing.secret_numpy import Shares
-from colonnade_core.sharing.tables import Table
 
 _LARGEST_TABLE = 1 << 21  # Beyond it, a table costs more in bytes than it saves in exchanges.
 

@@ -5,24 +5,52 @@ parabolas there. They are off by at most one unit plus 2^-27 of the result. The 
 quartic instead, at half the cost.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from colonnade_core.linalg.arrays import Floats, Words, words
+from colonnade_core.linalg.arrays import Floats, Ints, Words, slices, words
 from colonnade_core.sharing import secret_numpy as snp
 from colonnade_core.sharing.engine import Bilinear, Engine
 from colonnade_core.sharing.secret_numpy import Shares
-from colonnade_core.sharing.tables import Table
 
 POINT = 30  # Fraction bits of logarithms, and of the tables.
 _QUARTIC_BITS = 14  # Of the argument of a rough root's polynomial.
 _LIMB = 21
 _TOP = 61  # Where a normalised number has its leading bit.
 _COARSE = np.arange(8)  # Steps of eight bits, by which it is first shifted.
+
+
+class Table:
+    """Public integer columns, read at a secret row. They are packed, as each bit costs a word."""
+
+    def __init__(self, columns: Iterable[Ints]) -> None:
+        self._least: list[int] = []
+        widths: list[int] = []
+        packed: list[Words] = []
+        for column in columns:
+            word, bit = divmod(sum(widths), 64)
+            self._least.append(int(column.min()))
+            values = words(column - self._least[-1])
+            widths.append(int(values.max()).bit_length())
+            if word == len(packed):
+                packed.append(np.zeros_like(values))
+            packed[word] |= values << np.uint64(bit)
+            if bit + widths[-1] > 64:
+                packed.append(values >> np.uint64(64 - bit))
+        self._packed, self._fields = np.stack(packed), slices(widths)
+
+    def read(self, engine: Engine, rows: Shares) -> list[Shares]:
+        """Return each column's value in these rows, in two rounds."""
+        digits = engine.to_ring(engine.look_up(rows, self._packed, self._fields[-1].stop))
+        return [
+            digits[..., field] @ words(1 << np.arange(field.stop - field.start))
+            + engine.constant(least)
+            for field, least in zip(self._fields, self._least, strict=True)
+        ]
 
 
 def wide_product(

@@ -18,7 +18,6 @@ from numpy import (
     stack,
     sum,
     vstack,
-    where,
     zeros_like,
 )
 
