@@ -14,8 +14,7 @@ from colonnade.home import Card, Home, new_id
 from colonnade.node import logs, tuning
 from colonnade.node.cluster.ray_cluster import RayCluster
 from colonnade.node.cluster.ray_pool import RayPool
-from colonnade.node.cluster.ray_shards import RayShards
-from colonnade.node.cluster.shard import Reception
+from colonnade.node.cluster.shard import NodePool, Reception
 from colonnade.node.cluster.workers import JobWorkers
 from colonnade.node.metrics import Metrics
 from colonnade.node.transport import failures
@@ -24,6 +23,7 @@ from colonnade.node.transport.job import JobTransport, not_a_party
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
 from colonnade.v1.peer_pb2 import Join, Pin
+from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, NodeError
 from colonnade_core.link import LEADER, Link
 
@@ -126,10 +126,8 @@ class Node(ABC):
     def link(self, transport: JobTransport, holders: int) -> Link:
         """Return the link of a job whose parties are all there."""
         link = Link(transport, transport.party, holders)
-        cluster = None
-        if self._cluster:
-            cluster = RayShards(RayPool(self._cluster, transport.raise_if_failed))
-        link.workers = JobWorkers(self.home, self.timeouts, transport, self.reception, cluster)
+        pool = RayPool(self._cluster, transport.raise_if_failed) if self._cluster else NodePool()
+        link.workers = JobWorkers(self.home, self.timeouts, transport, self.reception, pool)
         return link
 
     def job_awaiting(self, leader: str, join: Join, participant: Card) -> JobTransport:
@@ -159,7 +157,8 @@ class Node(ABC):
         self.metrics.add("jobs_running", 1)
         logs.info("job.started", job=transport.job_id, leader=transport.leader)
         try:
-            yield
+            with spill.job_space(str(self.home.path)):
+                yield
         except Exception as error:
             self.fail(transport, error)
         finally:
