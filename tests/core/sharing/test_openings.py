@@ -9,7 +9,6 @@ from colonnade_core.disclosure import (
     EVERYONE,
     HOLDERS,
     THE_ARBITER,
-    Declarations,
     Disclosure,
     Opening,
 )
@@ -140,11 +139,7 @@ def run_on_terms(program, disclosure, terms):
     """Run three holders, whose ledgers answer every opening with `terms(party)`."""
 
     def run(link):
-        class Ledger(Declarations):
-            def _charge(self, opened):
-                return terms(link.party)
-
-        link.declarations = Ledger()
+        link.declarations.pay = lambda opened: terms(link.party)
         link.declarations.declare(disclosure)
         return program(start_engine(link))
 
