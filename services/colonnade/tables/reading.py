@@ -248,11 +248,9 @@ def read_rows(frame: pl.DataFrame, name: str, options: ReadOptions, schema: Sche
     ids = id_rules.unsorted_ids([frame[each] for each in key], origins, options)
     parser = ColumnParser(origins, options, None)
     typed = pl.DataFrame(
-        [
-            parser.read(_spelt_as_known(frame.get_column(given), c), c).alias(c.name)
-            for given, c in used.items()
-        ]
+        [parser.read(_spelt_as_known(frame.get_column(n), c), c) for n, c in used.items()]
     )
+    typed.columns = [column.name for column in used.values()]
     return Table(name, ids, False, Tiles.of(typed), None, schema, (), "", options)
 
 

@@ -121,7 +121,7 @@ class Parts(Source):
         tiles = Tiles(pool, schema, group_of, shards, heights, str(self._table))
         marks = {part.decimal for part in parts} - {None}
         self.decimal = marks.pop() if len(marks) == 1 else None
-        origins = RowOrigins(tiles.file, parts[-1].unit, tiles.pop(_NUMBERS))
+        origins = RowOrigins(tiles.source, parts[-1].unit, tiles.pop(_NUMBERS))
         return tiles, self._finish(parts, origins)
 
     def _read_file(

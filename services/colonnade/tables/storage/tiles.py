@@ -18,7 +18,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.tables.cells import damage_errors, to_text
-from colonnade.tables.storage.shards import collect, marked, shards_of
+from colonnade.tables.storage.shards import collect, collect_column, marked, shards_of
 from colonnade_core import spill
 from colonnade_core.linalg import rows as held_rows
 from colonnade_core.linalg.arrays import Flags, slices
@@ -41,7 +41,7 @@ class Tiles:
     group_of: dict[str, int]  # For each column, the position of its tile in a shard.
     shards: list[Sequence[Tile]]  # For each range of rows, a tile of each group of columns.
     heights: list[int]
-    file: str = ""
+    source: str = ""  # The file or folder, until the tiles have the types of `schema`.
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Tiles:
@@ -58,7 +58,9 @@ class Tiles:
         return sum(self.heights)
 
     def __getitem__(self, name: str) -> pl.Series:
-        return self._only([name]).whole().to_series()
+        tiles = (shard[self.group_of[name]].get() for shard in self.shards)
+        parts = (self._typed(tile.get_column(name)) for tile in tiles)
+        return collect_column(parts) if self.pool.is_remote else pl.concat(parts)
 
     def __iter__(self) -> Iterator[pl.Series]:
         return map(self.__getitem__, self.columns)
@@ -81,7 +83,7 @@ class Tiles:
     ) -> list[Result]:
         """Return a result for each whole column, or for those named in the table's order."""
         parts = self._by_columns(self.columns if names is None else names)
-        return [*chain(*self.pool.map(lambda part: [*map(function, part.whole())], parts))]
+        return [*chain(*self.pool.map(lambda part: [*map(function, part)], parts))]
 
     def convert_columns(
         self, function: Callable[[pl.Series], tuple[pl.Series, Result]]
@@ -106,6 +108,7 @@ class Tiles:
             group_of={name: group for group, (types, _) in enumerate(found) for name in types},
             shards=list(zip(*tiles, strict=True)),
             heights=[span.stop - span.start for span in cuts],
+            source="",
         )
         return converted, [result for _, results in found for result in results]
 
@@ -180,13 +183,17 @@ class Tiles:
         groups = defaultdict(list)
         for name in names:
             groups[self.group_of[name]].append(name)
-        return [*map(self._only, groups.values())]
-
-    def _only(self, names: Sequence[str]) -> Tiles:
-        """Return these columns, which must be of one group."""
-        shards: list[Sequence[Tile]] = [[shard[self.group_of[names[0]]]] for shard in self.shards]
-        schema = {name: self.schema[name] for name in names}
-        return replace(self, schema=schema, group_of=dict.fromkeys(names, 0), shards=shards)
+        return [
+            Tiles(
+                self.pool,
+                {name: self.schema[name] for name in own},
+                dict.fromkeys(own, 0),
+                [[shard[group]] for shard in self.shards],
+                self.heights,
+                self.source,
+            )
+            for group, own in groups.items()
+        ]
 
     def _select(
         self, pick: Callable[[pl.Series, Any], pl.Series], rows: Sequence[Any], counts: list[int]
@@ -206,8 +213,7 @@ class Tiles:
         """Return one range of rows, with the columns and types of the whole table."""
         tiles = {group: shard[group].get() for group in {self.group_of[n] for n in self.schema}}
         for tile in tiles.values():  # Nothing need be built if one tile is just what is wanted.
-            same_columns = tile.width == len(self.schema) and tile.columns == self.columns
-            if same_columns and types_of(tile) == self.schema:
+            if not self.source and tile.columns == self.columns:
                 return tile
         return pl.DataFrame({n: self._typed(tiles[self.group_of[n]][n]) for n in self.schema})
 
@@ -216,10 +222,10 @@ class Tiles:
         if cells.dtype == (dtype := self.schema[cells.name]):
             return cells
         if cells.null_count() == len(cells):
-            return pl.Series(dtype=dtype).clear(len(cells))
+            return pl.Series(cells.name, dtype=dtype).clear(len(cells))
         if cells.dtype == pl.Float32:  # A plain cast would make 0.1 differ from another file's.
-            cells = to_text(cells, self.file)
-        with damage_errors(self.file, "one table"):
+            cells = to_text(cells, self.source)
+        with damage_errors(self.source, "one table"):
             return cells.cast(dtype)
 
 
