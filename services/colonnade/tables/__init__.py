@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from colonnade.tables.files import atomic_file, check_output
-from colonnade.tables.limits import MAX_BYTES, MAX_CATEGORIES, MAX_COLUMNS, MAX_ROWS
-from colonnade.tables.locations import DatabaseUrl, Location, locate
+from colonnade.tables.limits import MAX_COLUMNS, MAX_ROWS
+from colonnade.tables.locations import Location, locate
 from colonnade.tables.schema import Column, ReadOptions, Schema
 
 if TYPE_CHECKING:
@@ -21,12 +21,9 @@ if TYPE_CHECKING:
     from colonnade.tables.writing import write_table
 
 __all__ = [
-    "MAX_BYTES",
-    "MAX_CATEGORIES",
     "MAX_COLUMNS",
     "MAX_ROWS",
     "Column",
-    "DatabaseUrl",
     "Encoder",
     "Location",
     "ReadOptions",
