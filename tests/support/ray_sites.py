@@ -29,12 +29,12 @@ import runpy
 from colonnade.node.cluster import workers
 from colonnade.tables.sources import parts
 from colonnade_core import spill
-from colonnade_core.algorithms import points
+from colonnade_core.points import point_table
 from colonnade_core.algorithms.knn import search
 from colonnade_core.alignment import through_arbiter
 workers.shard_count = lambda blocks, at_once: min(blocks, {shards})
 spill.SHARD_ROWS, parts.LEAST_BYTES = -(-{rows} // {shards}), 0
-points._BLOCK_VALUES, through_arbiter.TAGS_A_RANGE = 2 * {rows}, {rows} // 16
+point_table.BLOCK_VALUES, through_arbiter.TAGS_A_RANGE = 2 * {rows}, {rows} // 16
 search.BATCH_QUERIES = 128
 runpy.run_module("colonnade", run_name="__main__")
 """
