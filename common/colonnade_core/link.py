@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import numpy as np
@@ -190,3 +191,41 @@ def expect(is_valid: bool, peer: int, message: Message) -> None:
 def _broken(peer: int, step: str, fault: str) -> ProtocolError:
     message = f"The message '{step}' from {party_name(peer)} {fault}."
     return ProtocolError(message, public=message)
+
+
+class Mailbox:
+    """Where one party's incoming frames wait to be read, in order for each peer and lane."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._queues: dict[tuple[int, str], SimpleQueue[Frame | None]] = {}
+        self._error: BaseException | None = None
+
+    def put(self, peer: int, frame: Frame) -> None:
+        with self._lock:
+            if self._error is None:
+                self._queues.setdefault((peer, frame.lane), SimpleQueue()).put(frame)
+
+    def take(self, peer: int, lane: str) -> Frame:
+        with self._lock:
+            self.raise_if_failed()
+            queue = self._queues.setdefault((peer, lane), SimpleQueue())
+        frame = queue.get()
+        with self._lock:
+            self.raise_if_failed()
+            assert frame is not None
+            if queue.empty():  # A long job opens many lanes; each has a single reader.
+                del self._queues[peer, lane]
+        return frame
+
+    def fail(self, error: BaseException) -> None:
+        """Wake every reader with the first error given, and drop what is waiting."""
+        with self._lock:
+            self._error = self._error or error
+            for queue in self._queues.values():
+                queue.put(None)
+            self._queues.clear()
+
+    def raise_if_failed(self) -> None:
+        if self._error is not None:
+            raise self._error

@@ -4,8 +4,6 @@ No other party takes part. A function may run more than once and in another proc
 change nothing but what it returns. All that it refers to is copied there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 

@@ -11,8 +11,7 @@ from colonnade.scoring.columns import from_columns, to_columns
 from colonnade.scoring.leader import Refused
 from colonnade.v1.jobs_pb2 import PROTOCOL_PERMUTED, Score
 from colonnade.v1.session_pb2 import Round
-from colonnade_core.alignment.ids import IdList
-from colonnade_core.alignment.tags import tag_ids
+from colonnade_core.alignment.ids import IdList, tag_ids
 from colonnade_core.errors import InputError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from support.homes import Homes, customers, rewriting

@@ -12,7 +12,7 @@ from colonnade_core.alignment import through_arbiter
 from colonnade_core.errors import InputError
 from colonnade_core.linalg import rows as held_rows
 from colonnade_core.link import Link
-from colonnade_core.points import point_table, shared_blocks
+from colonnade_core.points import blocks, point_table
 from colonnade_core.pool import IN_PROCESS, Held, Pool
 from colonnade_core.sharing import engine
 
@@ -101,7 +101,7 @@ def cut_into(monkeypatch, shards, folder):
     monkeypatch.setattr("tempfile.tempdir", str(folder))
     monkeypatch.setattr(through_arbiter, "TAGS_AT_ONCE", rows)
     monkeypatch.setattr(engine, "OPENED_AT_ONCE", rows)
-    for module in (point_table, shared_blocks):
+    for module in (point_table, blocks):
         monkeypatch.setattr(module, "BLOCK_VALUES", 4 * rows)
     monkeypatch.setattr(held_rows, "PIECE_CELLS", 5 * rows)
     monkeypatch.setattr(through_arbiter, "TAGS_A_RANGE", rows)

@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from colonnade_core.algorithms.knn import on_shares
 from colonnade_core.algorithms.knn.types import KnnSettings, OutOfRangeError, Request, TrainingSet
 from colonnade_core.link import LEADER
-from colonnade_core.published import permuted
+from colonnade_core.published.permuted import protocol as permuted
 from colonnade_core.sharing import start_engine
 from support.engines import own_columns
 from support.parties import run_parties

@@ -8,7 +8,8 @@ import phe
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.link import LEADER
 from colonnade_core.progress import no_progress
-from colonnade_core.published import paillier as paillier_kmeans
+from colonnade_core.published.paillier import fitting as paillier_fitting
+from colonnade_core.published.paillier import model as paillier_model
 from support.engines import own_columns, standardised
 from support.parties import run_parties
 
@@ -39,21 +40,21 @@ def fit(
     def program(link):
         columns = own_columns(link.party, holders, pooled, scaling)
         if link.party == LEADER:
-            return paillier_kmeans.cluster(link, columns, settings, key_bits, progress)
+            return paillier_fitting.cluster(link, columns, settings, key_bits, progress)
         own = None if originals is None else own_columns(link.party, holders, originals).own
         told = dataclasses.replace(settings, seed=0, start_rows=())
-        return paillier_kmeans.cluster(link, columns, told, key_bits, originals=own)
+        return paillier_fitting.cluster(link, columns, told, key_bits, originals=own)
 
-    declared = paillier_kmeans.disclosures(settings, holders, scaling)
+    declared = paillier_fitting.disclosures(settings, holders, scaling)
     return run_parties(program, holders, declared=declared, arbiter=False, **options)
 
 
 def predict(pooled, fitted, scaling="standard", **options):
     def program(link):
         columns = own_columns(link.party, link.holders, pooled, scaling)
-        return paillier_kmeans.assign(link, columns, fitted[link.party].model)
+        return paillier_model.assign(link, columns, fitted[link.party].model)
 
-    declared = paillier_kmeans.assign_disclosures(fitted[LEADER].k)
+    declared = paillier_model.assign_disclosures(fitted[LEADER].k)
     return run_parties(program, len(fitted), declared=declared, arbiter=False, **options)
 
 

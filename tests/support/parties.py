@@ -5,8 +5,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from colonnade_core.errors import NodeError
-from colonnade_core.link import ARBITER, LEADER, Link
-from colonnade_core.mailbox import Mailbox
+from colonnade_core.link import ARBITER, LEADER, Link, Mailbox
 
 
 class MemoryTransport:

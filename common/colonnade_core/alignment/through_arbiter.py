@@ -24,7 +24,7 @@ from typing import Any, NoReturn, get_args
 import numpy as np
 
 from colonnade_core import spill
-from colonnade_core.alignment.ids import IdList
+from colonnade_core.alignment.ids import KEY_BYTES, IdList, in_ranges, sorted_tags
 from colonnade_core.alignment.limits import (
     MATCH_COUNT,
     MATCHES,
@@ -33,7 +33,6 @@ from colonnade_core.alignment.limits import (
     OverlapLimits,
     OverlapRefusedError,
 )
-from colonnade_core.alignment.tags import KEY_BYTES, in_ranges, sorted_tags
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words, spans
@@ -98,10 +97,11 @@ def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overl
     found = _find_matches(link, [int(own["size"]) for own in terms])
     overlap = int(np.count_nonzero(found[LEADER]))
     sizes = {holder: len(found[holder]) for holder in holders}
-    asked = {
-        holder: _limits_of(terms[holder]).least_overlap(holder, sizes)
-        for holder in (*link.participants, LEADER)
-    }
+    asked = {}
+    for holder in (*link.participants, LEADER):
+        own = terms[holder]
+        limits = OverlapLimits(int(own["min_rows"]), float(own["max_ratio"]), own["leader_only"])
+        asked[holder] = limits.least_overlap(holder, sizes)
     # Only the strictest holder is told, or a lax one could learn from its own limit's verdict.
     strictest = max(asked, key=lambda holder: asked[holder][0])
     least, limit = asked[strictest]
@@ -212,10 +212,6 @@ def _receive_terms(link: Link, holder: int, admit: Callable[[int], None]) -> np.
         broken(holder, "impossible terms")
     admit(int(terms["size"]))
     return terms
-
-
-def _limits_of(terms: np.void) -> OverlapLimits:
-    return OverlapLimits(int(terms["min_rows"]), float(terms["max_ratio"]), terms["leader_only"])
 
 
 def receive_offers(link: Link, holders: Sequence[int], admit: Callable[[int], None]) -> list[Words]:

@@ -18,12 +18,9 @@ def map_on_cores(
 
     Threads, since a node must not fork beside gRPC's. None outlives the call.
     """
-    share = max(1, -(-len(items) // _cores()))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = max(1, -(-len(items) // (cores or 1)))
     parts = [items[start : start + share] for start in range(0, len(items), share)]
     with ThreadPoolExecutor(max(1, len(parts)), initializer=prepare) as pool:
         done = pool.map(lambda part: [work(item) for item in part], parts)
         return [result for part in done for result in part]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,7 +1,5 @@
 """All the points of a job, and the passes over their blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,9 +14,8 @@ from colonnade_core import spill
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, spans
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments
 from colonnade_core.linalg.rows import Rows, pool_of
-from colonnade_core.points.blocks import Block, TransientBlock
+from colonnade_core.points.blocks import Block, SharedBlock, TransientBlock
 from colonnade_core.points.columns import EACH_BOUND, LARGEST_BOUND, Columns
-from colonnade_core.points.shared_blocks import SharedBlock
 from colonnade_core.pool import IN_PROCESS, Pool
 from colonnade_core.sharing import Bits, Engine, Gather, Shares, snp
 from colonnade_core.sharing.engine import bits_to_widen

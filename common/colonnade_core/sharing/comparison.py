@@ -81,13 +81,9 @@ def _ring(bits: int) -> Ring:
     return Ring(bits) if bits <= 56 else RING
 
 
-def _counts_addend(masking: Masking) -> bool:
-    """All holders know one addend, but only the leader may count it in its share."""
-    return masking.is_leader or masking.is_arbiter
-
-
 def _signs(masking: Masking, addends: Words, bits: int) -> Flags:
-    return carry(masking, addends, bits - 1, plus_next=_counts_addend(masking))
+    # All holders know one addend, but only the leader may count it in its share.
+    return carry(masking, addends, bits - 1, plus_next=masking.is_leader or masking.is_arbiter)
 
 
 def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Words:

@@ -1,7 +1,5 @@
 """Predicts an algorithm's cost by running the leader's part against silent peers."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import Counter
@@ -20,11 +18,10 @@ from colonnade_core.sharing import sorting
 from colonnade_core.sharing.clear import ClearEngine
 from colonnade_core.sharing.engine import Engine, Gather
 from colonnade_core.sharing.gathering import place_bits
-from colonnade_core.sharing.lanes import keep_arbiter_in_step
 from colonnade_core.sharing.masking import Masking
 from colonnade_core.sharing.scheduling import Item, Result, Schedule
 from colonnade_core.sharing.secret_numpy import Bits, Shares
-from colonnade_core.sharing.shared import SharedEngine
+from colonnade_core.sharing.shared import SharedEngine, keep_arbiter_in_step
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 

@@ -1,16 +1,15 @@
 """The engine of a job with several holders and an arbiter."""
 
-from __future__ import annotations
-
 import itertools
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from colonnade_core import spill
 from colonnade_core.crypto.streams import SEED_BYTES, Stream
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, THE_ARBITER, Disclosure, Opening, Role
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words, signed, slices, words
@@ -30,10 +29,11 @@ from colonnade_core.sharing.engine import (
     digits_of,
     low_bits,
 )
-from colonnade_core.sharing.lanes import Lanes
 from colonnade_core.sharing.masking import Masking, total
-from colonnade_core.sharing.scheduling import Schedule
+from colonnade_core.sharing.scheduling import BLOCKS_IN_FLIGHT, Item, Result, Schedule
 from colonnade_core.sharing.secret_numpy import Bits, Shares, addend, as_bits, as_shares
+
+_MakeEngine = Callable[[Masking], Engine]
 
 
 class SharedEngine(Engine):
@@ -262,3 +262,84 @@ def _detached(party: int, holders: int) -> SharedEngine:
 
 def _cut(end: int, like: Array) -> Callable[[Array], Array]:
     return lambda joined: joined[end - like.size : end].reshape(like.shape)
+
+
+class Lanes(Schedule[Engine]):
+    """Gives each step a lane, with messages and masks of its own."""
+
+    def __init__(self, engine: Engine, masking: Masking, make_engine: _MakeEngine) -> None:
+        super().__init__(engine)
+        self._masking, self._link, self._make_engine = masking, masking.link, make_engine
+
+    def map_blocks(
+        self,
+        work: Callable[[Engine, Item], Result],
+        blocks: Sequence[Item],
+        *,
+        one_by_one: bool = False,
+    ) -> list[Result]:
+        name = next(self._masking.forks)
+
+        def run(number: int) -> tuple[Result, int]:
+            def paced(engine: Engine) -> Result:
+                keep_arbiter_in_step(lane.link)
+                return work(engine, blocks[number])
+
+            lane = self._masking.fork(f"{name}.{number}")
+            return self._run(paced, lane)
+
+        if one_by_one or len(blocks) < 2:
+            return self._collect(map(run, range(len(blocks))))
+        with spill.thread_pool(BLOCKS_IN_FLIGHT, "block") as pool:
+            return self._collect(list(pool.map(run, range(len(blocks)))))
+
+    def on_workers(
+        self,
+        work: Callable[[Engine, Item], Result],
+        blocks: Sequence[Item],
+        *,
+        reused: bool = False,
+        one_by_one: bool = False,
+    ) -> list[Result] | None:
+        if self._link.workers is None or len(blocks) <= BLOCKS_IN_FLIGHT:
+            return None
+        seeds, make_engine = self._masking.seeds, self._make_engine
+
+        def run_shard(link: Link, some: Sequence[Item]) -> list[Result]:
+            link.declarations.declare(SHUFFLED_ORDER)  # It says nothing of the data.
+            engine = make_engine(Masking(link, *seeds))
+            return engine.schedule.map_blocks(work, some, one_by_one=one_by_one)
+
+        return self._link.workers.map(self._link, run_shard, blocks, reused=reused)
+
+    def _run_lanes(self, works: Sequence[Callable[[Engine], Any]]) -> list[Any]:
+        if len(works) == 1:
+            return super()._run_lanes(works)
+        name = next(self._masking.forks)
+        lanes = [self._masking.fork(f"{name}.{number}") for number in range(len(works))]
+        with spill.thread_pool(len(works) - 1, "lane") as pool:
+            others = pool.map(self._run, works[1:], lanes[1:])
+            return self._collect([self._run(works[0], lanes[0]), *others])
+
+    def _run(self, work: Callable[[Engine], Result], lane: Masking) -> tuple[Result, int]:
+        """Return the result, and the length of the lane's chain of messages."""
+        try:
+            return work(self._make_engine(lane)), lane.link.rounds
+        except BaseException as error:
+            self._link.transport.abort(error)  # The other lanes may be waiting for a peer.
+            raise
+
+    def _collect(self, done: Iterable[tuple[Result, int]]) -> list[Result]:
+        results = []
+        for result, rounds in done:
+            results.append(result)
+            self._link.rounds = max(self._link.rounds, rounds)
+        return results
+
+
+def keep_arbiter_in_step(link: Link) -> None:
+    """Make the arbiter wait for the leader, or what it deals would fill the holders' memory."""
+    if link.party == LEADER:
+        link.send(ARBITER, "ready", b"")
+    elif link.party == ARBITER:
+        link.receive(LEADER, "ready", 0)

@@ -10,9 +10,8 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from colonnade_core.alignment import through_arbiter
-from colonnade_core.alignment.ids import IdList
+from colonnade_core.alignment.ids import MAX_ID_BYTES, IdList, tag_ids
 from colonnade_core.alignment.limits import OverlapLimits, OverlapRefusedError
-from colonnade_core.alignment.tags import MAX_ID_BYTES, tag_ids
 from colonnade_core.errors import InputError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from support.parties import recording, run_parties
@@ -97,7 +96,7 @@ def test_tags_that_share_their_first_half_are_told_apart(monkeypatch, flip):
         numbers = np.array([int(name) for name in ids], np.uint64)
         return np.stack([numbers // np.uint64(2), ~numbers if flip else numbers])
 
-    monkeypatch.setattr("colonnade_core.alignment.tags.tag_ids", colliding)
+    monkeypatch.setattr("colonnade_core.alignment.ids.tag_ids", colliding)
     lists = [["0", "1", "2", "5", "7", "9"], ["1", "0", "3", "4", "5", "6", "7", "8", "9"]]
     check_matches(lists, align(lists))
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from colonnade_core.linalg.arrays import spans, words
 from colonnade_core.linalg.products import inner, matmul
 from colonnade_core.sharing import carry, selection
-from colonnade_core.sharing.division import divide_by_counts
 from colonnade_core.sharing.engine import bits_to_widen
+from colonnade_core.sharing.functions import divide_by_counts
 from support.engines import compute, run_engines
 
 pytestmark = pytest.mark.parametrize("holders", [1, 2, 3, 4])

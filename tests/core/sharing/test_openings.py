@@ -4,18 +4,11 @@ import numpy as np
 import pytest
 
 from colonnade_core.algorithms.inputs import EACH_BOUND, LARGEST_BOUND, scaling_disclosures
-from colonnade_core.disclosure import (
-    BUSINESS,
-    EVERYONE,
-    HOLDERS,
-    THE_ARBITER,
-    Disclosure,
-    Opening,
-)
+from colonnade_core.disclosure import BUSINESS, EVERYONE, HOLDERS, THE_ARBITER, Disclosure, Opening
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import signed
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.published import paillier as paillier_kmeans
+from colonnade_core.published.paillier import fitting as paillier_fitting
 from colonnade_core.sharing import StopBits, start_engine
 from support.engines import OUTPUTS, own_columns, run_engines
 from support.paillier import blobs, given
@@ -99,7 +92,7 @@ def test_answers_about_each_row_are_opened_once():
 
 def test_paillier_does_not_run_undeclared():
     def program(link):
-        paillier_kmeans.cluster(link, own_columns(link.party, 2, blobs(9, 2, 2)), given(0), 2048)
+        paillier_fitting.cluster(link, own_columns(link.party, 2, blobs(9, 2, 2)), given(0), 2048)
 
     with pytest.raises(ProtocolError, match="every scaled value"):
         run_parties(program, 2, arbiter=False)

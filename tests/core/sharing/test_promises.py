@@ -5,7 +5,7 @@ import pytest
 
 from colonnade_core.linalg.arrays import words
 from colonnade_core.sharing import ClearEngine, Gather, functions, selection
-from colonnade_core.sharing.division import divide_by_counts
+from colonnade_core.sharing.functions import divide_by_counts
 from support.engines import OUTPUTS
 
 ENGINE, ONE, TABLE = ClearEngine(), words(1), words(range(64))

@@ -7,7 +7,7 @@ from colonnade.home import Consent
 from colonnade.v1.jobs_pb2 import LabelRule
 from colonnade_core.errors import InputError, PolicyError
 from colonnade_core.link import ARBITER
-from colonnade_core.published import permuted
+from colonnade_core.published.permuted import protocol as permuted
 from support.cli import colonnade
 from support.knn_jobs import EXTRAS, MOST, knn, made_up
 from support.parties import recording

@@ -4,10 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering.assignment import Assignment, Centres, assign_points
+from colonnade_core.algorithms.clustering.assignment import (
+    Assignment,
+    Centres,
+    assign_points,
+    means_of,
+    nearest_totals,
+)
 from colonnade_core.algorithms.clustering.method import ITERATIONS, Method, OnIteration
 from colonnade_core.algorithms.clustering.models import KMeansModel
-from colonnade_core.algorithms.clustering.partition import means_of, nearest_totals
 from colonnade_core.algorithms.clustering.sampling import SampleSize
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart

@@ -3,17 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from colonnade_core.algorithms.clustering.assignment import Assignment
-from colonnade_core.algorithms.clustering.partition import long_sum_shift, squared_gaps, sum_rows
+from colonnade_core.algorithms.clustering.assignment import (
+    Assignment,
+    long_sum_shift,
+    squared_gaps,
+    sum_rows,
+)
 from colonnade_core.algorithms.clustering.sampling import Sample, take_sample
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.disclosure import EVERYONE, Disclosure
-from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import words
 from colonnade_core.linalg.fixed_point import RESOLUTION_BITS, Moments
 from colonnade_core.points.point_table import Points
-from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
+from colonnade_core.sharing import Bits, Engine, Shares, snp
 
 OnIteration = Callable[[int], None]
 
@@ -88,13 +91,3 @@ def too_close(engine: Engine, centres: Shares, blurred: bool) -> Bits:
     """
     blur = snp.as_shares(words(blurred << 2 * RESOLUTION_BITS))  # Each holder adds its own.
     return engine.is_negative(squared_gaps(engine, centres) - blur)
-
-
-def check_resolution(engine: Engine, close: Bits) -> None:
-    """Refuse the result if any centres are `too_close`. Only the refusal is opened."""
-    if engine.announce(selection.any_of(engine, close), TOO_CLOSE):
-        raise open_input_error(
-            "Some clusters lie too close together, beside the data's full range, to be told apart "
-            "exactly. An extreme outlier or, without scaling, one very large column does this: "
-            "correct the outlier, scale the columns or lower k."
-        )

@@ -18,9 +18,8 @@ from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.fixed_point import Bounds, Grid
 from colonnade_core.linalg.products import matmul
-from colonnade_core.points.blocks import Block, among_all_columns
+from colonnade_core.points.blocks import Block, among_all_columns, block_spans
 from colonnade_core.points.point_table import map_and_store, own_points
-from colonnade_core.points.shared_blocks import block_spans
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import wide_product
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colonnade_core.algorithms.clustering import scores
-from colonnade_core.algorithms.clustering.assignment import CLUSTERS, reveal_labels
+from colonnade_core.algorithms.clustering.assignment import CLUSTERS, reveal_labels, sum_rows
 from colonnade_core.algorithms.clustering.fitting import FELL_EMPTY, Fit, Fitter, lanes_for
 from colonnade_core.algorithms.clustering.kmeans import KMeans
 from colonnade_core.algorithms.clustering.kmedoids import pca
@@ -16,13 +16,7 @@ from colonnade_core.algorithms.clustering.kmedoids.method import (
     SAVED_MEDOIDS,
     KMedoids,
 )
-from colonnade_core.algorithms.clustering.method import (
-    ITERATIONS,
-    TOO_CLOSE,
-    Method,
-    check_resolution,
-)
-from colonnade_core.algorithms.clustering.partition import sum_rows
+from colonnade_core.algorithms.clustering.method import ITERATIONS, TOO_CLOSE, Method
 from colonnade_core.algorithms.clustering.profiles import exact as profiles
 from colonnade_core.algorithms.clustering.profiles.noisy import (
     NOISY_PROFILES,
@@ -33,8 +27,9 @@ from colonnade_core.algorithms.clustering.sampling import SampleSize, draw_rows
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings, Scores
 from colonnade_core.algorithms.inputs import Columns, Rows, Scaling, scaling_disclosures
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
+from colonnade_core.errors import open_input_error
 from colonnade_core.progress import Progress, no_progress
-from colonnade_core.sharing import Bits, Engine, Shares, snp
+from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
 from colonnade_core.sharing.cost import Cost, estimate_cost
 
 _MOST_KEPT_BITS = 1 << 30  # Of the assignments for all k, until one is chosen.
@@ -141,7 +136,13 @@ def cluster(
         )
     fitter = Fitter(method, method.sample(engine, columns, settings), settings, progress)
     trials, total = _try_each_k(engine, fitter)
-    check_resolution(engine, snp.concatenate([trial.too_close for trial in trials]))
+    close = snp.concatenate([trial.too_close for trial in trials])
+    if engine.announce(selection.any_of(engine, close), TOO_CLOSE):  # Only the refusal is opened.
+        raise open_input_error(
+            "Some clusters lie too close together, beside the data's full range, to be told apart "
+            "exactly. An extreme outlier or, without scaling, one very large column does this: "
+            "correct the outlier, scale the columns or lower k."
+        )
     chosen = _choose(engine, trials, total, settings)
 
     solution, model = chosen.fit.solution, method.model(engine, chosen.fit.solution)
@@ -218,7 +219,7 @@ def _score(
         return trial if fitter.settings.choose == "elbow" else replace(trial, merit=summed)
 
     def overlap(engine: Engine) -> Shares:
-        if not sample.weighted:
+        if sample.points.rows == len(sample.uniform):  # The sample has no weights.
             return scores.davies_bouldin(engine, method.points, fit.assignments)
         assignments = method.assign(engine, sample.points, fit.solution)
         return scores.davies_bouldin(engine, sample.points, assignments)
@@ -254,7 +255,10 @@ def _choose(
     merits = snp.concatenate([trial.merit for trial in rivals])
     if settings.choose == "elbow":
         merits = scores.elbow_sharpness(engine, [trial.k for trial in rivals], merits, total)
-    return rivals[scores.announce_best(engine, merits)]
+    digits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
+    best = engine.reveal(digits, scores.CHOSEN_K.sized(len(merits)))
+    assert best is not None
+    return rivals[int(best.item())]
 
 
 def _reveal_scores(

@@ -19,9 +19,8 @@ from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.linalg.fixed_point import Moments
-from colonnade_core.points.blocks import Block
+from colonnade_core.points.blocks import Block, SampleBlock, WeightedBlock, block_spans
 from colonnade_core.points.point_table import Points, gather_picks, pick_count_bits
-from colonnade_core.points.shared_blocks import SampleBlock, WeightedBlock, block_spans
 from colonnade_core.sharing import Engine, snp
 
 ALL_ROWS_UP_TO = 20_000
@@ -54,10 +53,6 @@ class SampleSize:
 class Sample:
     points: Points
     uniform: Ints  # The rows of the table that come first in it, which the holders know.
-
-    @property
-    def weighted(self) -> bool:
-        return self.points.rows > len(self.uniform)
 
 
 def draw_rows(rows: int, count: int, seed: int) -> Ints:

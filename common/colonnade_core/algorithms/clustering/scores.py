@@ -8,16 +8,25 @@ from functools import partial
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering.assignment import Assignment, Centres
-from colonnade_core.algorithms.clustering.partition import cluster_means, squared_gaps
+from colonnade_core.algorithms.clustering.assignment import (
+    Assignment,
+    Centres,
+    cluster_means,
+    squared_gaps,
+)
 from colonnade_core.disclosure import EVERYONE, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, Words, spans, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.points.blocks import Block
 from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
-from colonnade_core.sharing.division import divide_by_counts
-from colonnade_core.sharing.functions import POINT, divide, log2, rough_square_root
+from colonnade_core.sharing.functions import (
+    POINT,
+    divide,
+    divide_by_counts,
+    log2,
+    rough_square_root,
+)
 
 SCORE_BITS = 20
 WORST_OVERLAP = 10  # A Davies-Bouldin score is given as at most this, so that its range is small.
@@ -137,14 +146,6 @@ def elbow_sharpness(engine: Engine, ks: Sequence[int], within: Shares, total: Sh
     least = selection.minimum(engine, drops[:, None])
     after = snp.concatenate([drops[1:], least]) + engine.constant(round(_LEAST_DROP * 2**POINT))
     return divide(engine, drops, after, SCORE_BITS)
-
-
-def announce_best(engine: Engine, merits: Shares) -> int:
-    """Open to every party where the first of the greatest merits is."""
-    digits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
-    best = engine.reveal(digits, CHOSEN_K.sized(len(merits)))
-    assert best is not None
-    return int(best.item())
 
 
 def _mean_distances(

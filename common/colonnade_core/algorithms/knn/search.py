@@ -1,14 +1,20 @@
-"""The search for each query's nearest training rows, on shares."""
+"""The search for each query's nearest training rows, on shares.
 
-from __future__ import annotations
+The threshold algorithm (Fagin, Lotem and Naor, 2001) finds few rows that hold a query's nearest.
+Each holder picks the rows nearest by its own component, in secret, and gathers the others'
+components for them. A row that nobody picked is, at every holder, no nearer than the first row
+that this holder left out. So the sum of those components is a threshold, and the candidates
+below it are the nearest of all rows. Everything is ordered by distance and then by row.
+"""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from colonnade_core.algorithms.inputs import Scaling, scaling_disclosures
-from colonnade_core.algorithms.knn import candidates, voting
+from colonnade_core.algorithms.knn import voting
 from colonnade_core.algorithms.knn.components import Components
 from colonnade_core.algorithms.knn.encodings import (
     DistanceEncoding,
@@ -24,9 +30,10 @@ from colonnade_core.algorithms.knn.types import (
     TrainingSet,
 )
 from colonnade_core.disclosure import BUSINESS, EVERYONE, Disclosure
-from colonnade_core.linalg.arrays import Floats, Words, spans, words
+from colonnade_core.linalg.arrays import Floats, Ints, Words, signed, spans, words
+from colonnade_core.link import FRAME_BYTES, LEADER
 from colonnade_core.progress import Progress
-from colonnade_core.sharing import Bits, Engine, Shares, snp
+from colonnade_core.sharing import Bits, Engine, Gather, Shares, snp
 from colonnade_core.sharing.engine import SHUFFLED_ORDER
 from colonnade_core.sharing.scheduling import BLOCKS_IN_FLIGHT
 from colonnade_core.sharing.selection import argmin, index_bits
@@ -47,6 +54,10 @@ ANY_OUT_OF_RANGE = Disclosure(
 FIRST_OUT_OF_RANGE = Disclosure(
     "the first query that cannot be classified exactly", BUSINESS, "all rows"
 )
+# If the holders' components are independent, this many times the rows wanted are in every
+# holder's picks, and so below the threshold. On real data nearly every query needs fewer.
+_MARGIN = 4
+CELLS_AT_ONCE = FRAME_BYTES // 8  # A longer message would be copied once more.
 
 
 def disclosures(queries: int, holders: int, scaling: Scaling) -> list[Disclosure]:
@@ -159,7 +170,8 @@ class Search:
             out_of_range = _any(engine, risks)
         else:
             checks = snp.zero_bits((2, max(rows.size, risks.size)))
-            checks[0, : rows.size] = engine.negate(_is_odd(rows)).ravel()
+            odd = snp.as_bits((snp.addend(rows) & np.uint64(1)).astype(np.bool_))
+            checks[0, : rows.size] = engine.negate(odd).ravel()
             checks[1, : risks.size] = risks.ravel()
             incomplete, imprecise = engine.announce(_any(engine, checks), SEARCHED_AGAIN)
             if incomplete and not method.every_row:
@@ -174,13 +186,13 @@ class Search:
         return _Found(neighbours, out_of_range, method)
 
     def nearest(self, engine: Engine, queries: Floats, method: _Method) -> list[Shares]:
-        """Return the digits, the rows and the labels of the k + 1 nearest, as `candidates` does."""
+        """Return the digits, the rows and the labels of the k + 1 nearest, as `gather` does."""
         rows, count = len(self.labels), max(self.settings.ks) + 1
         encoding, label_bits = self.encodings[method.encoding], self.settings.label_bits
         bits = *encoding.digit_bits, (2 * rows).bit_length() + 1, label_bits
-        picks = candidates.picks_for(rows, count, engine.holders, len(encoding.digit_bits))
+        picks = picks_for(rows, count, engine.holders, len(encoding.digit_bits))
         if picks and not method.every_row and isinstance(encoding, FixedPoint):
-            fields = candidates.gather(engine, encoding, self.labels, label_bits, queries, picks)
+            fields = gather(engine, encoding, self.labels, label_bits, queries, picks)
             return engine.least(fields, bits, count)
 
         def in_tile(engine: Engine, tile: slice) -> list[Shares]:
@@ -209,7 +221,7 @@ def _usual(methods: list[_Method], last_encoding: int) -> _Method:
 
 def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> list[slice]:
     count = max(settings.ks) + 1
-    searched = holders * candidates.picks_for(rows, count, holders, 1) or min(rows, 256 * count)
+    searched = holders * picks_for(rows, count, holders, 1) or min(rows, 256 * count)
     weighed = 64 * count * settings.distance_weights
     most = min(BATCH_QUERIES, BATCH_CELLS // rows, SEARCHED_AT_ONCE // max(searched, weighed))
     return spans(queries, max(most, 1))
@@ -217,10 +229,6 @@ def _batches(rows: int, queries: int, holders: int, settings: KnnSettings) -> li
 
 def _labels(training: TrainingSet) -> Words:
     return words(np.zeros(training.rows, np.int64) if training.labels is None else training.labels)
-
-
-def _is_odd(x: Shares) -> Bits:
-    return snp.as_bits((snp.addend(x) & np.uint64(1)).astype(np.bool_))
 
 
 def _any(engine: Engine, flags: Bits) -> Bits:
@@ -234,3 +242,71 @@ def _refuse_any(engine: Engine, out_of_range: Bits) -> None:
         first = index_bits(argmin(engine, -engine.to_ring(out_of_range, 2)[:, None], 2))
         place = engine.reveal(first, FIRST_OUT_OF_RANGE.sized(len(out_of_range)))
         raise OutOfRangeError(None if place is None else int(place[0]))
+
+
+def picks_for(rows: int, count: int, holders: int, digits: int) -> int:
+    """Return how many rows each holder should pick, or 0 if it is cheaper to search them all."""
+    picks = math.ceil(rows * (_MARGIN * count / rows) ** (1 / holders))
+    to_gather, to_search = 8 * digits * holders * (holders - 1), 70 * holders - 35  # Bytes a row.
+    return picks if to_gather + 1.2 * to_search * holders * picks / rows < to_search else 0
+
+
+def gather(
+    engine: Engine,
+    encoding: FixedPoint,
+    labels: Words,
+    label_bits: int,
+    queries: Floats,
+    picks: int,
+) -> list[Shares]:
+    """Return the digits, the rows and the labels of each query's candidates, and of its threshold.
+
+    Row r is given as 2 r + 1. The threshold stands just before a row, so its number is even.
+    """
+
+    def gather_for(queries: Floats) -> Shares:
+        shape, me = (len(queries), len(labels)), engine.party
+        own = np.broadcast_to(np.uint64(0), (len(encoding.digit_bits), *shape))
+        nearest = np.zeros((len(queries), picks + 1), np.int64)
+        fields = snp.zeros((len(own) + 2, len(queries), engine.holders * picks + 1))
+        if not engine.is_arbiter:
+            own = encoding.own_digits(queries, slice(0, len(labels)))
+            nearest = np.stack([_nearest(digits, picks + 1) for digits in own.swapaxes(0, 1)])
+            left_out = own[:, np.arange(len(queries)), nearest[:, -1]]
+            fields[:-2, :, -1] = snp.as_shares(left_out)
+        fields[-2, :, -1] = engine.constant(2 * nearest[:, -1])
+
+        picked, all_labels = nearest[:, :-1], np.broadcast_to(labels, shape)
+        for chooser in range(engine.holders):
+            requests = [
+                Gather(owner, chooser, picked, [*own, all_labels], [*[64] * len(own), label_bits])
+                if owner == LEADER
+                else Gather(owner, chooser, picked, list(own), [64] * len(own))
+                for owner in range(engine.holders)
+            ]
+            gathered, part = engine.gather(requests), fields[..., chooser * picks :][..., :picks]
+            part[:-2] = snp.sum([snp.stack(tables[: len(own)]) for tables in gathered], axis=0)
+            part[-1] = gathered[LEADER][-1]
+            if chooser == me:
+                part[-2] = snp.as_shares(words(2 * picked + 1))
+                # A row that a later holder picks too must count once, so that holder finds it far.
+                np.put_along_axis(own[0], picked, encoding.SATURATED + 1, axis=1)
+        return fields
+
+    pieces = spans(len(queries), max(CELLS_AT_ONCE // len(labels), 1))
+    fields = snp.concatenate([gather_for(queries[piece]) for piece in pieces], axis=1)
+    return [*encoding.carried(engine, fields[:-2]), *fields[-2:]]
+
+
+def _nearest(digits: Words, count: int) -> Ints:
+    """Return the rows with the `count` least components, and the last of them last."""
+    high = signed(digits[0])
+    rank = min(count // 12 + 16, (len(high) - 1) // 16)  # A sample nearly always rules most out.
+    near = np.flatnonzero(high <= np.partition(high[::16], rank)[rank])
+    near = near if len(near) >= count else np.arange(len(high))
+    values = high[near]
+    bound = np.partition(values, count - 1)[count - 1]
+    tied = near[values == bound]
+    if len(digits) > 1:
+        tied = tied[np.argsort(digits[1, tied], kind="stable")]
+    return np.concatenate([near[values < bound], tied])[:count]

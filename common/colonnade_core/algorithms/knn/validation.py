@@ -4,8 +4,6 @@ The leader alone knows the true classes, and so how many rows each score is over
 over that count as a secret weight, which makes every score a sum of products.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

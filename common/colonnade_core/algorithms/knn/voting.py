@@ -66,14 +66,9 @@ class Tally:
         scores = wide_product(engine, votes, engine.constant(factors[:, None, None]), bits)
         return cls(scores, settings)
 
-    @property
-    def whole(self) -> bool:
-        """Whether the scores are counts of neighbours."""
-        return not (self.settings.distance_weights or self.settings.balanced)
-
     def winners(self, engine: Engine) -> Bits:
         """Return one-hot marks. A tie goes to the lower class."""
-        if self.whole:
+        if not (self.settings.distance_weights or self.settings.balanced):  # Whole counts.
             return argmin(engine, -self.scores, max(self.settings.ks).bit_length() + 1)
         sure_bits = SURE_BITS if self.settings.distance_weights else 60
         return first_of_the_greatest(engine, self.scores, sure_bits)

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import TypeAlias
 
 import gmpy2
+import numpy as np
 import phe
 from gmpy2 import mpz
 
 from colonnade_core.crypto.cores import map_on_cores
 from colonnade_core.crypto.paillier.fixed_base import FixedBase
-from colonnade_core.crypto.paillier.multi_exponent import product_of_powers
 from colonnade_core.linalg.arrays import Ints
 
 KEY_BITS = (2048, 3072)
@@ -24,6 +26,7 @@ _SPARE_BITS = 64  # An exponent this much longer than a group's order is uniform
 
 Ciphertext: TypeAlias = mpz
 Encrypt = Callable[[Sequence[int]], list[Ciphertext]]
+_FEW_TERMS = 8  # With no more, a pass gains less than plain powers do.
 
 
 class PublicKey:
@@ -191,3 +194,81 @@ def _noise_generator(prime: int) -> mpz:
 def _release_gil() -> None:
     """Let this thread's long powers run beside others'. Single products are too short to gain."""
     gmpy2.get_context().allow_release_gil = True
+
+
+def product_of_powers(bases: Sequence[mpz], exponents: Ints, modulus: mpz) -> mpz:
+    """Return the product of each base to its exponent, none of which may be negative.
+
+    This is Bos and Coster's rule, applied to all the terms at once. With the exponents in falling
+    order, the product is that of the running products of the bases, each to the gap between its
+    exponent and the next. A pass over n terms costs n multiplications and takes about log2(n) bits
+    off the exponents, and terms with equal exponents merge, so an indicator column needs one pass.
+    """
+    terms = np.fromiter(bases, object)
+    while len(terms):
+        order = np.argsort(-exponents)[: np.count_nonzero(exponents)]
+        gaps = -np.diff(exponents[order], append=0)
+        running = accumulate(terms[order], lambda product, base: product * base % modulus)
+        terms, exponents = np.fromiter(running, object)[gaps > 0], gaps[gaps > 0]
+        if len(terms) <= _FEW_TERMS:
+            break
+    product = mpz(1)
+    for base, exponent in zip(terms, exponents.tolist(), strict=True):
+        product = product * gmpy2.powmod(base, exponent, modulus) % modulus
+    return product
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Packs v[0], v[1], ... as the integer sum of v[i] * 2^(i * bits).
+
+    That sum is linear, so ciphertexts add and scale slot by slot, and a slot may pass its range on
+    the way. Only a value that is unpacked needs |v| < 2^(bits - 1). The sum is then less than
+    2^(count * bits - 1) in size, which is at most 2^(key_bits - 2) and so less than half of any
+    modulus of `key_bits` bits: decryption returns the very integer, and its digits are unique.
+    """
+
+    bits: int
+    key_bits: int
+
+    @classmethod
+    def holding(cls, bound: int, key_bits: int) -> Slots:
+        """Return the narrowest slots for values from -bound to bound."""
+        return cls(bound.bit_length() + 1, key_bits)
+
+    @property
+    def count(self) -> int:
+        """Slots in one plaintext."""
+        return (self.key_bits - 1) // self.bits
+
+    def plaintexts(self, values: int) -> int:
+        """Return how many plaintexts this many values fill."""
+        return -(-values // self.count)
+
+    def pack(self, values: Sequence[int]) -> list[int]:
+        """Return the signed plaintexts that hold the values, or raise OverflowError."""
+        half = 1 << (self.bits - 1)
+        if max(map(abs, values), default=0) >= half:
+            raise OverflowError("A value does not fit its slot.")
+        runs = (values[start : start + self.count] for start in range(0, len(values), self.count))
+        return [
+            int(gmpy2.pack([value + half for value in run], self.bits)) - self._bias(len(run))
+            for run in runs
+        ]
+
+    def unpack(self, plaintexts: Sequence[int], count: int) -> list[int]:
+        """Return the `count` values packed. Raise OverflowError if anything lies beyond them."""
+        half = 1 << (self.bits - 1)
+        values: list[int] = []
+        for plaintext, start in zip(plaintexts, range(0, count, self.count), strict=True):
+            used = min(self.count, count - start)
+            digits, end = plaintext + self._bias(used), 1 << (used * self.bits)
+            if not 0 <= digits < end:
+                raise OverflowError("A plaintext runs past its slots.")
+            # The digit at `end` keeps gmpy2 from dropping leading zeros.
+            values += (int(digit) - half for digit in gmpy2.unpack(digits + end, self.bits)[:-1])
+        return values
+
+    def _bias(self, used: int) -> int:
+        """Return the plaintext with 2^(bits - 1) in each slot, which makes every digit unsigned."""
+        return ((1 << (used * self.bits)) - 1) // ((1 << self.bits) - 1) << (self.bits - 1)

@@ -5,7 +5,7 @@
 3. It sends the encrypted cluster vectors, and
 4. each participant verifies them (vectors.py).
 5. The business node has its own difference matrices in the clear.
-6. Each participant sends its encrypted ones, and in later passes only updates (differences.py).
+6. Each participant sends its encrypted ones, and in later passes only updates (vectors.py).
 7. The business node reassigns the rows, and repeats from 3 (lloyd.py).
 
 Values lie on the default protocol's grid and centres are rounded alike, so both protocols give the
@@ -28,7 +28,7 @@ from colonnade_core.algorithms.clustering.sampling import draw_rows
 from colonnade_core.algorithms.clustering.scores import CHOSEN_K
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns, Rows, Scaling, scaling_disclosures
-from colonnade_core.crypto.paillier import Ciphertext, PrivateKey, PublicKey
+from colonnade_core.crypto.paillier.keys import Ciphertext, PrivateKey, PublicKey
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, signed
 from colonnade_core.linalg.fixed_point import Grid
@@ -42,14 +42,14 @@ from colonnade_core.messages.paillier_pb2 import (
 from colonnade_core.points.point_table import fit_grid
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.published.paillier import model, profiles, wire
-from colonnade_core.published.paillier.differences import (
+from colonnade_core.published.paillier.layout import Layout, check_sizes
+from colonnade_core.published.paillier.lloyd import EncryptedLloyd
+from colonnade_core.published.paillier.vectors import (
     SCALED_VALUES,
+    receive_centres,
     send_differences,
     send_update,
 )
-from colonnade_core.published.paillier.layout import Layout, check_sizes
-from colonnade_core.published.paillier.lloyd import EncryptedLloyd
-from colonnade_core.published.paillier.vectors import receive_centres
 from colonnade_core.sharing import ClearEngine
 
 _EXPONENT_LIMIT = 512  # Beyond those of any values that the grid takes.
@@ -114,7 +114,8 @@ def _lead(
 
     centres = np.split(lloyd.from_first_row(found.model["centres"]), np.cumsum(columns.widths), 1)
     for peer in link.participants:
-        saved = model.encrypt_centres(key.public, lloyd.encrypt, centres[peer])
+        packed = Layout.for_model(len(centres[peer]), key_bits).pack(centres[peer])
+        saved = key.public.to_bytes(lloyd.encrypt(packed))
         result = EncryptedCentres(ciphertexts=saved, k=found.k, iterations=found.iterations)
         link.send_message(peer, PaillierStep(result=result))
     labels = np.empty(0, np.int64) if found.labels is None else found.labels

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade_core.crypto.paillier import KEY_BITS, Slots
+from colonnade_core.crypto.paillier.keys import KEY_BITS, Slots
 from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import Ints, spans
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering import kmeans, starts
+from colonnade_core.algorithms.clustering import fitting, kmeans
 from colonnade_core.algorithms.clustering.assignment import Centres, assign_points, reveal_labels
 from colonnade_core.algorithms.clustering.sampling import draw_rows
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.crypto.paillier import PrivateKey
+from colonnade_core.crypto.paillier.keys import PrivateKey
 from colonnade_core.linalg.arrays import Flags, Ints, Words, signed
 from colonnade_core.linalg.fixed_point import fraction_bits
 from colonnade_core.link import Link
@@ -18,12 +18,12 @@ from colonnade_core.messages.paillier_pb2 import PaillierStep
 from colonnade_core.points.point_table import Points, fit_grid
 from colonnade_core.progress import Progress
 from colonnade_core.published.paillier import wire
-from colonnade_core.published.paillier.differences import (
+from colonnade_core.published.paillier.layout import Layout
+from colonnade_core.published.paillier.vectors import (
     receive_differences,
     receive_update,
+    send_vectors,
 )
-from colonnade_core.published.paillier.layout import Layout
-from colonnade_core.published.paillier.vectors import send_vectors
 from colonnade_core.sharing import ClearEngine, Engine, Shares, snp
 
 _TYPICAL_PASSES = 10  # Sizes the table that encrypts.
@@ -59,7 +59,7 @@ class EncryptedLloyd:
         self.encrypt = key.encryptor(passes * len(self._covered) * self._layout.groups)
 
         # These are the first start if that is given or random. k-means++ needs the rows first.
-        drawn = starts.random_rows(np.random.RandomState(settings.seed), len(self._sample), k)
+        drawn = fitting.random_rows(np.random.RandomState(settings.seed), len(self._sample), k)
         self._members = [np.array([row]) for row in settings.start_rows or self._sample[drawn]]
         self._passes = 0
         self._send_vectors(lambda done: progress("encrypting", done, len(self._covered)))

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
-from colonnade_core.crypto.paillier import Encrypt, PrivateKey, PublicKey
+from colonnade_core.crypto.paillier.keys import Encrypt, PrivateKey, PublicKey
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER, Link
 from colonnade_core.messages.paillier_pb2 import EncryptedProfiles
 from colonnade_core.published.paillier import wire
-from colonnade_core.published.paillier.differences import decrypt_rows
 from colonnade_core.published.paillier.layout import Layout
-from colonnade_core.published.paillier.vectors import receive_centres, send_vectors
+from colonnade_core.published.paillier.vectors import decrypt_rows, receive_centres, send_vectors
 
 _BITS = 48  # Of a column's largest distance from its mean.
 

@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 from google.protobuf.message import Message
 
-from colonnade_core.crypto.paillier import Ciphertext, PublicKey
+from colonnade_core.crypto.paillier.keys import Ciphertext, PublicKey
 from colonnade_core.errors import ProtocolError
 from colonnade_core.link import Link, party_name
 from colonnade_core.messages.paillier_pb2 import PaillierNextBlock

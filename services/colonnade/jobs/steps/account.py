@@ -17,7 +17,7 @@ from colonnade.jobs.steps.aligning import Matched, packed
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.v1 import jobs_pb2
-from colonnade_core.alignment.tags import sorted_tags
+from colonnade_core.alignment.ids import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 

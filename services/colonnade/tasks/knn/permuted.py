@@ -6,7 +6,7 @@ from colonnade_core.algorithms.knn.on_shares import Outcome
 from colonnade_core.algorithms.knn.types import Request, TrainingSet
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
-from colonnade_core.published import permuted
+from colonnade_core.published.permuted import protocol as permuted
 from colonnade_core.sharing.cost import Cost
 
 

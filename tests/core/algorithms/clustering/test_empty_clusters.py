@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 
-from colonnade_core.algorithms.clustering import starts
+from colonnade_core.algorithms.clustering import fitting
 from support.engines import compute, standardised
 from support.medoids import fit, literal_medoids
 
@@ -37,7 +37,7 @@ def test_sparse_data_are_not_refused(method, zeros, sigma):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("options", [{}, {"fit_rows": 20, "n_init": 2}])
 def test_rare_rows_that_no_start_meets_get_clusters(method, options, monkeypatch):
-    monkeypatch.setattr(starts, "SPARE_ROWS", 5)
+    monkeypatch.setattr(fitting, "SPARE_ROWS", 5)
     data = np.zeros((300, 2))
     data[[7, 150]] = [1, 0], [0, 3]
     labels = fit(standardised(data), 3, method=method, init="random", **options).labels
@@ -65,5 +65,5 @@ def test_medoids_from_equal_starts_end_where_the_literal_method_stays():
 )
 def test_only_repeated_starts_are_replaced(values, expected):
     candidates = np.column_stack([values, np.arange(len(values))])
-    chosen = compute(lambda engine, x: starts.replace_repeats(engine, x, 4, 1), 3, candidates)
+    chosen = compute(lambda engine, x: fitting.replace_repeats(engine, x, 4, 1), 3, candidates)
     assert chosen[:, 1].tolist() == expected

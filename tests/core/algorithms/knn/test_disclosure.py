@@ -6,13 +6,13 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from colonnade_core.algorithms.knn import candidates
+from colonnade_core.algorithms.knn import search
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.errors import ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from colonnade_core.messages import permuted_pb2
-from colonnade_core.published.permuted import estimate, protocol
-from colonnade_core.published.permuted.permutation import Permutation
+from colonnade_core.published.permuted import protocol
+from colonnade_core.published.permuted.protocol import Permutation, estimate
 from colonnade_core.published.permuted.seeds import Seeds
 from colonnade_core.sharing.shared import SharedEngine
 from support.knn import classify, pooled, program, sample
@@ -31,14 +31,14 @@ from support.transcripts import check_private, check_uniform, record
     ],
 )
 def test_shares_opens_only_what_was_asked_for(holders, asked, opened, monkeypatch):
-    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 70 if holders == 2 else 0)
+    monkeypatch.setattr(search, "picks_for", lambda *sizes: 70 if holders == 2 else 0)
     programs = [program(*sample(140, 4, 4, seed=s), 3, exact=False, **asked) for s in (1, 2)]
     check_private(*(runs := [record(each, holders) for each in programs]))
     assert runs[0].revealed == opened  # The checks of the search, then each query's answer.
 
 
 def test_the_threshold_algorithm_among_three_holders_sends_only_masked_values(monkeypatch):
-    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 100)
+    monkeypatch.setattr(search, "picks_for", lambda *sizes: 100)
     runs = [record(program(*sample(200, 3, 4, seed=s), 3), 3) for s in (1, 2)]
     check_private(*runs)
     assert len(runs[0].payloads(ARBITER, "places")) == 6
@@ -48,7 +48,7 @@ def test_the_threshold_algorithm_among_three_holders_sends_only_masked_values(mo
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_records_whose_order_is_opened_are_distinct(picks, weighted, monkeypatch):
     """Equal ones would show in the order. Here all distances are equal, or saturated."""
-    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
+    monkeypatch.setattr(search, "picks_for", lambda *sizes: picks)
     least, sorted_fields, calls = SharedEngine.least, defaultdict(list), defaultdict(int)
 
     def keep(engine, fields, *arguments, **options):

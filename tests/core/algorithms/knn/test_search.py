@@ -5,7 +5,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from colonnade_core.algorithms.knn import answers, candidates, on_shares, search
+from colonnade_core.algorithms.knn import answers, on_shares, search
 from colonnade_core.algorithms.knn.encodings import FloatingPoint
 from colonnade_core.algorithms.knn.types import KnnSettings, OutOfRangeError, Request
 from colonnade_core.link import ARBITER
@@ -64,7 +64,7 @@ def announced(holders, *data, **settings):
 @pytest.mark.parametrize("holders", [2, 3])
 @pytest.mark.parametrize("nearest_rows", ["agree", "never agree", "are mostly tied"])
 def test_the_threshold_algorithm_is_exact(nearest_rows, holders, weighted, monkeypatch):
-    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: 150)
+    monkeypatch.setattr(search, "picks_for", lambda *sizes: 150)
     rng = np.random.default_rng(holders)
     line = rng.permutation(600)[:, None]
     points = {
@@ -83,7 +83,7 @@ def test_the_threshold_algorithm_is_exact(nearest_rows, holders, weighted, monke
 def test_any_number_of_picks_gives_the_nearest_by_rule(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     holders, k, picks = rng.integers(2, 5), rng.integers(1, 5), int(rng.integers(5, 40))
-    monkeypatch.setattr(candidates, "picks_for", lambda *sizes: picks)
+    monkeypatch.setattr(search, "picks_for", lambda *sizes: picks)
     monkeypatch.setattr(search, "BATCH_QUERIES", 1)
     points, queries = (rng.integers(rng.integers(2, 5), size=(n, 4)) for n in (40, 4))
     excluded = {holder: rng.choice(40, 3) for holder in range(holders)}
@@ -289,7 +289,7 @@ def test_distances_too_small_for_a_float_are_marked(protocol):
 def test_many_batches_and_tiles_give_the_same_answers(monkeypatch):
     monkeypatch.setattr(search, "BATCH_QUERIES", 2)
     monkeypatch.setattr(search, "SEARCHED_AT_ONCE", 800)
-    monkeypatch.setattr(candidates, "CELLS_AT_ONCE", 1)
+    monkeypatch.setattr(search, "CELLS_AT_ONCE", 1)
     monkeypatch.setattr(FloatingPoint, "KEYS_AT_ONCE", 512)
     points, labels, queries = sample(1001, queries=11)
     queries[4] *= 1000  # One batch is searched again.

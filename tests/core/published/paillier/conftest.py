@@ -1,6 +1,6 @@
 import pytest
 
-from colonnade_core.crypto.paillier import PrivateKey
+from colonnade_core.crypto.paillier.keys import PrivateKey
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,14 @@ from gmpy2 import mpz
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colonnade_core.crypto.paillier import KEY_BITS, PrivateKey, PublicKey, Slots
 from colonnade_core.crypto.paillier.fixed_base import FixedBase
-from colonnade_core.crypto.paillier.multi_exponent import product_of_powers
+from colonnade_core.crypto.paillier.keys import (
+    KEY_BITS,
+    PrivateKey,
+    PublicKey,
+    Slots,
+    product_of_powers,
+)
 from support.paillier import plain_phe
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -8,7 +8,7 @@ import numpy as np
 import phe
 import pytest
 
-from colonnade_core.crypto.paillier import PublicKey
+from colonnade_core.crypto.paillier.keys import PublicKey
 from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.fixed_point import fraction_bits
 from colonnade_core.link import LEADER

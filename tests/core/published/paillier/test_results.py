@@ -8,13 +8,15 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 
-from colonnade_core.algorithms.clustering import starts
+from colonnade_core.algorithms.clustering import fitting
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.errors import CancelledError, FarRowError, InputError
 from colonnade_core.link import ARBITER, LEADER
-from colonnade_core.published import paillier as paillier_kmeans
+from colonnade_core.published.paillier import cost as paillier_cost
+from colonnade_core.published.paillier import fitting as paillier_fitting
 from colonnade_core.published.paillier import layout
+from colonnade_core.published.paillier import layout as paillier_layout
 from colonnade_core.published.paillier.vectors import cluster_vectors
 from support.data import public_file
 from support.engines import cluster, own_columns, standardised
@@ -61,9 +63,9 @@ def test_labels_equal_the_default_protocols_and_scikit_learns(name, parts, start
         return Columns(pooled[:, :0] if party == ARBITER else own[party], widths, "standard")
 
     ours = run_parties(
-        lambda link: paillier_kmeans.cluster(link, columns(link.party), settings, 2048),
+        lambda link: paillier_fitting.cluster(link, columns(link.party), settings, 2048),
         len(own),
-        declared=paillier_kmeans.disclosures(settings, len(own), "standard"),
+        declared=paillier_fitting.disclosures(settings, len(own), "standard"),
         arbiter=False,
     )
     shares = run_parties(lambda link: cluster(link, columns(link.party), settings), len(own))
@@ -118,7 +120,7 @@ def test_repeated_starts_and_empty_clusters_are_treated_as_by_default(monkeypatc
     pooled = np.array([[0, 0], [0, 0], [0, 0.25], [0, 0.25], [1, 1]])
     fitted = assert_as_default(pooled, given(0, 1, 4), scaling="minmax")
     assert fitted[LEADER].labels.tolist() == [0, 0, 1, 1, 2]
-    monkeypatch.setattr(starts, "SPARE_ROWS", 1)
+    monkeypatch.setattr(fitting, "SPARE_ROWS", 1)
     fitted = assert_as_default(np.eye(20, 2, -7), given(0, 1, 2), scaling="minmax")
     assert sorted(np.bincount(fitted[LEADER].labels)) == [1, 1, 18]
 
@@ -182,13 +184,13 @@ def test_the_estimate_is_close_to_the_traffic():
     settings = ClusterSettings((3,), max_iter=2, seed=1)
     fitted = fit(pooled, settings, 3, "minmax", record=record)
     sent = sum(len(frame.payload) for frames in record.values() for _, frame in frames)
-    cost = paillier_kmeans.estimate(120, (1, 1, 1), settings, 2048)
+    cost = paillier_cost.estimate(120, (1, 1, 1), settings, 2048)
     assert cost.bytes == pytest.approx(sent, rel=0.02)
     assert cost.rounds == pytest.approx(max(frame.depth for _, frame in record[1]), abs=3)
 
     record = recording()
     predict(pooled, fitted, "minmax", record=record)
-    cost = paillier_kmeans.estimate_assign(120, (1, 1, 1), fitted[LEADER].model)
+    cost = paillier_cost.estimate_assign(120, (1, 1, 1), fitted[LEADER].model)
     assert cost.bytes == pytest.approx(sum(len(f.payload) for _, f in record[LEADER]), rel=0.02)
 
 
@@ -207,4 +209,4 @@ def test_sizes_past_the_limits_are_refused():
     with pytest.raises(InputError, match="2048 or 3072"):
         fit(blobs(10, 2, 2), given(0, 1), key_bits=1024)
     with pytest.raises(InputError, match="default protocol"):
-        paillier_kmeans.estimate(paillier_kmeans.ROW_LIMIT + 1, (1, 1), given(0, 1), 2048)
+        paillier_cost.estimate(paillier_layout.ROW_LIMIT + 1, (1, 1), given(0, 1), 2048)

@@ -11,8 +11,6 @@ Plain squared distances between the resulting points are the method's weighted d
 learns a covariance, a loading, a weight, a range or a projection.
 """
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Sequence
@@ -29,9 +27,8 @@ from colonnade_core.errors import open_input_error
 from colonnade_core.linalg.arrays import Words, signed, spans, words
 from colonnade_core.linalg.fixed_point import Bounds, Grid, Moments, fraction_bits
 from colonnade_core.linalg.products import inner, matmul
-from colonnade_core.points.blocks import project_own
+from colonnade_core.points.blocks import block_spans, in_runs, project_own
 from colonnade_core.points.point_table import Points, computed_points
-from colonnade_core.points.shared_blocks import block_spans, in_runs
 from colonnade_core.progress import Progress
 from colonnade_core.sharing import Engine, Shares, selection, snp
 from colonnade_core.sharing.functions import divide, wide_product

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering.assignment import Assignment
-from colonnade_core.algorithms.clustering.partition import cluster_sums
+from colonnade_core.algorithms.clustering.assignment import Assignment, cluster_sums
 from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.linalg.arrays import Flags, Ints, words
