@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from colonnade.cli.admin.partner_jobs import list_jobs
-from colonnade.tasks.knn.holdout import Sizes, Split
+from colonnade.cli.jobs import list_jobs
+from colonnade.tasks.knn.validation import Sizes, Split
+from colonnade_core.algorithms.clustering.fitting import random_rows
 from colonnade_core.algorithms.clustering.sampling import draw_rows
-from colonnade_core.algorithms.clustering.starts import random_rows
 from colonnade_core.errors import PolicyError
 
 PEOPLE, COLUMNS, TOP = 400, 3, 31  # A row of three values from 0 to 31 has 15 bits.

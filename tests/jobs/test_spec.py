@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from colonnade.jobs.roles.invitations import invitation_for
 from colonnade.jobs.spec import check_spec
+from colonnade.jobs.steps.plan import invitation_for
 from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade_core.errors import InputError

@@ -11,7 +11,7 @@ import pytest
 import colonnade
 import colonnade_core
 from colonnade import InputError, KMeans, KMedoids, KNeighborsClassifier, local_federation
-from colonnade.jobs.registry import built_in, task_named
+from colonnade.jobs.description import built_in, task_named
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.disclosure import Disclosure
 

@@ -10,7 +10,7 @@ from colonnade import KMeans
 from colonnade.cli import main
 from colonnade.client.connection import Connection
 from colonnade.home import Policy
-from colonnade.scoring import current_table
+from colonnade.scoring import partners
 from colonnade.tables import read_table
 from support.homes import Homes, customers
 from support.nodes import GENEROUS, Nodes, eventually
@@ -74,7 +74,7 @@ def test_a_job_counts_them_for_each_owner(homes, task):
 
 
 def test_a_session_counts_each_call_apart_and_follows_the_partners_table(homes, monkeypatch):
-    monkeypatch.setattr(current_table, "MOST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(partners, "MOST_PAUSE_SECONDS", 0.05)
     rows = table("bank", 5)
 
     def work(session):

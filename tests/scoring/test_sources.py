@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from colonnade.home import Grant, Policy
-from colonnade.scoring import current_table
+from colonnade.scoring import partners
 from colonnade.tables import ReadOptions, locate, read_table
 from colonnade.v1.jobs_pb2 import Score
 from colonnade_core.errors import InputError
@@ -35,7 +35,7 @@ def homes(tmp_path_factory):
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(current_table, "MOST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(partners, "MOST_PAUSE_SECONDS", 0.05)
 
 
 def register(homes, location, **reading):
@@ -125,8 +125,8 @@ def test_the_same_rows_again_send_the_arbiter_no_new_list(homes, tmp_path, short
 
 
 def test_rows_outlast_a_failed_read_but_not_their_time(homes, tmp_path, monkeypatch):
-    monkeypatch.setattr(current_table, "LEAST_PAUSE_SECONDS", 0.4)
-    monkeypatch.setattr(current_table, "MOST_PAUSE_SECONDS", 0.4)
+    monkeypatch.setattr(partners, "LEAST_PAUSE_SECONDS", 0.4)
+    monkeypatch.setattr(partners, "MOST_PAUSE_SECONDS", 0.4)
     TELCO.write_csv(path := tmp_path / "usage.csv")
     register(homes, path)
     answers = []

@@ -13,7 +13,7 @@ from typing_extensions import Self
 
 from colonnade.cli.common import tell
 from colonnade.client.result import Result, summary_dict
-from colonnade.jobs.registry import task_of
+from colonnade.jobs.description import task_of
 from colonnade.report import text
 from colonnade.tables import atomic_file, check_output
 from colonnade_core.errors import InputError

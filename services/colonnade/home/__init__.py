@@ -9,26 +9,3 @@ from colonnade.home.policy.access import Access
 from colonnade.home.policy.grants import UNLIMITED, Consent, Facts, Grant, Policy
 from colonnade.home.store.datasets import DataSet
 from colonnade.home.store.models import Model, ModelInfo, ModelSetup
-
-__all__ = [
-    "ROLES",
-    "TLS_NAME",
-    "UNLIMITED",
-    "Access",
-    "Card",
-    "Config",
-    "Consent",
-    "DataSet",
-    "Facts",
-    "Grant",
-    "Home",
-    "Key",
-    "Limits",
-    "Model",
-    "ModelInfo",
-    "ModelSetup",
-    "Policy",
-    "Role",
-    "check_name",
-    "new_id",
-]

@@ -89,7 +89,10 @@ class Config:
         try:
             config = msgspec.convert(settings, cls)
         except msgspec.ValidationError as error:
-            raise InputError(f"{path}: {_in_plain_words(error)}") from error
+            text = str(error)
+            for pattern, words in _PLAIN_WORDS.items():
+                text = re.sub(pattern, words, text)
+            raise InputError(f"{path}: {text}") from error
         for given, known in ((settings, config), (settings.get("limits", {}), config.limits)):
             for name in given.keys() - vars(known).keys():
                 there_are = ", ".join(vars(known))
@@ -104,10 +107,3 @@ _PLAIN_WORDS = {
     r"Invalid enum value (.+) - at `\$\.role`": rf"The role must be one of {ROLES}, not \1.",
     r"Object missing required field `(.+)`": r"\1 is missing.",
 }
-
-
-def _in_plain_words(error: msgspec.ValidationError) -> str:
-    text = str(error)
-    for pattern, words in _PLAIN_WORDS.items():
-        text = re.sub(pattern, words, text)
-    return text

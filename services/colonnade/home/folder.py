@@ -12,18 +12,17 @@ from colonnade.home.config import Config, Limits, Role
 from colonnade.home.identity.cards import Card
 from colonnade.home.identity.keys import Identity
 from colonnade.home.identity.trust import Trust
-from colonnade.home.policy.access import Access, open_access
-from colonnade.home.policy.approvals import Approvals
-from colonnade.home.policy.daily_limits import Budgets
+from colonnade.home.names import check_name
+from colonnade.home.policy.access import Access, Budgets, LookUps, own_grant
+from colonnade.home.policy.approvals import Approvals, Erasures
+from colonnade.home.policy.grants import UNLIMITED
 from colonnade.home.policy.ledger import Ledger
-from colonnade.home.policy.look_ups import LookUps
 from colonnade.home.store.audit import AuditLog
 from colonnade.home.store.database import Database
 from colonnade.home.store.datasets import DataSets
-from colonnade.home.store.erasures import Erasures
 from colonnade.home.store.files import PRIVATE_FOLDER, locked
 from colonnade.home.store.models import ModelInfo, Models
-from colonnade_core.errors import InputError
+from colonnade_core.errors import InputError, PolicyError
 
 if TYPE_CHECKING:
     from colonnade.home.store.jobs import JobStore
@@ -105,9 +104,29 @@ class Home:
         card.save(self.card_path)
         return card
 
-    def access(self, dataset: str, partner: str) -> Access:
+    def access(self, name: str, partner: str) -> Access:
         """Return what the leader `partner` may do with a data set, or refuse."""
-        return open_access(self.config, self.datasets, self.budgets, dataset, partner)
+        owner = self.config.name
+        dataset = self.datasets.find(check_name(name, "data set"))
+        if dataset and self.config.open_policy:
+            return Access(owner, partner, dataset, UNLIMITED, None)
+        if dataset and partner == owner:
+            return Access(owner, partner, dataset, own_grant(dataset, owner), None)
+        if dataset and partner in dataset.policy.grants:
+            return Access(owner, partner, dataset, dataset.policy.grants[partner], self.budgets)
+        if partner == owner:
+            message = (
+                f"{owner} has no data set named {name}.\n"
+                f"{owner} can add it with: colonnade dataset add {name} FILE"
+            )
+        else:
+            # One message for both causes, so that a partner cannot probe for names.
+            message = (
+                f"{owner} has no data set named {name} that {partner} may use.\n"
+                f"If it has one, {owner} can allow it with: "
+                f"colonnade dataset update {name} --allow {partner}"
+            )
+        raise PolicyError(message, public=message)
 
     def commit_model(self, info: ModelInfo, asked_by: str, *, late: bool) -> None:
         """Commit a staged part, with one audit entry even if an earlier try was cut short."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from colonnade.home import Model, ModelInfo
 from colonnade.home.store.models import Models, pack_ids
-from colonnade.jobs.registry import task_named
+from colonnade.jobs.description import task_named
 from colonnade.tables import ReadOptions
 from colonnade.tables.ids.spellings import People
 

@@ -6,6 +6,8 @@ concern: the arbiter has no table, no policy and no model.
 
 from __future__ import annotations
 
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +22,6 @@ from colonnade.jobs.steps.account import LedgerAccount, open_account
 from colonnade.jobs.steps.aligning import Aligner, Matched
 from colonnade.jobs.steps.budget import Budget
 from colonnade.jobs.steps.disclosures import UNUSABLE_VALUES, WITHHELD, JobDeclarations
-from colonnade.jobs.steps.meter import Meter
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade_core.algorithms.inputs import Columns, ModelPart
@@ -32,6 +33,49 @@ from colonnade_core.progress import no_progress
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A party's clock and counters at one moment or, subtracted, over a stretch."""
+
+    seconds: float
+    rounds: int
+    sent: Counter[int]
+    received: Counter[int]
+
+    @classmethod
+    def of(cls, link: Link) -> Usage:
+        traffic = link.traffic
+        with traffic.lock:
+            return cls(time.perf_counter(), link.rounds, +traffic.sent, +traffic.received)
+
+    def __sub__(self, earlier: Usage) -> Usage:
+        return Usage(
+            self.seconds - earlier.seconds,
+            self.rounds - earlier.rounds,
+            self.sent - earlier.sent,
+            self.received - earlier.received,
+        )
+
+
+class Meter:
+    """Times a job's alignments apart from its work."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._aligned = link, Usage.of(link)
+        self.align_seconds = 0.0
+
+    @contextmanager
+    def aligning(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._aligned = Usage.of(self._link)
+        self.align_seconds += self._aligned.seconds - start
+
+    def since_alignment(self) -> Usage:
+        return Usage.of(self._link) - self._aligned
+
 
 _CHECKS_OF_VALUES = 8  # At most: in fitting, and in encoding each set of rows.
 
@@ -101,7 +145,7 @@ class Job:
             self.own.permissions.reserve_queries(count)
 
     def declare(self, *disclosures: Disclosure) -> None:
-        """Say all that the work is going to open, which budgets must cover. Nothing else opens."""
+        """Declare all that the job will disclose, and check that the budgets cover it."""
         plan, answered = self.plan, self.budget.answered
         shown = [*disclosures, UNUSABLE_VALUES.sized(2, _CHECKS_OF_VALUES)]
         if plan.withholds and any(each.about == "each row" for each in shown):

@@ -28,7 +28,7 @@ class Option:
     required: bool = False
     parameter: str = ""  # The estimator's and FATE's name for it, if they have it.
     metavar: str | None = None
-    consent: str | Mapping[str, str] = ""  # That it needs if it is set, or by value.
+    consent: str | Mapping[str, str] = ""  # The consent that it needs, or one for each value.
     in_job_spec: bool = False  # Its field is in `JobSpec` itself.
 
     @property

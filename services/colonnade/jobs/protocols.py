@@ -1,7 +1,5 @@
 """The protocols, as far as a job's life cycle depends on them. Tasks implement them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

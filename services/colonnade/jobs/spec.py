@@ -1,22 +1,23 @@
-"""What a job may ask for. Clients use this too, so it imports nothing heavy."""
+"""What a job may ask for, and the API's form of models and columns. It imports nothing heavy."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from colonnade.jobs.description import Task
+from colonnade.jobs.description import Task, task_of
 from colonnade.jobs.options import ANY_PROTOCOL, Options
 from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
-from colonnade.jobs.registry import task_of
 from colonnade.jobs.values import require
 from colonnade.jobs.weights import check_weights
+from colonnade.tables.schema import MISSING, Schema
 from colonnade.v1 import jobs_pb2
-from colonnade.v1.jobs_pb2 import DataRef, JobSpec
+from colonnade.v1.jobs_pb2 import DataRef, Feature, JobSpec
 from colonnade_core.errors import InputError
 
 if TYPE_CHECKING:
     from colonnade.home import ModelInfo
+
 
 MAX_SPEC_BYTES = 1 << 20
 MAX_HOLDERS = 16
@@ -94,3 +95,27 @@ def _check_data(data: Sequence[DataRef]) -> None:
     holders = [ref.holder for ref in data]
     if repeated := [holder for holder in holders if holders.count(holder) > 1]:
         raise InputError(f"'{repeated[0]}' is named twice. A job takes one data set a holder.")
+
+
+_KINDS = {
+    "number": Feature.KIND_NUMBER,
+    "date": Feature.KIND_DATE,
+    "category": Feature.KIND_CATEGORY,
+}
+
+
+def describe_columns(schema: Schema) -> list[Feature]:
+    """Describe the columns that a job trains on."""
+    return [
+        Feature(
+            name=column.name,
+            kind=_KINDS[column.kind],
+            categories=[value or MISSING for value in column.categories],
+        )
+        for column in schema.columns
+        if column.encoded_names
+    ]
+
+
+def encoded_names(column: Feature) -> list[str]:
+    return [f"{column.name}={value}" for value in column.categories] or [column.name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from colonnade.jobs.description import Task
+from colonnade.jobs.description import Task as Task
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from colonnade.v1.jobs_pb2 import Estimate
     from colonnade_core.algorithms.inputs import Columns
     from colonnade_core.disclosure import Disclosure
-
-__all__ = ["Predictor", "Result", "Runner", "Task", "run_task"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +57,7 @@ class Runner:
         raise NotImplementedError
 
     def predictor(self) -> Predictor:
-        """Take up the job's saved model."""
+        """Load the job's saved model."""
         raise NotImplementedError
 
 

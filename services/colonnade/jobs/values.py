@@ -89,7 +89,9 @@ class Number(Text):
 
     def check(self, name: str, value: Any) -> float:
         finite = isinstance(value, Real) and math.isfinite(value)
-        limits = f"from {self.low:g}" + f" to {self.high:g}" * math.isfinite(self.high)
+        limits = f"from {self.low:g}"
+        if math.isfinite(self.high):
+            limits += f" to {self.high:g}"
         valid = finite and self.low <= value <= self.high
         require(valid, f"{name} must be a finite number {limits}, not {value!r}.")
         return float(value)

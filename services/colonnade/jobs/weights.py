@@ -82,10 +82,6 @@ def is_valid_part(weights: Weights, holder: str) -> bool:
     )
 
 
-def names_columns(weights: Weights) -> bool:
-    return any(":" in key for key in weights)
-
-
 def by_column(weights: Weights, holder: str, schema: Schema) -> dict[str, float]:
     """Return the weight of each of a holder's columns. An error names none of the real ones."""
     offered, named = [column.name for column in schema.columns], {}

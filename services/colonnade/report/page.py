@@ -4,7 +4,7 @@ from importlib import import_module
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from colonnade.jobs.registry import task_of
+from colonnade.jobs.description import task_of
 from colonnade.jobs.spec import protocol_of
 from colonnade.report import plots, text, wording
 from colonnade.v1.jobs_pb2 import JobSpec, Summary

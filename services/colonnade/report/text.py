@@ -4,7 +4,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from colonnade.jobs.registry import task_of
+from colonnade.jobs.description import task_of
 from colonnade.jobs.spec import protocol_of
 from colonnade.report.wording import counted, duration, size
 from colonnade.v1.jobs_pb2 import CountTable, JobSpec, Summary

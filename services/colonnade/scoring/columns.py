@@ -77,9 +77,7 @@ def _series(name: str, column: Column) -> pl.Series:
 
 def _keeps_digits(kind: pl.DataType, values: list[float | None]) -> bool:
     """Tell whether floats can hold these numbers, which may be long IDs."""
-    if kind.is_float():
-        return True
-    return all(abs(value or 0) < _EXACT_BELOW for value in values)
+    return kind.is_float() or all(abs(value or 0) < _EXACT_BELOW for value in values)
 
 
 def _floats(values: list[float | None]) -> list[float]:

@@ -17,14 +17,12 @@ from colonnade.jobs.roles.leader import keeping_names, start_job
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.scoring.columns import CALL
-from colonnade.scoring.rounds import Rounds
-from colonnade.scoring.versions import Versions
+from colonnade.scoring.rounds import Rounds, Versions
 from colonnade.tables import Table, read_rows
 from colonnade.v1.jobs_pb2 import Charge, JobSpec, Score, ScoreResponse
 from colonnade.v1.session_pb2 import Refusal, Round
-from colonnade_core.alignment.ids import IdList
+from colonnade_core.alignment.ids import IdList, check_lengths
 from colonnade_core.alignment.look_up import Asker
-from colonnade_core.alignment.tags import check_lengths
 from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, Link
 from colonnade_core.progress import Progress
@@ -107,10 +105,7 @@ class Session:
         values = np.concatenate([call.values for call in calls])[found.rows]
         rows = Matched(len(matched), ids=pl.Series(matched, dtype=pl.String))
         result = rounds.predict(rows, values)
-        shared = ScoreResponse(
-            classes=self._model.details.get("classes"),
-            rounds=link.rounds,
-        )
+        shared = ScoreResponse(classes=self._model.details.get("classes"), rounds=link.rounds)
         charges = [link.receive_message(p, Charge) for p in link.participants if rounds.withheld]
         remedy = "\n".join(filter(None, [rounds.remedy(), *(charge.remedy for charge in charges)]))
 

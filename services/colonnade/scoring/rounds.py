@@ -1,16 +1,22 @@
-"""One party's rounds in a session of live scoring: a job's model, applied again and again."""
+"""What the parties to live scoring share: its rounds, their price, and when a session is stale."""
 
 from __future__ import annotations
 
+import os
+import time
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.home import Home
+from colonnade.home.identity.keys import DAY
 from colonnade.jobs.job import Job
 from colonnade.jobs.steps.account import LedgerAccount
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.disclosures import WITHHELD
+from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.task import Predictor, Result
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.alignment import look_up
@@ -19,6 +25,7 @@ from colonnade_core.linalg.arrays import Flags, Floats
 
 if TYPE_CHECKING:
     import polars as pl
+
 
 UNUSABLE_ROWS = Disclosure("which live rows have values that allow no answer", BUSINESS, "each row")
 _UNUSABLE_BITS = 10  # On top of the answer's price.
@@ -92,3 +99,48 @@ class Rounds:
                 "person's row."
             )
         return "\n".join(remedies)
+
+
+_Version = tuple[int, ...] | None
+
+
+class Versions:
+    """Tells whether a session's model, policies or pins have changed, without reading them.
+
+    Create it before they are read, so that no change is missed.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        folders = (home.path / name for name in ("datasets", "models", "trust"))
+        self._at_start = {file: _version(file) for folder in folders for file in folder.iterdir()}
+        self._watched: dict[Path, _Version] = {}
+        self._expiry = 0.0
+
+    def watch(self, own: OwnData) -> None:
+        """Watch a model's part, the data sets' entries with their policies, and the pins."""
+        assert own.model is not None
+        model_id = own.model.info.id
+        datasets = [each.dataset.name for each in own.permissions.accesses]
+        for file, version in self._at_start.items():
+            kind = file.parent.name
+            if file.suffix == ".pin" or file.stem in (
+                datasets if kind == "datasets" else [model_id]
+            ):
+                self._watched[file] = version
+        named = {file.stem for file in self._watched}
+        existed = named >= {model_id, *datasets}  # False if one was added after the start.
+        # No approval, and no certificate, lasts for ever.
+        self._expiry = time.monotonic() + DAY if existed else 0.0
+
+    def changed(self) -> bool:
+        watched = self._watched.items()
+        return time.monotonic() > self._expiry or any(_version(p) != was for p, was in watched)
+
+
+def _version(path: Path) -> _Version:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

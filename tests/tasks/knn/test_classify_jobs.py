@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from colonnade.home import Consent, new_id
 from colonnade.jobs.steps.budget import Budget
-from colonnade.tasks.knn.holdout import Sizes
+from colonnade.tasks.knn.validation import Sizes
 from colonnade.v1.jobs_pb2 import ClassifyTask, ClusterTask, Job, JobSpec, LabelRule, PredictTask
 from colonnade_core.disclosure import Opening
 from colonnade_core.errors import InputError, PolicyError

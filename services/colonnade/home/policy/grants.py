@@ -66,7 +66,7 @@ class Grant:
     jobs_per_day: int = 100
     queries_per_day: int = 100_000
     predictions_per_id: int = 3  # In a day, with one model.
-    bits_per_person: int = 8  # This and the next three are for life, over all data sets.
+    bits_per_person: int = 8  # This and the next three never reset, and span all data sets.
     summary_bits: int = 2_000
     bits_per_month: int = 0
     epsilon: int | float = 4

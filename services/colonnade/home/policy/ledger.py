@@ -14,7 +14,7 @@ from functools import cached_property
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, NamedTuple
 
-from colonnade.home.policy.daily_limits import today
+from colonnade.home.policy.access import today
 from colonnade.home.store.database import Database
 
 if TYPE_CHECKING:

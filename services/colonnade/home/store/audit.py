@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -53,7 +54,8 @@ class AuditLog:
 
     def record(self, event: str, /, **details: object) -> None:
         """Append an event durably, or not at all. Any threads and processes may do so at once."""
-        with locked(self._folder), open(self._log, "a+b", opener=_open_private) as log:
+        private = partial(os.open, mode=PRIVATE_FILE)
+        with locked(self._folder), open(self._log, "a+b", opener=private) as log:
             while self._unwritten:
                 self._append(log, *self._unwritten[0])
                 del self._unwritten[0]
@@ -197,7 +199,3 @@ class AuditLog:
         if not self._head.exists() and end:
             return Head(size=end)
         return Head(head.entries, head.hash, end)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, PRIVATE_FILE)

@@ -3,9 +3,8 @@
 from colonnade.home import Home
 from colonnade.jobs.job import Job
 from colonnade.jobs.roles.audit import JobAudit
-from colonnade.jobs.roles.invitations import receive_invitation, receive_plan
 from colonnade.jobs.spec import protocol_of
-from colonnade.jobs.steps.plan import JobPlan
+from colonnade.jobs.steps.plan import JobPlan, receive_invitation, receive_plan
 from colonnade.jobs.task import run_task
 from colonnade.jobs.values import MAX_K
 from colonnade.v1.session_pb2 import Done

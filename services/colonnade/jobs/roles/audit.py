@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from types import TracebackType
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -39,10 +38,8 @@ class JobAudit:
     def __enter__(self) -> JobAudit:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is None or self._finished:  # A job has one ending.
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or self._finished:  # Only one ending is recorded for a job.
             return
         event = {PolicyError: "job.refused", CancelledError: "job.cancelled"}
         name = next((name for of, name in event.items() if isinstance(error, of)), "job.failed")
@@ -93,9 +90,9 @@ class JobAudit:
 
     def _outcome(self) -> dict[str, Any]:
         if (job := self._running) is None:
-            return (
-                {"rows": 0, "disclosed": JobDeclarations(self.plan).by_role()} if self.plan else {}
-            )
+            if self.plan is None:
+                return {}
+            return {"rows": 0, "disclosed": JobDeclarations(self.plan).by_role()}
         outcome = {"rows": job.matched_rows, "disclosed": job.declarations.by_role()}
         charge = job.account.charge
         return outcome if charge is None else outcome | {"charged": charge._asdict()}

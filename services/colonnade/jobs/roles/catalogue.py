@@ -1,11 +1,11 @@
 """What a holder tells a business node of the data sets that are open to it. No table is read."""
 
-from colonnade.home import Consent, DataSet, Grant, Home
+from colonnade.home import Consent, Grant, Home
 from colonnade.home.names import is_name
 from colonnade.home.policy.access import Access
 from colonnade.home.policy.grants import PUBLISHED_PROTOCOLS
 from colonnade.home.policy.privacy_loss import rho_for
-from colonnade.jobs.columns import describe_columns
+from colonnade.jobs.spec import describe_columns
 from colonnade.v1.jobs_pb2 import Allowance, DataSetInfo
 from colonnade.v1.session_pb2 import Invitation, Listing
 from colonnade_core.link import Link, expect
@@ -19,7 +19,7 @@ def list_data_sets(home: Home, asker: str) -> list[DataSetInfo]:
     return [
         _describe(home, home.access(dataset.name, asker), answered)
         for dataset in home.datasets.list()
-        if everything or _is_open(dataset, asker)
+        if everything or ((grant := dataset.policy.grants.get(asker)) and not grant.has_ended())
     ]
 
 
@@ -35,7 +35,7 @@ def ask_for_data_sets(link: Link, holder: str) -> list[DataSetInfo]:
 def allowance(
     home: Home, dataset: str, partner: str, grant: Grant, answered: tuple[int, float]
 ) -> Allowance:
-    """`answered` is the ledger's `people`, which is slow and the same for every data set."""
+    """The caller passes `Ledger.people` as `answered`, so that this slow count is made once."""
     account, today = home.ledger.account(partner), home.budgets.spent(dataset, partner)
     people, most_bits = answered
     epsilon_used = account.rho and account.rho / max(rho_for(grant.epsilon), account.rho)
@@ -53,11 +53,6 @@ def allowance(
         jobs_left_today=max(grant.jobs_per_day - today.jobs, 0),
         queries_left_today=max(grant.queries_per_day - today.queries, 0),
     )
-
-
-def _is_open(dataset: DataSet, partner: str) -> bool:
-    grant = dataset.policy.grants.get(partner)
-    return grant is not None and not grant.has_ended()
 
 
 def _describe(home: Home, access: Access, answered: tuple[int, float]) -> DataSetInfo:

@@ -8,19 +8,18 @@ from dataclasses import dataclass
 import polars as pl
 
 from colonnade.home import Home, Model, ModelInfo, check_name
+from colonnade.jobs.description import task_of
 from colonnade.jobs.job import Job
 from colonnade.jobs.options import ANY_PROTOCOL
 from colonnade.jobs.protocols import PROTOCOLS, SHARES
-from colonnade.jobs.registry import task_of
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
-from colonnade.jobs.roles.invitations import invitation_for
 from colonnade.jobs.roles.summary import summarise
 from colonnade.jobs.spec import check_spec, describe_model, protocol_of
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.budget import blank_withheld
 from colonnade.jobs.steps.own_data import Files, OwnData
-from colonnade.jobs.steps.plan import JobPlan
+from colonnade.jobs.steps.plan import JobPlan, invitation_for
 from colonnade.jobs.task import Result, run_task
 from colonnade.tables import MAX_COLUMNS
 from colonnade.tables.wording import listed
@@ -28,8 +27,7 @@ from colonnade.v1 import jobs_pb2
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 from colonnade.v1.session_pb2 import Acceptance, Approved, Done, Invitation, Plan, Report, Store
 from colonnade_core.errors import ColonnadeError, InputError, PolicyError
-from colonnade_core.link import ARBITER, LEADER, Frame, Link, expect
-from colonnade_core.mailbox import Mailbox
+from colonnade_core.link import ARBITER, LEADER, Frame, Link, Mailbox, expect
 from colonnade_core.progress import Progress, no_progress
 
 

@@ -9,10 +9,9 @@ from colonnade.jobs.job import Job
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.catalogue import list_data_sets
-from colonnade.jobs.roles.invitations import receive_invitation, receive_plan
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.own_data import Files, OwnData
-from colonnade.jobs.steps.plan import UNROUNDED, JobPlan
+from colonnade.jobs.steps.plan import UNROUNDED, JobPlan, receive_invitation, receive_plan
 from colonnade.jobs.task import run_task
 from colonnade.v1.session_pb2 import (
     Acceptance,

@@ -1,8 +1,7 @@
 """The summary that the leader gives its client."""
 
-from colonnade.jobs.job import Job
+from colonnade.jobs.job import Job, Usage
 from colonnade.jobs.steps.account import declared_bits
-from colonnade.jobs.steps.meter import Usage
 from colonnade.jobs.task import Result
 from colonnade.v1.jobs_pb2 import Disclosure, Estimate, LinkSpeed, Protocol, Summary
 from colonnade.v1.session_pb2 import Report

@@ -15,7 +15,7 @@ from colonnade.jobs.steps.plan import JobPlan
 from colonnade_core import spill
 from colonnade_core.alignment import through_arbiter
 from colonnade_core.alignment.ids import IdList
-from colonnade_core.alignment.limits import OverlapRefusedError
+from colonnade_core.alignment.limits import OverlapLimits, OverlapRefusedError
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError, NodeError, PolicyError
 from colonnade_core.linalg.arrays import Flags, Ints
@@ -97,7 +97,10 @@ class Aligner:
             return Matched(judged.matched)
         if link.holders == 1:
             return Matched(table.rows) if plan.spec.dry_run else Matched.of(table)
-        terms: list[Any] = [packed(table.ids), own.permissions.overlap_limits(queries=queries)]
+        grant = own.permissions.access(queries=queries).grant
+        least = 0 if queries else grant.min_rows
+        limits = OverlapLimits(least, grant.max_ratio, leader_only=queries)
+        terms: list[Any] = [packed(table.ids), limits]
         if self._method is through_arbiter:
             terms += plan.terms.leaders_lists[-1:] if queries else plan.terms.leaders_lists[:1]
         try:

@@ -12,7 +12,7 @@ import numpy as np
 
 from colonnade.jobs.steps.account import Account
 from colonnade.jobs.steps.aligning import Matched
-from colonnade.jobs.steps.permissions import Permissions
+from colonnade.jobs.steps.own_data import Permissions
 from colonnade.v1.session_pb2 import Withheld
 from colonnade_core import spill
 from colonnade_core.disclosure import Disclosure, Opening

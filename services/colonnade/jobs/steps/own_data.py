@@ -1,25 +1,154 @@
-"""One holder's tables and model in a job. The arbiter has none."""
+"""One holder's tables and model in a job, and what its policy allows. The arbiter has none."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from colonnade import tables
-from colonnade.home import Consent, DataSet, Facts, Home, Model
+from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
 from colonnade.jobs import weights
-from colonnade.jobs.steps.permissions import Permissions, own_weights
 from colonnade.jobs.steps.plan import JobPlan
+from colonnade.tables import Schema
 from colonnade.tables.cancellation import cancellable
 from colonnade.tables.wording import listed, match_name, quoted, unseen_notes
 from colonnade_core.errors import InputError, open_input_error
 from colonnade_core.pool import IN_PROCESS, Pool
 from colonnade_core.progress import Progress
 
-if TYPE_CHECKING:
-    from colonnade.tables import Encoder, Schema, Table
+_CHECK_SECONDS = 0.1  # Between openings, how often a job looks for its owner's changes.
+
+
+class Permissions:
+    """Access to the training data set and to the queried one, either of which a job may lack.
+
+    Making one checks the policy on the job's settings, before any file is opened.
+    """
+
+    def __init__(self, home: Home, leader: str, plan: JobPlan, model: Model | None) -> None:
+        self._home, self._plan, self.leader = home, plan, leader
+        self.facts = _facts_of(plan, model)
+        self.training: Access | None = None
+        self.queried: Access | None = None
+        named = home.access(plan.spec.data[0].dataset, leader)
+        if model is None:
+            self.training = named
+            if queries := plan.options.get("query"):
+                self.queried = home.access(queries[0].dataset, leader)
+        else:
+            self.queried = named
+            if not plan.leads and not home.config.open_policy:
+                self.training = home.access(model.info.dataset, leader)
+        self.permit()
+        # The consents that the job could do without, but is given.
+        self.extras = [*filter(self.allows, plan.task.extras(plan.options))]
+        self._versions: list[object] = []  # Of the data sets' entries, when they were last read.
+        self._checked = 0.0
+        self._reserved_queries = 0
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Return one for each data set whose policy applies."""
+        by_name = {each.dataset.name: each for each in (self.queried, self.training) if each}
+        return list(by_name.values())
+
+    def access(self, *, queries: bool) -> Access:
+        access = self.queried if queries else self.training
+        assert access is not None
+        return access
+
+    def allows(self, consent: str) -> bool:
+        return self.training is not None and self.training.allows(Consent(consent))
+
+    def permit(self, **facts: Any) -> None:
+        """Check the policy again, with more facts that this holder has verified."""
+        self.facts = replace(self.facts, **facts)
+        if self.training:
+            self.training.check(self.facts)
+        if self.queried:
+            self.queried.check(self.facts.of_queries())
+
+    def check_again(self) -> None:
+        """Stop if the owner has cancelled the job, or taken back anything that it was allowed."""
+        home, self._checked = self._home, time.monotonic()
+        home.approvals.raise_if_cancelled(self._plan.id)
+        if self._plan.holders == 1:
+            return
+        versions: list[object] = [home.datasets.version(a.dataset.name) for a in self.accesses]
+        if versions != self._versions:
+            self.training, self.queried = (
+                each and replace(each, grant=home.access(each.dataset.name, self.leader).grant)
+                for each in (self.training, self.queried)
+            )
+            self._versions = versions
+        self.permit()
+        if self.training:
+            self.training.check(Facts(frozenset(map(Consent, self.extras))))
+
+    def watching(self, progress: Progress) -> Progress:
+        """Return a function that reports progress, and checks the policy again now and then."""
+
+        def report(stage: str, done: int, total: int) -> None:
+            progress(stage, done, total)
+            if time.monotonic() > self._checked + _CHECK_SECONDS:
+                self.check_again()
+
+        return report
+
+    def check_room(self, **amounts: Any) -> None:
+        """Refuse what today's limits on some data set leave no room for."""
+        for access in self.accesses:
+            access.spend(**amounts, check_only=True)
+
+    def spend(self, **amounts: Any) -> None:
+        """Count towards today's limits on each data set, or on none if one would refuse."""
+        self.check_room(**amounts)
+        for access in self.accesses:
+            access.spend(**amounts)
+
+    def reserve_queries(self, count: int) -> None:
+        """Check that there is room for them. They are spent when answers are opened."""
+        self._reserved_queries += count
+        self.check_room(queries=self._reserved_queries)
+
+    def spend_reserved_queries(self) -> None:
+        if self._reserved_queries:
+            self.spend(queries=self._reserved_queries)
+            self._reserved_queries = 0
+
+
+def _facts_of(plan: JobPlan, model: Model | None) -> Facts:
+    task, options = plan.task, plan.options
+    asked = {*task.consents, *(each.consent_for(options[each.name]) for each in task.options)}
+    if plan.spec.data[0].drop and not model:
+        asked.add(Consent.DROP)
+    consents = frozenset(map(Consent, filter(None, asked)))
+    if model:
+        # A model lasts only as long as the consents that its training needed. Those that a
+        # prediction asks for by its own options are the exception.
+        trained = model.setup.facts
+        afresh = {each.consent for each in task.options if isinstance(each.consent, str)}
+        consents |= trained.consents - afresh
+        return replace(trained, consents=consents, algorithm=model.info.algorithm)
+    return Facts(
+        consents,
+        options.get("scaling"),
+        max(options.get("k", [0])),
+        algorithm=task.name if task.reads_columns else "",
+        weights_columns=any(":" in key for key in own_weights(plan)),
+    )
+
+
+def own_weights(plan: JobPlan) -> weights.Weights:
+    """Return this holder's part of the job's feature weights. A participant is told no other."""
+    given, holders = plan.options.get("feature_weights") or {}, plan.spec.data
+    if given and plan.leads:
+        return weights.of_holder(given, [ref.holder for ref in holders], holders[0].holder)
+    return given
+
 
 # By data set name: a file to read in place of the registered one, under the same policy.
 Files = Mapping[str, Path]
@@ -35,11 +164,13 @@ class OwnData:
         self.permissions = Permissions(home, leader, plan, model)
         self.progress = self.permissions.watching(progress)
         self.erasure_mark = home.erasures.mark()  # As it was before the tables were read.
-        self.encoder: Encoder | None = None
+        self.encoder: tables.Encoder | None = None
         if model:
             self.encoder = tables.Encoder.from_json(model.setup.encoder)
-        self.table: Table | None = None  # The training rows or, in a prediction, the new ones.
-        self.queries: Table | None = None
+        self.table: tables.Table | None = (
+            None  # The training rows or, in a prediction, the new ones.
+        )
+        self.queries: tables.Table | None = None
         # Names and fingerprints. A data set that is read twice may have changed in between.
         self.readings: list[tuple[str, str]] = []
         self.list_sizes: list[int] = []  # The rows of each table read.
@@ -72,7 +203,7 @@ class OwnData:
         """Like any report of progress, this raises if the job has ended."""
         self.progress("reading", 0, 0)
 
-    def _record(self, table: Table, *, queries: bool) -> list[str]:
+    def _record(self, table: tables.Table, *, queries: bool) -> list[str]:
         """Keep what the audit log needs of a table, and return the notes on it."""
         name = self.permissions.access(queries=queries).dataset.name
         self.readings.append((name, table.fingerprint))
@@ -81,7 +212,7 @@ class OwnData:
             self.unseen[name] = counts
         return [*table.notes, *unseen_notes(counts)]
 
-    def _read_training_rows(self, files: Files, **how: Any) -> Table:
+    def _read_training_rows(self, files: Files, **how: Any) -> tables.Table:
         plan, access = self.plan, self.permissions.access(queries=False)
         dataset, options = access.dataset, access.dataset.options
         path = files.get(dataset.name, dataset.path)
@@ -96,9 +227,9 @@ class OwnData:
             self._add_missing_bounds(table)
         return table
 
-    def _add_missing_bounds(self, table: Table) -> None:
+    def _add_missing_bounds(self, table: tables.Table) -> None:
         """Fix, once, the bounds of a data set that was registered without them."""
-        from colonnade.tables.encoding.bounds import column_bounds
+        from colonnade.tables.encoding import column_bounds
 
         access = self.permissions.access(queries=False)
         numeric = {each.name for each in table.schema.columns if each.kind in ("number", "date")}
@@ -109,7 +240,7 @@ class OwnData:
             )
             self.permissions.training = replace(access, dataset=dataset)
 
-    def _read_new_rows(self, files: Files, schema: Schema, **how: Any) -> Table:
+    def _read_new_rows(self, files: Files, schema: Schema, **how: Any) -> tables.Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
         access = self.permissions.access(queries=True)
         dataset, options = access.dataset, access.dataset.options

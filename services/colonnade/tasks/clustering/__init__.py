@@ -40,7 +40,7 @@ class RowsOrAll(Whole):
     annotation = Union[int, str]  # noqa: UP007
 
     def check(self, name: str, value: Any) -> int:
-        """A job says "all" by a count that no table reaches."""
+        """The word "all" is stored as a count that is larger than any table."""
         if isinstance(value, str):
             require(value == "all", f"{name} must be a whole number or all, not {value!r}.")
             return self.high
@@ -187,10 +187,11 @@ class ClusteringTask(Task):
         return not options["scores_only"]
 
     def details(self, spec: JobSpec, summary: Summary) -> Iterator[str]:
-        from colonnade.tasks.clustering.report import describe_profiles
+        from colonnade.report.text import table
+        from colonnade.tasks.clustering.report import profiles
 
         if spec.cluster.partner_profiles and summary.cluster.profiles:
-            yield describe_profiles(summary.cluster)
+            yield table(profiles(summary.cluster))
 
     def extras(self, options: Options) -> Iterable[str]:
         if options["scores_only"] or not options["partner_profiles"]:

@@ -16,7 +16,7 @@ from colonnade.home.policy.privacy_loss import gaussian, rho_for
 from colonnade.jobs.job import Job
 from colonnade.jobs.steps.account import LedgerAccount
 from colonnade.tables import Table
-from colonnade.tables.encoding.bounds import stepped_columns
+from colonnade.tables.encoding import stepped_columns
 from colonnade.v1.session_pb2 import ProfileColumns
 from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
 from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from colonnade.jobs.columns import describe_columns, encoded_names
 from colonnade.jobs.job import Job
+from colonnade.jobs.spec import describe_columns, encoded_names
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.v1.jobs_pb2 import Feature, Profile
 from colonnade.v1.session_pb2 import ProfileColumns

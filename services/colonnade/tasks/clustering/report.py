@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from colonnade.jobs.registry import task_of
+from colonnade.jobs.description import task_of
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, printable, table, wrapped
 from colonnade.report.wording import counted, figure, percent, score
 from colonnade.tasks.clustering.segments import Contrasts, segments, title, written
@@ -93,10 +93,6 @@ def describe_sizes(found: ClusterSummary) -> str:
     if found.k <= _MAX_CLUSTERS_SHOWN:
         return table(clusters(found))
     return wrapped(f"Rows in each cluster: {', '.join(map(str, found.sizes))}")
-
-
-def describe_profiles(found: ClusterSummary) -> str:
-    return table(profiles(found))
 
 
 def cluster_scores(found: ClusterSummary) -> Grid:

@@ -139,7 +139,7 @@ class ClusterRunner(Runner):
     def predictor(self) -> Predictor:
         return self.predictor_type(self.job)
 
-    # The steps that another protocol does in its own way.
+    # A published protocol overrides the next four steps.
 
     def disclosures(self, rows: int, settings: ClusterSettings) -> list[Disclosure]:
         return clustering.disclosures(settings, rows, self.job.plan.widths, self.job.plan.scaling)
@@ -158,7 +158,7 @@ class ClusterRunner(Runner):
         return clustering.estimate(rows, self.job.plan.widths, self.job.plan.scaling, settings)
 
     def start_rows(self, matched: Matched, k: int) -> tuple[int, ...]:
-        """Return the start rows. They travel as places, so that an unmatched ID never does."""
+        """Return the start rows. Row numbers are sent, so that no unmatched ID leaves."""
         link = self.job.link
         if link.party in link.participants:
             starts = link.receive_message(LEADER, StartRows)

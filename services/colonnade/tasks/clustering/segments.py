@@ -3,8 +3,6 @@
 All of it follows from what the summary holds already, so it opens nothing.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -38,19 +38,17 @@ class Rules(Text):
     action = "append"
 
     def parse(self, name: str, text: list[str]) -> list[dict[str, str]]:
-        return [self._parse_one(each) for each in text]
+        rules = []
+        for rule in text:
+            label, _, condition = (part.strip() for part in rule.partition(":"))
+            fault = f"{rule!r} is not CLASS:CONDITION, such as 'rich: balance > 1000'"
+            require(label and condition, fault)
+            rules.append({"label": label, "condition": condition})
+        return rules
 
     def check(self, name: str, value: Any) -> Any:
         require(len(value) <= MAX_RULES, f"There may be {MAX_RULES:,} rules, not {len(value):,}.")
         return value
-
-    @staticmethod
-    def _parse_one(text: str) -> dict[str, str]:
-        label, _, condition = (part.strip() for part in text.partition(":"))
-        require(
-            label and condition, f"{text!r} is not CLASS:CONDITION, such as 'rich: balance > 1000'"
-        )
-        return {"label": label, "condition": condition}
 
 
 class Knn(Task):

@@ -42,7 +42,6 @@ class Answers:
     ids: pl.Series
 
     def rows(self, ids: pl.Series, found: Predictions) -> pl.DataFrame:
-        """Return the result's rows."""
         import polars as pl
 
         columns = {"ids": ids, "predictions": pl.Series(self.classes).gather(found.classes)}
@@ -56,7 +55,7 @@ class Answers:
 
 @dataclass(frozen=True, repr=False)
 class SharesSearch:
-    """The steps that another protocol does in its own way."""
+    """The search on shares. A published protocol overrides these steps."""
 
     job: Job
     rounds_scores: ClassVar[bool] = True
@@ -128,17 +127,21 @@ class Classifier:
         arrays: ModelPart = {"training": self.training.columns.own}
         if excluded.any():
             arrays["excluded"] = np.flatnonzero(excluded)
-        stored = _stored(self.training.rows, self.settings)
-        details: dict[str, Any] = {
-            "knn": {field.name: getattr(stored, field.name) for field in _FIELDS}
+        stored = {  # The fields of `KnnModel`.
+            "rows": int(self.training.rows),
+            "classes": self.settings.classes,
+            "p": float(self.settings.p),
+            "distance_weights": self.settings.distance_weights,
+            "balanced": self.settings.balanced,
         }
+        details: dict[str, Any] = {"knn": stored}
         if self.answers and labels is not None:
             arrays["labels"], details["classes"] = labels.astype(np.uint16), self.answers.classes
         self.job.save(self.settings.ks[0], arrays, details, people)
 
     @classmethod
     def load(cls, job: Job, search: SharesSearch) -> Classifier:
-        """Take up the job's model. Every holder tells the arbiter its sizes and settings."""
+        """Load the job's model. Every holder tells the arbiter its sizes and settings."""
         link, model, answers, labels = job.link, job.own.model if job.own else None, None, None
         if model is None:
             stored = link.receive_message(LEADER, KnnModel)
@@ -171,16 +174,3 @@ class Classifier:
         )
         training = TrainingSet(Columns(own, job.plan.widths, job.plan.scaling), labels, excluded)
         return cls(job, search, training, settings, answers)
-
-
-_FIELDS = KnnModel.DESCRIPTOR.fields
-
-
-def _stored(rows: int, settings: KnnSettings) -> KnnModel:
-    return KnnModel(
-        rows=rows,
-        classes=settings.classes,
-        p=settings.p,
-        distance_weights=settings.distance_weights,
-        balanced=settings.balanced,
-    )

@@ -66,7 +66,14 @@ def with_labels(table: Table, task: ClassifyTask, home: Home, notes: list[str]) 
 
 
 def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> pl.Series:
-    conditions = [_parse(table, number, rule) for number, rule in enumerate(given, 1)]
+    conditions = []
+    for number, rule in enumerate(given, 1):
+        if not rule.label.strip():
+            raise InputError(f"Rule {number} names no class.")
+        try:
+            conditions.append(rules.parse(rule.condition, table))
+        except InputError as error:
+            raise InputError(f"Rule {number}, {quoted(rule.condition)}: {error}") from None
     first = np.full(table.rows, len(given), np.uint32)
     for place, condition in enumerate(conditions):
         met = table.tiles.evaluate(condition.fill_null(False)).to_numpy()
@@ -76,15 +83,6 @@ def _from_rules(table: Table, given: Sequence[LabelRule], notes: list[str]) -> p
             notes.append(f"Rule {place + 1}, for {quoted(given[place].label)}, labels no row.")
     classes = pl.Series([*(rule.label.strip() for rule in given), None], dtype=pl.String)
     return map_shards(classes.gather, pl.Series(first))
-
-
-def _parse(table: Table, number: int, rule: LabelRule) -> pl.Expr:
-    if not rule.label.strip():
-        raise InputError(f"Rule {number} names no class.")
-    try:
-        return rules.parse(rule.condition, table)
-    except InputError as error:
-        raise InputError(f"Rule {number}, {quoted(rule.condition)}: {error}") from None
 
 
 def _from_job(table: Table, job_id: str, home: Home) -> pl.Series:

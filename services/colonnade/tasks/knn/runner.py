@@ -13,7 +13,7 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tasks.knn import validation
 from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch, SharesSearch
-from colonnade.tasks.knn.holdout import Sizes, Split
+from colonnade.tasks.knn.validation import Sizes, Split
 from colonnade.v1.classify_pb2 import ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
 from colonnade_core import spill
@@ -222,7 +222,7 @@ def _check_sizes(job: Job, sizes: Sizes) -> None:
 
 
 def _agree_classes(job: Job, matched: Matched, exact: bool) -> tuple[Labels | None, KnnSettings]:
-    """The count of classes binds the leader, as the vote has no more outcomes than that."""
+    """Share the count of classes. The leader cannot understate it, as it bounds the vote."""
     labels, count = None, ClassCount()
     if job.plan.leads:
         from colonnade.tasks.knn.labels import Labels, classes_of
@@ -302,7 +302,7 @@ def _total(costs: list[Cost], assumptions: str) -> Estimate:
 
 
 def _keep(matched: Matched, rows: Ints) -> Matched:
-    """The rows ascend. Taken by marks, they stay on disk or in the cluster."""
+    """Keep these ascending rows. A boolean mask leaves them on disk or in the cluster."""
     if len(rows) == matched.count:
         return matched
     marks = np.zeros(matched.count, np.bool_)
