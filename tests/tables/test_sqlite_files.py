@@ -11,7 +11,7 @@ import pytest
 
 from colonnade.tables import ReadOptions, read_table
 from colonnade.tables.cancellation import cancellable
-from colonnade.tables.sources.sqlite_files import read_only
+from colonnade.tables.sources.databases import read_only
 from colonnade_core import spill
 from colonnade_core.errors import CancelledError
 

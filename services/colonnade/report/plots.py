@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
 
@@ -16,7 +16,6 @@ from matplotlib.ticker import MaxNLocator
 from colonnade.report.text import printable
 from colonnade.report.wording import figure
 from colonnade.v1.jobs_pb2 import CountTable
-from colonnade_core.linalg.arrays import Floats
 
 P = ParamSpec("P")
 
@@ -55,10 +54,23 @@ def image(draw: Callable[P, Figure]) -> Callable[P, str]:
 
 @image
 def counts(table: CountTable, down: str, across: str) -> Figure:
-    values = np.array(table.counts, float).reshape(len(table.rows), len(table.columns))
+    width = len(table.columns)
+    values = np.array(table.counts, float).reshape(len(table.rows), width)
     shares = values / np.maximum(values.sum(1, keepdims=True), 1)
     canvas, axes = new_canvas(4.6, max(2.7, 0.9 + 0.22 * len(values)))
-    _heat_map(axes, values, shares, table.rows, table.columns)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.4, edgecolor="white", linewidth=1)
+    axes.invert_yaxis()
+    axes.xaxis.tick_top()
+    axes.xaxis.set_label_position("top")
+    rotation = 90 if width * max(map(len, table.columns)) > 48 else 0
+    axes.set_xticks(np.arange(width) + 0.5, map(_short, table.columns), rotation=rotation)
+    axes.set_yticks(np.arange(len(table.rows)) + 0.5, map(_short, table.rows))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    if width <= MAX_WRITTEN_COLUMNS:
+        for (row, column), value in np.ndenumerate(values):
+            colour = "white" if shares[row, column] > 0.8 else "#1f2328"
+            axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", c=colour)
     axes.set(ylabel=_short(down), xlabel=across)
     return canvas
 
@@ -81,24 +93,6 @@ def lines(axes: Axes, series: dict[str, dict[int, float]], chosen: int) -> None:
             axes.plot(list(points), list(points.values()), "o-", color=colour, ms=4, label=name)
     axes.axvline(chosen, color=GREY, linestyle=":", linewidth=1, label="chosen")
     axes.legend()
-
-
-def _heat_map(
-    axes: Axes, values: Floats, shades: Floats, rows: Sequence[str], columns: Sequence[str]
-) -> None:
-    axes.pcolormesh(shades, cmap="Blues", vmin=0, vmax=1.4, edgecolor="white", linewidth=1)
-    axes.invert_yaxis()
-    axes.xaxis.tick_top()
-    axes.xaxis.set_label_position("top")
-    rotation = 90 if len(columns) * max(map(len, columns)) > 48 else 0
-    axes.set_xticks(np.arange(len(columns)) + 0.5, map(_short, columns), rotation=rotation)
-    axes.set_yticks(np.arange(len(rows)) + 0.5, map(_short, rows))
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    if len(columns) <= MAX_WRITTEN_COLUMNS:
-        for (row, column), value in np.ndenumerate(values):
-            colour = "white" if shades[row, column] > 0.8 else "#1f2328"
-            axes.text(column + 0.5, row + 0.5, figure(value), ha="center", va="center", c=colour)
 
 
 def _short(name: str) -> str:

@@ -6,54 +6,38 @@ Names load on first use, so that a node which only stores options never imports 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from colonnade.tables.files import atomic_file, check_output
-from colonnade.tables.limits import MAX_COLUMNS, MAX_ROWS
-from colonnade.tables.locations import Location, locate
-from colonnade.tables.schema import Column, ReadOptions, Schema
+from colonnade.tables.files import atomic_file as atomic_file
+from colonnade.tables.files import check_output as check_output
+from colonnade.tables.limits import MAX_COLUMNS as MAX_COLUMNS
+from colonnade.tables.locations import locate as locate
+from colonnade.tables.schema import Column as Column
+from colonnade.tables.schema import ReadOptions as ReadOptions
+from colonnade.tables.schema import Schema as Schema
 
 if TYPE_CHECKING:
-    from colonnade.tables.description import describe
-    from colonnade.tables.encoding.encoder import Encoder
-    from colonnade.tables.ids.ordering import id_order
-    from colonnade.tables.reading import column_names, original_ids, read_ids, read_rows, read_table
-    from colonnade.tables.sources.frames import save_frame
-    from colonnade.tables.table import Table
-    from colonnade.tables.writing import write_table
-
-__all__ = [
-    "MAX_COLUMNS",
-    "MAX_ROWS",
-    "Column",
-    "Encoder",
-    "Location",
-    "ReadOptions",
-    "Schema",
-    "Table",
-    "atomic_file",
-    "check_output",
-    "column_names",
-    "describe",
-    "id_order",
-    "locate",
-    "original_ids",
-    "read_ids",
-    "read_rows",
-    "read_table",
-    "save_frame",
-    "write_table",
-]
+    from colonnade.tables.encoding import Encoder as Encoder
+    from colonnade.tables.ids.ordering import id_order as id_order
+    from colonnade.tables.reading import column_names as column_names
+    from colonnade.tables.reading import original_ids as original_ids
+    from colonnade.tables.reading import read_ids as read_ids
+    from colonnade.tables.reading import read_rows as read_rows
+    from colonnade.tables.reading import read_table as read_table
+    from colonnade.tables.table import Table as Table
+    from colonnade.tables.table import describe as describe
+    from colonnade.tables.writing import save_frame as save_frame
+    from colonnade.tables.writing import write_table as write_table
 
 _MODULES = {
-    "Encoder": "encoding.encoder",
+    "Encoder": "encoding",
     "Table": "table",
     "column_names": "reading",
-    "describe": "description",
+    "describe": "table",
     "id_order": "ids.ordering",
     "original_ids": "reading",
     "read_ids": "reading",
     "read_rows": "reading",
     "read_table": "reading",
-    "save_frame": "sources.frames",
+    "save_frame": "writing",
     "write_table": "writing",
 }
 

@@ -65,11 +65,3 @@ def check_expansion(file: object, file_size: int, size: int) -> None:
 
 def _most_expanded(file_size: int) -> int:
     return (256 << 20) + 1_000 * file_size
-
-
-def check_gzip_ratio(file: object, file_size: int, text_size: int) -> None:
-    if text_size > max(16 << 20, 200 * file_size):
-        raise InputError(
-            f"{file} expands to more than 200 times its size. If it is a real table, "
-            "decompress it first."
-        )

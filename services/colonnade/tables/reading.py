@@ -24,9 +24,8 @@ from colonnade.tables.parsing.columns import (
 from colonnade.tables.parsing.numbers import is_constant
 from colonnade.tables.parsing.summary_rows import check_footnote, check_totals
 from colonnade.tables.schema import Column, Kind, ReadOptions, Schema
-from colonnade.tables.sources.header import check_repeated_header
 from colonnade.tables.sources.opening import open_source
-from colonnade.tables.sources.source import Source
+from colonnade.tables.sources.source import Source, check_repeated_header
 from colonnade.tables.storage.shards import collect_column, map_shards, numbered, shards_of
 from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.table import Table
@@ -149,12 +148,16 @@ def read_table(
         decimal = None
     parser = ColumnParser(origins, options, decimal)
     reader = _ColumnReader(parser, order, file, kinds, known, stated, keys)
-    labels = None if labels is None else reader.labels(labels)
+    labels = None if labels is None else reader.in_order(parser.labels(reader.whole(labels)))
     frame, found = frame.convert_columns(reader.feature)
     if checks_totals:
         with _collecting(faults):
             check_totals(names, frame, order, origins)
-    _raise_faults([*faults, *chain(*(each.faults for each in found))])
+    faults += chain(*(each.faults for each in found))
+    if len(faults) > _MOST_FAULTS:
+        faults[_MOST_FAULTS:] = [f"And {counted(len(faults) - _MOST_FAULTS, 'more fault')}."]
+    if faults:
+        raise InputError("\n".join(faults))
 
     notes += chain(*(each.notes for each in found))
     schema = Schema(tuple(each.column for each in found if each.column))
@@ -170,13 +173,6 @@ def _collecting(faults: list[str]) -> Iterator[None]:
         yield
     except InputError as error:
         faults.append(str(error))
-
-
-def _raise_faults(faults: list[str]) -> None:
-    if len(faults) > _MOST_FAULTS:
-        faults[_MOST_FAULTS:] = [f"And {counted(len(faults) - _MOST_FAULTS, 'more fault')}."]
-    if faults:
-        raise InputError("\n".join(faults))
 
 
 @dataclass
@@ -199,18 +195,15 @@ class _ColumnReader:
     keys: Sequence[str]
     collection: spill.Collection = field(default_factory=spill.Collection)
 
-    def labels(self, cells: pl.Series) -> pl.Series:
-        return self._in_order(self.parser.labels(self._whole(cells)))
-
     def feature(self, cells: pl.Series) -> tuple[pl.Series, _Findings]:
         name, found, before = cells.name, _Findings(), len(self.parser.notes)
-        cells, values = self._whole(cells), None
+        cells, values = self.whole(cells), None
         with _collecting(found.faults):
             if column := self.known.get(name):
                 values, found.column = self.parser.read(cells, column).alias(column.name), column
             else:
                 values, column = self.parser.infer(cells, self.kinds[name])
-            values = self._in_order(values)
+            values = self.in_order(values)
             found.notes += self.parser.notes[before:]
             if self.stated.get(name) == "" and counts_rows(values):
                 found.notes.append(
@@ -231,11 +224,11 @@ class _ColumnReader:
             return replace(column, transform="log" if option == "log" else "robust")
         return column
 
-    def _whole(self, cells: pl.Series) -> pl.Series:
+    def whole(self, cells: pl.Series) -> pl.Series:
         check_memory(f"{self.file}: column {quoted(cells.name)}", memory_size(cells.to_frame()))
         return cells
 
-    def _in_order(self, values: pl.Series) -> pl.Series:
+    def in_order(self, values: pl.Series) -> pl.Series:
         return collect_column(map(values.rechunk().gather, shards_of(self.order)), self.collection)
 
 
@@ -271,11 +264,18 @@ def _spelt_as_known(cells: pl.Series, column: Column) -> pl.Series:
 def _id_columns(source: Source, options: ReadOptions, file: str, joined: bool) -> list[str]:
     if options.id is not None:
         return id_columns(options, source.names, file, " for --id")
-    name = match_name("id", source.names)
-    if name is None and joined:
-        names = [name for name, count in Counter(source.names).items() if name and count == 1]
-        raise id_rules.no_id_error(file, id_rules.suggest_ids(source.read(names, ())[0]))
-    return [name] if name else []
+    if name := match_name("id", source.names):
+        return [name]
+    if not joined:
+        return []
+    names = [name for name, count in Counter(source.names).items() if name and count == 1]
+    hint = "No column has a different value in every row, so name several, as in --id A,B."
+    if candidates := id_rules.suggest_ids(source.read(names, ())[0]):
+        hint = f"These have a different value in every row: {listed(candidates)}."
+    raise InputError(
+        f"{file} has no column 'id', and rows are never joined by position. "
+        f"Name the ID column with --id. {hint}"
+    )
 
 
 def _stated_options(

@@ -1,10 +1,10 @@
-"""A table as a job sees it."""
+"""A table as a job sees it, and as `colonnade inspect` prints it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from colonnade.tables.ids.keys import NAME_SEPARATOR
 from colonnade.tables.ids.kinds import canonical_ids, canonical_keys, few_matches_cause
-from colonnade.tables.schema import ReadOptions, Schema
+from colonnade.tables.schema import Column, ReadOptions, Schema
 from colonnade.tables.storage.shards import marked
 from colonnade.tables.storage.tiles import Tiles
-from colonnade.tables.wording import find_name
+from colonnade.tables.wording import counted, find_name, listed, quoted
 from colonnade_core import spill
 
 
@@ -104,3 +104,54 @@ class Table:
     def find(self, name: str) -> str:
         """Return a column's name as this table spells it."""
         return name if name in self.tiles.schema else find_name(name, self.tiles.columns, self.file)
+
+
+def describe(table: Table) -> str:
+    rows = [("Column", "Read as", "Missing", "Values")]
+    if not table.numbered:
+        span = f"{quoted(table.ids[0])} to {quoted(table.ids[-1])}"
+        key = table.ids.alias(table.id_column.replace(NAME_SEPARATOR, ","))
+        rows.append(_row(key, "ID", span))
+    if table.labels is not None:
+        rows.append(_row(table.labels, "label", _texts(table.labels)))
+    for column in table.schema.columns:
+        values = table.tiles[column.name]
+        rows.append(_row(values, _kind(column), _values(values)))
+    names, kinds, missing = (max(len(row[cell]) for row in rows) for cell in range(3))
+    encoded = counted(table.schema.width, "column")
+    return "\n".join(
+        [
+            f"{table.file}: {counted(table.rows, 'row')}, {encoded} once encoded",
+            "",
+            *(f"{a:<{names}}  {b:<{kinds}}  {c:>{missing}}  {d}".rstrip() for a, b, c, d in rows),
+            *(["", *table.notes] if table.notes else []),
+        ]
+    )
+
+
+def _row(values: pl.Series, kind: str, summary: str) -> tuple[str, str, str, str]:
+    name = values.name if values.name.isprintable() else quoted(values.name)
+    return name, kind, f"{values.null_count():,}", summary
+
+
+def _kind(column: Column) -> str:
+    if column.transform:
+        return f"{column.kind}, {column.transform}"
+    return f"{len(column.categories)} categories" if column.kind == "category" else column.kind
+
+
+def _values(values: pl.Series) -> str:
+    if not values.count():
+        return ""
+    if values.dtype == pl.String:
+        return _texts(values)
+    if values.dtype == pl.Float64:
+        low, high, mean = (cast(float, x) for x in (values.min(), values.max(), values.mean()))
+        if abs(mean) < 1e-13 * min(-low, high):  # The values cancel, and only rounding is left.
+            mean = 0.0
+        return f"{low:.15g} to {high:.15g}, mean {mean:.6g}"
+    return f"{values.min()!s} to {values.max()!s}".replace(" 00:00:00", "")
+
+
+def _texts(values: pl.Series) -> str:
+    return listed(values.drop_nulls().unique().sort(), 4)

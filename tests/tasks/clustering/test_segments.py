@@ -11,7 +11,7 @@ from colonnade.home import Consent
 from colonnade.report.page import render
 from colonnade.report.wording import percent
 from colonnade.tables import read_table
-from colonnade.tables.description import describe
+from colonnade.tables.table import describe
 from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterSummary, CountTable, Feature, JobSpec, Profile
 from support.data import public_file

@@ -6,7 +6,7 @@ import pytest
 
 from colonnade import KNeighborsClassifier, Source, local_federation
 from colonnade.tables import ReadOptions, read_table
-from colonnade.tables.encoding.encoder import Encoder
+from colonnade.tables.encoding import Encoder
 from colonnade.tasks.knn.labels import with_labels
 from colonnade.v1.jobs_pb2 import DataRef
 from support.cli import colonnade

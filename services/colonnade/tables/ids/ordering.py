@@ -12,16 +12,9 @@ from colonnade.tables.cells import RowOrigins, stripped, to_text
 from colonnade.tables.ids.keys import NAME_SEPARATOR, join_key
 from colonnade.tables.ids.kinds import binary_ids, canonical_ids, kind_at
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.storage.shards import (
-    collect,
-    collect_column,
-    every,
-    keep,
-    map_shards,
-    shards_of,
-)
+from colonnade.tables.storage import shards
 from colonnade.tables.storage.tiles import Tiles
-from colonnade.tables.wording import counted, listed, quoted
+from colonnade.tables.wording import counted, quoted
 from colonnade.tables.writing import unescaped
 from colonnade_core import spill
 from colonnade_core.errors import InputError
@@ -65,7 +58,7 @@ def sorted_ids(
 ) -> tuple[pl.Series, pl.Series]:
     """Return the checked IDs in order, and the row that each came from."""
     ids = _key_ids(key, origins, options)
-    rows = collect(_sort_shards(ids, pool))
+    rows = shards.collect(_sort_shards(ids, pool))
     ordered = rows["id"].alias(ids.name)
     for span in spill.shards(len(ids)):
         shard = ordered[span.start : span.stop + 1]
@@ -84,7 +77,7 @@ def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
     if len(spans) == 1:
         yield in_order(ids.to_frame().with_row_index("row"))
         return
-    sample = every(max(spill.SHARD_ROWS // _SAMPLED_A_SHARD, 1), ids)
+    sample = shards.every(max(spill.SHARD_ROWS // _SAMPLED_A_SHARD, 1), ids)
     sample = sample.gather(id_order(sample))
     splitters = sample.gather([len(sample) * n // len(spans) for n in range(1, len(spans))])
     marks = pl.DataFrame({"row": None, "id": splitters}).cast({"row": pl.UInt32})
@@ -92,7 +85,7 @@ def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
 
     def split(shard: tuple[int, pl.Series]) -> list[pl.DataFrame]:
         rows = shard[1].to_frame().with_row_index("row", shard[0])
-        run = keep(in_order(pl.concat([marks, rows])), collection)
+        run = shards.keep(in_order(pl.concat([marks, rows])), collection)
         cuts = [-1, *run["row"].is_null().arg_true(), len(run)]
         return [run[after + 1 : before] for after, before in pairwise(cuts)]
 
@@ -100,8 +93,8 @@ def _sort_shards(ids: pl.Series, pool: Pool) -> Iterator[pl.DataFrame]:
         spill.evict()
         return in_order(between) if len(between := pl.concat(parts, rechunk=True)) else between
 
-    shards = zip((span.start for span in spans), shards_of(ids), strict=True)
-    yield from pool.shuffle(split, merge, shards)
+    items = zip((span.start for span in spans), shards.shards_of(ids), strict=True)
+    yield from pool.shuffle(split, merge, items)
 
 
 def unsorted_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions) -> pl.Series:
@@ -124,7 +117,7 @@ def _key_ids(key: Sequence[pl.Series], origins: RowOrigins, options: ReadOptions
     if len(parts) == 1:
         return parts[0]
     joined = (join_key([part[span] for part in parts]) for span in spill.shards(len(parts[0])))
-    return collect_column(joined)
+    return shards.collect_column(joined)
 
 
 def _standard_ids(
@@ -134,14 +127,14 @@ def _standard_ids(
     if cells.dtype.is_integer() and kind == "text" and not cells.has_nulls():
         return _as_text(cells, origins)
     if cells.dtype == pl.Binary:
-        cells = map_shards(partial(binary_ids, kind=kind), cells)
+        cells = shards.map_shards(partial(binary_ids, kind=kind), cells)
     written = _as_text(cells, origins)
     if blank := written.null_count():
         raise InputError(
             f"{origins.file}: the ID {quoted(cells.name)} is blank in {counted(blank, 'row')} "
             f"({origins.describe(written.is_null())}). Fill in or remove them."
         )
-    ids = map_shards(partial(canonical_ids, options=options, place=place), written)
+    ids = shards.map_shards(partial(canonical_ids, options=options, place=place), written)
     if not ids.has_nulls():
         return ids
     fault, fix = f"does not fit --id-kind {kind}", "Fix or remove it."
@@ -160,18 +153,16 @@ def _standard_ids(
 
 def suggest_ids(frame: Tiles) -> list[str]:
     """Return the columns that could be the ID, likeliest first."""
-    return sorted(
-        (
-            column.name
-            for column in frame
-            if not column.dtype.is_nested()
-            and not column.has_nulls()
-            and column.head(1000).is_unique().all()
-            and (column.dtype == pl.Binary or not _has_fractions(column.head(1000)))
-            and column.n_unique() == frame.height
-        ),
-        key=lambda name: not is_key_like(name),
+    names = (
+        column.name
+        for column in frame
+        if not column.dtype.is_nested()
+        and not column.has_nulls()
+        and column.head(1000).is_unique().all()
+        and (column.dtype == pl.Binary or not _has_fractions(column.head(1000)))
+        and column.n_unique() == frame.height
     )
+    return sorted(names, key=lambda name: not is_key_like(name))
 
 
 def _has_fractions(cells: pl.Series) -> bool:
@@ -182,21 +173,9 @@ def is_key_like(name: str) -> bool:
     return bool(_KEY_LIKE.search(name))
 
 
-def no_id_error(file: str, candidates: list[str]) -> InputError:
-    hint = (
-        f"These have a different value in every row: {listed(candidates)}."
-        if candidates
-        else "No column has a different value in every row, so name several, as in --id A,B."
-    )
-    return InputError(
-        f"{file} has no column 'id', and rows are never joined by position. "
-        f"Name the ID column with --id. {hint}"
-    )
-
-
 def _as_text(cells: pl.Series, origins: RowOrigins) -> pl.Series:
     if cells.dtype.is_integer():
-        return map_shards(lambda shard: shard.cast(pl.String), cells)
+        return shards.map_shards(lambda shard: shard.cast(pl.String), cells)
     if cells.dtype.is_float():
         exact_below = 2**24 if cells.dtype == pl.Float32 else 2**53
         if (rounded := cells.fill_nan(None).abs() >= exact_below).any():
@@ -207,9 +186,9 @@ def _as_text(cells: pl.Series, origins: RowOrigins) -> pl.Series:
         fault = "is in scientific notation, as when a spreadsheet has cut off an ID's digits"
         raise origins.error(ids, mangled, fault, _EXPORT_AGAIN)
     if cells.dtype == pl.Decimal:
-        return map_shards(lambda shard: shard.str.replace(r"\.0+$", ""), ids)
+        return shards.map_shards(lambda shard: shard.str.replace(r"\.0+$", ""), ids)
     if origins.unit == "line" and ids.str.starts_with("'").any():
-        return map_shards(lambda shard: stripped(unescaped(shard)), ids)
+        return shards.map_shards(lambda shard: stripped(unescaped(shard)), ids)
     return ids
 
 

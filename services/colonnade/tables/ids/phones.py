@@ -1,6 +1,5 @@
 """Phone numbers in their E.164 spelling."""
 
-from collections.abc import Callable
 from functools import cache
 
 import phonenumbers as library
@@ -74,7 +73,8 @@ def _parsed(ids: pl.Series, region: str | None) -> pl.Series:
 
     Parsing changes the start of a number alone, and takes half a minute for a million.
     """
-    parse = _phone_parser(region)
+    if region and region not in library.SUPPORTED_REGIONS:
+        raise InputError(f"--region {quoted(region)} is no country's code. Try GB, US or IN.")
     rows = ids.str.replace_all(_PUNCTUATION, "").to_frame("number")
     number, start = pl.col("number"), pl.col("start")
     # Enough for an international prefix, a country code and a national prefix.
@@ -88,7 +88,7 @@ def _parsed(ids: pl.Series, region: str | None) -> pl.Series:
     def new_start(start: str, *ends: str) -> str | None:
         found = set()
         for end in set(ends):
-            (parsed, regular), rest = parse(end), end[len(start) :]
+            (parsed, regular), rest = _parse(end, region), end[len(start) :]
             found.add(parsed.removesuffix(rest) if regular and parsed.endswith(rest) else None)
         return found.pop() if len(found) == 1 else None
 
@@ -97,26 +97,20 @@ def _parsed(ids: pl.Series, region: str | None) -> pl.Series:
     rows = rows.join(groups, ["start", "size"], "left", maintain_order="left")
     numbers = rows.select(pl.col("new") + number.str.slice(start.str.len_chars())).to_series()
     others = (numbers.is_null() & ids.is_not_null()).arg_true()
-    singly = pl.Series([parse(text)[0] or None for text in ids.gather(others)], dtype=pl.String)
+    singly = pl.Series([_parse(x, region)[0] or None for x in ids.gather(others)], dtype=pl.String)
     return (numbers.scatter(others, singly) if len(others) else numbers).alias(ids.name)
 
 
-def _phone_parser(region: str | None) -> Callable[[str], tuple[str, bool]]:
-    """Return a parser, which gives the number or "", and whether only its start was respelt."""
-    if region and region not in library.SUPPORTED_REGIONS:
-        raise InputError(f"--region {quoted(region)} is no country's code. Try GB, US or IN.")
-
-    def parse(text: str) -> tuple[str, bool]:
-        try:
-            number = library.parse(text, region)
-        except library.NumberParseException:
-            return "", False
-        possible = library.is_possible_number_with_reason(number)
-        if possible != library.ValidationResult.IS_POSSIBLE or number.extension:
-            return "", False
-        country = library.region_code_for_country_code(number.country_code or 0)
-        rules = library.PhoneMetadata.metadata_for_region(country)
-        regular = not (rules and rules.national_prefix_transform_rule)
-        return library.format_number(number, library.PhoneNumberFormat.E164), regular
-
-    return parse
+def _parse(text: str, region: str | None) -> tuple[str, bool]:
+    """Return the number or "", and whether only its start was respelt."""
+    try:
+        number = library.parse(text, region)
+    except library.NumberParseException:
+        return "", False
+    possible = library.is_possible_number_with_reason(number)
+    if possible != library.ValidationResult.IS_POSSIBLE or number.extension:
+        return "", False
+    country = library.region_code_for_country_code(number.country_code or 0)
+    rules = library.PhoneMetadata.metadata_for_region(country)
+    regular = not (rules and rules.national_prefix_transform_rule)
+    return library.format_number(number, library.PhoneNumberFormat.E164), regular

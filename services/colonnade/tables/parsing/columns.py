@@ -157,8 +157,11 @@ class ColumnParser:
             if looks_like_date(some, named).sum() * 2 > len(some):
                 return "date"
             if looks_numeric(some).sum() * 2 > len(some):
-                padded = is_fixed_width(sample) and _are_padded(null_markers(text, markers))
-                return "category" if padded else "number"
+                if is_fixed_width(sample):  # No quantity is written like the code 00501.
+                    codes = null_markers(text, markers)
+                    if codes.str.starts_with("0").any() and is_fixed_width(codes):
+                        return "category"
+                return "number"
         return "category"
 
     def _real_dates(self, instants: pl.Series) -> pl.Series:
@@ -198,11 +201,6 @@ def _truth_spellings(categories: Sequence[str]) -> dict[str, str]:
         if len(categories) == 2 and spelt.keys() == set(pair):
             return {word: spelt[pair[side]] for each in _TRUTHS for side, word in enumerate(each)}
     return {}
-
-
-def _are_padded(text: pl.Series) -> bool:
-    """Detect codes such as 00501, which no quantity is written like."""
-    return text.str.starts_with("0").any() and is_fixed_width(text)
 
 
 def counts_rows(values: pl.Series) -> bool:

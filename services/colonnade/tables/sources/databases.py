@@ -1,16 +1,20 @@
 """A table or a query in PostgreSQL or SQLite, read by one read-only statement."""
 
+import fcntl
 import hashlib
 import os
 import re
+import shutil
 import socket
 import sqlite3
+import tempfile
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, BinaryIO, TypeVar
 
 import polars as pl
 
@@ -26,10 +30,8 @@ from colonnade.tables.cells import (
 from colonnade.tables.files import file_errors
 from colonnade.tables.limits import check_disk, check_shape, expansion_limit
 from colonnade.tables.locations import BAD_URL, DatabaseUrl
-from colonnade.tables.sources.header import clean_names
 from colonnade.tables.sources.isolation import run_isolated
-from colonnade.tables.sources.source import Source
-from colonnade.tables.sources.sqlite_files import read_only
+from colonnade.tables.sources.source import Source, clean_names
 from colonnade.tables.storage.shards import keep, map_shards
 from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import listed
@@ -48,6 +50,10 @@ _SPELLINGS = {
     "timestamptz": _ISO % "{0} AT TIME ZONE 'UTC'",
     "interval": "extract(epoch FROM {0})::float8",
 }
+T = TypeVar("T")
+
+_SHARED_LOCK = 510, 0x40000002  # The length and start of the bytes that SQLite's readers lock.
+_LOCK_SECONDS = 5
 
 
 class QueryResult(Source):
@@ -73,7 +79,9 @@ class QueryResult(Source):
             count, size = count + len(rows), size + memory_size(blocks[-1])
             check_shape(database, count, len(self.names))
             check_disk(database, size)
-            digest.update(_exact_bytes(blocks[-1]))
+            # JSON would not do, as it writes infinities, which can be classes, as nulls.
+            exact = blocks[-1].write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+            digest.update(exact.getvalue())
             blocks[-1] = keep(blocks[-1], collection)
         if not blocks:
             raise InputError(f"{database}: the table or query has no rows.")
@@ -197,11 +205,6 @@ def _query_sqlite(path: Path, sql: str | None, database: sqlite3.Connection) -> 
     return QueryResult(str(path), [column[0] for column in cursor.description], cursor.fetchmany)
 
 
-def _exact_bytes(block: pl.DataFrame) -> bytes:
-    """JSON would not do, as it writes infinities, which can be classes, as nulls."""
-    return block.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
-
-
 def _statement(sql: str) -> str:
     if _QUERY.match(sql):
         return f"SELECT * FROM ({sql.strip().rstrip(';')}\n) AS query"
@@ -237,3 +240,58 @@ def _stored_numbers(text: pl.Series) -> pl.Series:
     if numbers.null_count() in (text.null_count(), null_markers(text, ()).null_count()):
         return numbers
     return map_shards(lambda shard: shard.str.replace(r"^(-?\d+\.\d{3})$", "${1}0"), text)
+
+
+def read_only(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
+    """Call `read` on the committed rows. `path` must be resolved.
+
+    No file beside the database is created or changed. In WAL mode even a read-only connection
+    creates the -wal and -shm files. That fails on a read-only mount, and elsewhere leaves files
+    that the owner's application may not write to.
+
+    Use a process of its own, as closing a file drops all of a process's locks on it.
+    """
+    wal, shm = Path(f"{path}-wal"), Path(f"{path}-shm")
+    with path.open("rb") as file, ExitStack() as stack:
+
+        def connect(database: Path, parameter: str = "") -> sqlite3.Connection:
+            uri = f"{database.as_uri()}?mode=ro&{parameter}"
+            return stack.enter_context(closing(sqlite3.connect(uri, _LOCK_SECONDS, uri=True)))
+
+        if file.read(20)[19:] != b"\2":  # Not in WAL mode.
+            return read(connect(path))
+        _lock(file)
+        # Unless both files exist, no application has the database open. One that opens it during
+        # the read creates them, and cannot remove them under our lock. Then we read again.
+        while not all(found := (wal.exists(), shm.exists())):
+            try:
+                if wal.exists():  # SQLite needs a -shm file to read it, so it gets a copy.
+                    folder = stack.enter_context(tempfile.TemporaryDirectory())
+                    result = read(connect(_copy(file, wal, Path(folder))))
+                else:
+                    result = read(connect(path, "immutable=1"))
+            except (sqlite3.Error, InputError):
+                if found == (wal.exists(), shm.exists()):
+                    raise
+            if found == (wal.exists(), shm.exists()):
+                return result
+        return read(connect(path, "readonly_shm=1"))
+
+
+def _lock(file: BinaryIO) -> None:
+    deadline = monotonic() + _LOCK_SECONDS
+    while monotonic() < deadline:
+        with suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, *_SHARED_LOCK)
+            return
+        sleep(0.01)
+    raise sqlite3.OperationalError("database is locked")
+
+
+def _copy(file: BinaryIO, wal: Path, folder: Path) -> Path:
+    check_disk(file.name, file.seek(0, 2) + wal.stat().st_size)
+    file.seek(0)
+    with (folder / "copy").open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    shutil.copyfile(wal, folder / "copy-wal")
+    return folder / "copy"

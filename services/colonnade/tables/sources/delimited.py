@@ -6,40 +6,31 @@ import io
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 import numpy as np
 import polars as pl
 
 from colonnade.tables.cells import RowOrigins, filled_rows, memory_size, null_markers
 from colonnade.tables.files import InputFile
-from colonnade.tables.limits import (
-    MAX_BYTES,
-    MAX_LINE,
-    check_disk,
-    check_gzip_ratio,
-    check_limit,
-    check_shape,
-)
+from colonnade.tables.limits import MAX_BYTES, MAX_LINE, check_disk, check_limit, check_shape
 from colonnade.tables.parsing.numbers import decimal_mark, is_fixed_width, mixes_widths
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.sources.header import SAMPLE_ROWS, clean_names, find_header
-from colonnade.tables.sources.source import Source
+from colonnade.tables.sources.source import SAMPLE_ROWS, Source, clean_names, find_header
 from colonnade.tables.storage.shards import keep
 from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
 BLOCK = 2 << 20  # Characters.
 SEPARATORS = "\t;|,"  # The comma comes last and loses ties, as it is also a decimal mark.
 _BACKSLASH_QUOTED = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 class _BackslashQuoteError(Exception):
@@ -69,7 +60,8 @@ class DelimitedFile(Source):
         self._header_line = list(sample)[position]
         self.names = _fit_to_rows(clean_names(rows[position]), rows[position + 1 :])
         check_shape(path, 0, len(self.names))
-        if any(_is_rule(row) for row in rows[position + 1 : position + 2]):
+        below = "".join(chain(*rows[position + 1 : position + 2]))
+        if "---" in below and re.fullmatch(r"[-+=:\s]*", below):
             raise InputError(
                 f"{path}, line {list(sample)[position + 1]} is a rule of dashes, as a database "
                 "console prints. Remove it, and any footer such as '(9 rows affected)'."
@@ -180,7 +172,7 @@ class DelimitedFile(Source):
         """Parse a block that has blank lines or line breaks in cells, or name its fault."""
         lines = io.StringIO(text).readlines()
         rest = self._rest_of_row(stream, line + len(lines))
-        reader = _reader(chain(lines, rest), self.separator, strict=True)
+        reader = _reader(chain(lines, rest), delimiter=self.separator, strict=True)
         rows, numbers = [], []
         while reader.line_num < len(lines):
             number = line + reader.line_num + 1
@@ -231,7 +223,11 @@ class DelimitedFile(Source):
         with self._open() as stream:
             while data := stream.buffer.read(1 << 20):
                 size += len(data)
-                check_gzip_ratio(self._path, self._file.size, size)
+                if size > max(16 << 20, 200 * self._file.size):
+                    raise InputError(
+                        f"{self._path} expands to more than 200 times its size. If it is a real "
+                        "table, decompress it first."
+                    )
                 check_limit(self._path, size, MAX_BYTES, "bytes of text")
 
     @contextmanager
@@ -290,21 +286,13 @@ def _with_doubled_quotes(cell: re.Match[str]) -> str:
     return "\\".join(part.replace('\\"', '""') for part in cell[0].split("\\\\"))
 
 
-def _is_rule(row: list[str]) -> bool:
-    return all(re.fullmatch(r"[-+=:\s]*", cell) for cell in row) and "---" in "".join(row)
-
-
 def _count(data: bytes, character: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> "Reader":
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
 def _sample(head: str, separator: str) -> dict[int, list[str]]:
     """Return the first rows that are not blank, by the line on which each ends."""
-    reader = _reader(io.StringIO(head), separator)
+    reader = _reader(io.StringIO(head), delimiter=separator)
     rows: dict[int, list[str]] = {}
     with suppress(csv.Error):  # The full reading names the fault.
         for row in islice((row for row in reader if "".join(row).strip()), SAMPLE_ROWS):

@@ -8,12 +8,10 @@ from pathlib import Path
 from colonnade.tables.files import InputFile, file_errors, open_input
 from colonnade.tables.locations import DatabaseUrl, Location
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.sources.commits import check_committed
 from colonnade.tables.sources.databases import read_postgresql, read_sqlite
 from colonnade.tables.sources.delimited import DelimitedFile
-from colonnade.tables.sources.folders import Folder
 from colonnade.tables.sources.parquet import ParquetFile
-from colonnade.tables.sources.parts import Parts, is_for_workers
+from colonnade.tables.sources.parts import Folder, Parts, check_committed, is_for_workers
 from colonnade.tables.sources.source import Source
 from colonnade.tables.sources.workbook import Workbook
 from colonnade_core.errors import InputError

@@ -9,6 +9,7 @@ from typing import IO
 
 import polars as pl
 
+from colonnade.tables import limits
 from colonnade.tables.cells import (
     RowOrigins,
     damage_errors,
@@ -18,17 +19,8 @@ from colonnade.tables.cells import (
 )
 from colonnade.tables.files import InputFile
 from colonnade.tables.ids.kinds import hyphenated
-from colonnade.tables.limits import (
-    check_disk,
-    check_expansion,
-    check_limit,
-    check_memory,
-    check_shape,
-    expansion_limit,
-)
-from colonnade.tables.sources.header import clean_names
 from colonnade.tables.sources.isolation import run_isolated
-from colonnade.tables.sources.source import Source
+from colonnade.tables.sources.source import Source, clean_names
 from colonnade.tables.storage.shards import collect, map_shards, shards_of
 from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import quoted
@@ -57,7 +49,7 @@ class ParquetFile(Source):
             metadata = parquet.read_metadata(io.BytesIO(b"PAR1" + stored))
             self._groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
             self._rows = sum(group.num_rows for group in self._groups)
-            check_shape(self._file, self._rows, metadata.num_columns)
+            limits.check_shape(self._file, self._rows, metadata.num_columns)
             self._leaves = list(metadata.schema)
             # A nested field's path is longer than its name.
             self._places = {c.name: n for n, c in enumerate(self._leaves) if c.path == c.name}
@@ -101,9 +93,9 @@ class ParquetFile(Source):
         copy.seek(max(copy.seek(0, io.SEEK_END) - len(self._footer), 0))
         self._input.check_unchanged(copy.read() == self._footer)
         if shares_prefixes:  # Nothing in the footer bounds the size of such text once decoded.
-            check_memory(self._file, self._size)
+            limits.check_memory(self._file, self._size)
             copy.seek(0)
-            data, limit = io.BytesIO(copy.read()), expansion_limit(self._size)
+            data, limit = io.BytesIO(copy.read()), limits.expansion_limit(self._size)
             decode = partial(_read_rows, self._file, data, self._schema, columns, 0, None, limit)
             too_large = f"{self._file} expands past the memory allowed for a file of its size."
             yield from shards_of(run_isolated(decode, limit, too_large))
@@ -118,9 +110,9 @@ class ParquetFile(Source):
             yield part
 
     def _check_size(self, total: int, at_once: int) -> None:
-        check_expansion(self._file, self._size, total)
-        check_memory(self._file, at_once)
-        check_disk(self._file, total)
+        limits.check_expansion(self._file, self._size, total)
+        limits.check_memory(self._file, at_once)
+        limits.check_disk(self._file, total)
 
     def _plain(self, cells: pl.Series) -> pl.Series:
         """Return periods as their first days, and instants in UTC."""
@@ -169,7 +161,7 @@ def _read_rows(
     with damage_errors(file, "a Parquet file"):
         frame = _scan(data, schema).slice(start, rows).select(columns).collect()
     if most_bytes is not None:
-        check_limit(file, memory_size(frame), most_bytes, "bytes in memory")
+        limits.check_limit(file, memory_size(frame), most_bytes, "bytes in memory")
     return frame
 
 

@@ -1,23 +1,27 @@
-"""Reads a table's files: each by a worker, if they are large and the node has a cluster."""
+"""A table in parts, as Spark, Hive and Dask write it. A cluster's workers read large ones."""
 
+import glob
+import hashlib
+import json
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
 
-from colonnade.tables.cells import RowOrigins, memory_size
+from colonnade.tables.cells import RowOrigins, damage_errors, memory_size
 from colonnade.tables.files import changed_error
 from colonnade.tables.limits import check_disk, check_shape
-from colonnade.tables.sources.header import clean_names
-from colonnade.tables.sources.source import Source
+from colonnade.tables.sources.source import Source, clean_names
 from colonnade.tables.storage.shards import keep
 from colonnade.tables.storage.tiles import Tile, Tiles, Types, tile_spans, types_of
-from colonnade.tables.wording import quoted
+from colonnade.tables.wording import counted, listed, quoted
 from colonnade_core import spill
 from colonnade_core.errors import InputError, NodeError
 from colonnade_core.linalg.arrays import slices, spans
@@ -34,6 +38,17 @@ _TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 Opener = Callable[[Path], AbstractContextManager[Source]]
 _Version = tuple[int, int, int]
+# Any other file counts as a part, so that no rows are left out for an unusual name.
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|changelog)(\.txt|\.rst)?|(schema|metadata)\.json|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|pdf|docx|html|ya?ml|crc|md5|sha256)",
+    re.IGNORECASE,
+)
+_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "metadata/[v0-9]*.metadata.json*": "an Iceberg table",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,12 +123,19 @@ class Parts(Source):
             )
             return tiles, part
 
-        shards, parts = _gathered(self._table, len(groups), pool.hold(read, files))
+        shards: list[Sequence[Tile]] = []
+        parts, rows, size = [], 0, 0
+        for held, part in pool.hold(read, files):
+            rows, size = rows + sum(part.heights), size + part.size
+            check_disk(self._table, size)
+            check_shape(self._table, rows, part.width)
+            shards += (held[at : at + len(groups)] for at in range(0, len(held), len(groups)))
+            parts.append(part)
         texts = [part for part in parts if part.separator and sum(part.heights)]
         _check_decimal_marks(self._table, texts)
         # A column that is text in one file keeps its spelling in all, as if they were one file.
         if mixed := {n for n in wanted if len({p.types[n] for p in texts}) > 1} - {*as_text}:
-            del shards
+            del shards, held
             return self._read_in(pool, files, wanted, {*as_text, *mixed})
         schema = {name: _common_type(self._table, name, parts, name in as_text) for name in columns}
         group_of = {name: number // width for number, name in enumerate(columns)}
@@ -164,20 +186,6 @@ def partition_values(part: str, names: Sequence[str]) -> dict[str, str | None]:
         for key, value in pairs
         if (name := clean_names([unquote(key)])[0]) not in names
     }
-
-
-def _gathered(
-    table: Path, groups: int, read: Iterator[tuple[list[Tile], Part]]
-) -> tuple[list[Sequence[Tile]], list[Part]]:
-    shards: list[Sequence[Tile]] = []
-    parts, rows, size = [], 0, 0
-    for tiles, part in read:
-        rows, size = rows + sum(part.heights), size + part.size
-        check_disk(table, size)
-        check_shape(table, rows, part.width)
-        shards += (tiles[at : at + groups] for at in range(0, len(tiles), groups))
-        parts.append(part)
-    return shards, parts
 
 
 def _check_decimal_marks(table: Path, parts: Sequence[Part]) -> None:
@@ -239,3 +247,120 @@ def _check_shared(path: Path, version: _Version) -> None:
         if _version(path) == version and os.access(path, os.R_OK):
             return
     raise _NotSharedError(f"A worker does not see {path} as its node did.")
+
+
+class Folder(Parts):
+    def __init__(self, path: Path, open_file: Opener, pool: Pool) -> None:
+        self._versions, others = _list_files(path)
+        if not self._versions:
+            raise InputError(f"{path} is a folder with no Parquet or CSV files in it.")
+        self._first = next(iter(self._versions))
+        with open_file(path / self._first) as source:
+            names = [*source.names, *partition_values(self._first, source.names)]
+        super().__init__(path, [path / name for name in self._versions], names, open_file, pool)
+        self.notes = [f"Read {counted(len(self._versions), 'file')}."]
+        if others:
+            self.notes.append(f"Left out what is not a table: {listed(others)}.")
+
+    def _check_header(self, path: Path, names: list[str]) -> None:
+        if differing := {*self.names, ""} ^ {*names, ""}:  # Unnamed columns are not read.
+            raise InputError(
+                f"{self._table}: {path.relative_to(self._table)} and {self._first} differ in the "
+                f"columns {listed(sorted(differing))}. Every file needs the same header."
+            )
+
+    def _finish(self, parts: Sequence[Part], origins: RowOrigins) -> RowOrigins:
+        if _list_files(self._table)[0] != self._versions:
+            raise changed_error(self._table)
+        listing = b"".join(map(_checksum_line, parts))
+        self.fingerprint = f"sha256:{hashlib.sha256(listing).hexdigest()}"
+        return replace(origins, parts=tuple((part.name, sum(part.heights)) for part in parts))
+
+
+def _list_files(table: Path) -> tuple[dict[str, tuple[int, int, int]], list[str]]:
+    """Return the parts, each with what shows a change in it, and the other visible files."""
+    parts, others, folders = {}, [], [table]
+    while folders:
+        _check_finished(folder := folders.pop())
+        for path in folder.iterdir():
+            if path.name.startswith(".") or (path.name[0] == "_" and "=" not in path.name):
+                continue
+            name = str(path.relative_to(table))
+            if path.is_dir():
+                if path.is_symlink():  # Following links could go round for ever.
+                    raise InputError(f"{path} is a link to a folder. Move its files instead.")
+                folders.append(path)
+            elif _NOT_DATA.fullmatch(path.name):
+                others.append(name)
+            elif (status := path.stat()).st_size:
+                parts[name] = status.st_ino, status.st_size, status.st_mtime_ns
+    check_committed(table / name for name in parts)
+    return dict(sorted(parts.items())), sorted(others)
+
+
+def _check_finished(folder: Path) -> None:
+    """Spark stages new parts at the table's top, above any folders such as `year=2024`."""
+    if (folder / "_temporary").exists():
+        raise InputError(f"{folder} is still being written. Try again when its job has finished.")
+    if "=" in (folder := folder.resolve()).name:
+        _check_finished(folder.parent)
+
+
+def _checksum_line(part: Part) -> bytes:
+    """Escape the name as `sha256sum` does, or it could pose as another part's line."""
+    escaped = part.name.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    line = f"{part.fingerprint.removeprefix('sha256:')}  {escaped}\n"
+    return os.fsencode(line if escaped == part.name else "\\" + line)
+
+
+def check_committed(files: Iterable[Path]) -> None:
+    """Look for a log in every folder above each file, and above the file that it links to."""
+    below = defaultdict(set)
+    for file in files:
+        for path in {Path(os.path.abspath(file)), Path(os.path.realpath(file))}:
+            for folder in path.parents:
+                below[folder].add(path)
+    for folder, paths in below.items():
+        for log, kind in _LOGS.items():
+            if glob.glob(log, root_dir=folder):
+                raise InputError(
+                    f"{folder} is {kind}, whose files include deleted rows. "
+                    "Export it as Parquet to another folder."
+                )
+        with damage_errors(str(folder), "a table from Spark", ValueError, LookupError, TypeError):
+            stale = _uncommitted_by_spark(folder, paths) | _uncommitted_by_databricks(folder, paths)
+        if stale:
+            raise InputError(
+                f"{min(stale)} is a part that Spark has not committed, or has since removed. "
+                "Wait for its job to finish, or export the table to another folder."
+            )
+
+
+def _uncommitted_by_spark(folder: Path, paths: set[Path]) -> set[Path]:
+    """A batch job writes in a staging folder. A streaming job lists its finished files in a log."""
+    if folder.name == "_temporary" or folder.name.startswith(".spark-staging-"):
+        return paths
+    if not os.path.isdir(log := folder / "_spark_metadata"):
+        return set()
+    lines = (line for batch in log.glob("[0-9]*") for line in batch.read_bytes().splitlines()[1:])
+    added = {Path(json.loads(line)["path"]).name for line in lines}
+    return {path for path in paths if path.name not in added}
+
+
+def _uncommitted_by_databricks(folder: Path, paths: set[Path]) -> set[Path]:
+    """A part's name holds its transaction, whose markers lie beside it until they are vacuumed."""
+    transactions = {
+        path: found[1]
+        for path in paths
+        if path.parent == folder and (found := re.search(r"-tid-(\d+)-", path.name))
+    }
+    if not transactions:
+        return set()
+    commits = [json.loads(marker.read_bytes()) for marker in folder.glob("_committed_*")]
+    added, removed = ({n for each in commits for n in each[key]} for key in ("added", "removed"))
+    marked = {m.name.split("_")[-1] for s in ("_started_*", "_committed_*") for m in folder.glob(s)}
+    return {
+        path
+        for path, transaction in transactions.items()
+        if path.name in removed or (transaction in marked and path.name not in added)
+    }

@@ -1,9 +1,15 @@
 """xlsx workbooks. A sheet is decoded into a dense grid of any size, so a child process does it."""
 
+import io
+import re
+import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
+from xml.etree import ElementTree
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -16,15 +22,22 @@ from colonnade.tables.files import InputFile
 from colonnade.tables.ids.keys import id_columns_among
 from colonnade.tables.limits import check_shape, expansion_limit
 from colonnade.tables.schema import ReadOptions
-from colonnade.tables.sources.header import SAMPLE_ROWS, clean_names, find_header
 from colonnade.tables.sources.isolation import run_isolated
-from colonnade.tables.sources.sheet_layout import Layout, read_layout
-from colonnade.tables.sources.source import Source
+from colonnade.tables.sources.source import SAMPLE_ROWS, Source, clean_names, find_header
 from colonnade.tables.storage.tiles import Tiles
 from colonnade.tables.wording import counted, listed, match_name, quoted
 from colonnade_core.errors import InputError
 
 _DAMAGE = (fastexcel.FastExcelError, BadZipFile, zlib.error, ParseError, KeyError, ValueError)
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)["']""")
+
+
+@dataclass
+class _Layout:
+    """Merged cells and leading zeros, by column from the first with a value. Rows count from 0."""
+
+    merges: dict[int, list[range]] = field(default_factory=lambda: defaultdict(list))
+    padding: dict[int, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class _Cells(NamedTuple):
@@ -93,7 +106,7 @@ class Workbook(Source):
         return pl.Series(rows).gather(self._rows)
 
 
-def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells, Layout]:
+def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells, _Layout]:
     """Return the name and the cells of the sheet that holds the table."""
     with damage_errors(file, "an xlsx workbook", *_DAMAGE):
         book = fastexcel.read_excel(data)
@@ -106,7 +119,7 @@ def _load(data: bytes, file: str, options: ReadOptions) -> tuple[str, _Cells, La
 
         # Only a cell that is stored as a number converts to a truth value.
         is_number = load("boolean").select(pl.all().is_not_null())
-        return name, _Cells(load("string"), load("float"), is_number), read_layout(data, name)
+        return name, _Cells(load("string"), load("float"), is_number), _read_layout(data, name)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, file: str, options: ReadOptions) -> str:
@@ -130,3 +143,51 @@ def _rank(book: fastexcel.ExcelReader, name: str, options: ReadOptions) -> tuple
     cells = [cell for column in sheet.to_polars() for cell in column.drop_nulls()]
     has_id = bool(id_columns_among(options, clean_names(cells)))
     return sheet.visible == "visible" and bool(cells), has_id, sheet.width > 1
+
+
+def _read_layout(data: bytes, sheet: str) -> _Layout:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        cells = archive.read(_sheet_member(archive, sheet))
+        widths = _padded_styles(archive)
+    merges = [m.groups() for m in _MERGE.finditer(cells) if m[2] != m[3]]
+    layout = _Layout()
+    if not (merges or widths):
+        return layout
+    padded, used = [], set()
+    for _, element in ElementTree.iterparse(io.BytesIO(cells)):
+        if element.tag.endswith("}row"):
+            element.clear()
+        elif element.tag.endswith("}c") and len(element) and (name := element.get("r")):
+            used.add(letters := name.rstrip("0123456789"))
+            if width := widths.get(element.get("s", "0")):
+                padded.append((letters, int(name[len(letters) :]) - 1, width))
+    first = min(map(_column_number, used), default=0)
+    for letters, row, width in padded:
+        layout.padding[_column_number(letters) - first][row] = width
+    for column, top, bottom in merges:
+        rows = range(int(top) - 1, int(bottom))
+        layout.merges[_column_number(column.decode()) - first].append(rows)
+    return layout
+
+
+def _sheet_member(archive: zipfile.ZipFile, name: str) -> str:
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    sheet = {each.get("name"): each for each in sheets}[name]
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    (link,) = (value for key, value in sheet.items() if key.endswith("}id"))
+    target = {each.get("Id"): each.get("Target", "") for each in links}[link]
+    return "xl/" + target.removeprefix("/").removeprefix("xl/")
+
+
+def _padded_styles(archive: zipfile.ZipFile) -> dict[str, int]:
+    """Return the number of digits in each style with a format such as 000000."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {f.get("numFmtId"): f.get("formatCode", "") for f in styles.iterfind("{*}numFmts/*")}
+    formats = (codes.get(style.get("numFmtId"), "") for style in styles.iterfind("{*}cellXfs/*"))
+    return {str(n): len(code) for n, code in enumerate(formats) if re.fullmatch("00+", code)}
+
+
+def _column_number(letters: str) -> int:
+    return sum((ord(letter) - 64) * 26**power for power, letter in enumerate(letters[::-1]))

@@ -1,1 +1,0 @@
-"""From typed columns to the numbers that the algorithms take."""
