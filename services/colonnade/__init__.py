@@ -13,26 +13,23 @@ from colonnade_core.errors import (
 )
 
 if TYPE_CHECKING:
-    from colonnade.client.classifier import KNeighborsClassifier
-    from colonnade.client.clusterers import KMeans, KMedoids
     from colonnade.client.connection import connect
-    from colonnade.client.estimator import NotFittedError
-    from colonnade.client.federation import Federation, Joined
+    from colonnade.client.estimator import KMeans, KMedoids, KNeighborsClassifier, NotFittedError
+    from colonnade.client.federation import Federation, Joined, Scorer
     from colonnade.client.one_machine import local_federation
     from colonnade.client.result import Result
-    from colonnade.client.scorer import Scorer
     from colonnade.client.source import Source
 else:
     # Every node and command imports this package, and few of them need the client.
     _MODULES = {
         "Federation": "federation",
         "Joined": "federation",
-        "KMeans": "clusterers",
-        "KMedoids": "clusterers",
-        "KNeighborsClassifier": "classifier",
+        "KMeans": "estimator",
+        "KMedoids": "estimator",
+        "KNeighborsClassifier": "estimator",
         "NotFittedError": "estimator",
         "Result": "result",
-        "Scorer": "scorer",
+        "Scorer": "federation",
         "Source": "source",
         "connect": "connection",
         "local_federation": "one_machine",

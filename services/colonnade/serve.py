@@ -1,9 +1,13 @@
 """Run the node of a home until it is told to stop."""
 
+import json
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from colonnade.home import Home
@@ -34,7 +38,14 @@ def serve(
         if on_start is not None:
             on_start(node)
         threading.Thread(target=node.warm_up, daemon=True).start()
-        _tick_until_signalled(node, signals)
+        while True:
+            with suppress(Empty):
+                signals.get(timeout=1)
+                break
+            try:
+                node.tick()
+            except (ColonnadeError, OSError) as error:  # A damaged pin can be fixed while it runs.
+                logs.warning("node.unwell", reason=error)
 
         node.drain()
         logs.info("node.draining")
@@ -44,19 +55,6 @@ def serve(
         node.stop_jobs()
         node.close()
         logs.info("node.stopped")
-
-
-def _tick_until_signalled(node: Node, signals: SimpleQueue[int]) -> None:
-    while True:
-        try:
-            signals.get(timeout=1)
-            return
-        except Empty:
-            pass
-        try:
-            node.tick()
-        except (ColonnadeError, OSError) as error:  # A damaged pin can be fixed while it runs.
-            logs.warning("node.unwell", reason=error)
 
 
 def _make_node(home: Home, timeouts: Timeouts) -> Node:
@@ -75,3 +73,23 @@ def _make_node(home: Home, timeouts: Timeouts) -> Node:
 
             return Arbiter(home, timeouts)
     raise InputError(f"{home.path} is a client's home, which has nothing to serve.")
+
+
+def as_child() -> None:
+    """Serve a node of a `LocalFederation`, whose process gives the settings on standard input."""
+    if not (line := sys.stdin.readline()):
+        return
+    settings = json.loads(line)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    timeouts = Timeouts(**settings["timeouts"])
+    serve(Home(settings["home"]), timeouts, on_start=_report_port)
+
+
+def _report_port(node: Node) -> None:
+    print(node.port, flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The parent reads no more.
+
+
+def _die_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(0, signal.SIGKILL)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from colonnade.cli import main
-from colonnade.demo import write_files
+from colonnade.cli.demo import write_files
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from colonnade.cli.commands import build_parser
-from colonnade.cli.holders import holder_names, training_sources
+from colonnade.cli.holders import holder_names, holder_sources
 from support.federation import named
 
 PAGE = (Path(__file__).parents[2] / "docs/cli.md").read_text()
@@ -103,7 +103,7 @@ def test_reading_options_go_to_the_holders_that_they_are_meant_for(folder):
     line = f"kmeans {BOTH} -k 2 --id TELCO:id --id ID --drop Texts --drop bank.csv:a:b --na 00:00"
     args = build_parser().parse_args(line.split())
 
-    sources = training_sources(args, ["bank", "telco"])
+    sources = holder_sources(args, ["bank", "telco"], training=True)
 
     assert sources["bank"].reading == {"id": "ID", "drop": ("a:b",), "na": ("00:00",)}
     assert sources["telco"].reading == {"id": "id", "drop": ("Texts",), "na": ("00:00",)}

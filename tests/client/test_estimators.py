@@ -23,8 +23,8 @@ from colonnade import (
     connect,
     local_federation,
 )
+from colonnade.cli.demo import make_customers, write_files
 from colonnade.client.progress import progress_bar
-from colonnade.demo import make_customers, write_files
 
 ROOT = Path(__file__).parents[2]
 KNOWN, NEW = make_customers()

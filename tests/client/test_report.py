@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from colonnade import KMeans, KNeighborsClassifier
-from colonnade.demo import make_customers
+from colonnade.cli.demo import make_customers
 
 MARKUP = "<img src=x onerror=alert(1)>"
 DOLLARS = r"$ in & $\frac out"

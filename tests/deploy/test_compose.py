@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
-from colonnade.demo import make_customers, write_files
+from colonnade.cli.demo import make_customers, write_files
 from support.containers import Container, Image, compose_config
 from support.namespaces import Network
 

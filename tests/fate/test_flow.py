@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
-from colonnade.demo import make_customers
+from colonnade.cli.demo import make_customers
 
 pytestmark = [pytest.mark.fate, pytest.mark.timeout(1500)]
 

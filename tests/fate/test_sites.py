@@ -10,8 +10,7 @@ from queue import SimpleQueue
 import pytest
 
 from colonnade import KMeans
-from colonnade.fate.job import join_job
-from colonnade.fate.site import run_party
+from colonnade.fate.job import join_job, run_party
 from colonnade.home import Home
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade_core.errors import InputError, NodeError, PolicyError

@@ -94,7 +94,7 @@ def test_the_budget_stops_a_search_that_would_read_the_table(homes, method, caps
     search.ask(homes, jobs=30)
     assert search.answers == 8 and homes["telco"].ledger.people("bank")[1] == 8
     assert search.share_recovered() < 0.01
-    list_jobs(Namespace(home=homes["telco"].path, limit=100))
+    list_jobs(Namespace(home=homes["telco"].path, connect=None, limit=100))
     assert capsys.readouterr().out.count(" changed (") == 8, "every job after the first"
 
     homes.allow("telco", bits_per_person=100)

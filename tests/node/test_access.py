@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from colonnade.home import TLS_NAME, Key, new_id
 from colonnade.node.base import pin_of
-from colonnade.node.guard import CALLS_PER_CALLER
+from colonnade.node.listener import CALLS_PER_CALLER
 from colonnade.node.probes import probe
 from colonnade.node.transport import wire
 from colonnade.node.transport.job import JobTransport

@@ -10,7 +10,7 @@ import pytest
 from colonnade.home import Home
 from colonnade.node.cluster import workers
 from colonnade.node.cluster.shard import NodePool, Reception, Shard
-from colonnade.node.guard import Guard
+from colonnade.node.listener import Guard
 from colonnade.node.metrics import Metrics
 from colonnade.node.transport import job as transport
 from colonnade.node.transport import network

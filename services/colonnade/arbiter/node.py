@@ -13,7 +13,7 @@ from colonnade.node.transport.failures import RefusedCallError
 from colonnade.node.transport.job import JobTransport, not_a_party
 from colonnade.node.transport.network import EXCHANGE
 from colonnade.node.transport.version import check_version
-from colonnade.v1.peer_pb2 import Envelope, Join, Open
+from colonnade.v1.peer_pb2 import Envelope, Open
 from colonnade_core.link import ARBITER, LEADER
 
 
@@ -26,7 +26,9 @@ class Arbiter(Listener):
         self, card: Card, greeting: Envelope, rest: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
         if card.role == "participant":
-            transport = self._find(card, greeting.join)
+            leader = find_pinned(self.home.trust.list("business"), greeting.join.leader)
+            transport = self.job_awaiting(leader.name if leader else "", greeting.join, card)
+            check_version(self.name, card.name, greeting.join.version)
             return transport.accept(greeting.join.party, greeting, rest, context)
         if known := self._transports.get((card.name, greeting.open.job_id)):
             return known.accept(LEADER, greeting, rest, context)
@@ -58,13 +60,6 @@ class Arbiter(Listener):
         if transport is None:
             raise not_a_party()
         transport.expect(names)
-        return transport
-
-    def _find(self, participant: Card, request: Join) -> JobTransport:
-        """Return the job that a participant asks to join, if its leader named it as that party."""
-        leader = find_pinned(self.home.trust.list("business"), request.leader)
-        transport = self.job_awaiting(leader.name if leader else "", request, participant)
-        check_version(self.name, participant.name, request.version)
         return transport
 
     def _assist(self, transport: JobTransport) -> None:

@@ -11,7 +11,7 @@ from colonnade.home import Card
 from colonnade.home.store.files import PRIVATE_FILE
 from colonnade.node import logs
 from colonnade.node.base import Node, pin_of
-from colonnade.node.guard import caller
+from colonnade.node.listener import caller
 from colonnade.node.probes import ATTENDING
 from colonnade.node.transport.job import JobTransport
 from colonnade.node.transport.version import own_version
@@ -73,15 +73,11 @@ class JobDispatcher:
         return cards
 
     def gather(
-        self,
-        transport: JobTransport,
-        holders: Sequence[str],
-        *,
-        with_arbiter: bool,
-        live: bool = False,
+        self, transport: JobTransport, holders: Sequence[str], *, with_arbiter: bool
     ) -> Link:
         """Return the job's link, once every party is there and ready."""
         cards = dict(enumerate(self.participants(holders), start=1))
+        live = transport.live
         arbiter = self._arbiter() if with_arbiter else None
         transport.expect({party: card.name for party, card in cards.items()})
         if arbiter is not None:

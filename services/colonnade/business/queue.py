@@ -117,20 +117,16 @@ class JobQueue:
         room = self._limits.concurrent_jobs - (len(self._entries) - len(queued))
         for entry in [] if self._node.draining else queued[:room]:
             self._node.metrics.add("jobs_queued", -1)
-            self._start(entry)
+            transport = entry.transport = self._node.open_own_job(entry.job.id)
+            self._publish(entry, _with(entry.job, state=Job.STATE_RUNNING))
+            self._node.run_in_thread(transport, partial(self._run, entry, transport))
 
-    def _start(self, entry: _Entry) -> None:
-        transport = entry.transport = self._node.open_own_job(entry.job.id)
-        self._publish(entry, _with(entry.job, state=Job.STATE_RUNNING))
-
-        def work() -> None:
-            try:
-                self._lead(entry, transport)
-            except Exception as error:
-                self._node.fail(transport, error)
-                self._fail(entry, transport.error or error)
-
-        self._node.run_in_thread(transport, work)
+    def _run(self, entry: _Entry, transport: JobTransport) -> None:
+        try:
+            self._lead(entry, transport)
+        except Exception as error:
+            self._node.fail(transport, error)
+            self._fail(entry, transport.error or error)
 
     def _lead(self, entry: _Entry, transport: JobTransport) -> None:
         home, job = self._node.home, entry.job

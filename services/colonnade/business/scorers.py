@@ -205,9 +205,7 @@ class _Scorer:
 
         transport, holders = self._transport, [ref.holder for ref in self._spec.data]
         try:
-            link = self._dispatcher.gather(
-                transport, holders, with_arbiter=len(holders) > 1, live=True
-            )
+            link = self._dispatcher.gather(transport, holders, with_arbiter=len(holders) > 1)
             job = link, self._node.home, transport.job_id, self._spec, self._client
             with lead_session(*job, lambda *_: transport.raise_if_failed()) as session:
                 self.started.set_result(session)
@@ -271,13 +269,12 @@ class _Scorer:
             call.outcome.set_result(response)
 
     def _fail(self, error: BaseException) -> None:
-        cause = (
-            error if isinstance(error, ColonnadeError) else NodeError(self._node.describe(error))
-        )
-        self.end(cause)
+        if not isinstance(error, ColonnadeError):
+            error = NodeError(self._node.describe(error))
+        self.end(error)
         if not self.started.done():
-            self.started.set_exception(cause)
-        self._fail_round(cause)
+            self.started.set_exception(error)
+        self._fail_round(error)
 
     def _fail_round(self, error: ColonnadeError) -> None:
         """Try a call once more, by itself, if another's rows or a lost node may be to blame."""

@@ -18,7 +18,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _unwind_on_signals()
         _buffer_output()
-        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        from colonnade.cli.commands import build_parser  # Importing it can fail, as on Windows.
+
+        parser = build_parser()
+        if not (sys.argv[1:] if argv is None else argv):
+            parser.print_help(sys.stderr)
+            return 2
+        args = parser.parse_args(argv)
+        module, function = args.target.split(":")
+        status = getattr(import_module(f"{__name__}.{module}"), function)(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         _abandon_output()
@@ -38,18 +46,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(f"unexpected {error!r}\nSet COLONNADE_DEBUG=1 to see where it arose.", 1)
     return status
-
-
-def _dispatch(argv: Sequence[str]) -> int:
-    from colonnade.cli.commands import build_parser  # Importing it can fail, as on Windows.
-
-    parser = build_parser()
-    if not argv:
-        parser.print_help(sys.stderr)
-        return 2
-    args = parser.parse_args(argv)
-    module, function = args.target.split(":")
-    return getattr(import_module(f"{__name__}.{module}"), function)(args) or 0
 
 
 def _unwind_on_signals() -> None:

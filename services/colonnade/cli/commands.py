@@ -1,26 +1,18 @@
 """Every subcommand and option. This runs for `--help`, so it loads nothing heavy."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeAlias
 
-from colonnade.cli.parsing import (
-    Commands,
-    Group,
-    Parser,
-    add,
-    add_actions,
-    add_command,
-    add_home,
-    add_reading,
-    add_repeated,
-)
+from colonnade.client.folders import default_home
 from colonnade.home.config import ROLES
 from colonnade.home.policy.grants import LIMITS, Consent
-from colonnade.jobs import registry
+from colonnade.jobs.description import built_in
 from colonnade.jobs.options import Option
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Choice
+from colonnade.tables.locations import without_urls
 
 _EXAMPLES = """examples:
   colonnade demo
@@ -28,6 +20,41 @@ _EXAMPLES = """examples:
   colonnade knn bank.csv telco.csv --label y -k 1..15 --holdout 0.2 --save risk
   colonnade predict risk bank_new.csv telco_new.csv --out classes.csv
   colonnade kmeans bank:customers telco:usage -k 4 --connect bank.example:7400"""
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+Group: TypeAlias = "argparse._ActionsContainer"  # A parser, or a group of its arguments.
+
+# The options for reading a file. Any may be repeated, and the listed ones keep all their values.
+LISTED_READING = {
+    "drop": ("COLUMN", "leave a column out"),
+    "categorical": ("COLUMN", "treat a column's codes as categories"),
+    "numeric": ("COLUMN", "treat a column as quantities, though it looks like codes or IDs"),
+    "log": ("COLUMN", "scale a column's logarithm, as suits money"),
+    "robust": ("COLUMN", "clip a column's outliers before scaling it"),
+    "na": ("[COLUMN=]TEXT", "a marker of missing values, besides blank and NA"),
+}
+SINGLE_READING = {
+    "id": ("COLUMN", "the ID column (default: id), or several as A,B; IDs are text"),
+    "id_kind": ("KIND", "match IDs in any spelling: number, email, phone, uuid, hash or caseless"),
+    "region": ("CODE", "the country of phone numbers without a country code, such as GB"),
+    "sql": ("TABLE|QUERY", "what to read from a PostgreSQL or SQLite database"),
+    "encoding": ("NAME", "the text encoding (default: utf-8), such as cp1252 or gbk"),
+    "decimal": ("MARK", "the decimal mark, where numbers such as 1,234 are ambiguous"),
+    "date_format": ("FORMAT", "the spelling of ambiguous dates, such as %%d/%%m/%%Y"),
+    "last_year": ("YEAR", "the latest year that two digits can stand for"),
+    "totals": ("check|none", "none keeps a first or last row that looks like totals"),
+    "sheet": ("NAME", "the sheet of an xlsx file"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors are two lines, and whose options cannot be shortened."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {without_urls(message)}\nSee `{self.prog} --help`.\n")
 
 
 class _Version(argparse.Action):
@@ -50,7 +77,7 @@ def build_parser() -> Parser:
     summary = "see what a made-up bank and telco gain together"
     demo = add_command(commands, "demo", summary, "demo:demo")
     add(demo, "--write DIR", "only write the demo's files", type=Path)
-    for task in registry.built_in().values():
+    for task in built_in().values():
         _task(commands, task)
     for add_commands in (_inspect, _catalogue, _jobs, _models, _init, _trust, _dataset):
         add_commands(commands)
@@ -136,7 +163,7 @@ def _jobs(commands: Commands) -> None:
         _add_connection(action)
     for name in ("approve", "reject"):
         summary = f"at a participant, {name} a job that waits"
-        action = add_command(actions, name, summary, "admin.partner_jobs:decide")
+        action = add_command(actions, name, summary, "jobs:decide")
         add(action, "job JOB", "the job's ID, or its start")
         action.set_defaults(approve=name == "approve")
         add_home(action)
@@ -153,7 +180,7 @@ def _models(commands: Commands) -> None:
         add(_add_connection(action), "--local", summary)
 
 
-def _add_outputs(parser: argparse.ArgumentParser, *, report: bool) -> Group:
+def _add_outputs(parser: Parser, *, report: bool) -> Group:
     group = parser.add_argument_group("output")
     add(group, "--out FILE", "CSV or Parquet (default: CSV on standard output)", type=Path)
     add(group, "--summary FILE", "figures and disclosures, as JSON", type=Path)
@@ -162,14 +189,14 @@ def _add_outputs(parser: argparse.ArgumentParser, *, report: bool) -> Group:
     return group
 
 
-def _add_connection(parser: argparse.ArgumentParser) -> Group:
+def _add_connection(parser: Parser) -> Group:
     group = parser.add_argument_group("across organisations")
     add(group, "--connect HOST:PORT", "the business node")
     add_home(group)
     return group
 
 
-def _admin(commands: Commands, name: str, summary: str, target: str) -> argparse.ArgumentParser:
+def _admin(commands: Commands, name: str, summary: str, target: str) -> Parser:
     """Add a command with which an organisation looks after its own home."""
     parser = add_command(commands, name, summary, f"admin.{target}")
     add_home(parser)
@@ -189,7 +216,7 @@ def _init(commands: Commands) -> None:
 
 
 def _trust(commands: Commands) -> None:
-    parser = _admin(commands, "trust", "pin, list or remove partners' cards", "trust:run")
+    parser = _admin(commands, "trust", "pin, list or remove partners' cards", "node:trust")
     parser.usage = (
         "%(prog)s [add] CARD... [--address HOST:PORT] [--replace]\n"
         "       %(prog)s list\n"
@@ -225,7 +252,7 @@ def _dataset(commands: Commands) -> None:
     add(parser, "name NAME")
 
 
-def _add_sharing(parser: argparse.ArgumentParser) -> Group:
+def _add_sharing(parser: Parser) -> Group:
     """Add a data set's description and policy, and return the policy's group."""
     add(parser, "--description TEXT", "shown to all who may use it")
     group = parser.add_argument_group(
@@ -266,3 +293,56 @@ def _erase(commands: Commands) -> None:
     add(parser, "--id COLUMN", "its ID column, or A,B (default: id)")
     add(parser, "--id-kind KIND", "also match as this kind of ID does, such as number or hash")
     add(parser, "--region COUNTRY", "for phone numbers, such as GB")
+
+
+def add_command(commands: Commands, name: str, summary: str, target: str = "") -> Parser:
+    """Add a subcommand that runs `target`, a "module:function" of this package."""
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser: Parser = commands.add_parser(name, help=summary, description=description)
+    parser.set_defaults(target=target)
+    return parser
+
+
+def add_actions(commands: Commands, name: str, summary: str) -> Commands:
+    """Add a subcommand that has subcommands of its own."""
+    return add_command(commands, name, summary).add_subparsers(metavar="ACTION", required=True)
+
+
+def add(group: Group, usage: str, summary: str | None = None, **settings: Any) -> None:
+    """Add an argument as its usage writes it: "--flag", "--option VALUE" or "name VALUE"."""
+    name, _, metavar = usage.partition(" ")
+    if metavar:
+        settings["metavar"] = metavar
+    elif "choices" not in settings:
+        settings["action"] = "store_true"
+    group.add_argument(name, help=summary, **settings)
+
+
+def add_repeated(group: Group, usage: str, summary: str) -> None:
+    add(group, usage, summary, action="append", default=[])
+
+
+def add_home(group: Group) -> None:
+    summary = "where state is kept (default: $COLONNADE_HOME, or ~/.colonnade)"
+    add(group, "--home DIR", summary, type=Path)
+
+
+def home_path(args: argparse.Namespace) -> Path:
+    return Path(args.home).expanduser() if args.home else default_home()
+
+
+def add_reading(parser: Parser, description: str | None = None) -> None:
+    group = parser.add_argument_group("reading files", description)
+    for name, (metavar, summary) in (SINGLE_READING | LISTED_READING).items():
+        add_repeated(group, f"{flag(name)} {metavar}", summary)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def reading_settings(given: Mapping[str, list[str]]) -> dict[str, Any]:
+    """Return the fields of `ReadOptions` that were given. A single one takes its last value."""
+    return {name: tuple(given[name]) for name in LISTED_READING if given[name]} | {
+        name: given[name][-1] for name in SINGLE_READING if given[name]
+    }

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 
-from colonnade.cli.parsing import home_path
+from colonnade.cli.commands import home_path
 from colonnade.home import Config, Home
 from colonnade.home.folder import CONFIG
 from colonnade_core.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from colonnade.cli.parsing import LISTED_READING, SINGLE_READING, flag, reading_settings
+from colonnade.cli.commands import LISTED_READING, SINGLE_READING, flag, reading_settings
 from colonnade.client.source import Source
 from colonnade.tables import ReadOptions, locate
 from colonnade_core.errors import InputError
@@ -20,7 +20,7 @@ def inspect(args: argparse.Namespace) -> None:
     from colonnade.tables import describe, read_table
 
     args.data = [args.file]
-    (source,) = training_sources(args, holder_names(args.data)).values()
+    (source,) = holder_sources(args, holder_names(args.data), training=True).values()
     options = replace(ReadOptions(**source.reading), label=args.label)
     print(describe(read_table(args.file, options)))
 
@@ -42,19 +42,18 @@ def holder_names(files: Sequence[str]) -> list[str]:
     return names
 
 
-def training_sources(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Source]:
-    """Return each holder's file with the options meant for it, and for the columns that it has."""
-    given = _by_holder(args, names, args.data)
-    for option in ("drop", "categorical", "numeric", "log", "robust"):
-        if len(names) > 1 and (unaddressed := _unaddressed(args, option, names, args.data)):
-            _keep_where_present(option, unaddressed, args.data, given)
-    return _sources(names, args.data, given)
-
-
-def new_row_sources(
-    args: argparse.Namespace, names: Sequence[str], files: Sequence[str]
+def holder_sources(
+    args: argparse.Namespace, names: Sequence[str], *, training: bool
 ) -> dict[str, Source]:
-    return _sources(names, files, _by_holder(args, names, args.data))
+    """Return each holder's file with its options: in training, only for the columns that it has."""
+    given = _by_holder(args, names)
+    for option in ("drop", "categorical", "numeric", "log", "robust"):
+        if training and len(names) > 1 and (unaddressed := _unaddressed(args, option, names)):
+            _keep_where_present(option, unaddressed, args.data, given)
+    return {
+        name: Source(file, **reading_settings(options))
+        for name, file, options in zip(names, args.data, given, strict=True)
+    }
 
 
 def drops_by_holder(args: argparse.Namespace, names: Sequence[str]) -> list[list[str]]:
@@ -93,19 +92,15 @@ def _addressed(text: str, names: Sequence[str], files: Sequence[str]) -> tuple[l
     return (places, value) if colon and places else ([], text)
 
 
-def _unaddressed(
-    args: argparse.Namespace, option: str, names: Sequence[str], files: Sequence[str]
-) -> list[str]:
-    return [text for text in getattr(args, option) if not _addressed(text, names, files)[0]]
+def _unaddressed(args: argparse.Namespace, option: str, names: Sequence[str]) -> list[str]:
+    return [text for text in getattr(args, option) if not _addressed(text, names, args.data)[0]]
 
 
-def _by_holder(
-    args: argparse.Namespace, names: Sequence[str], files: Sequence[str]
-) -> list[dict[str, list[str]]]:
+def _by_holder(args: argparse.Namespace, names: Sequence[str]) -> list[dict[str, list[str]]]:
     """Give each holder the values meant for all, and then its own, which take precedence."""
     given: list[dict[str, list[str]]] = [{} for _ in names]
     for option in _READING:
-        for_all = _unaddressed(args, option, names, files)
+        for_all = _unaddressed(args, option, names)
         if option in SINGLE_READING and len(set(for_all)) > 1:
             key = f" For a key of several columns, write --id {','.join(for_all)}"
             raise InputError(
@@ -120,7 +115,7 @@ def _by_holder(
                     f"--na {marker}: the holders are {', '.join(names)}, not {mistyped[1]}. "
                     f"For a marker with a colon in it, write --na {names[0]}:{marker}"
                 )
-        addressed = [_addressed(text, names, files) for text in getattr(args, option)]
+        addressed = [_addressed(text, names, args.data) for text in getattr(args, option)]
         for place, options in enumerate(given):
             options[option] = for_all + [value for places, value in addressed if place in places]
     return given
@@ -145,12 +140,3 @@ def _keep_where_present(
             f"{flag(option)} {min(nowhere)}: none of {', '.join(files)} has such a column. "
             "`colonnade inspect FILE` lists them."
         )
-
-
-def _sources(
-    names: Sequence[str], files: Sequence[str], given: list[dict[str, list[str]]]
-) -> dict[str, Source]:
-    return {
-        name: Source(file, **reading_settings(options))
-        for name, file, options in zip(names, files, given, strict=True)
-    }

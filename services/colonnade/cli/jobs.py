@@ -1,25 +1,38 @@
-"""`jobs` and `catalogue`: what a business node runs, and what it can run on."""
+"""`jobs` and `catalogue`: what a business node runs, or what partners ask of a participant."""
 
 import argparse
+import json
+from typing import Any
 
 from google.protobuf.text_format import MessageToString
 
-from colonnade.cli.admin import partner_jobs
-from colonnade.cli.common import is_participant, local_time, print_list, tell
+from colonnade.cli.commands import home_path
+from colonnade.cli.common import (
+    is_participant,
+    local_time,
+    open_home,
+    print_list,
+    record_change,
+    tell,
+)
 from colonnade.cli.outputs import Outputs
-from colonnade.cli.parsing import home_path
 from colonnade.client.connection import Connection, connect
-from colonnade.jobs.registry import task_of
+from colonnade.home import Home
+from colonnade.home.policy.ledger import Charge
+from colonnade.jobs.description import task_of
 from colonnade.jobs.values import Whole
+from colonnade.node.probes import has_crashed
 from colonnade.report.text import table
 from colonnade.v1.jobs_pb2 import Job
 from colonnade_core.errors import InputError, NodeError
+
+_PartnerJob = dict[str, Any]
 
 
 def list_jobs(args: argparse.Namespace) -> None:
     Whole().check("--limit", args.limit)
     if is_participant(args):
-        partner_jobs.list_jobs(args)
+        _list_partner_jobs(args)
         return
     with _connect(args) as federation:
         jobs = [_facts(job) for job in federation.jobs(args.limit)]
@@ -29,7 +42,7 @@ def list_jobs(args: argparse.Namespace) -> None:
 
 def show_job(args: argparse.Namespace) -> None:
     if is_participant(args):
-        partner_jobs.show_job(args)
+        _show_partner_job(args)
         return
     with _connect(args) as federation:
         job = federation.job(args.job)
@@ -55,7 +68,7 @@ def fetch_result(args: argparse.Namespace) -> None:
 
 def cancel_job(args: argparse.Namespace) -> None:
     if is_participant(args):
-        partner_jobs.cancel_job(args)
+        _cancel_partner_job(args)
         return
     with _connect(args) as federation:
         job = federation.cancel(args.job)
@@ -95,4 +108,110 @@ def _facts(job: Job) -> dict[str, str]:
         "client": job.client,
         "submitted": local_time(job.create_time.seconds),
         "ended": local_time(job.end_time.seconds) if job.HasField("end_time") else "",
+    }
+
+
+def _list_partner_jobs(args: argparse.Namespace) -> None:
+    jobs = [*_partner_jobs(open_home(args)).values()][::-1][: args.limit]
+    columns = ("id", "asked", "by", "task", "state", "their inputs", "bits", "purpose")
+    rows = [
+        columns,
+        *([facts[column] for column in columns] for facts in map(_partner_facts, jobs)),
+    ]
+    print_list(rows, "No partner has asked for a job yet.")
+
+
+def _show_partner_job(args: argparse.Namespace) -> None:
+    job = _find(open_home(args), args.job)
+    lists, learned = job.get("lists", {}), job.get("disclosed", {}).get("business", ())
+    facts = [
+        *_partner_facts(job).items(),
+        ("reason", job.get("reason", "")),
+        *(
+            (f"holder {each['name']}", f"{each['columns']} columns, inputs {each['inputs']}")
+            for each in job.get("holders", ())
+        ),
+        (f"IDs of {job['asked_by']}", ", ".join(f"{size:,}" for size in lists.get("business", ()))),
+        ("own IDs", ", ".join(f"{size:,}" for size in lists.get("own", ()))),
+        ("matched", f"{job['rows']:,}" if "rows" in job else ""),
+        ("settings", json.dumps(job.get("spec", {}), ensure_ascii=False)),
+        *((f"{job['asked_by']} learned", what) for what in learned),
+    ]
+    print(table([fact for fact in facts if fact[1]], indent="", numbers=False))
+
+
+def decide(args: argparse.Namespace) -> None:
+    home = open_home(args)
+    job_id, verdict = _find(home, args.job)["job"], "approved" if args.approve else "rejected"
+    home.approvals.decide(job_id, approved=args.approve)
+    record_change(home, f"approval.{verdict}", job=job_id)
+    tell(f"Job {job_id} is {verdict}.")
+
+
+def _cancel_partner_job(args: argparse.Namespace) -> None:
+    home = open_home(args)
+    job = _find(home, args.job)
+    if job["state"] not in ("running", "waiting"):
+        raise InputError(
+            f"Job {job['job']} is not running or waiting: its state is {job['state']}."
+        )
+    home.approvals.cancel(job["job"])
+    record_change(home, "job.cancel_requested", job=job["job"])
+    tell(f"Asked the node to stop job {job['job']}. See that it has with: colonnade jobs list")
+
+
+def _partner_jobs(home: Home) -> dict[str, _PartnerJob]:
+    """Put each job together from the audit log and the ledger, oldest first."""
+    jobs: dict[str, _PartnerJob] = {}
+    for entry in home.audit.entries():
+        if entry["event"].startswith("job."):
+            job = jobs.setdefault(entry["details"]["job"], {"asked": entry["time"]})
+            job.update(entry["details"])
+            event = entry["event"].removeprefix("job.")
+            if event not in ("scored", "reread", "cancel_requested"):
+                job["state"] = event
+    charges, waiting = home.ledger.charges(), home.approvals.waiting()
+    crashed = has_crashed(home)
+    seen: dict[tuple[str, str], set[str]] = {}  # By partner and task: its inputs so far.
+    for job_id, job in jobs.items():
+        job["charge"] = charges.get(job_id, Charge())
+        if job["state"] in ("accepted", "waiting"):  # No end is recorded.
+            alive = "waiting" if job_id in waiting else "running"
+            job["state"] = "unfinished" if crashed else alive
+        if holders := job.get("holders"):
+            earlier = seen.setdefault((job["asked_by"], job["task"]), set())
+            job["inputs"] = _compare_inputs(holders[0]["inputs"], earlier)
+            earlier.add(holders[0]["inputs"])
+    return jobs
+
+
+def _compare_inputs(inputs: str, earlier: set[str]) -> str:
+    if inputs in earlier:
+        return f"{inputs[:8]} same"
+    return f"{inputs[:8]} changed ({len(earlier) + 1})" if earlier else inputs[:8]
+
+
+def _find(home: Home, start: str) -> _PartnerJob:
+    found = [job for job_id, job in _partner_jobs(home).items() if job_id.startswith(start)]
+    if len(found) != 1:
+        raise InputError(f"No one job has the ID {start[:80]!r}. See: colonnade jobs list")
+    return found[0]
+
+
+def _partner_facts(job: _PartnerJob) -> dict[str, str]:
+    spec, charge = job.get("spec", {}), job["charge"]
+    bits = []
+    if charge.people:
+        bits.append(f"{charge.bits_per_person:.3g} x {charge.people:,} people")
+    if charge.summary_bits:
+        bits.append(f"{charge.summary_bits:,.1f} summary")
+    return {
+        "id": job["job"],
+        "asked": job["asked"][:19].replace("T", " "),
+        "by": job["asked_by"],
+        "task": job.get("task", "") + (" (dry run)" if spec.get("dry_run") else ""),
+        "state": job["state"],
+        "their inputs": job.get("inputs", ""),
+        "bits": ", ".join(bits) or "0",
+        "purpose": spec.get("purpose", ""),
     }

@@ -2,12 +2,12 @@
 
 import argparse
 
+from colonnade.cli.commands import home_path
 from colonnade.cli.common import is_participant, local_time, open_home, print_list, tell
-from colonnade.cli.parsing import home_path
 from colonnade.client.connection import connect
 from colonnade.client.local_models import LocalModelStore
 from colonnade.home import Home
-from colonnade.jobs.registry import task_named
+from colonnade.jobs.description import task_named
 from colonnade.jobs.spec import protocol_of
 from colonnade_core.errors import InputError
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from colonnade.cli import holders
+from colonnade.cli.commands import home_path
 from colonnade.cli.common import tell
 from colonnade.cli.outputs import Outputs
-from colonnade.cli.parsing import home_path
 from colonnade.client.local_models import LocalModelStore
 from colonnade.client.one_machine import OneMachine
 from colonnade.client.source import Source
@@ -103,9 +103,9 @@ def _run_on_files(args: argparse.Namespace, values: dict[str, Any], queries: lis
                 f"in that order, but has been given {len(names)}"
             )
         names, protocol = list(model.holders), PROTOCOLS[model.protocol]
-        sources = holders.new_row_sources(args, names, args.data)
     else:
-        protocol, sources = protocol_of(spec), holders.training_sources(args, names)
+        protocol = protocol_of(spec)
+    sources = holders.holder_sources(args, names, training=not spec.HasField("predict"))
 
     with OneMachine(sources, home_path(args), arbiter=protocol.needs_arbiter) as federation:
         new_rows = federation.add(**dict(zip(names, queries, strict=False))).refs

@@ -17,7 +17,7 @@ from colonnade.client.progress import progress_bar
 from colonnade.client.result import Result, name_columns
 from colonnade.client.source import Source
 from colonnade.home import Home, check_name, new_id
-from colonnade.jobs.registry import task_of
+from colonnade.jobs.description import task_of
 from colonnade.jobs.spec import MAX_HOLDERS, check_spec
 from colonnade.local import LocalFederation
 from colonnade.tables import ReadOptions
@@ -192,7 +192,7 @@ class OneMachine(Federation):
         homes = [self._homes[self._known(ref.holder)] for ref in spec.data]
         if spec.HasField("predict"):
             self._read_like(spec.data, self._load_model(spec.predict.model, homes))
-            yield self._with_own_ids(self._execute(spec))
+            yield self._execute(spec)
             return
 
         reading = {
@@ -204,7 +204,7 @@ class OneMachine(Federation):
         named = bool(spec.save_as) and not (unnamed or spec.dry_run)
         if named:
             self._store.prepare()
-        result = self._with_own_ids(self._execute(spec))
+        result = self._execute(spec)
         if unnamed:
             self._model_reading[spec.save_as] = reading
         with self._store.keeping(spec.save_as, homes, reading) if named else nullcontext():
@@ -232,19 +232,9 @@ class OneMachine(Federation):
                 options = replace(training[ref.holder], **given)
                 datasets.add(ref.dataset, datasets.get(ref.dataset).path, options, replace=True)
 
-    def _with_own_ids(self, result: Result) -> Result:
-        """Give the rows their IDs as the first holder's frame has them, so that they join back."""
-        from colonnade.tables import original_ids
-
-        ref = (task_of(result.spec).read(result.spec).get("query") or result.spec.data)[0]
-        if (ref.holder, ref.dataset) not in self._saved_frames or result.rows.is_empty():
-            return result
-        dataset = self._homes[ref.holder].datasets.get(ref.dataset)
-        return replace(result, rows=original_ids(result.rows, dataset.path, dataset.options))
-
     def _execute(self, spec: api.JobSpec) -> Result:
         try:
-            return self.connection.run(spec) if self.connection else self._execute_alone(spec)
+            result = self.connection.run(spec) if self.connection else self._execute_alone(spec)
         except NodeError:
             if self.nodes:
                 self.nodes.check()  # If a process has died, that is the clearer error.
@@ -253,6 +243,14 @@ class OneMachine(Federation):
             # The user gave a frame, and has never heard of the file that it was saved in.
             frame_file = re.escape(f"{self._folder}{os.sep}") + r"(\S+)-table-\d+\.parquet"
             raise InputError(re.sub(frame_file, r"\1's frame", str(error))) from None
+        from colonnade.tables import original_ids
+
+        # Give the rows their IDs as the first holder's frame has them, so that they join back.
+        ref = (task_of(spec).read(spec).get("query") or spec.data)[0]
+        if (ref.holder, ref.dataset) not in self._saved_frames or result.rows.is_empty():
+            return result
+        dataset = self._homes[ref.holder].datasets.get(ref.dataset)
+        return replace(result, rows=original_ids(result.rows, dataset.path, dataset.options))
 
     def _execute_alone(self, spec: api.JobSpec) -> Result:
         from colonnade.jobs.roles.leader import lead, solo_link

@@ -1,25 +1,35 @@
-"""How the parties of a FATE task find each other, and the Link between them.
+"""One FATE site's part in a job: it finds the other parties, and runs a node's job code.
 
 The guest is the business node and each host a participant. Once the TLS tunnels are open, frames,
 limits and failures are handled by the same code as between gRPC nodes.
 """
 
+import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from colonnade.fate.pipe import Messaging, Party, Pipe
-from colonnade.fate.tunnel import Tunnel
+from colonnade.client.folders import default_home
+from colonnade.client.result import Result, name_columns
+from colonnade.fate.tunnel import Messaging, Party, Pipe, Tunnel
 from colonnade.home import Card, Home, Role, new_id
 from colonnade.home.names import is_id
+from colonnade.jobs.roles.arbiter import assist
+from colonnade.jobs.roles.leader import lead, needs_arbiter
+from colonnade.jobs.roles.participant import take_part
 from colonnade.node.transport.job import JobTransport
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.node.transport.version import check_version, own_version
-from colonnade.v1.jobs_pb2 import DataRef
+from colonnade.tables.wording import match_name
+from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade.v1.peer_pb2 import Envelope, Join, Open, Welcome
 from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, InputError, ProtocolError
@@ -29,6 +39,8 @@ from colonnade_core.link import ARBITER, LEADER, Link
 TIMEOUTS = Timeouts(join=1800, silence=60)
 
 _Message = TypeVar("_Message", bound=Message)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -170,3 +182,73 @@ class _FateTransport(JobTransport):
         except ColonnadeError as error:
             self.stop(error)
         tunnel.pipe.close()
+
+
+class Rows(Protocol):
+    """A holder's input."""
+
+    label: str | None
+
+    def save(self, path: Path, id_column: str) -> None: ...
+
+
+def run_party(
+    messaging: Messaging,
+    dataset: str | None,
+    read_input: Callable[[], Rows],
+    make_spec: Callable[[FateJob, Rows], JobSpec],
+) -> Result | None:
+    """Run this party's side of the job. Only the guest makes the spec and gets a result."""
+    # FATE forks its workers to read, which is unsafe once other threads run. So the input is read
+    # first, and a failure is kept until the other parties can be told.
+    reading: Future[Rows] = Future()
+    if messaging.local_party[0] != "arbiter":
+        try:
+            reading.set_result(read_input())
+        except Exception as error:
+            reading.set_exception(error)
+
+    with (
+        join_job(messaging, lambda: _home(messaging.local_party), dataset or "") as job,
+        TemporaryDirectory() as folder,
+    ):
+        link, home = job.link, job.home
+        if link.party == ARBITER:
+            assist(link, home, job.id, job.leader)
+            return None
+        rows = reading.result()
+        if not dataset:
+            raise InputError("Set `dataset` to the registered data set whose policy applies.")
+        files = {dataset: Path(folder, "input.parquet")}
+        registered = home.datasets.find(dataset)  # The job refuses, and records, an unknown one.
+        rows.save(files[dataset], (registered and registered.options.id) or "id")
+        if link.party != LEADER:
+            take_part(link, home, job.id, job.leader, files)
+            return None
+        spec = make_spec(job, rows)
+        _drop_label(spec, home, rows.label)
+        needed = needs_arbiter(spec, home)
+        if needed and not job.has_arbiter:
+            raise InputError("This job needs an arbiter. Add one to its parties.")
+        if job.has_arbiter and not needed:
+            raise InputError("This job uses no arbiter. Remove it from the parties.")
+        outcome = lead(link, home, job.id, spec, "FATE", _report, files)
+    return Result(job.id, spec, outcome.summary, name_columns(outcome.rows, outcome.summary))
+
+
+def _home(party: Party) -> Home:
+    """Open the site's home. It is no parameter, since a job's submitter controls those."""
+    own = os.environ.get("_".join(("COLONNADE_HOME", *party)).upper())
+    return Home(Path(own) if own else default_home())
+
+
+def _drop_label(spec: JobSpec, home: Home, label: str | None) -> None:
+    """Keep the dataframe's label out of the features, even if the job does not use it."""
+    if label and not spec.HasField("predict") and not match_name(spec.label, [label]):
+        schema = home.datasets.get(spec.data[0].dataset).schema
+        if schema is None or match_name(label, [column.name for column in schema.columns]):
+            spec.data[0].drop.append(label)
+
+
+def _report(stage: str, done: int, total: int) -> None:
+    _log.info("%s: %d of at most %d", stage, done, total)

@@ -1,15 +1,25 @@
-"""A real process for each node, with mutual TLS on loopback and ports that the system assigns."""
+"""A real process for each node, with mutual TLS on loopback and ports that the system assigns.
+
+Neither the processes nor their temporary folder outlives the parent, however it ends.
+"""
 
 from __future__ import annotations
 
+import json
 import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from colonnade.home import Config, Home, Limits, Role, check_name
 from colonnade.home.folder import CONFIG
-from colonnade.local.processes import NodeProcess, Workspace
 from colonnade.node.transport.timeouts import LOCAL_TIMEOUTS, Timeouts
 from colonnade_core.errors import InputError, NodeError
 
@@ -18,12 +28,17 @@ Route = Callable[[str, str, str], str]
 
 _LOOPBACK = "127.0.0.1"
 # Which role dials which.
-_CALLS = {
+DIALS = {
     ("client", "business"),
     ("participant", "business"),
     ("participant", "arbiter"),
     ("business", "arbiter"),
 }
+
+# Deletes the folder when its input closes: once the parent and every node have ended.
+_JANITOR = "import sys; sys.stdin.read(); import shutil; shutil.rmtree(sys.argv[1], True)"
+# With the parent's import path, so that a notebook's node runs the code that the notebook does.
+_CHILD = "import sys; sys.path[:] = sys.argv[1:]; from colonnade.serve import as_child; as_child()"
 
 
 class LocalFederation:
@@ -123,7 +138,7 @@ class LocalFederation:
             (dialler, self.homes[name])
             for dialler in diallers
             for name in listeners
-            if (dialler.config.role, self._roles[name]) in _CALLS
+            if (dialler.config.role, self._roles[name]) in DIALS
         ]
         for dialler, listener in pairs:
             listener.trust.add(dialler.card)
@@ -152,9 +167,7 @@ class LocalFederation:
         self._processes[name] = NodeProcess(self._workspace, log, len(self._roles))
 
     def _begin(self, name: str) -> None:
-        self._processes[name].begin(
-            home=str(self.homes[name].path), timeouts=asdict(self._timeouts)
-        )
+        self._processes[name].begin(self.homes[name], self._timeouts)
 
     def _await_start(self, name: str) -> int:
         if (port := self._processes[name].read_port()) is None:
@@ -180,3 +193,75 @@ def _tear_down(
     for home in homes.values():
         home.close()
     workspace.remove()
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="colonnade-"))
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _JANITOR, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert self._janitor.stdin is not None
+        self.pipe = self._janitor.stdin
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._janitor.kill()
+        self._janitor.wait()
+        self.pipe.close()
+
+
+class NodeProcess:
+    """A node that waits for `begin`, and dies when the parent's end of its input closes."""
+
+    def __init__(self, workspace: Workspace, log: Path, nodes: int) -> None:
+        """`nodes` is how many share the machine's cores."""
+        environment = {
+            "OPENBLAS_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // nodes)),
+            **os.environ,
+            "TMPDIR": str(workspace.folder),
+        }
+        with log.open("ab") as errors:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _CHILD, *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=environment,
+                pass_fds=[workspace.pipe.fileno()],
+                start_new_session=True,  # A terminal's Ctrl-C is for the parent to act on.
+            )
+        self.pid = self._process.pid
+
+    def begin(self, home: Home, timeouts: Timeouts) -> None:
+        settings = {"home": str(home.path), "timeouts": asdict(timeouts)}
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # Its death is reported by whoever waits for it.
+            self._process.stdin.write(json.dumps(settings).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def read_port(self) -> int | None:
+        """Wait for the node to start. A participant's port is 0; None means that it died."""
+        assert self._process.stdout is not None
+        line = self._process.stdout.readline()
+        return int(line) if line else None
+
+    def exit_code(self, timeout: float = 0) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout)
+        return self._process.returncode
+
+    def kill(self) -> None:
+        """Kill the node and any workers of its own."""
+        if self._process.returncode is None:  # Once it is reaped, the number may be another's.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        with suppress(BrokenPipeError), self._process:
+            pass

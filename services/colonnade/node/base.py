@@ -63,7 +63,7 @@ class Node(ABC):
             role = self.home.config.role
             import_module(f"colonnade.jobs.roles.{'leader' if role == 'business' else role}")
             if role != "arbiter":
-                import_module("colonnade.tables.encoding.encoder")
+                import_module("colonnade.tables.encoding")
             gc.freeze()  # So that no collection during a job walks those modules again.
         except Exception as error:
             logs.crash("node.warm_up_failed", error)  # Jobs that need the code will report it.
@@ -162,8 +162,7 @@ class Node(ABC):
         except Exception as error:
             self.fail(transport, error)
         finally:
-            error_in_job = transport.close()
-            self._record_end(transport, error_in_job, time.monotonic() - started)
+            self._close_job(transport, started)
             with self._transports_changed:
                 del self._transports[transport.leader, transport.job_id]
                 self._has_garbage = True
@@ -212,9 +211,9 @@ class Node(ABC):
                 )
                 raise open_error(NodeError, message)
 
-    def _record_end(
-        self, transport: JobTransport, error: BaseException | None, seconds: float
-    ) -> None:
+    def _close_job(self, transport: JobTransport, started: float) -> None:
+        error = transport.close()
+        seconds = time.monotonic() - started
         outcome = "succeeded"
         if error is not None:
             outcome = Failure.Kind.Name(failures.kind_of(error)).removeprefix("KIND_").lower()

@@ -13,10 +13,9 @@ class _JsonFormatter(logging.Formatter):
         self._node = node
 
     def format(self, record: logging.LogRecord) -> str:
+        created = datetime.fromtimestamp(record.created, timezone.utc)
         line = {
-            "time": datetime.fromtimestamp(record.created, timezone.utc).isoformat(
-                timespec="milliseconds"
-            ),
+            "time": created.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "node": self._node,
             "pid": record.process,

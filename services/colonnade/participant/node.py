@@ -42,7 +42,11 @@ class Participant(Node):
             self._subscriptions.pop(stale).close()
         for card, _ in wanted - self._subscriptions.keys():
             self._subscriptions[card, key] = JobSubscription(self, card)
-        self._stop_cancelled_jobs()
+        for transport in self.transports():  # One that waits for its leader would not notice.
+            try:
+                self.home.approvals.raise_if_cancelled(transport.job_id)
+            except CancelledError as error:
+                transport.stop(error)
         (self.home.path / HEARTBEAT).touch()
 
     def drain(self) -> None:
@@ -52,14 +56,6 @@ class Participant(Node):
     def close(self) -> None:
         for subscription in self._subscriptions.values():
             subscription.close()
-
-    def _stop_cancelled_jobs(self) -> None:
-        """A job that only waits for its leader would not notice by itself."""
-        for transport in self.transports():
-            try:
-                self.home.approvals.raise_if_cancelled(transport.job_id)
-            except CancelledError as error:
-                transport.stop(error)
 
     def answer(self, leader: Card, offer: JobOffer) -> None:
         if not (is_id(offer.job_id) and 0 < offer.party < offer.holders <= MAX_HOLDERS):

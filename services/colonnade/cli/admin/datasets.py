@@ -1,15 +1,27 @@
 """`dataset add`, `list`, `update` and `remove`."""
 
 import argparse
-from dataclasses import replace
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
 
 from colonnade import tables
-from colonnade.cli.admin.grants import PolicyChange
+from colonnade.cli.commands import reading_settings
 from colonnade.cli.common import open_home, record_change, tell
-from colonnade.cli.parsing import reading_settings
-from colonnade.home import DataSet, Grant, Home, Policy, check_name
+from colonnade.home import Consent, DataSet, Grant, Home, Policy, check_name
 from colonnade.home.policy.access import own_grant
-from colonnade.home.policy.grants import MEANINGS, OUTSIDE_BUDGET, PUBLISHED_PROTOCOLS
+from colonnade.home.policy.grants import (
+    LIMITS,
+    MAX_LIMIT,
+    MEANINGS,
+    OUTSIDE_BUDGET,
+    PUBLISHED_PROTOCOLS,
+    SCALINGS,
+)
+from colonnade.jobs.description import task_named
 from colonnade.jobs.roles.catalogue import allowance
 from colonnade.report.text import printable
 from colonnade.tables import ReadOptions, Schema
@@ -20,11 +32,118 @@ from colonnade_core.errors import InputError
 MAX_DESCRIPTION = 2_000
 
 
+@dataclass(frozen=True)
+class PolicyChange:
+    """The policy options of `dataset add` and `dataset update`."""
+
+    allow: list[str]
+    deny: list[str]
+    consents: frozenset[Consent]
+    withdrawn: frozenset[Consent]
+    terms: dict[str, Any]  # The other fields of a grant that are given.
+    renew: bool
+
+    @classmethod
+    def parse(cls, args: argparse.Namespace) -> "PolicyChange":
+        terms: dict[str, Any] = dict(map(_parse_limit, args.limit))
+        if "bits_per_month" in terms:
+            terms["monthly_since"] = time.time()
+        if args.scale:
+            terms["scalings"] = frozenset(_chosen(args.scale, "scaling", sorted(SCALINGS)))
+        if args.algorithm:
+            names = _words(args.algorithm)
+            tasks = (task_named(name.lower().replace("-", "")).name for name in names)
+            terms["algorithms"] = None if names == ["all"] else frozenset(tasks)
+        if args.until:
+            terms["until"] = None if args.until == "never" else _parse_date(args.until)
+        if args.approval:
+            terms["approval"] = args.approval == "required"
+        change = cls(
+            [check_name(name, "node") for name in _words(args.allow)],
+            _words(args.deny),
+            frozenset(map(Consent, _chosen(args.consent, "consent", Consent))),
+            frozenset(map(Consent, _chosen(args.withdraw, "consent", Consent))),
+            terms,
+            args.renew,
+        )
+        if both := (set(change.allow) & set(change.deny)) | (change.consents & change.withdrawn):
+            raise InputError(f"{min(both)} is both given and taken away.")
+        return change
+
+    @property
+    def changes_terms(self) -> bool:
+        return bool(self.consents or self.withdrawn or self.terms or self.renew)
+
+    def apply(self, home: Home, policy: Policy) -> Policy:
+        if home.config.role == "business":
+            return self._for_own_use(policy, home.config.name)
+        grants = dict(policy.grants)
+        for partner in self.deny:
+            if grants.pop(partner, None) is None:
+                raise InputError(f"{partner!r} is not allowed this data set in the first place.")
+        for partner in self.partners(list(grants)):
+            grants[partner] = self._amend(grants.get(partner, Grant()))
+        return Policy(grants)
+
+    def _for_own_use(self, policy: Policy, owner: str) -> Policy:
+        """Amend a business node's policy, which guards against its partners alone."""
+        other_terms = self.terms.keys() - {"min_rows", "max_ratio"}
+        if self.deny or self.renew or other_terms or self.withdrawn - PUBLISHED_PROTOCOLS:
+            raise InputError(
+                "A business node's data serves its own pinned clients, who may run any job. "
+                "Its policy takes only --limit min-rows and max-ratio, and --consent or --withdraw "
+                "of paillier or permuted."
+            )
+        return Policy({owner: self._amend(policy.grants.get(owner, Grant()))})
+
+    def partners(self, allowed: list[str]) -> list[str]:
+        if self.allow or not self.changes_terms:
+            return self.allow
+        if self.withdrawn and not (self.consents or self.terms or self.renew):
+            return allowed  # Taking back from everyone is safe; giving to everyone is not.
+        if len(allowed) != 1:
+            raise InputError("Say which partner this is for, with --allow PARTNER.")
+        return allowed
+
+    def _amend(self, grant: Grant) -> Grant:
+        consents = (grant.consents | self.consents) - self.withdrawn
+        return replace(grant, consents=consents, **self.terms)
+
+
+def _words(values: Sequence[str]) -> list[str]:
+    return [word.strip() for value in values for word in value.split(",")]
+
+
+def _chosen(values: Sequence[str], kind: str, known: Iterable[str]) -> list[str]:
+    words, choices = [word.lower().replace("_", "-") for word in _words(values)], list(known)
+    for word in words:
+        if word not in choices:
+            raise InputError(f"There is no {kind} {word!r}. Choose from: {', '.join(choices)}.")
+    return words
+
+
+def _parse_date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--until takes a date, as 2030-12-31, or never; not {text!r}.") from None
+
+
+def _parse_limit(text: str) -> tuple[str, float]:
+    if match := re.fullmatch(r"epsilon=([0-9]{1,4}\.[0-9]{1,9})", text):
+        return "epsilon", float(match[1])
+    match = re.fullmatch(r"([\w-]+)=([0-9]{1,30})", text)
+    if match is None:
+        raise InputError(f"Write a limit with a whole number, such as min-rows=50, not {text!r}.")
+    (name,) = _chosen([match[1]], "limit", (name.replace("_", "-") for name in LIMITS))
+    return name.replace("-", "_"), min(int(match[2]), MAX_LIMIT)
+
+
 def add(args: argparse.Namespace) -> None:
     home = _open_holder(args)
     check_name(args.name, "data set")
     change = PolicyChange.parse(args)
-    policy = _apply(home, change, Policy())
+    policy = change.apply(home, Policy())
     options = ReadOptions(**reading_settings(vars(args)))
     path, description = locate(args.file), _description(args, "")
     schema, bounds, fingerprint = _read(home, path, options)
@@ -48,7 +167,7 @@ def update(args: argparse.Namespace) -> None:
     dataset = home.datasets.update(
         args.name,
         lambda now: replace(
-            reread or now, policy=_apply(home, change, now.policy), description=description
+            reread or now, policy=change.apply(home, now.policy), description=description
         ),
     )
     for partner in change.partners([*dataset.policy.grants]) if change.renew else ():
@@ -91,14 +210,8 @@ def _open_holder(args: argparse.Namespace) -> Home:
     return home
 
 
-def _apply(home: Home, change: PolicyChange, policy: Policy) -> Policy:
-    if home.config.role == "business":
-        return change.for_own_use(policy, home.config.name)
-    return change.for_partners(policy)
-
-
 def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Bounds, str]:
-    from colonnade.tables.encoding.bounds import column_bounds
+    from colonnade.tables.encoding import column_bounds
 
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
@@ -134,6 +247,9 @@ def _describe(home: Home, dataset: DataSet) -> str:
         return "\n".join([*lines, f"  limits: min-rows={own.min_rows} max-ratio={own.max_ratio}"])
     for partner, grant in dataset.policy.grants.items():
         spent = home.budgets.spent(dataset.name, partner)
+        # The ledger counts over all data sets, so what is used is the same under each.
+        account, (people, most) = home.ledger.account(partner), home.ledger.people(partner)
+        left = allowance(home, dataset.name, partner, grant, (people, most))
         limits = (f"{name.replace('_', '-')}={value}" for name, value in grant.limits().items())
         lines += [
             f"  allowed: {partner}",
@@ -144,22 +260,13 @@ def _describe(home: Home, dataset: DataSet) -> str:
             f"    approval: {'required' if grant.approval else 'none'}",
             f"    limits: {' '.join(limits)}",
             f"    today: {spent.jobs} jobs, {spent.dry_runs} dry runs, {spent.queries} queries",
-            *_describe_use(home, dataset.name, partner, grant),
+            f"    bits per person: up to {most:.3g} used for each of {people:,} people, "
+            f"at least {left.least_bits_left:.3g} left",
+            f"    summary bits: {account.summary_bits:,.1f} used, "
+            f"{left.summary_bits_left:,.1f} left",
         ]
+        if account.rho:
+            lines.append(f"    profiles: {1 - left.profiles_left:.0%} of the privacy budget used")
     if not dataset.policy.grants:
         lines.append("  allowed: nobody (see --allow)")
     return "\n".join(lines)
-
-
-def _describe_use(home: Home, dataset: str, partner: str, grant: Grant) -> list[str]:
-    """The ledger counts over all data sets, so what is used is the same under each."""
-    account, (people, most) = home.ledger.account(partner), home.ledger.people(partner)
-    left = allowance(home, dataset, partner, grant, (people, most))
-    lines = [
-        f"    bits per person: up to {most:.3g} used for each of {people:,} people, "
-        f"at least {left.least_bits_left:.3g} left",
-        f"    summary bits: {account.summary_bits:,.1f} used, {left.summary_bits_left:,.1f} left",
-    ]
-    if account.rho:
-        lines.append(f"    profiles: {1 - left.profiles_left:.0%} of the privacy budget used")
-    return lines

@@ -17,6 +17,7 @@ from colonnade.home.folder import CONFIG, DATABASE, FOLDERS, KEYS
 from colonnade.home.identity.keys import DAY
 from colonnade.home.store.files import show_time
 from colonnade.jobs.steps.own_data import lacking_columns
+from colonnade.local.federation import DIALS
 from colonnade.node.cluster.ray_cluster import RayCluster
 from colonnade.node.cluster.ray_pool import RayPool
 from colonnade.node.probes import check_attending, check_health, probe
@@ -26,17 +27,11 @@ from colonnade_core.pool import IN_PROCESS, Pool
 
 EXPIRY_WARNING_DAYS = 90
 
-# The roles that each role needs pinned, and the ones that it dials.
+# The roles that each role needs pinned.
 _PARTNERS: dict[Role, tuple[Role, ...]] = {
     "business": ("client", "participant", "arbiter"),
     "participant": ("business", "arbiter"),
     "arbiter": ("business", "participant"),
-    "client": ("business",),
-}
-_DIALS: dict[Role, tuple[Role, ...]] = {
-    "business": ("arbiter",),
-    "participant": ("business", "arbiter"),
-    "arbiter": (),
     "client": ("business",),
 }
 
@@ -85,7 +80,7 @@ def _checks(home: Home) -> Iterator[tuple[str, Check]]:
         yield f"data set {dataset.name}", partial(_dataset, home, dataset, pool)
     for card in _readable(home.trust.list):
         yield f"pin of {card.name}", partial(_lifetime, card)
-        if card.role in _DIALS[home.config.role]:
+        if (home.config.role, card.role) in DIALS:
             yield f"path to {card.name}", partial(_path, home, card)
         elif (home.config.role, card.role) == ("business", "participant"):
             yield f"path from {card.name}", partial(_attendance, home, card)

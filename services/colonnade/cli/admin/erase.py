@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
+from colonnade.cli.commands import home_path
 from colonnade.cli.common import open_home, record_change, tell
-from colonnade.cli.parsing import home_path
 from colonnade.client.local_models import LocalModelStore
 from colonnade.home import Home
 from colonnade.home.folder import CONFIG
@@ -40,7 +40,11 @@ def run(args: argparse.Namespace) -> None:
     if home:
         home.erasures.begin()
 
-    found = _from_models(home, local, people)
+    found = [erase_from_models(store, people, local.readings(store)) for store in local.stores()]
+    if home:
+        readings, parts = _readings(home), home.models.staged() + home.models.list()
+        by_model = {info.id: readings[info.dataset] for info in parts if info.dataset in readings}
+        found.append(erase_from_models(home.models, people, by_model))
     changed = {info.id: (info, rows) for each in found for info, rows in each.rows.items()}
     retired = {info.id: info for each in found for info in each.retired}
     for info in retired.values() if local.folder.exists() else ():
@@ -64,15 +68,6 @@ def run(args: argparse.Namespace) -> None:
         tell(f"Found no trace of {count} in models or results: {listed(absent)}.")
     if remaining := [*_what_remains(people, found)]:
         raise InputError("\n".join(remaining))
-
-
-def _from_models(home: Home | None, local: LocalModelStore, people: People) -> list[Erased]:
-    found = [erase_from_models(store, people, local.readings(store)) for store in local.stores()]
-    if home:
-        readings, parts = _readings(home), home.models.staged() + home.models.list()
-        by_model = {info.id: readings[info.dataset] for info in parts if info.dataset in readings}
-        found.append(erase_from_models(home.models, people, by_model))
-    return found
 
 
 def _readings(home: Home) -> dict[str, ReadOptions]:

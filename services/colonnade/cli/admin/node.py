@@ -1,17 +1,18 @@
-"""The commands on a node itself: `init`, `serve`, `health`, `key` and `audit`."""
+"""The commands on a node itself: `init`, `serve`, `health`, `key`, `audit` and `trust`."""
 
 import argparse
 import sys
 from pathlib import Path
 
+from colonnade.cli.commands import home_path
 from colonnade.cli.common import open_home, record_change, tell
-from colonnade.cli.parsing import home_path
-from colonnade.home import Home
+from colonnade.home import Card, Home
 from colonnade.home.config import LISTENING_ROLES
 from colonnade.home.identity.keys import DAY
 from colonnade.home.names import split_address
 from colonnade.home.store.files import PRIVATE_FILE, show_time
 from colonnade.tables import atomic_file
+from colonnade.tables.files import file_errors
 from colonnade_core.errors import InputError
 
 MAX_OVERLAP_DAYS = 365
@@ -19,7 +20,14 @@ MAX_OVERLAP_DAYS = 365
 
 def init(args: argparse.Namespace) -> None:
     if args.role in LISTENING_ROLES:
-        _check_dialable(args.address)
+        if not args.address:
+            raise InputError("Partners dial this node, so give its address: --address HOST:7400")
+        host, port = split_address(args.address)
+        if host in ("0.0.0.0", "::") or port == 0:
+            raise InputError(
+                f"Partners cannot dial {args.address}. Give --address the host and port that they "
+                "see, and --listen what this node should bind."
+            )
     elif args.address or args.listen:
         raise InputError(f"A {args.role} only dials out. Leave out --address and --listen.")
     home = Home.create(
@@ -35,17 +43,6 @@ def init(args: argparse.Namespace) -> None:
         f"Send {home.card_path} to its partners, and confirm this fingerprint by another route:",
         f"  {home.card.fingerprint}",
     )
-
-
-def _check_dialable(address: str) -> None:
-    if not address:
-        raise InputError("Partners dial this node, so give its address: --address HOST:7400")
-    host, port = split_address(address)
-    if host in ("0.0.0.0", "::") or port == 0:
-        raise InputError(
-            f"Partners cannot dial {address}. Give --address the host and port that they see, "
-            "and --listen what this node should bind."
-        )
 
 
 def serve(args: argparse.Namespace) -> None:
@@ -107,7 +104,8 @@ def card(args: argparse.Namespace) -> None:
 
 def audit(args: argparse.Namespace) -> None:
     home = open_home(args)
-    if args.export not in (None, "-") and _is_own_file(Path(args.export), home.path):
+    path = None if args.export in (None, "-") else Path(args.export)
+    if path and path.exists() and path.resolve().is_relative_to(home.path.resolve()):
         raise InputError(f"{args.export} is one of the node's own files. Export to another.")
     head = home.audit.verify(args.anchor)
     if args.export == "-":
@@ -122,5 +120,62 @@ def audit(args: argparse.Namespace) -> None:
     (tell if args.export == "-" else print)(verdict)
 
 
-def _is_own_file(path: Path, home: Path) -> bool:
-    return path.exists() and path.resolve().is_relative_to(home.resolve())
+def trust(args: argparse.Namespace) -> None:
+    home = open_home(args)
+    match args.words:
+        case ["list"]:
+            cards = home.trust.list()
+            if not cards:
+                tell("No card is pinned. Pin one with: colonnade trust NAME.card")
+            for card in cards:
+                print(_describe_card(card))
+        case ["add"] | ["remove"] | ["list", *_]:
+            raise InputError("Write `trust CARD...`, `trust list` or `trust remove NAME...`.")
+        case ["remove", *names]:
+            _unpin(home, names)
+        case ["add", *files] | [*files]:
+            _pin(home, [_read_card(Path(file)) for file in files], args.address, args.replace)
+
+
+def _read_card(path: Path) -> Card:
+    with file_errors("read", path):
+        return Card.load(path)
+
+
+def _pin(home: Home, cards: list[Card], address: str, replace: bool) -> None:
+    # `colonnade trust *.card` may well take in this node's own.
+    own = home.card.fingerprint
+    cards = [card for card in cards if card.fingerprint != own] or cards
+    if address and len(cards) > 1:
+        raise InputError("--address goes with a single card.")
+    for card in cards:
+        home.trust.check(card, replace=replace)
+    for card in cards:
+        home.trust.add(card, address=address, replace=replace)
+        record_change(
+            home,
+            "trust.added",
+            name=card.name,
+            role=card.role,
+            address=address or card.address,
+            fingerprints=[each.fingerprint for each in card.certificates],
+        )
+        tell(f"Pinned {_describe_card(home.trust.get(card.name))}")
+
+
+def _unpin(home: Home, names: list[str]) -> None:
+    for name in names:
+        home.trust.remove(name)
+        record_change(home, "trust.removed", name=name)
+        tell(f"Removed {name}.")
+        if granted := [each.name for each in home.datasets.list() if name in each.policy.grants]:
+            tell(
+                f"A new card of that name would still be allowed {', '.join(granted)}. To end "
+                f"that: colonnade dataset update NAME --deny {name}"
+            )
+
+
+def _describe_card(card: Card) -> str:
+    place = f" at {card.address}" if card.address else ""
+    keys = (f"\n  {each.fingerprint} until {show_time(each.until)}" for each in card.certificates)
+    return f"{card.name} ({card.role}){place}{''.join(keys)}"

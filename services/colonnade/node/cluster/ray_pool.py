@@ -22,7 +22,7 @@ import numpy as np
 from colonnade.node.cluster.ray_cluster import UNUSABLE, RayCluster, cause_of, check_release
 from colonnade.node.cluster.shard import Announce, NodePool, Place, Reception, Shard, ShardOutcome
 from colonnade.node.transport import network
-from colonnade.node.transport.stopping import StopSignal
+from colonnade.node.transport.job import StopSignal
 from colonnade.node.transport.version import own_version
 from colonnade_core import spill
 from colonnade_core.errors import ColonnadeError, NodeError

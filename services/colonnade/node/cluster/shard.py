@@ -15,8 +15,7 @@ from colonnade.home import Card, Key
 from colonnade.home.config import Config
 from colonnade.home.identity.cards import fingerprint
 from colonnade.node.transport import network
-from colonnade.node.transport.job import JobTransport
-from colonnade.node.transport.stopping import StopSignal
+from colonnade.node.transport.job import JobTransport, StopSignal
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.peer_pb2 import Envelope
 from colonnade_core.link import LEADER, Link, ShardTask

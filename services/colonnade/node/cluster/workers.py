@@ -21,8 +21,7 @@ from colonnade.home.identity.cards import Certificate
 from colonnade.home.names import split_address
 from colonnade.node import logs
 from colonnade.node.cluster.shard import NodePool, Place, Reception, Shard, ShardOutcome
-from colonnade.node.transport.job import JobTransport
-from colonnade.node.transport.stopping import StopSignal
+from colonnade.node.transport.job import JobTransport, StopSignal
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.peer_pb2 import ShardAddress, ShardVerdict, WorkerCount, WorkerKey
 from colonnade_core import spill

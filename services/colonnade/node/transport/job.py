@@ -8,7 +8,7 @@ A broken call does not fail the job at once: the caller dials again, and the job
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -18,7 +18,6 @@ from colonnade.home.config import Config
 from colonnade.node import logs
 from colonnade.node.transport import failures, network, wire
 from colonnade.node.transport.failures import RefusedCallError, open_error
-from colonnade.node.transport.stopping import StopSignal
 from colonnade.node.transport.stream import Stream
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1.jobs_pb2 import Failure
@@ -26,12 +25,42 @@ from colonnade.v1.peer_pb2 import Envelope, Finished, Ready, Welcome
 from colonnade_core.errors import CancelledError, ColonnadeError, NodeError, ProtocolError
 from colonnade_core.link import LEADER, Frame, party_name
 
+Stop = Callable[[BaseException], None]
+
 FAILURE_SECONDS = 3  # For a failure to reach the peers before this node hangs up.
 _EXPLANATION_SECONDS = 1  # For the business node to explain why another partner has left.
 _REDIAL_SECONDS = 0.1
 # How gRPC reports a connection that is lost, also through a proxy.
 _BREAKS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
 _REFUSALS = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.FAILED_PRECONDITION)
+
+
+class StopSignal:
+    """Passes the end of a job, or of one try at a shard, on to work that goes on elsewhere."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stops: set[Stop] = set()
+        self._error: BaseException | None = None
+
+    def stop(self, error: BaseException) -> None:
+        with self._lock:
+            self._error, stops = error, list(self._stops)
+        for stop in stops:
+            stop(error)
+
+    @contextmanager
+    def stopping(self, stop: Stop) -> Iterator[None]:
+        with self._lock:
+            self._stops.add(stop)
+            error = self._error
+        try:
+            if error is not None:
+                stop(error)
+            yield
+        finally:
+            with self._lock:
+                self._stops.remove(stop)
 
 
 class JobTransport:
@@ -231,10 +260,6 @@ class JobTransport:
     def _hearing_failures(self) -> dict[int, Stream]:
         return {peer: each for peer, each in self.streams.items() if LEADER in (self.party, peer)}
 
-    def _may_finish(self, stream: Stream) -> bool:
-        started = stream.ready or self.party != LEADER
-        return started and all(each.joined for each in self.streams.values())
-
     def _failure_for(self, peer: int, error: BaseException) -> Failure:
         text = None
         if self._config.open_policy:
@@ -308,9 +333,10 @@ class JobTransport:
             self.stop(failures.peer_error(stream.name, envelope.failure))
             return
         with self._changed:
+            started = stream.ready or self.party != LEADER
             if signal == "ready" and self.party == LEADER and not stream.ready:
                 stream.ready = True
-            elif signal == "finished" and self._may_finish(stream):
+            elif signal == "finished" and started and all(s.joined for s in self.streams.values()):
                 stream.note_finished()
             else:
                 raise stream.fault(f"sent '{signal}' out of order")

@@ -13,8 +13,7 @@ from colonnade.node.transport import wire
 from colonnade.node.transport.failures import open_error
 from colonnade.v1.peer_pb2 import Acknowledged, Envelope
 from colonnade_core.errors import ColonnadeError, ProtocolError
-from colonnade_core.link import Frame
-from colonnade_core.mailbox import Mailbox
+from colonnade_core.link import Frame, Mailbox
 
 BUFFER_LIMIT = 1 << 30  # Bytes that may wait in each direction.
 RESEND_LIMIT = 128 << 20  # Far more than a link holds in flight, if the peer acknowledges.
@@ -132,7 +131,10 @@ class Stream:
             raise self.fault("sent a malformed or oversized message") from None
         self.received += 1
         self.received_bytes += len(data)
-        self._acknowledge(len(data))
+        self._unacknowledged_bytes += max(len(data), _LEAST_COUNTED)
+        if self._unacknowledged_bytes > ACKNOWLEDGE_BYTES:
+            self._unacknowledged_bytes, self._owes_acknowledgement = 0, True
+            self._outbox.put(b"")
         if envelope.HasField("acknowledged"):
             self._resend.acknowledge(envelope.acknowledged.count)
         if self.peer_finished:
@@ -203,12 +205,6 @@ class Stream:
             self._drained = True
             if self._final is not None:
                 self._resend.add(self._final.SerializeToString())
-
-    def _acknowledge(self, size: int) -> None:
-        self._unacknowledged_bytes += max(size, _LEAST_COUNTED)
-        if self._unacknowledged_bytes > ACKNOWLEDGE_BYTES:
-            self._unacknowledged_bytes, self._owes_acknowledgement = 0, True
-            self._outbox.put(b"")
 
     def _count(self, lane: str, change: int) -> None:
         if count := self._lanes.pop(lane, 0) + change:

@@ -10,14 +10,9 @@ NAME_LIMIT = 256  # Of a lane or a step.
 FRAME_OVERHEAD = 4096  # What a frame may take up besides its payload.
 
 _LENGTH_DELIMITED = 2
-_HEADER, _PAYLOAD, _PADDING = (
-    number << 3 | _LENGTH_DELIMITED
-    for number in (
-        Envelope.HEADERS_FIELD_NUMBER,
-        Envelope.PAYLOADS_FIELD_NUMBER,
-        Envelope.PADDING_FIELD_NUMBER,
-    )
-)
+_HEADER = Envelope.HEADERS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
+_PAYLOAD = Envelope.PAYLOADS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
+_PADDING = Envelope.PADDING_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
 # _PADS[n % 8] is a padding field that rounds n bytes up to a multiple of 8. It takes two or more.
 _PADS = [b"", *(bytes([_PADDING, (6 - rest) % 8]) + bytes((6 - rest) % 8) for rest in range(1, 8))]
 
@@ -59,18 +54,15 @@ def decode(data: bytes) -> tuple[Envelope, list[Frame]]:
         Frame(header.lane, header.step, header.depth, header.size, payload)
         for header, payload in zip(envelope.headers, payloads, strict=True)
     ]
-    _check_sizes(frames, len(data))
-    return envelope, frames
-
-
-def _check_sizes(frames: list[Frame], total: int) -> None:
+    extra = len(data)
     for frame in frames:
         if len(frame.payload) > FRAME_BYTES or max(len(frame.lane), len(frame.step)) > NAME_LIMIT:
             raise DecodeError("a frame is too large")
-        total -= len(frame.payload) + FRAME_OVERHEAD
+        extra -= len(frame.payload) + FRAME_OVERHEAD
     # A waiting frame keeps its whole envelope alive, so extra bytes would escape the memory limit.
-    if len(frames) > FRAMES_LIMIT or (frames and total > 0):
+    if len(frames) > FRAMES_LIMIT or (frames and extra > 0):
         raise DecodeError("an envelope is too large")
+    return envelope, frames
 
 
 def _field_start(tag: int, length: int) -> bytes:
