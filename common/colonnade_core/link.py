@@ -58,7 +58,8 @@ ShardTask = Callable[["Link", Sequence[Any]], list[Any]]  # Gives a result for e
 class Workers(Protocol):
     """Runs the blocks of a pass in other processes, each shard of them on a link of its own."""
 
-    pool: Pool
+    @property
+    def pool(self) -> Pool: ...
 
     def map(
         self, link: Link, task: ShardTask, blocks: Sequence[Any], *, reused: bool
