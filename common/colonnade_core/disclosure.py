@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -51,7 +50,8 @@ class Disclosure:
 
     @property
     def bits(self) -> float:
-        return self.count * math.log2(self.values) if self.counted and not self.rare else 0.0
+        """Return the price: the bits that leave, as a lying leader could use all their values."""
+        return self.count * (self.values - 1).bit_length() if self.counted and not self.rare else 0
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,6 +23,7 @@ from colonnade_core.pool import IN_PROCESS, Pool
 LEADER = 0  # The business node. Participants are 1, 2 and so on.
 ARBITER = -1
 FRAME_BYTES = 7 << 19  # With its envelope, just under the 4 MiB that gRPC allows by default.
+SEED_BYTES = 32
 MESSAGE_LIMIT = 16 << 20  # For typed messages whose receiver states no limit of its own.
 
 Payload = bytes | memoryview
@@ -168,6 +171,41 @@ class Link:
             return kind.FromString(bytes(self.receive(peer, step, limit)))
         except DecodeError:
             raise _broken(peer, step, "is malformed") from None
+
+    def confirm(self, *facts: object) -> None:
+        """Stop a participant unless the arbiter has these facts too, which the leader told both.
+
+        Call it for all that steers their common program. If the two ran different programs, what
+        the arbiter deals could take the masks off the participant's values.
+        """
+        digest = hashlib.sha256(repr(facts).encode()).digest()
+        if self.party == ARBITER:
+            for participant in self.participants:
+                self.send(participant, "view", digest)
+        elif self.party != LEADER and self.receive(ARBITER, "view", len(digest)) != digest:
+            message = (
+                f"The business node told the arbiter another job than {party_name(self.party)}, "
+                "which stopped before it sent anything for that job."
+            )
+            raise ProtocolError(message, public=message)
+
+    def agree_on_seed(self, step: str) -> bytes:
+        """Return a fresh seed that all holders share. Each adds to it, so none can weaken it."""
+        parts = np.zeros((self.holders, SEED_BYTES), np.uint8)
+        parts[self.party] = np.frombuffer(secrets.token_bytes(SEED_BYTES), np.uint8)
+        others = np.arange(self.holders)
+        if self.party != LEADER:
+            self.send(LEADER, step, parts[self.party])
+            others = others != self.party
+            parts[others] = self.receive_array(LEADER, step, parts[others].shape, np.uint8)
+            return hashlib.sha256(parts.data).digest()
+        if self.holders == 2:  # There is nothing to pass on, so the two messages can cross.
+            self.send(1, step, parts[LEADER])
+        for peer in self.participants:
+            parts[peer] = self.receive_array(peer, step, (SEED_BYTES,), np.uint8)
+        for peer in self.participants if self.holders > 2 else ():
+            self.send(peer, step, parts[others != peer])
+        return hashlib.sha256(parts.data).digest()
 
     def fail(self, message: str) -> NoReturn:
         """End the job for a cause that every party sees. The leader alone states it."""

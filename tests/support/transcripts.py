@@ -15,10 +15,10 @@ from support.parties import recording, run_parties
 
 # What the engine may send each role. All of it must look uniform, but for the announced bits.
 HOLDER_STEPS = {"seed", "own", "masked", "dealt", "announced"}
-ENGINE_STEPS = {LEADER: {*HOLDER_STEPS, "result"}, ARBITER: {"ready", "announced", "permuted"}}
+ENGINE_STEPS = {LEADER: {*HOLDER_STEPS, "result"}, ARBITER: {"ready", "share", "permuted"}}
 # A gather's places are uniform in their range and not as bytes, so test_gather.py checks them.
 # So is the order of shuffled records, which test_sorting.py checks.
-PLAIN_STEPS = {ARBITER: {"announced", "order", "places"}}
+PLAIN_STEPS = {ARBITER: {"places"}}
 PREFIX = 8  # Words of each message that are compared with every other's.
 
 
@@ -86,7 +86,7 @@ def check_private(first, second, masked=None, plain=None):
     for transcript in (first, second):
         for party, frames in transcript.received.items():
             disclosed = {
-                *PLAIN_STEPS.get(party, ["announced", "order"]),
+                *PLAIN_STEPS.get(party, ["announced", "order", "view"]),
                 *(plain or {}).get(party, ()),
             }
             hidden = {*ENGINE_STEPS.get(party, HOLDER_STEPS), *(masked or {}).get(party, ())}

@@ -1,6 +1,6 @@
 """Private alignment of any number of ID lists, with the arbiter as a blind matcher.
 
-1. The leader draws a key and sends it to the participants. The arbiter never sees it.
+1. The holders agree on a key. The arbiter never sees it.
 2. Each holder sends the arbiter its own limits and the sorted tags of its IDs.
 3. The arbiter finds the tags that are in every list and checks each holder's limits.
 4. It tells each holder which of its own tags those are or, if any holder asked for no more, only
@@ -14,7 +14,6 @@ for some ranges of the tags. A person falls in the same range at every holder. T
 tell only their own node what they find, so the limits still come first.
 """
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +23,7 @@ from typing import Any, NoReturn, get_args
 import numpy as np
 
 from colonnade_core import spill
-from colonnade_core.alignment.ids import KEY_BYTES, IdList, in_ranges, sorted_tags
+from colonnade_core.alignment.ids import IdList, in_ranges, sorted_tags
 from colonnade_core.alignment.limits import (
     MATCH_COUNT,
     MATCHES,
@@ -118,12 +117,7 @@ def judge(link: Link, admit: Callable[[int], None] = lambda size: None) -> Overl
 
 def share_key(link: Link) -> bytes:
     """Return the holders' fresh key for tags."""
-    if link.party != LEADER:
-        return link.receive_array(LEADER, "alignment key", (KEY_BYTES,), np.uint8).tobytes()
-    key = secrets.token_bytes(KEY_BYTES)
-    for participant in link.participants:
-        link.send(participant, "alignment key", key)
-    return key
+    return link.agree_on_seed("alignment key")
 
 
 def offer(

@@ -7,8 +7,8 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words
+from colonnade_core.link import SEED_BYTES as SEED_BYTES
 
-SEED_BYTES = 32
 BYTES_PER_NONCE = 1 << 35  # GCM allows just under twice as many.
 _ZEROS = memoryview(bytes(1 << 18))  # Small enough to stay in the cache.
 

@@ -16,6 +16,7 @@ from colonnade_core.linalg.arrays import Flags, Ints, Words
 from colonnade_core.link import ARBITER, LEADER, Link, Payload
 from colonnade_core.sharing import sorting
 from colonnade_core.sharing.clear import ClearEngine
+from colonnade_core.sharing.domains import Array, Domain
 from colonnade_core.sharing.engine import Engine, Gather
 from colonnade_core.sharing.gathering import place_bits
 from colonnade_core.sharing.masking import Masking
@@ -90,6 +91,15 @@ class _SilentLink(Link):
 
 class _LeaderMasking(Masking):
     link: _SilentLink
+
+    def announce(self, domain: Domain, x: Array, step: str) -> Array:
+        carried, depths, size = self.link.carried, self.link.depths, domain.encode(x).nbytes
+        for holder in range(self.link.holders):
+            carried[holder, ARBITER] += size
+            carried[ARBITER, holder] += size
+        depths[ARBITER] = max(*depths[:2] + 1, depths[ARBITER])
+        depths[:2] = depths[ARBITER] + 1
+        return np.zeros_like(x)
 
     def _next_receiver(self, bits: int) -> int:
         self.link.dealt_to = super()._next_receiver(bits)

@@ -1,4 +1,4 @@
-"""The three moves from which every protocol on shares is made: open, deal and multiply.
+"""The moves from which every protocol on shares is made: open, deal, multiply and reveal.
 
 Each holder has a stream of masks that the arbiter can draw too. Nothing leaves `Masking` without
 a fresh mask that its receiver does not know.
@@ -11,7 +11,7 @@ import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -37,21 +37,15 @@ class Masking:
 
     @classmethod
     def start(cls, link: Link) -> Masking:
-        """The arbiter gives each holder a fresh seed, and the leader gives all of them another."""
-
-        def give(peers: Iterable[int]) -> bytes:
-            seed = secrets.token_bytes(SEED_BYTES)
-            for peer in peers:
-                link.send(peer, "seed", seed)
-            return seed
-
-        def take(peer: int) -> bytes:
-            return link.receive_array(peer, "seed", (SEED_BYTES,), np.uint8).tobytes()
-
-        if link.party == ARBITER:
-            return cls(link, {holder: give([holder]) for holder in range(link.holders)}, give([]))
-        common = give(link.participants) if link.party == LEADER else take(LEADER)
-        return cls(link, {link.party: take(ARBITER)}, common)
+        """The arbiter gives each holder a fresh seed, and the holders agree on another."""
+        if link.party != ARBITER:
+            common = link.agree_on_seed("seed")
+            own = link.receive_array(ARBITER, "seed", (SEED_BYTES,), np.uint8).tobytes()
+            return cls(link, {link.party: own}, common)
+        seeds = {holder: secrets.token_bytes(SEED_BYTES) for holder in range(link.holders)}
+        for holder, seed in seeds.items():
+            link.send(holder, "seed", seed)
+        return cls(link, seeds, secrets.token_bytes(SEED_BYTES))
 
     @property
     def seeds(self) -> tuple[dict[int, bytes], bytes]:
@@ -148,6 +142,26 @@ class Masking:
         combine = domain.add if self.is_arbiter else domain.subtract
         self.send(domain, [LEADER], "result", combine(x, total(domain, masks)))
         return None
+
+    def announce(self, domain: Domain, x: Array, step: str) -> Array:
+        """Open x to every party. The arbiter adds it up, so the leader cannot tell two stories.
+
+        The holders first add masks that sum to zero, from a seed that the arbiter lacks.
+        """
+        if self.is_arbiter:
+            holders = range(self.link.holders)
+            opened = total(domain, (self.receive(domain, h, "share", x.shape) for h in holders), x)
+            self.send(domain, holders, step, opened)
+            return opened
+        added, taken = (domain.draw(stream, x.shape) for stream in self._zero_sharing)
+        self.send(domain, [ARBITER], "share", domain.subtract(domain.add(x, added), taken))
+        return self.receive(domain, ARBITER, step, x.shape)
+
+    @cached_property
+    def _zero_sharing(self) -> list[Stream]:
+        """Return this holder's stream and the next holder's, round a circle."""
+        holders = self.party, (self.party + 1) % self.link.holders
+        return [Stream(self.common_seed, f"{self.link.lane} zero {each}") for each in holders]
 
     def _next_receiver(self, bits: int) -> int:
         """Return the holder that was dealt least so far, to spread the load over the links."""

@@ -171,22 +171,18 @@ class SharedEngine(Engine):
     ) -> Words | None:
         link, domain = self.link, BOOLEANS if x.dtype == np.bool_ else Ring(bits)
         own: Array = addend(x)
+        if "arbiter" in to:
+            return low_bits(self._masking.announce(domain, own, "announced"), bits)
         if withheld is not None and self.party in link.participants:
             noise = domain.draw(Stream(secrets.token_bytes(SEED_BYTES), "withheld"), x.shape)
             own = np.where(withheld, noise, own)
         total = self._masking.reveal(domain, own)
-        told = [*link.participants] if "participant" in to else []
-        if "arbiter" in to:
-            told.append(ARBITER)
-        dtype = np.min_scalar_type((1 << bits) - 1).type
+        told = link.participants if "participant" in to else ()  # Such values steer no program.
         if total is not None:
-            opened = low_bits(total if withheld is None else total * ~withheld, bits)
-            for peer in told:
-                link.send(peer, "announced", opened.astype(dtype))
-            return opened
+            self._masking.send(domain, told, "announced", total)
+            return low_bits(total if withheld is None else total * ~withheld, bits)
         if self.party in told:
-            shape = x.shape[domain is BOOLEANS :]
-            return link.receive_array(LEADER, "announced", shape, dtype).astype(np.uint64)
+            return low_bits(self._masking.receive(domain, LEADER, "announced", x.shape), bits)
         return None
 
     def announce_largest(self, own: int, each: Disclosure, largest: Disclosure) -> int:

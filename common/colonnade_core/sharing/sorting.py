@@ -13,7 +13,7 @@ import numpy as np
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.linalg.arrays import Flags, Ints, Shape, Words
 from colonnade_core.linalg.compiled import INT, kernel, reads, writes
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import LEADER
 from colonnade_core.sharing.carry import precedes
 from colonnade_core.sharing.domains import BOOLEANS, Ring
 from colonnade_core.sharing.gathering import draw_permutations
@@ -70,11 +70,7 @@ def open_order(
 ) -> Flags:
     """Tell every party, for pairs of places among shuffled records, whether the left is less."""
     gaps = [field.take(right) - field.take(left) for field in fields]
-    less = masking.reveal(BOOLEANS, precedes(masking, gaps, bits))
-    if less is None:
-        return masking.receive(BOOLEANS, LEADER, "order", left.shape)
-    masking.send(BOOLEANS, (ARBITER, *masking.link.participants), "order", less)
-    return less
+    return masking.announce(BOOLEANS, precedes(masking, gaps, bits), "order")
 
 
 def quickselect(shape: Shape, count: int, less: Callable[[Ints, Ints], Flags]) -> Ints:

@@ -99,6 +99,8 @@ class Job:
         account: type[LedgerAccount] = LedgerAccount,
     ) -> None:
         self.link, self.home, self.plan, self.own = link, home, plan, own
+        if plan.has_arbiter:
+            link.confirm(*plan.common_view())
         self.options = plan.options
         self.progress = own.progress if own else no_progress
         self.meter = Meter(link)

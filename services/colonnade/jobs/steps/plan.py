@@ -11,6 +11,7 @@ from colonnade.jobs.description import Task, task_named, task_of
 from colonnade.jobs.options import Options
 from colonnade.jobs.protocols import Protocol
 from colonnade.jobs.spec import MAX_SPEC_BYTES, check_settings, protocol_of
+from colonnade.jobs.values import DataSets
 from colonnade.jobs.weights import is_valid_part
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade.v1.session_pb2 import Invitation, Plan
@@ -104,6 +105,20 @@ class JobPlan:
         """
         return self.live or not (self.unrounded or self.protocol.published)
 
+    def common_view(self) -> list[object]:
+        """Return all that steers the program which the participants and the arbiter both run."""
+        options: dict[str, object] = {}
+        for option in self.task.options:
+            value = self.options[option.name]
+            if "arbiter" in option.told and not isinstance(option.kind, DataSets):
+                options[option.name] = value
+            elif "arbiter" in option.told or option.consent:  # It is told only that it is given.
+                options[option.name] = bool(value)
+        kind = self.task.name, self.algorithm.name, self.protocol.name, self.model_k
+        modes = self.live, self.spec.dry_run, bool(self.spec.save_as)
+        extras = [list(each.consents) for each in self.terms.extras]
+        return [self.id, self.holders, kind, modes, options, self.widths, extras]
+
     def consenting(self, extra: str) -> tuple[int, ...]:
         """Return the participants that consent to one of the task's extras."""
         given = enumerate(self.terms.extras, start=1)
@@ -152,9 +167,10 @@ def receive_invitation(link: Link) -> Invitation:
         options = task.read(spec)
         # A label, say, would take one of this node's columns out of the job without its consent.
         not_told = {each.name for each in task.options if role_of(link.party) not in each.told}
+        need_consent = {each.name for each in task.options if each.consent}
         expect(
             not any(options[name] for name in not_told)
-            and set(invitation.hidden_options) <= not_told
+            and set(invitation.hidden_options) <= not_told & need_consent
             and len(options.get("query", ())) <= 1
             and is_valid_part(options.get("feature_weights") or {}, spec.data[0].holder),
             LEADER,

@@ -92,6 +92,7 @@ class JobWorkers:
                 setup = Link(link.transport, link.party, link.holders)
                 setup.lane = "workers"
                 self._at_once = self._agree_on_count(setup)
+                setup.confirm(self._at_once)
                 if self._at_once:
                     link.declarations.declare(WORKERS)
                     self._exchange_keys(setup)

@@ -238,6 +238,7 @@ def _agree_classes(job: Job, matched: Matched, exact: bool) -> tuple[Labels | No
     else:
         count = job.link.receive_message(LEADER, ClassCount)
     expect(1 <= count.classes <= MAX_CLASSES, LEADER, count)
+    job.link.confirm(count.classes)
     if job.options["measure"] == "auc" and count.classes > MAX_SCORED_CLASSES:
         job.link.fail(
             f"--measure auc takes {MAX_SCORED_CLASSES} classes at most, not {count.classes:,}."
