@@ -2106,9 +2106,12 @@ class Score(google.protobuf.message.Message):
     CLUSTER_FIELD_NUMBER: builtins.int
     PREDICTION_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
+    REUSED_FIELD_NUMBER: builtins.int
     status: global___Score.Status.ValueType
     cluster: builtins.int
     prediction: builtins.str
+    reused: builtins.bool
+    """The business node remembered this answer, so it cost nothing."""
     @property
     def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One for each of `ScoreResponse.classes`."""
@@ -2120,9 +2123,10 @@ class Score(google.protobuf.message.Message):
         cluster: builtins.int = ...,
         prediction: builtins.str = ...,
         probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+        reused: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction", "probabilities", b"probabilities", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction", "probabilities", b"probabilities", "reused", b"reused", "status", b"status"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["cluster", "prediction"] | None: ...
 
 global___Score = Score

@@ -366,16 +366,38 @@ class Round(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     IDS_FIELD_NUMBER: builtins.int
+    ONLY_VERSION_FIELD_NUMBER: builtins.int
     ids: builtins.int
-    """How many people are asked for. Zero ends the session."""
+    """How many people are asked for. Zero ends the session, unless `only_version` is set."""
+    only_version: builtins.bool
+    """Nobody is asked for, and the arbiter takes no part: a participant sends only its TableVersion."""
     def __init__(
         self,
         *,
         ids: builtins.int = ...,
+        only_version: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "only_version", b"only_version"]) -> None: ...
 
 global___Round = Round
+
+@typing.final
+class TableVersion(google.protobuf.message.Message):
+    """In live scoring, a participant's first reply to a Round."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Rises when its rows change or it erases people. Zero if its policy no longer stands."""
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["number", b"number"]) -> None: ...
+
+global___TableVersion = TableVersion
 
 @typing.final
 class Refusal(google.protobuf.message.Message):
