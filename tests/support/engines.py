@@ -1,9 +1,13 @@
 """Running a program on shares of known values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from colonnade_core.algorithms.clustering import pipeline as clustering
 from colonnade_core.algorithms.clustering.models import MODELS
+from colonnade_core.algorithms.clustering.profiles import step
+from colonnade_core.algorithms.clustering.profiles.sums import Members
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import BUSINESS, Disclosure
 from colonnade_core.link import ARBITER, LEADER
@@ -47,11 +51,17 @@ def reveal(engine, x):
     return None if opened is None else opened.astype(bool)
 
 
-def cluster(link, columns, settings, **options):
+def cluster(link, columns, settings, originals=None, noisy=None, **options):
     """Run one party's clustering, having declared just what it says that it shows."""
     shown = clustering.disclosures(settings, columns.rows, columns.widths, columns.scaling)
     link.declarations.declare(*shown)
-    return clustering.cluster(start_engine(link), columns, settings, **options)
+    engine = start_engine(link)
+    found = clustering.cluster(engine, columns, settings, **options)
+    if settings.scores_only:
+        return found
+    members = Members.of(found.labels, columns.rows, found.k)
+    means, sums = step.reveal(engine, settings, columns.widths, members, originals, noisy)
+    return replace(found, profiles=means | sums)
 
 
 def assign(link, columns, model, k, method="kmeans"):

@@ -51,6 +51,9 @@ class ClearEngine(Engine):
     def own_gram(self, own: Words, sizes: Sequence[int]) -> Shares:
         return as_shares(inner(own, own))
 
+    def leader_inner(self, own: Words, sizes: Sequence[int]) -> Shares:
+        return as_shares(np.zeros((len(own), 0), np.uint64))
+
     def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
         return x & (y.opened if isinstance(y, MaskedBits) else addend(y))
 

@@ -260,6 +260,10 @@ class Engine(ABC):
         """Return the inner products of all holders' own rows with one another."""
 
     @abstractmethod
+    def leader_inner(self, own: Words, sizes: Sequence[int]) -> Shares:
+        """Return the inner products of the leader's own rows with the participants' own rows."""
+
+    @abstractmethod
     def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
         """Return the broadcast AND."""
 

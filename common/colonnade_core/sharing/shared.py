@@ -80,6 +80,25 @@ class SharedEngine(Engine):
             gram[places[self.party], places[self.party]] = inner(own, own)
         return as_shares(gram)
 
+    def leader_inner(self, own: Words, sizes: Sequence[int]) -> Shares:
+        """As in `own_gram`, but nothing is passed on to a third holder."""
+        masking, shapes = self._masking, [(size, own.shape[1]) for size in sizes]
+        owners, places = [p for p in self.link.participants if sizes[p]], slices([0, *sizes[1:]])
+        masks = {p: stream.words(shapes[p]) for p, stream in masking.streams.items()}
+        products = np.zeros((sizes[LEADER], sum(sizes[1:])), np.uint64)
+        if self.is_arbiter:
+            for p in owners:
+                products[:, places[p]] = inner(masks[LEADER], masks[p])
+        elif self.is_leader:
+            masking.send(RING, owners, "own", own - masks[LEADER])
+            for p in owners:
+                products[:, places[p]] = inner(own, masking.receive(RING, p, "own", shapes[p]))
+        elif self.party in owners:
+            masking.send(RING, [LEADER], "own", own - masks[self.party])
+            leaders = masking.receive(RING, LEADER, "own", shapes[LEADER])
+            products[:, places[self.party]] = inner(leaders, masks[self.party])
+        return as_shares(products)
+
     def and_(self, x: Bits, y: Bits | MaskedBits) -> Bits:
         if isinstance(y, MaskedBits):
             [left] = self._open_together(BOOLEANS, [addend(x)], settled=False)

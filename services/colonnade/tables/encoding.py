@@ -13,7 +13,7 @@ import polars as pl
 
 from colonnade.tables.limits import check_disk
 from colonnade.tables.parsing.numbers import is_constant
-from colonnade.tables.schema import Bounds, Column, Schema, Transform, stored_fields, to_json
+from colonnade.tables.schema import Column, Schema, Transform, stored_fields, to_json
 from colonnade.tables.table import Table
 from colonnade.tables.wording import listed, quoted
 from colonnade_core.algorithms.inputs import Scaling
@@ -229,32 +229,14 @@ def _too_large(file: str, column: Column) -> InputError:
     )
 
 
-def column_bounds(table: Table) -> Bounds:
-    """Return round numbers just outside the middle 99% of each column."""
-    bounds = {}
-    for column in table.schema.columns:
-        if column.kind in ("number", "date"):
-            [values] = encode_column(column, table.tiles[table.find(column.name)])
-            present = values[np.isfinite(values)].clip(-1e300, 1e300)
-            low, middle, high = np.quantile(present if len(present) else 0, [0.005, 0.5, 0.995])
-            step = 10.0 ** math.floor(math.log10(max(high - low or abs(high) or 2, 1e-300) / 2))
-            low, high = math.floor(low / step) * step, math.ceil(high / step) * step
-            bounds[column.name] = low, round(middle / step) * step, max(high, low + step)
-    return bounds
+Bounds = tuple[float, float, float]  # Low, what a missing value counts as, and high.
 
 
-def stepped_columns(
-    table: Table, bounds: Bounds, steps: int
-) -> tuple[Rows, list[float], list[float]]:
-    """Return the encoded columns from 0 to `steps`, and those ends in the columns' own units.
+def stepped_columns(table: Table, used: Mapping[Column, Bounds], steps: int) -> Rows:
+    """Return these columns from 0 to `steps`, and then zeros up to the table's encoded width.
 
     No row's values depend on any other row.
     """
-    used = {
-        column: (0, 0, 1) if column.kind == "category" else bounds[column.name]
-        for column in table.schema.columns
-        if column.encoded_names
-    }
     names = {column: table.find(column.name) for column in used}
 
     def fill(frame: pl.DataFrame, block: Ints) -> None:
@@ -263,8 +245,7 @@ def stepped_columns(
             for column, (low, missing, high) in used.items()
             for values in encode_column(column, frame[names[column]])
         ]
-        block[:] = np.rint(np.transpose(fractions) * steps)
+        block[:] = 0
+        block[:, : len(fractions)] = np.rint(np.transpose(fractions) * steps) if used else 0
 
-    matrix = table.tiles.to_matrix(fill, (table.rows, table.schema.width), np.int64)
-    ranges = [ends for column, ends in used.items() for _ in column.encoded_names]
-    return matrix, [ends[0] for ends in ranges], [ends[2] for ends in ranges]
+    return table.tiles.to_matrix(fill, (table.rows, table.schema.width), np.int64)

@@ -18,7 +18,6 @@ PHONE_KINDS = ("phone", "national-phone", "international-phone")
 ID_KINDS = ("number", "email", "uuid", "hash", "caseless", "text", *PHONE_KINDS)
 MISSING = "(missing)"  # The name of the category of empty cells.
 
-Bounds = dict[str, tuple[float, float, float]]  # By column: low, what a missing value is, high.
 Kind = Literal["number", "date", "category", "unused"]
 Transform = Literal["log", "robust"]
 

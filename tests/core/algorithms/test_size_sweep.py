@@ -13,12 +13,11 @@ import pytest
 
 from colonnade.jobs.spec import MAX_HOLDERS
 from colonnade_core import sharing
-from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.knn import class_sizes
 from colonnade_core.algorithms.knn.types import UNLABELLED, OutOfRangeError
 from colonnade_core.errors import InputError, PolicyError
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import LEADER
 from support.engines import assign, cluster, own_columns, standardised
 from support.knn import outcome
 from support.parties import run_parties
@@ -108,16 +107,12 @@ def clustering(holders, seed, shape, method, rows=40, k=3, columns=3):
         choose=rng.choice(["silhouette", "elbow"]),
         all_scores=True,
         exact_inertia=True,
-        profiled=tuple(range(holders)),
-        noisily_profiled=tuple(range(holders)),
+        profiled=tuple(range(1, holders)),
     )
 
     def play(link):
-        own, extras = own_columns(link.party, holders, data), {}
-        if link.party != ARBITER:
-            noisy = NoisyColumns(own.own.astype(int), lambda k: np.ones((k, own.own.shape[1]), int))
-            extras = {"originals": own.own, "noisy": noisy}
-        found = cluster(link, own, settings, **extras)
+        own = own_columns(link.party, holders, data)
+        found = cluster(link, own, settings, own.own)
         # New rows as far out as a model admits.
         far = np.sqrt(max(rows, 4096)) * 0.99 * np.array([[1], [-1]]) * np.ones(columns)
         new = own_columns(link.party, holders, np.vstack([data[:9], far]))
@@ -131,8 +126,13 @@ def clustering(holders, seed, shape, method, rows=40, k=3, columns=3):
     if method == "kmedoids":  # The random rotation moves the rounding, which may decide a tie.
         return predicted.shape
     assert (predicted[:-2] == found.labels[:9]).all()
-    profiles, sums = (np.hstack([*each.values()]) for each in (found.profiles, found.noisy_sums))
-    return found.labels, predicted, [*map(astuple, found.scores)], profiles, sums
+    for party, means in found.profiles.items():
+        own = own_columns(party, holders, data).own
+        for label in np.flatnonzero(np.bincount(found.labels) >= 10):
+            np.testing.assert_allclose(
+                means[label], own[found.labels == label].mean(0), 1e-9, 1e-12
+            )
+    return found.labels, predicted, [*map(astuple, found.scores)]
 
 
 @sweep(

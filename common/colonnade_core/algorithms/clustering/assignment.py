@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade_core.algorithms.clustering.types import WITHHELD
-from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.disclosure import BUSINESS, Disclosure
-from colonnade_core.linalg.arrays import Flags, Ints, Words, slices, spans
+from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.products import inner
-from colonnade_core.points.blocks import Block, OwnedBlock
+from colonnade_core.points.blocks import Block
 from colonnade_core.points.point_table import Points, join_blocks, map_and_store
 from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection, snp
 from colonnade_core.sharing.engine import bits_to_widen
 from colonnade_core.sharing.functions import divide_by_counts
 
 CLUSTERS = Disclosure("the cluster of each matched row", BUSINESS, "each row")
-_PIECE_VALUES = 1 << 17  # Of a block at a time, as tables may take several times their memory.
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,17 +82,15 @@ def assign_points(engine: Engine, points: Points, centres: Centres) -> list[Assi
     return map_and_store(engine, assign, points.blocks)
 
 
-def reveal_labels(engine: Engine, assignments: list[Assignment]) -> tuple[Ints | None, Flags]:
-    """Open each point's cluster to the leader. Also return the holders which rows got an answer."""
+def reveal_labels(engine: Engine, assignments: list[Assignment]) -> Ints | None:
+    """Open each point's cluster to the leader."""
     k, rows = len(assignments[0].packed_marks), sum(len(part.distances) for part in assignments)
     parts = (selection.index_bits(part.marks) for part in assignments)
     digits = join_blocks(parts, (max((k - 1).bit_length(), 1), rows))
     labels, withheld = engine.answer(digits, CLUSTERS.sized(k))
-    if withheld is None:
-        return labels, np.ones(rows, np.bool_)
-    if labels is not None:
+    if labels is not None and withheld is not None:
         labels[withheld] = WITHHELD
-    return labels, ~withheld
+    return labels
 
 
 def nearest_totals(engine: Engine, points: Points, centres: Centres) -> Shares:
@@ -133,39 +126,6 @@ def cluster_means(
 
     totals = _totals(engine, points, points.sum(engine, add_up, assignments))
     return means_of(engine, points, totals)[0], totals[:, -1]
-
-
-def cluster_sums(
-    engine: Engine,
-    assignments: list[Assignment],
-    counted: Flags,
-    widths: Sequence[int],
-    own: Rows,
-    tables: Callable[[NDArray[Any]], list[Words]],
-) -> Shares:
-    """Return the count of rows and then each table's sums, all as clusters by columns.
-
-    Each holder's `tables` gives integers for some of its `own` rows, as columns by rows. Only the
-    rows that the holders have as `counted` are summed.
-    """
-
-    def add_piece(engine: Engine, marks: Bits, counted: Flags, rows: Rows) -> Shares:
-        members = engine.to_ring(marks) * counted
-        [factor] = engine.mask(members, settled=True)
-        sums = [
-            OwnedBlock(engine, slice(0, len(rows)), table * counted, widths).combine(engine, factor)
-            for table in tables(np.asarray(rows))
-        ]
-        return snp.stack([snp.broadcast_to(members.sum(axis=1)[:, None], sums[0].shape), *sums])
-
-    def add_up(engine: Engine, part: Assignment, counted: Flags, rows: Rows) -> Shares:
-        marks = part.marks
-        pieces = spans(len(rows), max(_PIECE_VALUES // max(sum(widths), 1), 1024))
-        return reduce(add, (add_piece(engine, marks[:, p], counted[p], rows[p]) for p in pieces))
-
-    cuts = slices(len(part.distances) for part in assignments)
-    blocks = assignments, [counted[span] for span in cuts], [own[span] for span in cuts]
-    return reduce(add, engine.schedule.map_shards(add_up, *blocks))
 
 
 def empty_clusters(engine: Engine, points: Points, assignments: list[Assignment]) -> Bits:

@@ -58,7 +58,7 @@ class ClusterModel(ABC):
 
     def predict(self, engine: Engine, columns: Columns) -> Ints | None:
         """Return the leader the cluster of each new row. The rows must have passed `check_rows`."""
-        return reveal_labels(engine, self._assign(engine, columns))[0]
+        return reveal_labels(engine, self._assign(engine, columns))
 
     @abstractmethod
     def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]: ...

@@ -17,15 +17,11 @@ from colonnade_core.algorithms.clustering.kmedoids.method import (
     KMedoids,
 )
 from colonnade_core.algorithms.clustering.method import ITERATIONS, TOO_CLOSE, Method
-from colonnade_core.algorithms.clustering.profiles import exact as profiles
-from colonnade_core.algorithms.clustering.profiles.noisy import (
-    NOISY_PROFILES,
-    NoisyColumns,
-    reveal_noisy_sums,
-)
+from colonnade_core.algorithms.clustering.profiles import step as profiles
+from colonnade_core.algorithms.clustering.profiles.sums import Members
 from colonnade_core.algorithms.clustering.sampling import SampleSize, draw_rows
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings, Scores
-from colonnade_core.algorithms.inputs import Columns, Rows, Scaling, scaling_disclosures
+from colonnade_core.algorithms.inputs import Columns, Scaling, scaling_disclosures
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
 from colonnade_core.errors import open_input_error
 from colonnade_core.progress import Progress, no_progress
@@ -63,7 +59,7 @@ SCORES = {
 def disclosures(
     settings: ClusterSettings, rows: int, widths: Sequence[int], scaling: Scaling
 ) -> list[Disclosure]:
-    """Return all that `cluster` shows."""
+    """Return all that `cluster` and the profiles after it show."""
     ks, k, width = settings.ks, max(settings.ks), sum(widths)
     fits = len(ks) * (1 if settings.init == "given" else settings.n_init)
     rivals = sum(k > 1 for k in ks)
@@ -93,11 +89,7 @@ def disclosures(
     if settings.method == "kmedoids":
         medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
         shown += [medoids.sized(rows, k), COMPONENTS.sized(width + 1)]
-    if exact := settings.profiled:
-        shown.append(profiles.disclosure(rows, k, sum(_only(exact, widths))))
-    if noisy := settings.noisily_profiled:
-        shown.append(NOISY_PROFILES.sized(2**64, k * sum(_only(noisy, widths))))
-    return shown
+    return shown + profiles.disclosures(settings, rows, widths)
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,17 +108,13 @@ def cluster(
     columns: Columns,
     settings: ClusterSettings,
     progress: Progress = no_progress,
-    originals: Rows | None = None,
     *,
-    noisy: NoisyColumns | None = None,
     secret: bytes | None = None,
     method: Method | None = None,
 ) -> Clustering:
     """Fit each k, choose one, and open its labels and the rounded scores of all to the leader.
 
-    `originals` are the own columns in original units, of a participant in `settings.profiled`,
-    and `noisy` is given by one in `settings.noisily_profiled`. The leader's `secret` goes to PCA.
-    Another protocol may give a `method` of its own.
+    The leader's `secret` goes to PCA. Another protocol may give a `method` of its own.
     """
     if method is None:
         method = (
@@ -151,19 +139,10 @@ def cluster(
     if settings.scores_only:
         return found
     assignments = chosen.fit.assignments or method.assign(engine, method.points, solution)
-    labels, answered = reveal_labels(engine, assignments)
-    found = replace(found, labels=labels)
+    found = replace(found, labels=reveal_labels(engine, assignments))
     if isinstance(method, KMedoids):
         medoid_rows, components = method.reveal(engine, solution)
         found = replace(found, medoid_rows=medoid_rows, components=components)
-    if parties := settings.profiled:
-        widths, own = _only(parties, columns.widths), originals if engine.party in parties else None
-        means = profiles.reveal_profiles(engine, assignments, answered, widths, own)
-        found.profiles.update((party, means[party]) for party in means if party in parties)
-    if parties := settings.noisily_profiled:
-        widths = _only(parties, columns.widths)
-        sums = reveal_noisy_sums(engine, assignments, answered, widths, noisy)
-        found.noisy_sums.update((party, sums[party]) for party in sums if party in parties)
     return found
 
 
@@ -234,15 +213,16 @@ def _scored_ks(settings: ClusterSettings) -> int:
     return sum(k > 1 for k in settings.ks) if settings.all_scores or len(settings.ks) > 1 else 0
 
 
-def _only(parties: Sequence[int], widths: Sequence[int]) -> list[int]:
-    """Return the widths, with zero for all other holders."""
-    return [width if party in parties else 0 for party, width in enumerate(widths)]
-
-
 def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
     """Return the cost of a clustering that runs all of `settings.max_iter` iterations."""
     columns = Columns(np.broadcast_to(0.0, (rows, widths[0])), tuple(widths), scaling)
-    return estimate_cost(lambda engine: cluster(engine, columns, settings), len(widths))
+
+    def run(engine: Engine) -> None:
+        found = cluster(engine, columns, settings)
+        if found.labels is not None:
+            profiles.reveal(engine, settings, widths, Members.of(found.labels, rows, found.k))
+
+    return estimate_cost(run, len(widths))
 
 
 def _choose(

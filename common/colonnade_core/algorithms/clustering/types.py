@@ -62,6 +62,5 @@ class Clustering:
     scores: tuple[Scores, ...] = ()
     medoid_rows: Ints | None = None
     components: int | None = None
-    # By participant: clusters by its columns, in original units; NaN for a small cluster.
+    # By participant, if the protocol opens them itself: clusters by columns, NaN for a small one.
     profiles: dict[int, Floats] = field(default_factory=dict)
-    noisy_sums: dict[int, Ints] = field(default_factory=dict)  # Likewise, of its `NoisyColumns`.

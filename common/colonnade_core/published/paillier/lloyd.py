@@ -94,7 +94,7 @@ class EncryptedLloyd:
             before = self._centres[:k]
             prepared = Centres.prepare(engine, engine.constant(before - self._means))
             assignments = assign_points(engine, points, prepared)
-            previous, labels = labels, reveal_labels(engine, assignments)[0]
+            previous, labels = labels, reveal_labels(engine, assignments)
             assert labels is not None
             if previous is None or (labels != previous).any():
                 for cluster in np.unique(labels):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
+from colonnade_core.algorithms.clustering.profiles.sums import SMALLEST_PROFILED
 from colonnade_core.crypto.paillier.keys import Encrypt, PrivateKey, PublicKey
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.link import LEADER, Link

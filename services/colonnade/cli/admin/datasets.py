@@ -26,7 +26,6 @@ from colonnade.jobs.roles.catalogue import allowance
 from colonnade.report.text import printable
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate
-from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
 
 MAX_DESCRIPTION = 2_000
@@ -146,8 +145,8 @@ def add(args: argparse.Namespace) -> None:
     policy = change.apply(home, Policy())
     options = ReadOptions(**reading_settings(vars(args)))
     path, description = locate(args.file), _description(args, "")
-    schema, bounds, fingerprint = _read(home, path, options)
-    fields = {"schema": schema, "policy": policy, "bounds": bounds, "description": description}
+    schema, fingerprint = _read(home, path, options)
+    fields = {"schema": schema, "policy": policy, "description": description}
     dataset = home.datasets.add(args.name, path, options, replace=args.replace, **fields)
     _report(home, "dataset.added", dataset, change, data=fingerprint)
 
@@ -160,8 +159,8 @@ def update(args: argparse.Namespace) -> None:
     if args.file or settings:
         path = absolute(locate(args.file or before.path))
         options = replace(before.options, **settings)
-        schema, bounds, details["data"] = _read(home, path, options)
-        reread = replace(before, path=path, options=options, schema=schema, bounds=bounds)
+        schema, details["data"] = _read(home, path, options)
+        reread = replace(before, path=path, options=options, schema=schema)
     elif not (change.allow or change.deny or change.changes_terms or args.description is not None):
         raise InputError("Nothing to change. See: colonnade dataset update --help")
     dataset = home.datasets.update(
@@ -210,12 +209,10 @@ def _open_holder(args: argparse.Namespace) -> Home:
     return home
 
 
-def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Bounds, str]:
-    from colonnade.tables.encoding import column_bounds
-
+def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, str]:
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
-    return table.schema, column_bounds(table), table.fingerprint
+    return table.schema, table.fingerprint
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:

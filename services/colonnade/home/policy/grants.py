@@ -46,8 +46,10 @@ MEANINGS = {
     Consent.INERTIA: "the exact inertia",
     Consent.PROBABILITIES: "class probabilities",
     Consent.NEIGHBOURS: "neighbours' IDs",
-    Consent.PROFILES: "differentially private cluster profiles of its columns",
-    Consent.EXACT_PROFILES: "exact cluster means, from which two jobs give one person's values",
+    Consent.PROFILES: "column names and noisy cluster profiles, trusting the partner's software",
+    Consent.EXACT_PROFILES: (
+        "exact cluster means, trusting the partner's software; two jobs give one person's values"
+    ),
 }
 
 

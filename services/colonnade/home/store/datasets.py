@@ -15,7 +15,6 @@ from colonnade.home.store.files import locked, opened_document, write_document
 from colonnade.home.store.migrations import DATA_SET
 from colonnade.tables import ReadOptions, Schema
 from colonnade.tables.locations import Location, absolute, locate, stored_form
-from colonnade.tables.schema import Bounds
 from colonnade_core.errors import InputError
 
 
@@ -26,7 +25,6 @@ class DataSet:
     options: ReadOptions
     schema: Schema | None = None  # Kinds and vocabularies; None leaves them to each job.
     policy: Policy = field(default_factory=Policy)
-    bounds: Bounds = field(default_factory=dict)  # For differentially private profiles.
     description: str = ""  # Written by the owner, and shown to all who may use it.
 
 
@@ -73,7 +71,6 @@ class DataSets:
                     ReadOptions.from_json(json.dumps(document["options"])),
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
-                    msgspec.convert(document["bounds"], Bounds),
                     msgspec.convert(document["description"], str),
                 )
         return None
@@ -103,7 +100,6 @@ class DataSets:
         document = {
             "path": stored_form(dataset.path),
             "policy": dataset.policy.to_document(),
-            "bounds": dataset.bounds,
             "description": dataset.description,
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),

@@ -53,7 +53,7 @@ CONFIG = Format(2)
 KEYS = Format(1)
 CARD = Format(1)  # Also of pins.
 AUDIT = Format(1)  # Only the head can be migrated, as the log's lines are hashed.
-DATA_SET = Format(3)
+DATA_SET = Format(4)
 # A migration gets the model's details and arrays.
 MODEL = Format(3)
 # A migration gets the connection, in a transaction. A new database starts at format 0.
@@ -98,8 +98,7 @@ def _add_ledger(connection: Connection) -> None:
 
 
 @DATA_SET.migration(to=3)
-def _add_bounds_and_description(dataset: Document) -> None:
-    dataset.setdefault("bounds", {})
+def _add_description(dataset: Document) -> None:
     dataset.setdefault("description", "")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hmac
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -170,18 +170,11 @@ class LedgerAccount(Account):
                 raise self._strictest("predictions_per_id").refuse_over("predictions_per_id")
             self._entry.pay_for(hashes, price)
 
-    def noise(self, rho: float, rho_allowed: float, draw: Callable[[], Ints]) -> Ints | None:
-        """Return fresh noise at the cost `rho`, that of a repeated job, or None if none is left.
-
-        Call it once the answers are paid for, as the sums depend on who is withheld.
-        """
-        if self._earlier and self._earlier.noise and self._earlier.withheld == self._withheld:
-            self._noise = self._earlier.noise
-        elif self._entry.pay(rho_allowed, rho=rho):
-            self._noise = draw().astype("<i8").tobytes()
-        else:
+    def pay_for_noise(self, rho: float, rho_allowed: float) -> bool:
+        """Charge a privacy loss of `rho`, unless too little is left."""
+        if not (paid := self._entry.pay(rho_allowed, rho=rho)):
             self._remedies["epsilon"] = self._strictest("epsilon").explain("epsilon")
-        return np.frombuffer(self._noise, "<i8") if self._noise else None
+        return paid
 
     def close(self) -> None:
         self._entry.close(self._fingerprint, Receipt(self._withheld, self._noise))

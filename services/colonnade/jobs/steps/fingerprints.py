@@ -25,7 +25,7 @@ def of_inputs(own: OwnData) -> str:
         _release(),
         own.permissions.leader,
         [
-            (each.options.to_json(), each.schema, each.bounds)
+            (each.options.to_json(), each.schema)
             for each in (access.dataset for access in own.permissions.accesses)
             if each.name in dict(own.readings)
         ],

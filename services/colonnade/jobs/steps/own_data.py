@@ -222,23 +222,7 @@ class OwnData:
         drop = (*options.drop, *asked, *filter(None, [options.label]))
         options = replace(options, label=plan.options.get("label"), drop=drop)
         extra = plan.task.extra_columns(plan.spec) if plan.leads else ()
-        table = tables.read_table(path, options, schema=dataset.schema, extra=extra, **how)
-        if access.allows(Consent.PROFILES) and access.budgets:
-            self._add_missing_bounds(table)
-        return table
-
-    def _add_missing_bounds(self, table: tables.Table) -> None:
-        """Fix, once, the bounds of a data set that was registered without them."""
-        from colonnade.tables.encoding import column_bounds
-
-        access = self.permissions.access(queries=False)
-        numeric = {each.name for each in table.schema.columns if each.kind in ("number", "date")}
-        if numeric - access.dataset.bounds.keys():
-            found = column_bounds(table)
-            dataset = self.home.datasets.update(
-                access.dataset.name, lambda now: replace(now, bounds=found | now.bounds)
-            )
-            self.permissions.training = replace(access, dataset=dataset)
+        return tables.read_table(path, options, schema=dataset.schema, extra=extra, **how)
 
     def _read_new_rows(self, files: Files, schema: Schema, **how: Any) -> tables.Table:
         """Read the training columns, as far as the new rows' own registration offers them."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +11,14 @@ from colonnade.jobs.spec import describe_columns, encoded_names
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.v1.jobs_pb2 import Feature, Profile
 from colonnade.v1.session_pb2 import ProfileColumns
-from colonnade_core.algorithms.clustering.profiles.exact import SMALLEST_PROFILED
-from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
+from colonnade_core.algorithms.clustering.profiles import step
+from colonnade_core.algorithms.clustering.profiles.sums import SMALLEST_PROFILED, Members
+from colonnade_core.algorithms.clustering.types import WITHHELD, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.rows import Rows, map_rows
 from colonnade_core.link import LEADER, expect
-
-if TYPE_CHECKING:
-    from colonnade_core.algorithms.clustering.profiles.noisy import NoisyColumns
+from colonnade_core.sharing import start_engine
 
 _BLOCK_CELLS = 1 << 16
 _SPREAD_ROWS = 5_000  # Enough for a rough standard deviation.
@@ -33,10 +31,10 @@ class Profiles:
         self._job, party, table = job, job.link.party, matched.table
         self._encoder = job.own.encoder if job.own else None
         self._partners = sorted({*settings.profiled, *settings.noisily_profiled})
-        self._terms = ProfileColumns()
+        self._settings, self._rows, self._terms = settings, matched.count, ProfileColumns()
         self._transformed: dict[int, Floats] = {}  # Their means do not follow from scaled values.
         self.originals: Rows | None = None
-        self.noisy: NoisyColumns | None = None
+        self._private = table if party in settings.noisily_profiled else None
         if self._encoder is None or table is None:
             return
         if job.plan.leads:
@@ -48,46 +46,53 @@ class Profiles:
             if table.rows < SMALLEST_PROFILED:
                 spreads[:] = 0
             self._terms.deviations.extend(float(f"{spread:.2g}") for spread in spreads)
-        elif party in settings.noisily_profiled:
-            from colonnade.tasks.clustering.private_profiles import PrivateColumns
-
-            private = PrivateColumns(job, table)
-            self.noisy, self._terms = private.columns, private.terms
-
-    def gather(self, columns: Columns, found: Clustering) -> list[Profile]:
-        """Return the leader all the profiles. Each participant that gives one describes it now."""
-        job = self._job
-        if job.link.party in self._partners and self._encoder:
             self._terms.columns.extend(describe_columns(self._encoder.schema))
+
+    def gather(
+        self, columns: Columns, k: int, labels: Ints | None, means: dict[int, Floats] | None = None
+    ) -> list[Profile]:
+        """Return the leader the profiles of its `labels`. Every party must call it.
+
+        A protocol that has opened the partners' exact means gives them as `means`.
+        """
+        job, noisy, sums = self._job, None, dict[int, Ints]()
+        members = Members.of(labels, self._rows, k)
+        if self._private is not None:
+            from colonnade.tasks.clustering.private_profiles import private_columns
+
+            self._terms, noisy = private_columns(job, self._private, k)
+        if self._partners and means is None:
+            engine, widths = start_engine(job.link), job.plan.widths
+            means, sums = step.reveal(
+                engine, self._settings, widths, members, self.originals, noisy
+            )
+        if job.link.party in self._partners:
             job.link.send_message(LEADER, self._terms)
-        if self._encoder is None or found.labels is None:
+        if self._encoder is None or labels is None:
             return []
-        own = self._encoder.unscale(_cluster_means(columns.stored, found.labels, found.k))
+        own = self._encoder.unscale(_cluster_means(columns.stored, labels, k))
         rows = self._encoder.unscale(_some(columns.stored))
         for position, values in self._transformed.items():
-            own[:, [position]] = _cluster_means(values[:, None], found.labels, found.k)
+            own[:, [position]] = _cluster_means(values[:, None], labels, k)
             rows[:, [position]] = _some(values[:, None])
         profiles = self._of(LEADER, describe_columns(self._encoder.schema), _deviations(rows), own)
         for party in self._partners:
-            profiles += self._receive(party, found, found.labels)
+            terms = job.link.receive_message(party, ProfileColumns)
+            if party in sums:
+                profiles += self._noisy(party, terms, sums[party], members.sizes)
+            elif means:
+                profiles += self._exact(party, terms, means[party])
         return profiles
 
-    def _receive(self, party: int, found: Clustering, labels: Ints) -> list[Profile]:
-        terms, width = (
-            self._job.link.receive_message(party, ProfileColumns),
-            self._job.plan.widths[party],
-        )
-        expect(sum(len(encoded_names(each)) for each in terms.columns) == width, party, terms)
-        if party in found.profiles:
-            expect(len(terms.deviations) == width, party, terms)
-            return self._of(party, terms.columns, np.array(terms.deviations), found.profiles[party])
-        if not terms.noise_scale:  # Its epsilon is spent.
-            return []
+    def _exact(self, party: int, terms: ProfileColumns, means: Floats) -> list[Profile]:
+        expect(_width(terms) == len(terms.deviations) == means.shape[1], party, terms)
+        return self._of(party, terms.columns, np.array(terms.deviations), means)
+
+    def _noisy(self, party: int, terms: ProfileColumns, sums: Ints, sizes: Ints) -> list[Profile]:
         from colonnade.tasks.clustering.private_profiles import means_and_margins
 
-        expect(len(terms.lows) == len(terms.highs) == width, party, terms)
-        sizes = np.bincount(labels[labels != WITHHELD], minlength=found.k)
-        means, margins = means_and_margins(found.noisy_sums[party], sizes, terms)
+        expect(_width(terms) == len(terms.lows) == len(terms.highs) <= sums.shape[1], party, terms)
+        means, margins = means_and_margins(sums[:, : _width(terms)], sizes, terms)
         deviations = np.subtract(terms.highs, terms.lows) / 4
         return self._of(party, terms.columns, deviations, means, margins)
 
@@ -112,6 +117,10 @@ class Profiles:
             )
             for place, (column, name) in enumerate(encoded)
         ]
+
+
+def _width(terms: ProfileColumns) -> int:
+    return sum(len(encoded_names(column)) for column in terms.columns)
 
 
 def _some(rows: Rows) -> Floats:

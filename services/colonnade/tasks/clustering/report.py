@@ -73,7 +73,7 @@ def missing_profiles(spec: JobSpec, summary: Summary) -> Iterator[str]:
     profiled = {profile.holder for profile in summary.cluster.profiles}
     why = "this job did not ask for its profiles (--profiles, or partner_profiles=True)"
     if spec.cluster.partner_profiles:
-        why = "it has not consented to profiles, or their privacy budget is spent"
+        why = "it has not consented to profiles, its epsilon is spent, or the rows are too few"
     for holder in summary.holders:
         if holder.columns and holder.name not in profiled:
             yield f"The columns of {holder.name} shaped the segments but are not described: {why}."

@@ -16,7 +16,7 @@ from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tables.wording import listed
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.segments import segments
-from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate
+from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate, Profile
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms.clustering import pipeline as clustering
 from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel
@@ -110,6 +110,7 @@ class ClusterRunner(Runner):
         matched.release()
 
         found = self.cluster(columns, settings, profiles)
+        described = self.profile(columns, found, profiles)
         if matched.ids is None:
             return Result()
         medoids = [] if found.medoid_rows is None else matched.ids[found.medoid_rows].to_list()
@@ -123,7 +124,7 @@ class ClusterRunner(Runner):
             scores=[ClusterScores(**asdict(scores)) for scores in found.scores],
             medoid_ids=medoids,
             components=found.components or 0,
-            profiles=profiles.gather(columns, found),
+            profiles=described,
         )
         if found.labels is None:
             return Result(summary, _rows(matched.ids[:0], np.empty(0, np.int64)))
@@ -139,7 +140,7 @@ class ClusterRunner(Runner):
     def predictor(self) -> Predictor:
         return self.predictor_type(self.job)
 
-    # A published protocol overrides the next four steps.
+    # A published protocol overrides the next five steps.
 
     def disclosures(self, rows: int, settings: ClusterSettings) -> list[Disclosure]:
         return clustering.disclosures(settings, rows, self.job.plan.widths, self.job.plan.scaling)
@@ -151,8 +152,10 @@ class ClusterRunner(Runner):
         plan, secret = self.job.plan, None
         if plan.leads and not plan.unrounded:  # A free rerun must open exactly the same.
             secret = fingerprints.secret_seed(plan, self.job.home)
-        arguments = engine, columns, settings, self.job.progress, profiles.originals
-        return clustering.cluster(*arguments, noisy=profiles.noisy, secret=secret)
+        return clustering.cluster(engine, columns, settings, self.job.progress, secret=secret)
+
+    def profile(self, columns: Columns, found: Clustering, profiles: Profiles) -> list[Profile]:
+        return profiles.gather(columns, found.k, found.labels)
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
         return clustering.estimate(rows, self.job.plan.widths, self.job.plan.scaling, settings)

@@ -3,6 +3,7 @@
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.runner import ClusterPredictor, ClusterRunner
+from colonnade.v1.jobs_pb2 import Profile
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
@@ -37,6 +38,9 @@ class PaillierRunner(ClusterRunner):
         return paillier_fitting.cluster(
             link, columns, settings, self.job.options["key_bits"], progress, profiles.originals
         )
+
+    def profile(self, columns: Columns, found: Clustering, profiles: Profiles) -> list[Profile]:
+        return profiles.gather(columns, found.k, found.labels, found.profiles)
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
         return paillier_cost.estimate(

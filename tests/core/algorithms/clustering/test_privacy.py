@@ -100,7 +100,7 @@ def test_an_opened_profile_shows_nothing_but_the_means(monkeypatch):
         options = {"start_rows": (0, 20, 30), "profiled": (1,), "originals": originals}
         assert np.array_equal(fit(np.eye(3, 4)[groups], 3, **options).labels, groups)
     assert np.array_equal(*opened)
-    assert not opened[0][2, :, 1:].any()
+    assert not opened[0][2].any()
 
 
 def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
@@ -114,7 +114,7 @@ def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
     originals[7] *= 1e-5  # The low bits of the exact sum are this row's alone.
     originals[:, ::3] *= -1
     fit(np.eye(2, 16)[groups], 2, start_rows=(0, 20), profiled=(1,), originals=originals)
-    [(opened, bits)] = seen
+    [(opened, bits, _)] = seen
     for cluster, column in np.ndindex(2, 8):
         exact = sum(map(Fraction, originals[groups == cluster, 8 + column])) * 2**1074
         _, negative, *digits = opened[cluster, column].tolist()

@@ -15,22 +15,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from colonnade_core.algorithms.clustering.assignment import Assignment, cluster_sums
+from colonnade_core.algorithms.clustering.profiles.sums import (
+    SMALLEST_PROFILED,
+    Members,
+    cluster_sums,
+)
 from colonnade_core.algorithms.inputs import Rows
 from colonnade_core.disclosure import BUSINESS, Disclosure
-from colonnade_core.linalg.arrays import Flags, Floats, Ints, Words, spans, words
+from colonnade_core.linalg.arrays import Floats, Ints, Words, spans, words
 from colonnade_core.points.columns import largest_magnitudes
 from colonnade_core.sharing import Engine, Shares, snp
 
-SMALLEST_PROFILED = 10  # Rows.
 SHOWN_BITS = 36  # Of each sum, which gives its mean to about 11 significant digits.
 BLOCK_BITS = 1 << 18
 _DIGITS = 4  # They hold at least 105 bits below a column's largest value.
 _LOWEST, _HIGHEST = -1074, 1024  # The exponents of floats.
 
 PROFILES = Disclosure(
-    "the column names of each consenting partner, their rough spreads, and their means in each "
-    f"cluster of {SMALLEST_PROFILED} rows or more",
+    "the column names, categories and rough spreads of each consenting partner, and their exact "
+    "means in each cluster, trusting the business node's software",
     BUSINESS,
     "all rows",
     2**64,
@@ -39,14 +42,13 @@ PROFILES = Disclosure(
 
 
 def disclosure(rows: int, k: int, columns: int) -> Disclosure:
-    """Return what `reveal_profiles` opens: a count, a sign and digits for each mean."""
-    return PROFILES.sized(PROFILES.values, k * columns * (2 + _places(rows)))
+    """Return what `reveal_profiles` opens: a sign and digits for each mean."""
+    return PROFILES.sized(PROFILES.values, k * columns * (1 + _places(rows)))
 
 
 def reveal_profiles(
     engine: Engine,
-    assignments: list[Assignment],
-    answered: Flags,
+    members: Members,
     widths: Sequence[int],
     originals: Rows | None,
 ) -> dict[int, Floats]:
@@ -54,33 +56,30 @@ def reveal_profiles(
 
     `widths` is zero for the holders that are not profiled, and their `originals` are None.
     """
-    bits = _digit_bits(len(answered))
-    own = np.empty((len(answered), 0)) if originals is None else originals
+    rows = len(members.labels)
+    bits, own = _digit_bits(rows), np.empty((rows, 0)) if originals is None else originals
     _, exponents = np.frexp(largest_magnitudes(own))
     tops = np.maximum((exponents.astype(np.int64) - _LOWEST - 1) // bits, _DIGITS - 1)
 
-    totals = cluster_sums(
-        engine, assignments, answered, widths, own, lambda rows: [*_digits(rows, tops, bits)][::-1]
-    )
-    counts, sums = totals[0, :, :1], totals[1:]
-    large = engine.to_ring(engine.is_negative(engine.constant(SMALLEST_PROFILED - 1) - counts))
-    sums = engine.multiply(large, sums)
+    def tables(part: Floats) -> Words:
+        return np.stack([*_digits(part, tops, bits)][::-1])
+
+    sums = cluster_sums(engine, members, widths, own, tables, _DIGITS)
     negative = engine.to_ring(engine.is_negative(_carry(engine, sums, bits)[-1]))
     digits = _carry(engine, sums - engine.multiply(2 * negative, sums), bits)
     digits = _keep_leading_bits(engine, digits, bits)
 
-    places = np.zeros((_DIGITS + 1, sum(widths), _places(len(answered))), np.uint64)
+    places = np.zeros((_DIGITS + 1, sum(widths), _places(rows)), np.uint64)
     columns = sum(widths[: engine.party]) + np.arange(len(tops))
     for digit, marks in enumerate(places):
         marks[columns, tops + digit + 1 - _DIGITS] = 1
     placed = engine.multiply(
         digits, snp.as_shares(places), lambda x, y: np.einsum("dkc,dcp->kcp", x, y)
     )
-    counts = snp.broadcast_to(counts, negative.shape)
-    opened = engine.reveal(snp.dstack([counts, negative, placed]), PROFILES)
+    opened = engine.reveal(snp.dstack([negative, placed]), PROFILES)
     if opened is None:
         return {}
-    means = np.split(decode_means(opened, bits), np.cumsum(widths), axis=1)
+    means = np.split(decode_means(opened, bits, members.sizes[:, None]), np.cumsum(widths), axis=1)
     return dict(enumerate(means[:-1]))
 
 
@@ -97,7 +96,7 @@ def _digits(values: Floats, tops: Ints, bits: int) -> Iterator[Words]:
     rest = np.ldexp(values, (-_LOWEST - bits * tops).astype(np.intc)).T
     for _ in range(_DIGITS):
         digit = np.rint(rest)
-        yield np.ascontiguousarray(words(digit))
+        yield words(digit)
         rest = np.ldexp(rest - digit, bits)
 
 
@@ -130,8 +129,8 @@ def _keep_leading_bits(engine: Engine, digits: Shares, bits: int) -> Shares:
     return snp.concatenate([numbers[:0], *blocks]).T.reshape(digits.shape)
 
 
-def decode_means(opened: Ints, bits: int) -> Floats:
-    counts, negative, digits = opened[..., 0], opened[..., 1], opened[..., 2:]
+def decode_means(opened: Ints, bits: int, counts: Ints) -> Floats:
+    negative, digits = opened[..., 0], opened[..., 1:]
     worths = np.array([1 << bits * place for place in range(digits.shape[-1])], object)
     means = digits.astype(object) @ worths / (np.maximum(counts, 1).astype(object) << -_LOWEST)
     return np.where(counts < SMALLEST_PROFILED, np.nan, means.astype(float) * (1 - 2 * negative))
