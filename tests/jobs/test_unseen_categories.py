@@ -80,7 +80,7 @@ def test_a_session_counts_each_call_apart_and_follows_the_partners_table(homes, 
     def work(session):
         calls = [session.read(part) for part in (rows[:2], rows[2:9], rows[9:12])]
         responses = session.score(calls)
-        session.record(["analyst"], calls, None)
+        session.record(["analyst"], calls, responses)
         rename(homes["telco"], 16)
         eventually(lambda: session.score(calls[2:]) and audited(homes["telco"]))
         return [*responses, *session.score(calls[2:])]

@@ -53,13 +53,16 @@ def test_a_day_of_calls_leaves_the_service_and_the_next_job_working():
                 assert answer == (None if person in bad else expected[person]), number
                 return time.monotonic() - start
 
-            start = time.monotonic()
+            start, seconds = time.monotonic(), []
             with ThreadPoolExecutor(CLIENTS) as pool:
-                seconds = list(pool.map(call, range(CALLS)))
+                for first in range(0, CALLS, PEOPLE):
+                    nodes.homes["bank"].erasures.begin()  # So that no answer comes from memory.
+                    seconds += pool.map(call, range(first, first + PEOPLE))
             median, slow = 1000 * np.quantile(seconds, [0.5, 0.99])
             print(f"{time.monotonic() - start:.0f} s; median {median:.0f} ms; 99% {slow:.0f} ms")
 
             assert ledger.account("bank").summary_bits == before
+            assert nodes.homes["telco"].budgets.spent("now", "bank")[2] == CALLS
             entries = nodes.homes["telco"].audit.entries()
             accepted = [each["details"] for each in entries if each["event"] == "job.accepted"]
             assert [each["task"] for each in accepted].count("live scoring") == 1

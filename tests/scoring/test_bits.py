@@ -11,7 +11,7 @@ from colonnade_core.link import ARBITER, LEADER
 from support.churn import churn, pooled_answers, with_cells
 from support.homes import Homes
 from support.parties import recording
-from support.scoring import in_session
+from support.scoring import afresh, in_session
 
 ROWS, K = 120, 3
 UNSCALED = frozenset([Consent.UNSCALED])
@@ -43,10 +43,10 @@ def trained(tmp_path):
 
 
 def respond(homes, *calls, **options):
-    """Return the response to each call, all from one session."""
+    """Return the response to each call, all from one session that remembers no answer."""
 
     def work(session):
-        return [session.score([session.read(rows)])[0] for rows in calls]
+        return [afresh(homes, session, rows)[0] for rows in calls]
 
     return in_session(homes, "model", work, "new", **options)
 

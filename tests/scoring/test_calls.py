@@ -197,10 +197,11 @@ def test_every_id_sent_counts_as_a_query(nodes, client, segments):
     scorer = client.scorer("segments", "telco:few")
     assert scorer.predict(BANK[:8])["status"].to_list() == ["answered"] * 2 + ["unmatched"] * 6
     with pytest.raises(PolicyError, match=r"telco refuses .* 10 queries a day"):
-        scorer.predict(BANK[:3])
+        scorer.predict(BANK[2:5])
     assert scorer.predict(BANK[8:10])["status"].to_list() == ["unmatched"] * 2
     with pytest.raises(PolicyError, match="10 queries a day"):
-        scorer.predict(BANK[0])
+        scorer.predict(BANK[2])
+    assert scorer.predict(BANK[0])["status"].item() == "answered"  # A repeat is not sent.
     eventually(lambda: "10 queries a day" in audited(nodes, "telco", "job.scored")[-1]["reason"])
 
 
@@ -222,8 +223,13 @@ def test_each_answer_is_charged_and_people_who_lack_bits_are_withheld(nodes, cli
     renamed = pl.col("id").str.replace("c", "new")
     register(nodes, "telco", "paid", table("telco").with_columns(renamed), Grant(bits_per_person=4))
     scorer, rows = client.scorer("segments", "telco:paid"), BANK.with_columns(renamed)
-    for _ in range(2):  # A repeat is no cheaper: each costs log2(3) bits.
-        assert scorer.predict(rows[0])["cluster"].item() == segments[0]
+    for _ in range(2):  # Each new value is charged, and its repeats are not.
+        rows = rows.with_columns(pl.col("bank_0") + 1e-6)
+        for _ in range(3):
+            assert scorer.predict(rows[0])["cluster"].item() == segments[0]
+    counts = [each["reused"] for each in audited(nodes, "bank", "job.scored")[-6:]]
+    assert counts == [0, 1, 1, 0, 1, 1]
+    rows = rows.with_columns(pl.col("bank_0") + 1e-6)
     with pytest.warns(UserWarning, match="4 bits of answers for each person"):
         assert scorer.predict(rows[0]).row(0) == ("new00000", None, "withheld")
     with pytest.warns(UserWarning, match="--renew"):
@@ -231,7 +237,7 @@ def test_each_answer_is_charged_and_people_who_lack_bits_are_withheld(nodes, cli
 
     job = audited(nodes, "telco", "job.accepted")[-1]["job"]
     charge = nodes.homes["telco"].ledger.charges()[job]
-    assert (charge.people, charge.bits_per_person) == (3, pytest.approx(np.log2(3)))
+    assert (charge.people, charge.bits_per_person) == (3, 2)
     assert charge.summary_bits == 0
     allow(nodes, "paid")
     assert scorer.predict(rows[0])["cluster"].item() == segments[0]

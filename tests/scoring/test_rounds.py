@@ -16,7 +16,7 @@ from colonnade_core.errors import InputError, ProtocolError
 from colonnade_core.link import ARBITER, LEADER
 from support.homes import Homes, customers, rewriting
 from support.parties import recording
-from support.scoring import in_session
+from support.scoring import afresh, in_session
 
 BANK = customers("bank", range(400)).sort("id")
 TELCO = 1
@@ -47,7 +47,9 @@ def by_step(record, party):
 
 def test_the_same_call_twice_is_masked_afresh(homes):
     record = recording()
-    first, second = in_session(homes, "segments", scoring(BANK[:100], BANK[:100]), record=record)
+    first, second = in_session(
+        homes, "segments", lambda s: [afresh(homes, s, BANK[:100]) for _ in range(2)], record=record
+    )
     assert first[0].scores == second[0].scores
     for party in (LEADER, TELCO, 2):
         received = by_step(record, party)
@@ -64,8 +66,14 @@ def test_a_partner_is_sent_nothing_of_an_id_that_it_lacks(homes):
     homes.add("insurer", customers("insurer", range(199)), "new", **PLENTY)
     homes.add("bank", BANK, "new", **PLENTY)
     record = recording()
-    calls = [BANK[[0, stranger]] for stranger in (199, 300)]
-    outcomes = in_session(homes, "segments", scoring(*calls), "new", record=record)
+    calls = [BANK[[0, row]].with_columns(bank_0=row / 1000) for row in (199, 300)]
+    outcomes = in_session(
+        homes,
+        "segments",
+        lambda s: [afresh(homes, s, rows) for rows in calls],
+        "new",
+        record=record,
+    )
     for [response] in outcomes:
         assert [s.status for s in response.scores] == [
             Score.STATUS_ANSWERED,

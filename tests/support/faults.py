@@ -12,6 +12,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import grpc
+import polars as pl
 
 from colonnade import connect
 from colonnade.node.transport.network import open_channel
@@ -111,6 +112,8 @@ class Rig(Nodes):
     def score(self):
         scorer = self.client.scorer("kept", "telco:small")
         for _ in range(_CALLS):
+            # New values each time, so that no answer comes from the session's memory.
+            self._people = self._people.with_columns(pl.col("bank_0") + 1e-9)
             assert scorer.predict(self._people)["cluster"].to_list() == self._labels
             self.books.calls += 1
 

@@ -23,3 +23,9 @@ def in_session(homes, model, work, dataset="data", **options):
             return work(session)
 
     return run_parties(program, len(homes.holders), **options)[LEADER]
+
+
+def afresh(homes, session, rows):
+    """Score in a real round, as an erasure at the business node empties its memory."""
+    homes["bank"].erasures.begin()
+    return session.score([session.read(rows)])

@@ -252,13 +252,12 @@ class _Scorer:
 
         calls = self._in_round
         outcome = session.score([call.rows for call in calls])
-        refused = outcome if isinstance(outcome, Refused) else None
-        if refused and not refused.reason:
+        if isinstance(outcome, Refused) and not outcome.reason:
             with self._changed:
                 self._waiting, self._in_round = self._waiting + calls, []
                 self.end()
             return
-        session.record([c.client for c in calls], [c.rows for c in calls], refused)
+        session.record([c.client for c in calls], [c.rows for c in calls], outcome)
         if isinstance(outcome, Refused):
             failure = api.Failure(kind=api.Failure.KIND_POLICY, message=outcome.reason)
             self._fail_round(peer_error(outcome.holder, failure))

@@ -24,11 +24,11 @@ from colonnade.scoring.rounds import LiveAccount, Rounds, Versions
 from colonnade.tables import Encoder, Table
 from colonnade.tables.cancellation import CHECK_SECONDS
 from colonnade.v1.jobs_pb2 import Charge
-from colonnade.v1.session_pb2 import Refusal, Round
+from colonnade.v1.session_pb2 import Refusal, Round, TableVersion
 from colonnade_core.alignment.look_up import Directory, Index
 from colonnade_core.errors import CancelledError, InputError, PolicyError
 from colonnade_core.linalg.arrays import Flags, Floats
-from colonnade_core.link import LEADER, Link, expect
+from colonnade_core.link import ARBITER, LEADER, Link, expect
 from colonnade_core.progress import Progress
 
 LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 5.0, 60.0
@@ -43,6 +43,7 @@ class CurrentTable:
     """
 
     def __init__(self) -> None:
+        self.version, self._is_listed = 1, True
         self._quickest = math.inf  # A slower read may only have waited for a lock.
         self._reading, self._closed = threading.Lock(), threading.Event()
 
@@ -61,8 +62,8 @@ class CurrentTable:
         finally:
             self._closed.set()
 
-    def take_up(self, own: OwnData, directory: Directory, audit: JobAudit) -> Directory:
-        """Give the job the latest rows, and return the directory of their IDs."""
+    def take_up(self, own: OwnData, audit: JobAudit) -> None:
+        """Give the job the latest rows. A change to them, or an erasure, raises `version`."""
         if not self._is_usable():
             while not self._reading.acquire(timeout=CHECK_SECONDS):
                 own.report_reading()
@@ -75,11 +76,20 @@ class CurrentTable:
         old, new = own.table, latest.table
         assert old is not None and new is not None
         if new is old:
-            return directory
-        own.table = new
-        if new.fingerprint != old.fingerprint:
+            return
+        same_ids, changed = new.ids.equals(old.ids), latest.erasure_mark != own.erasure_mark
+        own.table, own.erasure_mark = new, latest.erasure_mark
+        if new.fingerprint != old.fingerprint:  # It also differs for the same rows in a new order.
+            changed |= new.unreadable != old.unreadable or not new.frame.equals(old.frame)
             audit.record("job.reread", latest.unseen, fingerprint=new.fingerprint, rows=new.rows)
-        return directory if new.ids.equals(old.ids) else directory.replace(packed(new.ids))
+        self._is_listed &= same_ids
+        if changed or not same_ids:
+            self.version += 1
+
+    def listed(self, table: Table, directory: Directory) -> Directory:
+        """Return the directory of the rows last taken up. Call it only within a look-up."""
+        was_listed, self._is_listed = self._is_listed, True
+        return directory if was_listed else directory.replace(packed(table.ids))
 
     @property
     def _pause(self) -> float:
@@ -122,10 +132,14 @@ def answer_rounds(link: Link, home: Home, job_id: str, leader: str, *, progress:
         directory = Directory.start(link, packed(own.table.ids))
         with current.kept_up(own):
             for asked in _rounds(link):
-                if versions.changed():
+                if not (stale := versions.changed()):
+                    current.take_up(own, audit)
+                number = 0 if stale or not _is_permitted(own) else current.version
+                link.send_message(LEADER, TableVersion(number=number))
+                if asked and stale:
                     _refuse(directory, "")
-                else:
-                    directory = current.take_up(own, directory, audit)
+                elif asked:
+                    directory = current.listed(own.table, directory)
                     with hiding_cells():
                         _answer(rounds, own, directory, audit, asked)
         audit.finished()
@@ -142,14 +156,23 @@ def assist_rounds(link: Link, home: Home, job_id: str, leader: str) -> None:
 
 
 def _rounds(link: Link) -> Iterator[int]:
-    """Yield how many IDs each round asks for."""
+    """Yield how many IDs each round asks for. Only a participant has rounds of none."""
     while True:
         link.rounds = 0
         begun = link.receive_message(LEADER, Round)
         expect(begun.ids <= MAX_ROWS, LEADER, begun)
-        if not begun.ids:
+        expect(not begun.only_version or (link.party != ARBITER and not begun.ids), LEADER, begun)
+        if not begun.ids and not begun.only_version:
             return
         yield begun.ids
+
+
+def _is_permitted(own: OwnData) -> bool:
+    try:
+        own.permissions.check_again()
+    except PolicyError:
+        return False
+    return True
 
 
 def _answer(
