@@ -90,9 +90,12 @@ class JobAudit:
 
     def _outcome(self) -> dict[str, Any]:
         if (job := self._running) is None:
-            if self.plan is None:
+            if (plan := self.plan) is None:
                 return {}
-            return {"rows": 0, "disclosed": JobDeclarations(self.plan).by_role()}
+            early = {"rows": 0, "disclosed": JobDeclarations(plan).by_role()}
+            if plan.has_arbiter and plan.holds and not plan.leads and plan.terms.widths:
+                early["unconfirmed"] = "The arbiter did not confirm it, so no ID or value left."
+            return early
         outcome = {"rows": job.matched_rows, "disclosed": job.declarations.by_role()}
         charge = job.account.charge
         return outcome if charge is None else outcome | {"charged": charge._asdict()}
