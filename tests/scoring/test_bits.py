@@ -7,7 +7,7 @@ import pytest
 from colonnade.home import Consent
 from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import SCALING_NONE, SCALING_STANDARD, Score
-from colonnade_core.link import ARBITER, LEADER
+from colonnade_core.link import LEADER
 from support.churn import churn, pooled_answers, with_cells
 from support.homes import Homes
 from support.parties import recording
@@ -130,9 +130,10 @@ def test_only_participants_can_read_which_queries_are_out_of_range(trained):
     record = recording()
     for response in respond(homes, new[0], new[0], record=record):
         assert answers(response) == [None, *pooled_answers(past, new, K)[1:]]
-    # The arbiter is sent just what the leader has opened: a row for each participant and round.
-    opened = [frame.payload for _, frame in record[ARBITER] if frame.step == "announced"]
-    rows = np.frombuffer(b"".join(opened), np.uint8).reshape(4, -1)
+    # The arbiter tells the leader just what it has opened: a row for each participant and round.
+    opened = [frame.payload for _, frame in record[LEADER] if frame.step == "announced"]
+    packed = b"".join(each for each in opened if len(each) > 1)  # Not a lone flag.
+    rows = np.unpackbits(np.frombuffer(packed, np.uint8)).reshape(4, -1)
     assert len(np.unique(rows, axis=0)) == 4 and 30 < rows.sum() < 90
 
 
