@@ -282,7 +282,7 @@ class ProfileColumns(google.protobuf.message.Message):
     @property
     def lows(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The rest is for differentially private ones: each column's bounds, and the standard deviation
-        of a sum's noise in units of their range. That is 0 if the epsilon is spent.
+        of a sum's noise in units of their range. All is empty if the epsilon is spent.
         """
 
     @property

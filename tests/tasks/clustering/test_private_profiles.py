@@ -87,6 +87,13 @@ def test_only_what_noise_was_paid_for_is_sent(homes, monkeypatch, epsilon):
     assert means == pytest.approx([1 / 2, 1 / 3, 1 / 6, 15], rel=0.1)
 
 
+def test_a_column_of_rare_categories_is_left_out(homes):
+    hold(homes, town=pl.Series([f"town {row % 40}" if row < 80 else "city" for row in range(3000)]))
+    assert [each.column for each in partners(homes.run(cluster=ONE))] == ["town=city"]
+    hold(homes, 100, town=pl.Series([*"abcdefghij"] * 10))
+    assert partners(homes.run(cluster=ONE)) == []
+
+
 def test_bounds_fit_numbers_of_any_size_sign_and_offset(homes):
     even = np.linspace(0, 1, 20_000)
     columns = {"tiny": even * 1e-9, "owed": -1e12 * even, "year": 1950 + 70 * even}

@@ -117,7 +117,7 @@ def test_only_the_leading_36_bits_of_a_sum_are_opened(monkeypatch):
     [(opened, bits, _)] = seen
     for cluster, column in np.ndindex(2, 8):
         exact = sum(map(Fraction, originals[groups == cluster, 8 + column])) * 2**1074
-        _, negative, *digits = opened[cluster, column].tolist()
+        negative, *digits = opened[cluster, column].tolist()
         hidden = int(exact).bit_length() - 36
         shown = sum(digit << bits * place for place, digit in enumerate(digits))
         assert (negative, shown) == (exact < 0, abs(int(exact)) >> hidden << hidden)

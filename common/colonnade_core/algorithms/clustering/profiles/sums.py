@@ -30,7 +30,8 @@ class Members:
         if labels is None:
             return cls(np.broadcast_to(np.int64(0), rows), np.zeros(k, np.int64))
         parts = (labels[span] for span in block_spans(rows, 1))
-        return cls(labels, sum(np.bincount(part[part >= 0], minlength=k) for part in parts))
+        counts = [np.bincount(part[part >= 0], minlength=k) for part in parts]
+        return cls(labels, np.sum(counts, axis=0))
 
 
 def cluster_sums(
