@@ -128,12 +128,12 @@ def test_only_participants_can_read_which_queries_are_out_of_range(trained):
     homes, past, new = trained(holders=3)
     rewrite(homes, "insurer", with_cells(new[2], "insurer_charges", {0: 1e30}))
     record = recording()
-    for response in respond(homes, new[0], new[0], record=record):
+    moved = new[0].with_columns(pl.col("bank_charges") + 1e-9)  # So that all go in one round again.
+    for response in respond(homes, new[0], moved, record=record):
         assert answers(response) == [None, *pooled_answers(past, new, K)[1:]]
     # The arbiter tells the leader just what it has opened: a row for each participant and round.
     opened = [frame.payload for _, frame in record[LEADER] if frame.step == "announced"]
-    packed = b"".join(each for each in opened if len(each) > 1)  # Not a lone flag.
-    rows = np.unpackbits(np.frombuffer(packed, np.uint8)).reshape(4, -1)
+    rows = np.unpackbits(np.frombuffer(b"".join(opened), np.uint8)).reshape(4, -1)
     assert len(np.unique(rows, axis=0)) == 4 and 30 < rows.sum() < 90
 
 
