@@ -84,7 +84,7 @@ class Homes:
     def refs(self, name="data"):
         return [DataRef(holder=holder, dataset=name) for holder in self.holders]
 
-    def run(self, *, leader="bank", record=None, tamper=None, keep=lambda _: None, **fields):
+    def run(self, *, leader="bank", record=None, tamper=None, keep=None, **fields):
         """Run `JobSpec(**fields)`, and return the leader's outcome."""
         spec, job_id = JobSpec(**{"data": self.refs(), "seed": 0, **fields}), new_id()
         return self._play(

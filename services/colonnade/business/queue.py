@@ -143,7 +143,7 @@ class JobQueue:
             def keep(outcome: Outcome) -> None:
                 nonlocal job
                 job = _ended(entry.job, Job.STATE_SUCCEEDED)
-                self._store.put_result(job, outcome.summary, outcome.rows)
+                self._store.put_result(job, outcome.summary, outcome.rows, outcome.provenance)
 
             lead(link, home, job.id, job.spec, job.client, progress, keep=keep)
             transport.finish()  # So that a client finds the partners' models and audit logs whole.

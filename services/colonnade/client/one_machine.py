@@ -253,14 +253,17 @@ class OneMachine(Federation):
         return replace(result, rows=original_ids(result.rows, dataset.path, dataset.options))
 
     def _execute_alone(self, spec: api.JobSpec) -> Result:
-        from colonnade.jobs.roles.leader import lead, solo_link
+        from colonnade.jobs.roles.leader import Outcome, lead, solo_link
 
         home = self._homes[self.holders[0]]
         job = api.Job(id=new_id(), spec=spec, state=api.Job.STATE_SUCCEEDED)
+
+        def keep(outcome: Outcome) -> None:
+            if spec.HasField("cluster"):  # A classifier may take its labels from this job.
+                home.jobs.put_result(job, outcome.summary, outcome.rows)
+
         with progress_bar(self.progress) as show:
-            outcome = lead(solo_link(), home, job.id, spec, job.client, show)
-        if spec.HasField("cluster"):  # A classifier may take its labels from this job.
-            home.jobs.put_result(job, outcome.summary, outcome.rows)
+            outcome = lead(solo_link(), home, job.id, spec, job.client, show, keep=keep)
         return Result(job.id, spec, outcome.summary, name_columns(outcome.rows, outcome.summary))
 
     def _close(self) -> None:

@@ -104,6 +104,13 @@ class Home:
         card.save(self.card_path)
         return card
 
+    def kept(self, leader: str) -> Models:
+        """Return the parts that are kept of a leader's jobs. They are never committed."""
+        folder = self.path / "kept" / check_name(leader, "node")
+        for each in (folder.parent, folder):
+            each.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        return Models(folder, self.config.name)
+
     def access(self, name: str, partner: str) -> Access:
         """Return what the leader `partner` may do with a data set, or refuse."""
         owner = self.config.name
@@ -173,6 +180,6 @@ class Home:
             self.approvals.clear()
             self.finish_saves()
         self.models.recover()
-        for folder in ("models", "results"):
-            for unfinished in (self.path / folder).glob(".colonnade-*.tmp"):
+        for folder in ("models", "results", "kept"):
+            for unfinished in (self.path / folder).rglob(".colonnade-*.tmp"):
                 unfinished.unlink()

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colonnade import tables
-from colonnade.home import Home
+from colonnade.home import Home, Model
 from colonnade.home.store.models import pack_ids
 from colonnade.jobs.steps.account import LedgerAccount, open_account
 from colonnade.jobs.steps.aligning import Aligner, Matched
@@ -107,10 +107,12 @@ class Job:
         self.declarations = link.declarations = JobDeclarations(plan)
         permissions = own.permissions if own else None
         self.account = open_account(plan, own, account)
-        self.budget = Budget(link, permissions, self.account, withholds=plan.withholds)
+        self.budget = Budget(link, plan, permissions, self.account)
         self.declarations.pay = self.budget.pay
         self.matched_rows = 0
         self.trained: Trained | None = None
+        self.to_keep: Trained | None = None
+        self.kept: Model | None = None  # This holder's part of the job `plan.terms.kept`.
 
     @contextmanager
     def counted(self) -> Iterator[None]:
@@ -121,7 +123,6 @@ class Job:
         yield
         if self.own and not dry_run:
             self.own.permissions.spend_reserved_queries()
-            self.account.close()
 
     def align(self) -> Matched:
         """Match the job's rows: the training rows or, for a prediction, the new ones."""
@@ -143,7 +144,7 @@ class Job:
             self.own.permissions.permit(**facts)
 
     def reserve_queries(self, count: int) -> None:
-        if self.own and not self.account.repeats:
+        if self.own:
             self.own.permissions.reserve_queries(count)
 
     def declare(self, *disclosures: Disclosure) -> None:
@@ -192,13 +193,21 @@ class Job:
         details: dict[str, Any] | None = None,
         people: pl.Series | None = None,
     ) -> None:
-        """Keep this part of the model, if the job asks for it, to be saved when the task ends.
+        """Hand in this part of the model, to be saved when the task ends if the job asks for it.
 
         `people` are the IDs of those whose values it holds, so that they can be erased.
         """
         if self.own and self.plan.spec.save_as:
             ids = {} if people is None else {"ids": pack_ids(people)}
             self.trained = Trained(k, arrays | ids, details or {})
+
+    def keep(self, k: int, arrays: ModelPart, details: dict[str, Any] | None = None) -> None:
+        """Keep a part that holds no one's row until the job is deleted, even if it is not saved.
+
+        A later job with the same inputs and settings finds it as `kept`.
+        """
+        if self.own and not (self.plan.unrounded or self.kept):
+            self.to_keep = Trained(k, arrays, details or {})
 
     def _align(self, table: tables.Table | None, *, queries: bool) -> Matched:
         aligner = Aligner(self.link, self.home.config, self.plan, self.declarations)

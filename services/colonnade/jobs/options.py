@@ -30,6 +30,7 @@ class Option:
     metavar: str | None = None
     consent: str | Mapping[str, str] = ""  # The consent that it needs, or one for each value.
     in_job_spec: bool = False  # Its field is in `JobSpec` itself.
+    adds: bool = False  # It only adds to the summary, and so changes no answer.
 
     @property
     def label(self) -> str:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import polars as pl
     from google.protobuf.message import Message
 
+    from colonnade.home import Model
     from colonnade.jobs.job import Job
     from colonnade.jobs.steps.aligning import Matched
     from colonnade.jobs.steps.own_data import OwnData
@@ -56,15 +57,23 @@ class Runner:
     def run(self) -> Result:
         raise NotImplementedError
 
+    def restore(self, kept: Model) -> None:
+        """At a holder, save the model whose part an earlier job kept, with no message."""
+        self.job.save(kept.info.k, kept.arrays, kept.details)
+
     def predictor(self) -> Predictor:
         """Load the job's saved model."""
         raise NotImplementedError
 
 
 def run_task(job: Job) -> Result:
-    """Train, or apply the job's saved model."""
+    """Train or apply a saved model, unless the leader has the result."""
     runner: Runner = job.plan.runner(job)
     with job.counted():
+        if job.plan.terms.repeats:
+            if job.kept and job.plan.spec.save_as:
+                runner.restore(job.kept)
+            return Result()
         if not job.plan.predicts:
             return runner.run()
         rows, predictor = job.align(), runner.predictor()

@@ -135,9 +135,10 @@ def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
                 f"charged {charge.bits_per_person:.3g} bits each for {people}",
                 f"{charge.summary_bits:,.1f} summary bits",
             ]
-        repeats = " This job repeats an earlier one, which is free." if charge.repeated else ""
-        yield f"{holder.name} {', and '.join(said)}.{repeats}"
+        yield f"{holder.name} {', and '.join(said)}."
         yield from map(printable, charge.remedy.splitlines())
+    if any(holder.charge.repeated for holder in charged):
+        yield "This job repeats an earlier one, whose stored answers cost nothing."
     if summary.withheld:
         people = counted(summary.withheld, "person", "people")
         yield f"No answer for {people}: their rows in the result are empty."

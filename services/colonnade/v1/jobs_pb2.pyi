@@ -776,7 +776,7 @@ class Charge(google.protobuf.message.Message):
     summary_bits: builtins.float
     summary_bits_left: builtins.float
     repeated: builtins.bool
-    """The settings and inputs are those of an earlier job, so all that was opened then is free."""
+    """The business node took the result, or the answers that it had, from an earlier job's."""
     remedy: builtins.str
     """If it withheld anything: why, and how its owner can allow more."""
     def __init__(

@@ -86,12 +86,19 @@ class Acceptance(google.protobuf.message.Message):
     EXTRAS_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
     NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
+    LIMITS_FIELD_NUMBER: builtins.int
+    ALLOWANCE_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
     fingerprint: builtins.str
     """A digest of its inputs, under a key that never leaves it."""
     needs_approval: builtins.bool
     """It sends Approved once its owner has seen the plan and agreed."""
+    limits: builtins.str
+    """Like digests of its policy: of the limits that only a running job checks, and of all else that
+    decides how much it gives.
+    """
+    allowance: builtins.str
     @property
     def extras(self) -> global___Extras: ...
     def __init__(
@@ -101,9 +108,11 @@ class Acceptance(google.protobuf.message.Message):
         extras: global___Extras | None = ...,
         fingerprint: builtins.str = ...,
         needs_approval: builtins.bool = ...,
+        limits: builtins.str = ...,
+        allowance: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["extras", b"extras"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "extras", b"extras", "fingerprint", b"fingerprint", "needs_approval", b"needs_approval"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "columns", b"columns", "extras", b"extras", "fingerprint", b"fingerprint", "limits", b"limits", "needs_approval", b"needs_approval"]) -> None: ...
 
 global___Acceptance = Acceptance
 
@@ -144,14 +153,20 @@ class ModelParts(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     IDS_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def kept(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The jobs whose part it keeps, saved or not."""
+
     def __init__(
         self,
         *,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
+        kept: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "kept", b"kept"]) -> None: ...
 
 global___ModelParts = ModelParts
 
@@ -163,17 +178,23 @@ class ModelVerdicts(google.protobuf.message.Message):
 
     KEEP_FIELD_NUMBER: builtins.int
     DISCARD_FIELD_NUMBER: builtins.int
+    FORGET_FIELD_NUMBER: builtins.int
     @property
     def keep(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def discard(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def forget(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Of `ModelParts.kept`, those whose job is gone."""
+
     def __init__(
         self,
         *,
         keep: collections.abc.Iterable[builtins.str] | None = ...,
         discard: collections.abc.Iterable[builtins.str] | None = ...,
+        forget: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["discard", b"discard", "keep", b"keep"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["discard", b"discard", "forget", b"forget", "keep", b"keep"]) -> None: ...
 
 global___ModelVerdicts = ModelVerdicts
 
@@ -189,8 +210,17 @@ class Plan(google.protobuf.message.Message):
     FINGERPRINTS_FIELD_NUMBER: builtins.int
     LEADERS_LISTS_FIELD_NUMBER: builtins.int
     AWAITS_APPROVAL_FIELD_NUMBER: builtins.int
+    REPEATS_FIELD_NUMBER: builtins.int
+    FOLLOWS_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
     awaits_approval: builtins.bool
     """Some owner has yet to approve. Once all have, the holders read their data and accept afresh."""
+    repeats: builtins.bool
+    """The leader has the result stored, so the job opens nothing. The arbiter is told this too."""
+    follows: builtins.bool
+    """The leader has some answers stored, and will say which in a Withheld."""
+    kept: builtins.str
+    """The earlier job whose kept part every holder takes up, if any. The arbiter is told this too."""
     @property
     def widths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Each holder's encoded columns, the leader's first."""
@@ -218,15 +248,18 @@ class Plan(google.protobuf.message.Message):
         fingerprints: collections.abc.Iterable[builtins.str] | None = ...,
         leaders_lists: collections.abc.Iterable[builtins.int] | None = ...,
         awaits_approval: builtins.bool = ...,
+        repeats: builtins.bool = ...,
+        follows: builtins.bool = ...,
+        kept: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["awaits_approval", b"awaits_approval", "extras", b"extras", "fingerprints", b"fingerprints", "leaders_lists", b"leaders_lists", "names", b"names", "widths", b"widths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["awaits_approval", b"awaits_approval", "extras", b"extras", "fingerprints", b"fingerprints", "follows", b"follows", "kept", b"kept", "leaders_lists", b"leaders_lists", "names", b"names", "repeats", b"repeats", "widths", b"widths"]) -> None: ...
 
 global___Plan = Plan
 
 @typing.final
 class Withheld(google.protobuf.message.Message):
     """Before answers are opened, from each participant to the leader. With several participants, the
-    leader then tells them all the union.
+    leader then tells them all the union. With `Plan.follows`, it first sends the rows that it knows.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -109,16 +109,15 @@ def cluster(
     settings: ClusterSettings,
     progress: Progress = no_progress,
     *,
-    secret: bytes | None = None,
     method: Method | None = None,
 ) -> Clustering:
     """Fit each k, choose one, and open its labels and the rounded scores of all to the leader.
 
-    The leader's `secret` goes to PCA. Another protocol may give a `method` of its own.
+    Another protocol may give a `method` of its own.
     """
     if method is None:
         method = (
-            KMedoids(engine, columns, settings, progress, secret)
+            KMedoids(engine, columns, settings, progress)
             if settings.method == "kmedoids"
             else KMeans(engine, columns, settings)
         )

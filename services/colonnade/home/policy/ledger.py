@@ -41,13 +41,6 @@ class Charge(NamedTuple):
     bits_per_person: float = 0
 
 
-class Receipt(NamedTuple):
-    """What a finished job needs to be repeated without disclosing more."""
-
-    withheld: bytes  # A bit for each answered row.
-    noise: bytes
-
-
 @dataclass(frozen=True)
 class Price:
     """The price of one answer, with the limits that each person is held to."""
@@ -93,12 +86,6 @@ class Ledger:
         with self._database.transaction() as connection:
             _tally(connection, f"bits:{partner}").clear()
             connection.execute("REPLACE INTO accounts VALUES (?, 0, 0, ?)", (partner, time.time()))
-
-    def receipt(self, partner: str, fingerprint: str) -> Receipt | None:
-        """Return the receipt of the latest finished job with these settings and inputs."""
-        query = "SELECT withheld, noise FROM charges WHERE partner = ? AND fingerprint = ?"
-        row = self._database.row(f"{query} ORDER BY number DESC", partner, fingerprint)
-        return Receipt(*row) if row else None
 
     def entry(self, partner: str, job_id: str) -> Entry:
         return Entry(self._database, partner, job_id)
@@ -148,15 +135,6 @@ class Entry:
         with self._database.transaction() as connection:
             after = self._add(connection, people, price, -1)
         self.charge = after
-
-    def close(self, fingerprint: str, receipt: Receipt) -> None:
-        """Mark the job as fully paid for, so that repeating it is free."""
-        with self._database.transaction() as connection:
-            self._record(connection, self.charge)
-            connection.execute(
-                "UPDATE charges SET fingerprint = ?, withheld = ?, noise = ? WHERE number = ?",
-                (fingerprint, *receipt, self._number),
-            )
 
     def _counters(
         self, connection: Connection, price: Price

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -28,6 +28,14 @@ if TYPE_CHECKING:
 _QUOTED = re.compile(r"""(?<!\w)(['"])(.*?)\1""")  # An apostrophe in a word opens no quotation.
 
 
+class Provenance(NamedTuple):
+    """What a later job needs to know of a result, to reuse it."""
+
+    fingerprint: str  # Of the inputs and settings that decide its answers.
+    fitted_by: str  # The job that first made its fit.
+    coverage: bytes  # What it has besides the answers, and under which policies.
+
+
 class JobStore:
     def __init__(self, database: Database, results: Path) -> None:
         self._database = database
@@ -43,11 +51,17 @@ class JobStore:
         record = job.id, job.client, job.state, job.SerializeToString(), stored_summary
         self._database.execute(statement, *record)
 
-    def put_result(self, job: Job, summary: Summary, rows: pl.DataFrame) -> None:
+    def put_result(
+        self, job: Job, summary: Summary, rows: pl.DataFrame, provenance: Provenance | None = None
+    ) -> None:
         """Store the rows first, so that a job which has succeeded always has them."""
         self._write_rows(job.id, rows)
         try:
-            self.put(job, summary)
+            with self._database.transaction():
+                self.put(job, summary)
+                if provenance:
+                    update = "UPDATE jobs SET fingerprint = ?, fitted_by = ?, coverage = ?"
+                    self._database.execute(f"{update} WHERE id = ?", *provenance, job.id)
         except BaseException:
             self._rows_file(job.id).unlink()
             raise
@@ -59,6 +73,23 @@ class JobStore:
         query = "SELECT summary FROM jobs WHERE id = ? AND summary NOT NULL"
         found = self._database.row(query, job_id)
         return upgrade_summary(Summary.FromString(found[0])) if found else None
+
+    def alike(self, fingerprint: str) -> dict[str, Provenance]:
+        """Return the jobs with this fingerprint that have their rows, by ID, newest first."""
+        query = "SELECT id, fingerprint, fitted_by, coverage FROM jobs WHERE fingerprint = ?"
+        found = self._database.execute(f"{query} ORDER BY number DESC", fingerprint)
+        return {job: Provenance(*rest) for job, *rest in found if self._rows_file(job).exists()}
+
+    def fitted_by(self, job_id: str) -> str:
+        """Return the job that first made this one's fit, as far as is known."""
+        query = "SELECT fitted_by FROM jobs WHERE id = ? AND fitted_by NOT NULL"
+        return str(next(iter(self._database.row(query, job_id)), job_id))
+
+    def fits(self) -> set[str]:
+        """Return the jobs whose fit is under way, or is that of a stored result."""
+        query = "SELECT coalesce(fitted_by, id) FROM jobs WHERE state NOT IN (?, ?)"
+        found = self._database.execute(query, Job.STATE_FAILED, Job.STATE_CANCELLED)
+        return {job for (job,) in found}
 
     def rows(self, job_id: str) -> pl.DataFrame:
         from colonnade.tables.storage.shards import collect

@@ -97,6 +97,26 @@ def _add_ledger(connection: Connection) -> None:
     _run_script(connection, tables)
 
 
+@DATABASE.migration(to=3)
+def _move_repeats_to_the_leader(connection: Connection) -> None:
+    """Charges lose their receipts and noise. Older SQLite cannot drop a column."""
+    tables = """
+        ALTER TABLE charges RENAME TO with_receipts;
+        CREATE TABLE charges (
+            number INTEGER PRIMARY KEY, job TEXT NOT NULL, partner TEXT NOT NULL,
+            summary_bits REAL NOT NULL, rho REAL NOT NULL, people INTEGER NOT NULL,
+            bits_per_person REAL NOT NULL);
+        INSERT INTO charges
+            SELECT number, job, partner, summary_bits, rho, people, bits_per_person
+            FROM with_receipts;
+        DROP TABLE with_receipts;
+        ALTER TABLE jobs ADD COLUMN fingerprint TEXT;
+        ALTER TABLE jobs ADD COLUMN fitted_by TEXT;
+        ALTER TABLE jobs ADD COLUMN coverage BLOB;
+        CREATE INDEX repeats ON jobs (fingerprint)"""
+    _run_script(connection, tables)
+
+
 @DATA_SET.migration(to=3)
 def _add_description(dataset: Document) -> None:
     dataset.setdefault("description", "")

@@ -152,6 +152,9 @@ class Models:
         with locked(self._folder):
             self._unlink(model_id, leader)
 
+    def staged_ids(self) -> set[str]:
+        return {path.stem for path in self._folder.glob(f"*{_STAGED}")}
+
     def is_staged(self, model_id: str) -> bool:
         return (self._folder / (model_id + _STAGED)).exists()
 

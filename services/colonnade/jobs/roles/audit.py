@@ -97,5 +97,7 @@ class JobAudit:
                 early["unconfirmed"] = "The arbiter did not confirm it, so no ID or value left."
             return early
         outcome = {"rows": job.matched_rows, "disclosed": job.declarations.by_role()}
+        if job.plan.terms.repeats:
+            outcome["repeated"] = True
         charge = job.account.charge
         return outcome if charge is None else outcome | {"charged": charge._asdict()}

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from colonnade.home import Home, Model, ModelInfo, check_name
+from colonnade.home.store.jobs import Provenance
 from colonnade.jobs.description import task_of
 from colonnade.jobs.job import Job
 from colonnade.jobs.options import ANY_PROTOCOL
 from colonnade.jobs.protocols import PROTOCOLS, SHARES
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
+from colonnade.jobs.roles.reuse import Reuse
 from colonnade.jobs.roles.summary import summarise
 from colonnade.jobs.spec import check_spec, describe_model, protocol_of
 from colonnade.jobs.steps import fingerprints
@@ -35,6 +37,7 @@ from colonnade_core.progress import Progress, no_progress
 class Outcome:
     summary: Summary
     rows: pl.DataFrame  # Ordered by ID, with columns named as the fields of `Rows`.
+    provenance: Provenance | None = None  # If later jobs may reuse it.
 
 
 class _NoPeers(Mailbox):
@@ -66,9 +69,18 @@ def lead(
     client: str,
     progress: Progress = no_progress,
     files: Files | None = None,
-    keep: Callable[[Outcome], None] = lambda outcome: None,
+    keep: Callable[[Outcome], None] | None = None,
 ) -> Outcome:
-    """Run a job in which party i holds `spec.data[i]`. Once `keep` returns, it has succeeded."""
+    """Run a job in which party i holds `spec.data[i]`. Once its result is stored, it has succeeded.
+
+    A caller that keeps its own record of the job stores the result itself, in `keep`.
+    """
+    record = jobs_pb2.Job(id=job_id, spec=spec, client=client, state=jobs_pb2.Job.STATE_SUCCEEDED)
+    record.create_time.GetCurrentTime()
+
+    def store(outcome: Outcome) -> None:
+        record.end_time.GetCurrentTime()
+        home.jobs.put_result(record, outcome.summary, outcome.rows, outcome.provenance)
 
     def read(own: OwnData) -> None:
         own.read(files or {}, link.pool)
@@ -76,16 +88,20 @@ def lead(
             own.plan.runner.prepare(own)
 
     with keeping_names(), JobAudit(home, job_id, client) as audit:
-        plan, own = start_job(link, home, spec, audit, progress, read)
+        plan, own = start_job(link, home, spec, audit, progress, read, reuse := Reuse())
         job = audit.accepted(Job(link, home, plan, own))
+        job.budget.stored = reuse.rows
+        saving.take_up_kept(job)
         result = run_task(job)
         cost = job.meter.since_alignment()
+        saving.keep_part(job, plan.terms.names)
         with _staged(job) as staged:
-            reports = _gather_reports(job)
-            outcome = Outcome(summarise(job, result, cost, reports), _rows_of(job, result))
+            summary = summarise(job, result, cost, _gather_reports(job))
+            reuse.complete(job, summary)
+            outcome = Outcome(summary, _rows_of(job, result), reuse.provenance(job, summary))
             with home.erasures.none_since(own.erasure_mark):
                 audit.finished()
-                keep(outcome)
+                (keep or store)(outcome)
     if staged:
         with suppress(ColonnadeError, OSError):  # Whatever is left undone, the next job does.
             home.commit_model(staged, client, late=False)
@@ -100,6 +116,7 @@ def start_job(
     audit: JobAudit,
     progress: Progress,
     read: Callable[[OwnData], None],
+    reuse: Reuse | None = None,
     *,
     live: bool = False,
 ) -> tuple[JobPlan, OwnData]:
@@ -118,9 +135,12 @@ def start_job(
     while True:
         own = audit.own = OwnData(home, name, plan, model, progress)
         read(own)
-        saving.judge_parts(link, home)
-        terms, approvers = _gather_acceptances(link, own)
+        kept = saving.judge_parts(link, home)
+        acceptances = [link.receive_message(each, Acceptance) for each in link.participants]
+        terms, approvers = _terms_of(own, acceptances)
         agreed = audit.plan = plan.agreed(terms, home.config)
+        if reuse and not (approvers or agreed.unrounded):  # Open policies charge nothing.
+            reuse.look_up(own, terms, acceptances, kept)
         for participant in link.participants:
             link.send_message(participant, terms)
         if not approvers:
@@ -129,7 +149,10 @@ def start_job(
         # People may have been erased during the wait, so nothing that was read before it is used.
         model = home.models.load(model_id, name) if applied else None
     if plan.has_arbiter:
-        link.send_message(ARBITER, Plan(widths=terms.widths, extras=terms.extras))
+        told = Plan(
+            widths=terms.widths, extras=terms.extras, repeats=terms.repeats, kept=terms.kept
+        )
+        link.send_message(ARBITER, told)
     return agreed, own
 
 
@@ -207,15 +230,14 @@ def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
     return spec
 
 
-def _gather_acceptances(link: Link, own: OwnData) -> tuple[Plan, list[int]]:
+def _terms_of(own: OwnData, acceptances: list[Acceptance]) -> tuple[Plan, list[int]]:
     """Return the plan that they make, and the participants whose owners have yet to approve it."""
     assert own.table is not None
     terms, approvers = Plan(widths=[own.table.schema.width], leaders_lists=own.list_sizes), []
     terms.names.extend(ref.holder for ref in own.plan.spec.data)
-    if link.holders > 1:
+    if acceptances:
         terms.fingerprints.append(fingerprints.of_inputs(own))
-    for participant in link.participants:
-        acceptance = link.receive_message(participant, Acceptance)
+    for participant, acceptance in enumerate(acceptances, start=1):
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
         if own.model:
             trained_on = own.model.setup.widths[participant]
@@ -254,11 +276,14 @@ def _gather_reports(job: Job) -> list[Report]:
 
 def _rows_of(job: Job, result: Result) -> pl.DataFrame:
     withheld, ids = job.budget.withheld, job.budget.answered.ids
+    if job.plan.terms.repeats and job.budget.stored is not None:
+        return job.budget.stored
     if result.rows is None:
         return pl.DataFrame(schema={"ids": pl.String})
+    rows = job.budget.with_known(result.rows)
     if withheld is None or not withheld.any() or ids is None:
-        return result.rows
-    return blank_withheld(result.rows, ids, withheld)
+        return rows
+    return blank_withheld(rows, ids, withheld)
 
 
 @contextmanager

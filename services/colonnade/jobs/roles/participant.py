@@ -55,11 +55,14 @@ def take_part(
         plan, own = accept_job(
             link, home, invitation, audit, progress, lambda own: own.read(files or {}, link.pool)
         )
-        run_task(job := audit.accepted(Job(link, home, plan, own)))
+        job, holders = audit.accepted(Job(link, home, plan, own)), (leader_name, home.config.name)
+        saving.take_up_kept(job)
+        run_task(job)
         report = _report(job, own)
+        saving.keep_part(job, holders)
         if job.trained:
             link.receive_message(LEADER, Store)
-            saving.store_part(job, (leader_name, home.config.name))
+            saving.store_part(job, holders)
         audit.finished()
         link.send_message(LEADER, report)
         if job.trained:
@@ -90,7 +93,7 @@ def accept_job(
         own.permissions.check_room(jobs=int(not live))
         read(own)
         link.send_message(LEADER, acceptance := _acceptance(own, approved))
-        saving.apply_verdicts(link, home, job_id, parts)
+        saving.apply_verdicts(link, home, job_id, leader, parts)
         plan = audit.plan = plan.agreed(_checked_terms(link, own, acceptance), home.config)
         if not plan.terms.awaits_approval:
             break
@@ -104,7 +107,7 @@ def accept_job(
 
 
 def _reconcile_parts(link: Link, home: Home, job_id: str, leader: str) -> None:
-    saving.apply_verdicts(link, home, job_id, saving.list_parts(link, home, leader))
+    saving.apply_verdicts(link, home, job_id, leader, saving.list_parts(link, home, leader))
     link.send_message(LEADER, Done())
 
 
@@ -128,6 +131,8 @@ def _acceptance(own: OwnData, approved: bool) -> Acceptance:
         columns=own.table.schema.width,
         extras=Extras(consents=[*extras, UNROUNDED] if own.home.config.open_policy else extras),
         fingerprint=fingerprints.of_inputs(own),
+        limits=fingerprints.of_limits(own),
+        allowance=fingerprints.of_allowance(own),
         needs_approval=not approved and any(each.grant.approval for each in permissions.accesses),
     )
 

@@ -6,7 +6,8 @@
 4. Each participant lists its parts, and the leader says which to keep and which to discard.
 
 Step 4 is repeated at the start of every job and deletion, so a participant that missed it catches
-up, and holds no part for long that its leader lacks.
+up, and holds no part for long that its leader lacks. The same goes for the parts that jobs keep
+without saving, which last as long as the leader stores a result of that fit.
 """
 
 from collections.abc import Iterable
@@ -14,8 +15,9 @@ from collections.abc import Iterable
 import msgspec
 
 from colonnade.home import Home, Model, ModelInfo, ModelSetup
-from colonnade.jobs.job import Job
+from colonnade.jobs.job import Job, Trained
 from colonnade.jobs.options import ANY_PROTOCOL, SCALING
+from colonnade.tables import Encoder
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import ModelParts, ModelVerdicts
 from colonnade_core.link import LEADER, Link, expect
@@ -23,12 +25,48 @@ from colonnade_core.link import LEADER, Link, expect
 
 def store_part(job: Job, holders: Iterable[str]) -> ModelInfo:
     """Stage this holder's part. `holders` are those that it knows by name, the leader first."""
-    trained, own, plan = job.trained, job.own, job.plan
-    assert trained is not None and own is not None and own.encoder is not None
+    assert job.trained is not None and job.own is not None
+    model = _model(job, job.trained, job.plan.spec.save_as, holders)
+    with job.home.erasures.none_since(job.own.erasure_mark):
+        job.home.models.stage(model)
+    return model.info
+
+
+def keep_part(job: Job, holders: Iterable[str]) -> None:
+    if job.to_keep:
+        model = _model(job, job.to_keep, job.plan.id, holders)
+        model.details["inputs"] = job.plan.terms.fingerprints[job.link.party]
+        job.home.kept(model.info.leader).stage(model)
+
+
+def take_up_kept(job: Job) -> None:
+    """Load the kept part that the plan names, if this job could have made it and may use it."""
+    own, plan = job.own, job.plan
+    if own is None or not plan.terms.kept:
+        return
+    leader = own.permissions.leader
+    kept = job.home.kept(leader).load(plan.terms.kept, leader)
+    info, setup = kept.info, kept.setup
+    expect(
+        kept.details.pop("inputs") == plan.terms.fingerprints[plan.party]
+        and (info.algorithm, info.protocol) == (plan.task.name, plan.protocol.name)
+        and (setup.party, setup.widths, setup.scaling) == (plan.party, plan.widths, plan.scaling),
+        LEADER,
+        plan.terms,
+    )
+    # The policy is checked on what the training needed, besides what this job asks.
+    consents = setup.facts.consents | own.permissions.facts.consents
+    job.permit(**vars(setup.facts) | {"consents": consents})
+    job.kept, own.encoder = kept, Encoder.from_json(setup.encoder)
+
+
+def _model(job: Job, trained: Trained, name: str, holders: Iterable[str]) -> Model:
+    own, plan = job.own, job.plan
+    assert own is not None and own.encoder is not None
     leader, *others = holders
     info = ModelInfo(
         id=plan.id,
-        name=plan.spec.save_as,
+        name=name,
         leader=leader,
         algorithm=plan.task.name,
         protocol=plan.protocol.name,
@@ -39,10 +77,7 @@ def store_part(job: Job, holders: Iterable[str]) -> ModelInfo:
     setup = ModelSetup(
         job.link.party, plan.widths, plan.scaling, own.encoder.to_json(), own.permissions.facts
     )
-    details = trained.details | msgspec.to_builtins(setup)
-    with job.home.erasures.none_since(own.erasure_mark):
-        job.home.models.stage(Model(info, details, trained.arrays))
-    return info
+    return Model(info, trained.details | msgspec.to_builtins(setup), trained.arrays)
 
 
 def adopt_settings(spec: JobSpec, model: Model) -> None:
@@ -51,30 +86,48 @@ def adopt_settings(spec: JobSpec, model: Model) -> None:
     SCALING.kind.store(spec, "scaling", model.setup.scaling)
 
 
-def judge_parts(link: Link, home: Home, deleting: str = "") -> None:
-    """At the leader, tell each participant which of its parts belong to a model."""
+def judge_parts(link: Link, home: Home, deleting: str = "") -> set[str]:
+    """At the leader, tell each participant which of its parts belong to a model or a stored job.
+
+    Return the jobs of which every holder keeps a part.
+    """
+    name, by_all = home.config.name, set[str]()
+    if link.participants:
+        by_all = home.kept(name).staged_ids()
+        _forget(home, name, by_all - home.jobs.fits())
     for participant in link.participants:
-        held = set(link.receive_message(participant, ModelParts).ids)
+        parts = link.receive_message(participant, ModelParts)
+        held, kept = set(parts.ids), set(parts.kept)
         # In this order, a model that is committed between the reads is in both, not in neither.
-        staged = {info.id for info in home.models.staged(home.config.name)}
-        saved = {info.id for info in home.models.list(home.config.name)} - {deleting}
-        verdicts = ModelVerdicts(keep=held & saved, discard=held - saved - staged)
+        staged = {info.id for info in home.models.staged(name)}
+        saved = {info.id for info in home.models.list(name)} - {deleting}
+        verdicts = ModelVerdicts(
+            keep=held & saved, discard=held - saved - staged, forget=kept - home.jobs.fits()
+        )
         link.send_message(participant, verdicts)
+        by_all &= kept
+    return by_all
 
 
 def list_parts(link: Link, home: Home, leader: str) -> dict[str, ModelInfo]:
     """At a participant, tell the leader the parts that it holds of that leader's models."""
     parts = {info.id: info for info in home.models.staged(leader) + home.models.list(leader)}
-    link.send_message(LEADER, ModelParts(ids=parts))
+    link.send_message(LEADER, ModelParts(ids=parts, kept=home.kept(leader).staged_ids()))
     return parts
 
 
-def apply_verdicts(link: Link, home: Home, job_id: str, parts: dict[str, ModelInfo]) -> None:
+def apply_verdicts(
+    link: Link, home: Home, job_id: str, leader: str, parts: dict[str, ModelInfo]
+) -> None:
     verdicts = link.receive_message(LEADER, ModelVerdicts)
     expect({*verdicts.keep, *verdicts.discard} <= parts.keys(), LEADER, verdicts)
     for model_id in verdicts.discard:
-        info = parts[model_id]
-        home.delete_model(info, job=job_id, asked_by=info.leader)
+        home.delete_model(parts[model_id], job=job_id, asked_by=leader)
     for model_id in verdicts.keep:
-        info = parts[model_id]
-        home.commit_model(info, info.leader, late=model_id != job_id)
+        home.commit_model(parts[model_id], leader, late=model_id != job_id)
+    _forget(home, leader, verdicts.forget)
+
+
+def _forget(home: Home, leader: str, jobs: Iterable[str]) -> None:
+    for job_id in jobs:
+        home.kept(leader).delete(job_id, leader)

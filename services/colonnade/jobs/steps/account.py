@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from colonnade.home import Access
-from colonnade.home.policy.ledger import Charge, Price, Receipt
-from colonnade.jobs.steps import fingerprints
+from colonnade.home.policy.ledger import Charge, Price
 from colonnade.jobs.steps.aligning import Matched, packed
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
@@ -50,8 +49,6 @@ class Odds:
 class Account:
     """Charges nothing, as at a party that keeps no ledger."""
 
-    repeats = False  # Whether the job repeats an earlier one, which makes it free.
-
     def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
         """Refuse, before its work, a job with too few summary bits or nobody left to answer."""
 
@@ -68,9 +65,6 @@ class Account:
 
     def pay_for_all(self, people: pl.Series) -> None:
         """Count predictions under a protocol that is outside the budget, and so withholds none."""
-
-    def close(self) -> None:
-        """Mark the job as finished."""
 
     def describe(self) -> jobs_pb2.Charge | None:
         return None
@@ -90,22 +84,15 @@ class LedgerAccount(Account):
     def __init__(self, plan: JobPlan, own: OwnData) -> None:
         self._home, self._permissions = own.home, own.permissions
         self._ledger, self._partner = own.home.ledger, own.permissions.leader
-        self._fingerprint = fingerprints.of_job(plan, own.home)
+        self._follows = plan.terms.follows
         self._model_id = own.model.info.id if own.model else ""
         self._entry = self._ledger.entry(self._partner, plan.id)
-        self._earlier = (
-            None if plan.live else self._ledger.receipt(self._partner, self._fingerprint)
-        )
-        self.repeats = self._earlier is not None
         self._odds: dict[str, Odds] = {}
         self._lock = threading.RLock()  # Lanes learn their outcomes side by side.
         self._people: _People | None = None
-        self._withheld = self._noise = b""
         self._remedies: dict[str, str] = {}
 
     def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
-        if self._earlier:
-            return
         per_person, summary = declared_bits(due)
         if any(each.counted and each.rare for each in due):
             summary -= math.log2(RARE_ODDS)
@@ -114,8 +101,8 @@ class LedgerAccount(Account):
         if summary and spent + summary > access.grant.summary_bits:
             raise access.refuse_over("summary_bits")
         ids = answered.among if answered.ids is None else answered.ids
-        if ids is None or not any(each.about == "each row" for each in due):
-            return
+        if ids is None or self._follows or not any(each.about == "each row" for each in due):
+            return  # If it follows another job, the leader may need no answer.
         people, price = self._hashed(ids), self._price(per_person)
         if limit := self._lacking_if_all(people, price):
             raise self._strictest(limit).refuse_over(limit)
@@ -131,8 +118,6 @@ class LedgerAccount(Account):
 
     def pay(self, opened: Disclosure) -> Opening:
         """Rare bits are charged their worst, and refunded once they are known."""
-        if self._earlier:
-            return Opening()
         if not opened.rare:
             self._pay_summary(opened.bits)
             return Opening()
@@ -149,22 +134,17 @@ class LedgerAccount(Account):
         return Opening(on_outcome=refund)
 
     def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
-        due = np.ones(len(people), np.bool_)
-        if self._earlier:  # Only those whom the earlier job left out could be told anything new.
-            bits_left_out = np.frombuffer(self._earlier.withheld, np.uint8)
-            due = np.unpackbits(bits_left_out, count=len(due)).view(np.bool_)
-        lacking = self._pay_for(people, due, price := self._price(bits))
-        self._paid = people, due & ~lacking, price
+        lacking = self._pay_for(people, np.ones_like(unusable), price := self._price(bits))
+        self._paid = people, ~lacking, price
         return lacking
 
     def settle(self, withheld: Flags) -> None:
         people, paid, price = self._paid
         if (unused := withheld & paid).any():
             self._entry.refund(self._hashed(people).among(unused)[1], price)
-        self._withheld = np.packbits(withheld).tobytes()
 
     def pay_for_all(self, people: pl.Series) -> None:
-        if not self._earlier and self._model_id:
+        if self._model_id:
             hashes, price = self._hashed(people).hashes, self._price(0)
             if self._entry.shortfalls(hashes, price)["predictions_per_id"].any():
                 raise self._strictest("predictions_per_id").refuse_over("predictions_per_id")
@@ -175,9 +155,6 @@ class LedgerAccount(Account):
         if not (paid := self._entry.pay(rho_allowed, rho=rho)):
             self._remedies["epsilon"] = self._strictest("epsilon").explain("epsilon")
         return paid
-
-    def close(self) -> None:
-        self._entry.close(self._fingerprint, Receipt(self._withheld, self._noise))
 
     @property
     def charge(self) -> Charge:
@@ -190,7 +167,6 @@ class LedgerAccount(Account):
             bits_per_person=charge.bits_per_person,
             summary_bits=charge.summary_bits,
             summary_bits_left=max(allowed - self._ledger.account(self._partner).summary_bits, 0),
-            repeated=self.repeats,
             remedy="\n".join(self._remedies.values()),
         )
 

@@ -36,6 +36,7 @@ class Matched:
     ids: pl.Series | None = None  # None at the arbiter and in a dry run.
     unmatched: int = 0  # Own rows that some holder lacks.
     among: pl.Series | None = None  # In a dry run, all of this holder's IDs.
+    marks: Flags | None = None  # Which of this holder's rows an alignment matched.
 
     @classmethod
     def of(cls, table: Table, unmatched: int = 0) -> Matched:
@@ -115,7 +116,7 @@ class Aligner:
             own.notes.append(cause)
         marks = np.zeros(table.rows, np.bool_)
         marks[rows] = True
-        return Matched.of(table.take(marks), unmatched)
+        return replace(Matched.of(table.take(marks), unmatched), marks=marks)
 
 
 def packed(ids: pl.Series) -> IdList:

@@ -13,6 +13,7 @@ import numpy as np
 from colonnade.jobs.steps.account import Account
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import Permissions
+from colonnade.jobs.steps.plan import JobPlan
 from colonnade.v1.session_pb2 import Withheld
 from colonnade_core import spill
 from colonnade_core.disclosure import Disclosure, Opening
@@ -24,13 +25,13 @@ if TYPE_CHECKING:
 
 
 class Budget:
-    """One holder's. It `withholds` answers unless nobody keeps a ledger of them."""
+    """One holder's."""
 
     def __init__(
-        self, link: Link, permissions: Permissions | None, account: Account, *, withholds: bool
+        self, link: Link, plan: JobPlan, permissions: Permissions | None, account: Account
     ) -> None:
-        self._link, self._permissions, self._withholds = link, permissions, withholds
-        self.account = account
+        self._link, self._plan, self._permissions, self.account = link, plan, permissions, account
+        self.stored: pl.DataFrame | None = None  # The leader's rows of the job that this follows.
         self.on_paid: Callable[[Flags], None] = lambda withheld: None  # Before any answer leaves.
         self.expect_answers(Matched(0))
 
@@ -39,6 +40,7 @@ class Budget:
         self.answered = rows
         self.unusable = np.zeros(rows.count, np.bool_)  # This holder's values allow no answer.
         self.lacking = self.unusable.copy()  # This holder's ledger allows none.
+        self.known = self.unusable.copy()  # The leader has the answer, and gets none again.
         self.withheld: Flags | None = None  # By any holder. Known once answers are opened.
 
     def rule_out(self, rows: Flags) -> None:
@@ -51,44 +53,69 @@ class Budget:
             self._permissions.check_again()
         if opened.about != "each row":
             return self.account.pay(opened) if opened.counted else Opening()
-        if self.withheld is None and self._withholds and self._permissions:
+        if self.withheld is None and self._plan.withholds and self._permissions:
             # A person gets all of an answer or none, so its other parts are paid for now too.
             unopened = self._link.declarations.unopened()
             others = sum(each.bits for each in unopened if each.about == "each row")
             self._permissions.spend_reserved_queries()
             self.withheld = self._pay_for_answers(opened.bits + others)
             self.on_paid(self.withheld)
-        return Opening(self.withheld)
+        return Opening(None if self.withheld is None else self.withheld | self.known)
+
+    def with_known(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """At the leader, add the stored answers to the opened ones, in the order of their IDs."""
+        if self.stored is None or not self.known.any():
+            return rows
+        import polars as pl
+
+        known = self.stored.filter(self.known)
+        both = pl.concat([known, rows.join(known, on="ids", how="anti")], how="vertical_relaxed")
+        return self.stored.select("ids").join(both, on="ids", maintain_order="left")
 
     def _pay_for_answers(self, bits: float) -> Flags:
-        assert self.answered.ids is not None
-        self.lacking = self.account.pay_for_answers(self.answered.ids, bits, self.unusable)
-        withheld = self._agree(own := self.lacking | self.unusable) | own
-        self.account.settle(withheld)
+        ids = self.answered.ids
+        assert ids is not None
+        if self._plan.terms.follows:
+            self.known = self._agree_on_known(ids)
+        due = ~self.known
+        people = ids if due.all() else ids.filter(due)
+        self.lacking[due] = self.account.pay_for_answers(people, bits, self.unusable[due])
+        withheld = self._agree((self.lacking | self.unusable) & due)
+        self.account.settle(withheld[due])
         return withheld
+
+    def _agree_on_known(self, ids: pl.Series) -> Flags:
+        """A false claim gains the leader nothing, as it only takes answers away."""
+        if self._link.party != LEADER:
+            return self._receive(LEADER)
+        known, stored = self.known, self.stored
+        if stored is not None and stored["ids"].equals(ids):
+            known = stored.to_series(1).is_not_null().to_numpy()
+        for peer in self._link.participants:
+            self._send(peer, known)
+        return known
 
     def _agree(self, own: Flags) -> Flags:
-        """Return the rows that any participant withholds."""
+        """Return the rows that any holder withholds."""
         link = self._link
-
-        def send(peer: int, rows: Flags) -> None:
-            packed = np.packbits(rows).tobytes() if rows.any() else b""
-            link.send_message(peer, Withheld(rows=packed))
-
-        def receive(peer: int) -> Flags:
-            size = -(-len(own) // 8)
-            message = link.receive_message(peer, Withheld, size + 16)
-            expect(len(message.rows) in (0, size), peer, message)
-            packed = np.frombuffer(message.rows.ljust(size, b"\0"), np.uint8)
-            return np.unpackbits(packed, count=len(own)).view(np.bool_)
-
         if link.party != LEADER:
-            send(LEADER, own)
-            return own | receive(LEADER) if link.holders > 2 else own
-        withheld: Flags = np.any([receive(peer) for peer in link.participants], axis=0)
+            self._send(LEADER, own)
+            return own | self._receive(LEADER) if link.holders > 2 else own
+        withheld: Flags = np.any([self._receive(peer) for peer in link.participants], axis=0)
         for peer in link.participants if link.holders > 2 else ():
-            send(peer, withheld)
-        return withheld
+            self._send(peer, withheld)
+        return withheld | own
+
+    def _send(self, peer: int, rows: Flags) -> None:
+        packed = np.packbits(rows).tobytes() if rows.any() else b""
+        self._link.send_message(peer, Withheld(rows=packed))
+
+    def _receive(self, peer: int) -> Flags:
+        size = -(-self.answered.count // 8)
+        message = self._link.receive_message(peer, Withheld, size + 16)
+        expect(len(message.rows) in (0, size), peer, message)
+        packed = np.frombuffer(message.rows.ljust(size, b"\0"), np.uint8)
+        return np.unpackbits(packed, count=self.answered.count).view(np.bool_)
 
 
 def blank_withheld(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFrame:

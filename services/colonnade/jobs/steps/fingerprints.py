@@ -1,77 +1,64 @@
-"""Digests that say whether a job's settings and inputs are those of an earlier one."""
+"""Digests by which the leader tells whether an earlier job's result still holds.
 
-import hashlib
+A holder's key never leaves it, so the others can tell only whether anything has changed. Nothing
+is given for free on their strength, so a false one spoils only the leader's own result.
+"""
+
 import hmac
 from functools import cache
 
 import msgspec
 
-from colonnade.home import Home, Model
+from colonnade.home.policy.access import today
 from colonnade.jobs.steps.own_data import OwnData
-from colonnade.jobs.steps.plan import JobPlan
-from colonnade.v1.jobs_pb2 import JobSpec
 
 
 def of_inputs(own: OwnData) -> str:
-    """Cover all that this holder alone knows and that can change an answer.
-
-    The key never leaves the holder, so the others can tell only whether anything has changed.
-    """
+    """Cover all that this holder alone knows and that can change an answer."""
     plan, model, labels = own.plan, own.model, ""
     if plan.options.get("labels_from_job") and own.table and own.table.labels is not None:
         labels = own.table.labels.to_frame("labels").write_csv()
-    private = plan.task.private_options - {"labels_from_job"}  # Erasures can change its labels.
-    inputs = [
+    return _keyed(
+        own,
         _release(),
-        own.permissions.leader,
         [
             (each.options.to_json(), each.schema)
             for each in (access.dataset for access in own.permissions.accesses)
             if each.name in dict(own.readings)
         ],
         [fingerprint for _, fingerprint in own.readings],
+        own.erasure_mark,
         list(plan.spec.data[0].drop),
         own.column_weights,
-        {name: str(plan.options[name]) for name in private},
         labels,
-        model and (model.info.id, _people_of(model)),
+        # A model that is restored from a backup can lack other people than it did.
+        model.arrays["excluded"].tolist() if model and "excluded" in model.arrays else [],
+    )
+
+
+def of_limits(own: OwnData) -> str:
+    """Cover the limits on matched rows and classes, which only a job that runs can check."""
+    grants = (access.grant for access in own.permissions.accesses)
+    limits = [
+        (g.min_rows, g.max_ratio, g.rows_per_k, g.max_classes, g.min_class_rows) for g in grants
     ]
-    return _keyed(own.home, "inputs", msgspec.json.encode(inputs, order="deterministic")).hex()[:32]
+    return _keyed(own, limits)
 
 
-def of_job(plan: JobPlan, home: Home) -> str:
-    """Cover the settings that this party is told, and every holder's inputs."""
-    return _with_inputs(plan, home, "receipt", plan.spec).hex()
+def of_allowance(own: OwnData) -> str:
+    """Cover all that could make this holder give more than it did, or consent to less."""
+    renewed = own.home.ledger.account(own.permissions.leader).renewed
+    grants = (access.grant for access in own.permissions.accesses)
+    allowed = [
+        (g.consents, g.bits_allowed(renewed), g.epsilon, g.predictions_per_id) for g in grants
+    ]
+    return _keyed(own, allowed, renewed, today() if own.model else None)
 
 
-def secret_seed(plan: JobPlan, home: Home) -> bytes:
-    """At the leader, return a seed that stays the same while any participant's `of_job` does.
-
-    So it rests on the settings that every party is told, and not on the leader's own.
-    """
-    told = {
-        each.name: plan.options[each.name] for each in plan.task.options if "arbiter" in each.told
-    }
-    return _with_inputs(plan, home, "seed", plan.task.job_spec(told))
-
-
-def _people_of(model: Model) -> str:
-    """Cover who was erased. How many is not enough, as a restored model could lose others."""
-    return hashlib.sha256(model.arrays["ids"].data).hexdigest() if "ids" in model.arrays else ""
-
-
-def _with_inputs(plan: JobPlan, home: Home, purpose: str, told: JobSpec) -> bytes:
-    spec = JobSpec()
-    spec.CopyFrom(told)
-    for no_effect in ("save_as", "dry_run", "purpose"):
-        spec.ClearField(no_effect)
-    settings = (message.SerializeToString(deterministic=True) for message in (spec, plan.terms))
-    return _keyed(home, purpose, msgspec.json.encode([*settings]))
-
-
-def _keyed(home: Home, purpose: str, message: bytes) -> bytes:
-    key = hmac.digest(home.ledger.key, purpose.encode(), "sha256")
-    return hmac.digest(key, message, "sha256")
+def _keyed(own: OwnData, *facts: object) -> str:
+    key = hmac.digest(own.home.ledger.key, b"inputs", "sha256")
+    message = msgspec.json.encode([own.permissions.leader, *facts], order="deterministic")
+    return hmac.digest(key, message, "sha256").hex()[:32]
 
 
 @cache

@@ -65,6 +65,7 @@ class JobPlan:
 
     def agreed(self, terms: Plan, config: Config) -> JobPlan:
         config.check_size(columns=sum(terms.widths))
+        expect(not (self.live and (terms.repeats or terms.follows or terms.kept)), LEADER, terms)
         return replace(self, terms=terms)
 
     @property
@@ -116,8 +117,9 @@ class JobPlan:
                 options[option.name] = bool(value)
         kind = self.task.name, self.algorithm.name, self.protocol.name, self.model_k
         modes = self.live, self.spec.dry_run, bool(self.spec.save_as)
+        reuse = self.terms.repeats, self.terms.kept
         extras = [list(each.consents) for each in self.terms.extras]
-        return [self.id, self.holders, kind, modes, options, self.widths, extras]
+        return [self.id, self.holders, kind, modes, reuse, options, self.widths, extras]
 
     def consenting(self, extra: str) -> tuple[int, ...]:
         """Return the participants that consent to one of the task's extras."""
@@ -187,7 +189,8 @@ def receive_plan(link: Link) -> Plan:
         and len(plan.names) == len(plan.fingerprints) == told
         and len(plan.leaders_lists) <= 2
         and all(map(is_name, plan.names))
-        and all(map(is_id, plan.fingerprints)),
+        and all(map(is_id, plan.fingerprints))
+        and (is_id(plan.kept) or not plan.kept),
         LEADER,
         plan,
     )

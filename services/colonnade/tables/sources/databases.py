@@ -16,6 +16,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, BinaryIO, TypeVar
 
+import msgspec
 import polars as pl
 
 from colonnade.tables.cancellation import wait_for
@@ -56,6 +57,12 @@ _SHARED_LOCK = 510, 0x40000002  # The length and start of the bytes that SQLite'
 _LOCK_SECONDS = 5
 
 
+def _sum_of_hashes(rows: Sequence[Any]) -> int:
+    """A sum is the same in any order. Its terms are long, as short ones can be made to collide."""
+    encode = msgspec.msgpack.Encoder(enc_hook=repr).encode
+    return sum(int.from_bytes(hashlib.shake_128(encode(row)).digest(168), "big") for row in rows)
+
+
 class QueryResult(Source):
     def __init__(
         self,
@@ -68,7 +75,7 @@ class QueryResult(Source):
         self._database = database
         self.names = clean_names(names)
         self._types = dict(enumerate(types))
-        blocks, digest, size, count = [], hashlib.sha256(repr(self.names).encode()), 0, 0
+        blocks, total, size, count = [], 0, 0, 0
         collection = spill.Collection()
         while rows := fetch(CELLS_AT_ONCE // max(len(self.names), 1)):
             columns = dict(enumerate(zip(*rows, strict=True)))
@@ -79,13 +86,12 @@ class QueryResult(Source):
             count, size = count + len(rows), size + memory_size(blocks[-1])
             check_shape(database, count, len(self.names))
             check_disk(database, size)
-            # JSON would not do, as it writes infinities, which can be classes, as nulls.
-            exact = blocks[-1].write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
-            digest.update(exact.getvalue())
+            total += _sum_of_hashes(rows)
             blocks[-1] = keep(blocks[-1], collection)
         if not blocks:
             raise InputError(f"{database}: the table or query has no rows.")
         self._blocks, self._rows = blocks, count
+        digest = hashlib.sha256(f"{self.names!r}{total:x}".encode())
         self.fingerprint = f"sha256:{digest.hexdigest()}"
 
     def read(self, wanted: Sequence[str], as_text: Collection[str]) -> tuple[Tiles, RowOrigins]:

@@ -123,6 +123,7 @@ OPTIONS = (
         told=EVERYONE,
         default=False,
         parameter="all_scores",
+        adds=True,
     ),
     SCORES_ONLY,
     Option(
@@ -133,6 +134,7 @@ OPTIONS = (
         told=EVERYONE,
         default=False,
         parameter="partner_profiles",
+        adds=True,
     ),
     LABEL,
     SCALING,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colonnade.jobs.job import Job
-from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
@@ -57,6 +56,7 @@ class ClusterPredictor(Predictor):
         labels = self.assign(columns)
         if rows.ids is None or labels is None:
             return Result()
+        _fill_in_known(self.job, labels)
         return _with_labels(ClusterSummary(k=self.job.plan.model_k), rows.ids, labels)
 
     def assign(self, columns: Columns) -> Ints | None:
@@ -110,6 +110,8 @@ class ClusterRunner(Runner):
         matched.release()
 
         found = self.cluster(columns, settings, profiles)
+        if found.labels is not None:
+            _fill_in_known(job, found.labels)
         described = self.profile(columns, found, profiles)
         if matched.ids is None:
             return Result()
@@ -117,6 +119,8 @@ class ClusterRunner(Runner):
         people = None
         if job.plan.task.keeps_people:  # Where the medoids stay secret, any row may be one.
             people = matched.ids if found.medoid_rows is None else matched.ids[found.medoid_rows]
+        else:
+            job.keep(found.k, found.model)
         job.save(found.k, found.model, people=people)
         summary = ClusterSummary(
             k=found.k,
@@ -149,10 +153,7 @@ class ClusterRunner(Runner):
         self, columns: Columns, settings: ClusterSettings, profiles: Profiles
     ) -> Clustering:
         engine = start_engine(self.job.link)
-        plan, secret = self.job.plan, None
-        if plan.leads and not plan.unrounded:  # A free rerun must open exactly the same.
-            secret = fingerprints.secret_seed(plan, self.job.home)
-        return clustering.cluster(engine, columns, settings, self.job.progress, secret=secret)
+        return clustering.cluster(engine, columns, settings, self.job.progress)
 
     def profile(self, columns: Columns, found: Clustering, profiles: Profiles) -> list[Profile]:
         return profiles.gather(columns, found.k, found.labels)
@@ -211,6 +212,13 @@ def _find_starts(plan: JobPlan, table: Table, absent: str) -> tuple[int, ...]:
     if unknown := [name for name, row in zip(ids, rows, strict=True) if row is None]:
         raise InputError(f"--init-ids names IDs that are {absent}: {listed(unknown)}.")
     return tuple(row for row in rows if row is not None)
+
+
+def _fill_in_known(job: Job, labels: Ints) -> None:
+    """At the leader, put in the labels that an earlier job opened."""
+    stored, known = job.budget.stored, job.budget.known
+    if stored is not None and known.any():
+        labels[known] = stored["clusters"].filter(known).to_numpy()
 
 
 def _with_labels(summary: ClusterSummary, ids: pl.Series, labels: Ints) -> Result:

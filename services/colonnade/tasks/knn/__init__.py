@@ -104,6 +104,7 @@ class Knn(Task):
             told=BUSINESS,
             default=False,
             parameter="partner_worth",
+            adds=True,
         ),
         Option(
             "fit_rows",

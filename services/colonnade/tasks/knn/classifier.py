@@ -93,6 +93,15 @@ class OwnColumnsSearch(SharesSearch):
         return on_shares.classify(ClearEngine(), alone, queries, truth, request, self.job.progress)
 
 
+def stored_rows(training: TrainingSet) -> ModelPart:
+    arrays: ModelPart = {"training": training.columns.own}
+    if training.excluded.any():
+        arrays["excluded"] = np.flatnonzero(training.excluded)
+    if training.labels is not None:
+        arrays["labels"] = training.labels.astype(np.uint16)
+    return arrays
+
+
 @dataclass(frozen=True, repr=False)
 class Classifier:
     job: Job
@@ -120,13 +129,8 @@ class Classifier:
     def with_k(self, k: int) -> Classifier:
         return replace(self, settings=replace(self.settings, ks=(k,)))
 
-    def save(self, people: pl.Series | None) -> None:
-        if not self.job.plan.spec.save_as:
-            return
-        labels, excluded = self.training.labels, self.training.excluded
-        arrays: ModelPart = {"training": self.training.columns.own}
-        if excluded.any():
-            arrays["excluded"] = np.flatnonzero(excluded)
+    def details(self) -> dict[str, Any]:
+        """Return what a stored model has besides its rows."""
         stored = {  # The fields of `KnnModel`.
             "rows": int(self.training.rows),
             "classes": self.settings.classes,
@@ -134,10 +138,7 @@ class Classifier:
             "distance_weights": self.settings.distance_weights,
             "balanced": self.settings.balanced,
         }
-        details: dict[str, Any] = {"knn": stored}
-        if self.answers and labels is not None:
-            arrays["labels"], details["classes"] = labels.astype(np.uint16), self.answers.classes
-        self.job.save(self.settings.ks[0], arrays, details, people)
+        return {"knn": stored, "classes": self.answers.classes} if self.answers else {"knn": stored}
 
     @classmethod
     def load(cls, job: Job, search: SharesSearch) -> Classifier:

@@ -35,7 +35,11 @@ class Labels:
         classes = classes_of(table.labels)
         if not classes:
             raise InputError(f"{table.file}: none of the rows that every holder has gets a class.")
-        codes = table.labels.cast(pl.Enum(classes)).to_physical().cast(pl.Int64)
+        return cls.coded(table.labels, classes)
+
+    @classmethod
+    def coded(cls, labels: pl.Series, classes: list[str]) -> "Labels":
+        codes = labels.cast(pl.Enum(classes)).to_physical().cast(pl.Int64)
         return cls(classes, spill.Collection().keep(codes.fill_null(UNLABELLED).to_numpy()))
 
 

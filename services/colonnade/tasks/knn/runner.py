@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from colonnade.home import Model
 from colonnade.jobs.job import Job
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tasks.knn import validation
-from colonnade.tasks.knn.classifier import Answers, Classifier, OwnColumnsSearch, SharesSearch
+from colonnade.tasks.knn.classifier import (
+    Answers,
+    Classifier,
+    OwnColumnsSearch,
+    SharesSearch,
+    stored_rows,
+)
 from colonnade.tasks.knn.validation import Sizes, Split
 from colonnade.v1.classify_pb2 import ClassCount
 from colonnade.v1.jobs_pb2 import ClassifySummary, Estimate
@@ -62,6 +69,20 @@ class KnnRunner(Runner):
 
     def run(self) -> Result:
         return _train(self.job, self.search(self.job))
+
+    def restore(self, kept: Model) -> None:
+        """A kept part says only which of this holder's rows were trained on, so encode them."""
+        from colonnade.tasks.knn.labels import Labels
+
+        own, plan = self.job.own, self.job.plan
+        assert own is not None and own.table is not None and own.encoder is not None
+        marks = np.unpackbits(kept.arrays["marks"], count=own.table.rows).view(np.bool_)
+        table, codes = own.table.take(marks), None
+        if plan.leads and table.labels is not None:
+            codes = Labels.coded(table.labels, kept.details["classes"]).codes
+        columns = Columns(own.encoder.transform(table), plan.widths, plan.scaling)
+        arrays = stored_rows(_training_set(columns, codes))
+        self.job.save(kept.info.k, arrays, kept.details, table.ids)
 
     def predictor(self) -> Predictor:
         return KnnPredictor(Classifier.load(self.job, self.search(self.job)))
@@ -116,7 +137,13 @@ def _train(job: Job, search: SharesSearch) -> Result:
         summary.unlabelled_rows = int(np.count_nonzero(labels.codes == UNLABELLED))
     if sizes.held_out:
         classifier, rows = _validate(classifier, held_out, labels, split, validating, summary)
-    classifier.save(people)
+    [k], details = classifier.settings.ks, classifier.details()
+    if job.plan.spec.save_as:
+        job.save(k, stored_rows(classifier.training), details, people)
+    if matched.marks is not None:
+        marks = np.zeros_like(matched.marks)
+        marks[np.flatnonzero(matched.marks)[split.training]] = True
+        job.keep(k, {"marks": np.packbits(marks)}, details)
     return _answer(
         classifier, queries, job.encode(queries) if queries.count else None, summary, rows
     )
@@ -142,14 +169,19 @@ def _fit(
     kept = _keep(matched, split.kept)
     job.fit(kept)
     kept = _keep(kept, np.searchsorted(split.kept, split.training))
-    answers, codes, excluded = None, None, np.zeros(kept.count, np.bool_)
+    answers, codes = None, None
     if labels and kept.ids is not None:
         answers, codes = Answers(labels.classes, kept.ids), labels.codes[split.training]
-        codes, excluded = spill.Collection().keep(np.maximum(codes, 0)), codes == UNLABELLED
-    training = TrainingSet(job.encode(kept), codes, excluded)
+    training = _training_set(job.encode(kept), codes)
     kept.release()
     _check_class_sizes(job, training, settings)
     return Classifier(job, search, training, settings, answers), kept.ids
+
+
+def _training_set(columns: Columns, codes: Ints | None) -> TrainingSet:
+    if codes is None:
+        return TrainingSet(columns, None, np.zeros(columns.rows, np.bool_))
+    return TrainingSet(columns, spill.Collection().keep(np.maximum(codes, 0)), codes == UNLABELLED)
 
 
 def _answer(
@@ -165,7 +197,7 @@ def _answer(
         request = Request(classifier.settings, queries.count, queries.count)
         found = classifier.classify(columns.own, ids, request).predictions
         if answers and found and ids is not None:
-            rows = answers.rows(ids, found)
+            rows = classifier.job.budget.with_known(answers.rows(ids, found))
             summary.queries = len(rows)
     if answers is None:
         return Result()

@@ -68,15 +68,15 @@ def test_a_davies_bouldin_score_stays_in_its_declared_range(monkeypatch):
     assert fit(noise, 2, 1, all_scores=True).scores[0].davies_bouldin == 1
 
 
-def test_one_secret_gives_one_rotation(monkeypatch):
+def test_the_rotation_is_always_fresh(monkeypatch):
     seen, decompose = [], pca.eigendecompose
     monkeypatch.setattr(
         pca, "eigendecompose", lambda x, **given: seen.append(x.tobytes()) or decompose(x, **given)
     )
     settings = ClusterSettings((1,), "kmedoids", "random", max_iter=1)
-    for secret in b"one", b"one", b"other":
-        run_parties(partial(play, data=DATA, settings=settings, secret=secret), 2)
-    assert seen[0] == seen[1] != seen[2]
+    for _ in range(2):
+        run_parties(partial(play, data=DATA, settings=settings), 2)
+    assert seen[0] != seen[1]
 
 
 @pytest.mark.parametrize("method", ["kmeans", "kmedoids"])

@@ -46,11 +46,10 @@ class KMedoids(Method):
         columns: Columns,
         settings: ClusterSettings,
         progress: Progress,
-        secret: bytes | None,
     ) -> None:
         grid, self.moments = fit_grid(engine, columns)
         self._projection = pca.fit(
-            engine, columns, grid, self.moments, settings.components, progress, secret
+            engine, columns, grid, self.moments, settings.components, progress
         )
         self._medoids = SAVED_MEDOIDS if settings.saved else MEDOIDS
         self.points = self._projection.points(engine, columns.stored, max(settings.ks))

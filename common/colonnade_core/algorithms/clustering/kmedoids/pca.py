@@ -89,13 +89,8 @@ def fit(
     moments: Moments,
     components: int | float | None,
     progress: Progress,
-    secret: bytes | None,
 ) -> Projection:
-    """Return the projection on a count of components, on a share of the variance, or on all.
-
-    The rotation moves the rounding a little. So that a rerun opens exactly the same, the leader
-    may give a `secret` to draw it from. That must differ whenever any holder's input does.
-    """
+    """Return the projection on a count of components, on a share of the variance, or on all."""
     count = _most_components(columns, components)
     bits = fraction_bits(columns.rows, columns.width)
     extra = min(_INPUT_BITS - bits, bits)
@@ -104,7 +99,7 @@ def fit(
 
     progress("finding components", 0, 3)
     covariance = _covariance(engine, columns, grid, extra)
-    rotation = draw_rotation(engine, columns.width, secret or secrets.token_bytes(SEED_BYTES))
+    rotation = draw_rotation(engine, columns.width, secrets.token_bytes(SEED_BYTES))
     rotated = wide_product(engine, rotation, covariance, _UNIT_BITS, matmul)
     rotated = wide_product(engine, rotated, rotation, _UNIT_BITS, inner)
     share = components if isinstance(components, float) else None
