@@ -1,6 +1,6 @@
 """Write homes that hold every stored format, from made-up data, for later releases to open.
 
-    PYTHONPATH=tests .venv/bin/python scripts/stored_fixtures.py tests/stored/0.2
+    PYTHONPATH=tests .venv/bin/python scripts/stored_fixtures.py tests/stored/0.3
 
 Add a folder at each release that changes a format. Never write a released one again.
 """
@@ -15,7 +15,7 @@ from shutil import copytree, rmtree
 
 import polars as pl
 
-from colonnade.home import Consent, new_id
+from colonnade.home import Consent
 from colonnade.home.identity.keys import DAY
 from colonnade.v1 import jobs_pb2 as api
 from support.homes import Homes, customers
@@ -60,9 +60,8 @@ def fill(homes: Homes) -> dict[str, object]:
         homes.run(**{"label": "group", **fields}, save_as=name)
         outcome = homes.run(data=homes.refs("new"), predict=api.PredictTask(model=name))
         predictions[name] = outcome.rows.to_dict(as_series=False)
-    job = api.Job(id=new_id(), client="analyst", state=api.Job.STATE_SUCCEEDED)
-    job.spec.predict.model = name
-    bank.jobs.put_result(job, outcome.summary, outcome.rows)
+    for job in bank.jobs.list()[1:]:
+        bank.jobs.delete(job.id)
     return {"made": int(time.time()), "predictions": predictions}
 
 

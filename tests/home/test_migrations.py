@@ -32,7 +32,7 @@ def layout(home):
         return {name: connection.execute(columns, name).fetchall() for name in names}
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.3"])
 def test_an_upgraded_database_has_the_tables_of_a_new_one(telco, tmp_path, release):
     old = Home(shutil.copytree(STORED / release / "telco", tmp_path / "old"))
     assert layout(old) == layout(telco)

@@ -166,7 +166,7 @@ def test_a_crash_after_the_result_is_stored_still_saves_the_model_once(homes, mo
         save(homes, k=4, keep=keep)
     homes.restart()
     with homes["bank"].serving():
-        [model], [job] = homes["bank"].models.list(), homes["bank"].jobs.list()
+        [model], [job] = homes["bank"].models.list(), homes["bank"].jobs.list(1)
     assert (model.k, job.state) == (4, Job.STATE_SUCCEEDED)
     assert saves_recorded(homes, "bank").count(model.id) == 1
     assert homes.run(predict=PREDICT).summary.cluster.k == 4
