@@ -60,6 +60,7 @@ class JobPlan:
                 "Live scoring needs a saved model that was trained with --protocol shares."
             )
         algorithm = task_named(told.algorithm) if predicts else task
+        expect(bool(algorithm.runners.get(protocol)), LEADER, invitation)
         settings = spec, task, options, protocol, algorithm, algorithm.runner(protocol), told.k
         return cls(job_id, link.party, link.holders, live, *settings)
 
