@@ -1,5 +1,7 @@
 """What live rounds cost: each person's own bits, and never a summary bit."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from colonnade.home import Consent
 from colonnade.tables import ReadOptions
 from colonnade.v1.jobs_pb2 import SCALING_NONE, SCALING_STANDARD, Score
+from colonnade.v1.session_pb2 import Withheld
 from colonnade_core.link import LEADER
 from support.churn import churn, pooled_answers, with_cells
 from support.homes import Homes
@@ -122,6 +125,33 @@ def test_nothing_shows_of_a_bad_row_whose_person_cannot_pay(trained):
     for step in ("Withheld", "Charge"):
         first, second = (frame.payload for _, frame in record[LEADER] if frame.step == step)
         assert first == second
+
+
+def test_no_participant_shows_a_far_row_that_another_cannot_pay_for(trained):
+    homes, _, (bank, *_) = trained(holders=3)
+    far = with_cells(bank, "bank_charges", {1: 1e30, 2: 1e30})
+    assert answers(*respond(homes, far[2])) == [None]
+    assert [homes[name].ledger.people("bank")[1] for name in ("telco", "insurer")] == [11, 11]
+
+    homes.allow("telco", "new", bits_per_person=0)
+    good, bad = respond(homes, far[0], far[1], record=(record := recording()))
+    assert good.scores == bad.scores and good.remedy == bad.remedy
+    told = [f.payload for by, f in record[LEADER] if (by, f.step) == (2, "Withheld")]
+    assert told[:2] == told[2:] != []
+
+
+def test_a_leader_that_hides_who_cannot_pay_is_shown_random_bits(trained):
+    homes, _, (bank, *_) = trained(holders=3)
+    homes.allow("telco", "new", bits_per_person=0)
+
+    def hide(sender, receiver, frame):
+        hides = (sender, frame.step) == (LEADER, "Withheld")
+        return replace(frame, payload=b"", size=0) if hides else frame
+
+    respond(homes, bank, tamper=hide, record=(record := recording()))
+    *_, told = (f.payload for by, f in record[LEADER] if (by, f.step) == (2, "Withheld"))
+    flagged = np.unpackbits(np.frombuffer(Withheld.FromString(told).rows, np.uint8))
+    assert 0 < flagged.sum() < len(bank), "no row is out of range"
 
 
 def test_only_participants_can_read_which_queries_are_out_of_range(trained):

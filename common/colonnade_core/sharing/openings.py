@@ -34,12 +34,17 @@ class StopBits:
         return stopped
 
 
-def tell_participants(engine: Engine, flags: Bits, disclosure: Disclosure) -> Flags:
-    """Open the flags to each participant, or to a leader that has none. Others get zeros."""
+def tell_participants(engine: Engine, flags: Bits, disclosure: Disclosure, hidden: Flags) -> Flags:
+    """Open the flags to each participant, or to a leader that has none. Others get zeros.
+
+    A flag that any participant has `hidden` opens as a random bit, whatever the leader does.
+    """
     told = range(1, engine.holders) or range(1)
     masks = np.zeros((len(told), len(flags)), np.bool_)
     if engine.party in told:
-        masks[told.index(engine.party)] = np.frombuffer(token_bytes(len(flags)), np.uint8) % 2
+        mask, noise = np.frombuffer(token_bytes(2 * len(flags)), np.uint8).reshape(2, -1) % 2 == 1
+        masks[told.index(engine.party)] = mask
+        flags = flags ^ as_bits(noise & hidden)
     opened = engine.announce(as_bits(masks) ^ flags, disclosure)
     if engine.party not in told:
         return np.zeros(len(flags), np.bool_)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from dataclasses import replace
@@ -40,7 +41,7 @@ class LiveAccount(LedgerAccount):
 
     def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
         """An unusable row may overdraw, so that the same people can pay for either outcome."""
-        usual = self._price(max(bits, 1))
+        usual = self._usual = self._price(max(bits, 1))
         dearer = replace(
             usual,
             bits=usual.bits + _UNUSABLE_BITS,
@@ -50,6 +51,14 @@ class LiveAccount(LedgerAccount):
         with self._home.transaction():  # One commit for all, as each waits for the disk.
             self._home.look_ups.find(self._accesses[0], self._hashed(people).hashes)
             return self._pay_for(people, unusable, dearer) | self._pay_for(people, ~unusable, usual)
+
+    def surcharge(self, people: pl.Series, unusable: Flags) -> None:
+        if unusable.any():
+            hashes, usual = self._hashed(people).among(unusable)[1], self._usual
+            dearer = replace(usual, bits=usual.bits + _UNUSABLE_BITS, bits_allowed=math.inf)
+            with self._home.transaction():  # The prediction has been counted, and stays so.
+                self._entry.refund(hashes, replace(usual, model=""))
+                self._entry.pay_for(hashes, replace(dearer, model=""))
 
     def settle(self, withheld: Flags) -> None:
         pass

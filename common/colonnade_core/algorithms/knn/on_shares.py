@@ -75,14 +75,16 @@ def classify_live(
     training: TrainingSet,
     queries: Floats,
     request: Request,
+    pay: Callable[[], Flags],
     withhold: Callable[[Flags], None],
 ) -> Outcome:
     """Classify the queries, and show the leader nothing but an answer or none for each.
 
-    Before the answers, the participants are told to `withhold` those that are out of range.
+    Before the answers, the participants are told to `withhold` those that are out of range. They
+    `pay` first, which gives the queries that get no answer anyway. Of those they are told nothing.
     """
     neighbours, out_of_range = search.find_in_one_pass(engine, training, queries, request.settings)
-    withhold(known := tell_participants(engine, out_of_range, MASKED_OUT_OF_RANGE))
+    withhold(known := tell_participants(engine, out_of_range, MASKED_OUT_OF_RANGE, pay()))
     outcome = conclude(engine, neighbours, training, None, request)
     if outcome.predictions:
         outcome.predictions.withheld[known] = True  # At a leader that has no participant.

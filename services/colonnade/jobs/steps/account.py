@@ -60,6 +60,9 @@ class Account:
         """Charge each person who has bits left, and return those who have not."""
         return np.zeros_like(unusable)
 
+    def surcharge(self, people: pl.Series, unusable: Flags) -> None:
+        """Charge more for live rows that were paid for, and then proved unusable."""
+
     def settle(self, withheld: Flags) -> None:
         """Refund the people whom another participant withholds."""
 

@@ -42,8 +42,24 @@ class Budget:
         self.lacking = self.unusable.copy()  # This holder's ledger allows none.
         self.known = self.unusable.copy()  # The leader has the answer, and gets none again.
         self.withheld: Flags | None = None  # By any holder. Known once answers are opened.
+        self._withheld_ahead: Flags | None = None
+
+    def pay_ahead(self) -> Flags:
+        """Pay before other participants learn which rows are unusable, as they tell the leader.
+
+        Return the rows that are withheld already, of which they must learn nothing.
+        """
+        if self._link.holders < 3 or not (self._plan.withholds and self._permissions):
+            return np.zeros_like(self.unusable)
+        self._permissions.check_again()
+        self._withheld_ahead = self._pay_for_answers(0)
+        return self._withheld_ahead
 
     def rule_out(self, rows: Flags) -> None:
+        if self._withheld_ahead is not None:
+            assert self.answered.ids is not None
+            rows = rows & ~self._withheld_ahead
+            self.account.surcharge(self.answered.ids, rows)
         self.unusable |= rows
         if self._link.holders == 1:  # A leader that is alone makes no opening, which would do this.
             self.withheld = self.unusable
@@ -54,11 +70,10 @@ class Budget:
         if opened.about != "each row":
             return self.account.pay(opened) if opened.counted else Opening()
         if self.withheld is None and self._plan.withholds and self._permissions:
-            # A person gets all of an answer or none, so its other parts are paid for now too.
-            unopened = self._link.declarations.unopened()
-            others = sum(each.bits for each in unopened if each.about == "each row")
-            self._permissions.spend_reserved_queries()
-            self.withheld = self._pay_for_answers(opened.bits + others)
+            if self._withheld_ahead is None:
+                self.withheld = self._pay_for_answers(opened.bits)
+            else:
+                self.withheld = self._agree(self._withheld_ahead | self.unusable)
             self.on_paid(self.withheld)
         return Opening(None if self.withheld is None else self.withheld | self.known)
 
@@ -74,7 +89,11 @@ class Budget:
 
     def _pay_for_answers(self, bits: float) -> Flags:
         ids = self.answered.ids
-        assert ids is not None
+        assert ids is not None and self._permissions
+        # A person gets all of an answer or none, so its other parts are paid for now too.
+        unopened = self._link.declarations.unopened()
+        bits += sum(each.bits for each in unopened if each.about == "each row")
+        self._permissions.spend_reserved_queries()
         if self._plan.terms.follows:
             self.known = self._agree_on_known(ids)
         due = ~self.known

@@ -14,7 +14,9 @@ from colonnade_core.disclosure import (
 SETTINGS = Disclosure("the job's settings", PARTICIPANTS)
 ANONYMOUS_SETTINGS = Disclosure("the job's settings, without IDs or names", THE_ARBITER)
 WIDTHS = Disclosure("each holder's count of encoded columns", EVERYONE)
-INPUTS = Disclosure("who the holders are, and whether their inputs have changed", HOLDERS)
+INPUTS = Disclosure(
+    "who the holders are, and whether their inputs or policies have changed", HOLDERS
+)
 LEADERS_LISTS = Disclosure("how many IDs the business node brings", PARTICIPANTS)
 WITHHELD = Disclosure("who gets no answer for want of budget", HOLDERS)
 UNUSABLE_VALUES = Disclosure(

@@ -73,8 +73,8 @@ class SharesSearch:
     ) -> Outcome:
         engine = start_engine(self.job.link)
         if self.job.plan.live:
-            rule_out = self.job.budget.rule_out
-            return on_shares.classify_live(engine, training, queries, request, rule_out)
+            pay, rule_out = self.job.budget.pay_ahead, self.job.budget.rule_out
+            return on_shares.classify_live(engine, training, queries, request, pay, rule_out)
         return on_shares.classify(engine, training, queries, truth, request, self.job.progress)
 
     def cost(self, request: Request, rows: int) -> Cost:
