@@ -41,7 +41,7 @@ def test_the_owner_sees_who_asked_why_on_what_and_for_how_many_bits(admin, homes
         homes.run(cluster={"k": [65]})
 
     _, refused, changed, same, first = admin(homes["telco"], "jobs list").splitlines()
-    assert re.search(r"bank +k-means +finished +\w{8} +1 x 200 people, 6.7 summary +Spring", first)
+    assert re.search(r"bank +k-means +finished +\w{8} +1 x 200 people, 7.0 summary +Spring", first)
     assert " same " in same and " changed (2) " in changed and "refused" in refused
     assert "\x1b" not in first
     shown = admin(homes["telco"], f"jobs show {changed[:8]}")
@@ -49,7 +49,7 @@ def test_the_owner_sees_who_asked_why_on_what_and_for_how_many_bits(admin, homes
         assert re.search(fact, shown), shown
     listed = admin(homes["telco"], "dataset list")
     assert "up to 3 used for each of 200 people, at least 5 left" in listed
-    assert "summary bits: 20.0 used, 1,980.0 left" in listed
+    assert "summary bits: 21.0 used, 1,979.0 left" in listed
 
     assert "every data set" in admin(homes["telco"], "dataset update data --renew")
     assert "0.0 used, 2,000.0 left" in admin(homes["telco"], "dataset list")

@@ -91,7 +91,7 @@ def test_a_dry_run_shows_the_overlaps_size_and_leaves_nothing(homes):
     assert outcome.summary.rows == 150 and outcome.rows.is_empty()
     assert {frame.step for frames in record.values() for _, frame in frames} == {
         *("Invitation", "Acceptance", "ModelParts", "ModelVerdicts", "Plan", "Report", "Done"),
-        *("alignment key", "alignment terms", "alignment tags", "alignment verdict"),
+        *("view", "alignment key", "alignment terms", "alignment tags", "alignment verdict"),
     }
     assert homes["telco"].budgets.spent("data", "bank").jobs == 0
     assert [homes[name].models.list() for name in homes.holders] == [[], []]

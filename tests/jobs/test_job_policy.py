@@ -141,7 +141,7 @@ def test_k_is_at_most_64(homes):
 def test_k_is_at_most_a_twentieth_of_the_rows(homes):
     assert homes.run(cluster=QUICK | {"k": [10]}).summary.cluster.k == 10
     sent = refused(homes, "rows / 20", cluster=QUICK | {"k": [2, 11]})
-    assert sent == {"Acceptance", "alignment terms", "alignment tags"}
+    assert sent == {"Acceptance", "alignment key", "alignment terms", "alignment tags"}
     homes.allow("telco", rows_per_k=18)
     assert homes.run(cluster=QUICK | {"k": [11]}).summary.cluster.k == 11
 
@@ -247,7 +247,7 @@ def test_a_list_of_queries_is_judged_against_its_overlap(homes):
 
 
 def test_one_id_is_predicted_three_times_a_day_even_from_other_data_sets(homes):
-    homes.run(cluster=QUICK, save_as="segments")
+    homes.run(cluster=QUICK | {"k": [2]}, save_as="segments")  # So that bits are left.
     predict = {"cluster": None, "predict": {"model": "segments"}}
     for day_part in range(3):
         homes.add_customers([0, 1 + day_part], f"new{day_part}")

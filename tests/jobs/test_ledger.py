@@ -45,7 +45,7 @@ def test_a_job_is_charged_at_most_what_its_dry_run_states(homes):
     summary = homes.run(cluster=FOUR).summary
     charge = summary.holders[1].charge
     assert dry.bits_per_person == charge.bits_per_person == 2 and charge.people == 200
-    assert charge.summary_bits == pytest.approx(math.log2(2 * 101), abs=0.03)  # Steps, a score.
+    assert charge.summary_bits == pytest.approx(1 + 7, abs=0.03)  # Steps, a score.
     assert charge.summary_bits < dry.summary_bits < charge.summary_bits + 2
     assert used(homes) == (200, 2, pytest.approx(charge.summary_bits))
     assert charge.summary_bits_left == pytest.approx(2000 - charge.summary_bits)
@@ -142,7 +142,7 @@ def cutting_at(step, sender, after=0):
 
 def test_a_failed_job_costs_what_it_opened_and_is_not_free_to_repeat(homes):
     with pytest.raises(NodeError):
-        homes.run(cluster=FOUR | {"max_iter": 256}, tamper=cutting_at("result", 1))
+        homes.run(cluster=FOUR | {"max_iter": 256}, tamper=cutting_at("share", 1))
     assert used(homes) == (0, 0, pytest.approx(8, abs=0.01)), "the iterations, and no answer"
     assert homes["telco"].budgets.spent("data", "bank").jobs == 1
     homes.run(cluster=FOUR, save_as="segments", seed=1)

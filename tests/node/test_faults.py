@@ -1,6 +1,5 @@
 """Nodes that die, freeze, fill their disk or are cut off: a quick sample of the soak."""
 
-import math
 import random
 import signal
 import time
@@ -61,7 +60,7 @@ def test_a_job_outlasts_many_cuts_and_is_charged_once(rig):
     assert_planted_groups(rig.rows(job_id), 30_000)
     assert len(rig.events("telco", "job.resumed", job=job_id)) > 1
     charge = rig.homes["telco"].ledger.charges()[job_id]
-    assert (charge.people, charge.bits_per_person) == (30_000, pytest.approx(math.log2(3), 0.01))
+    assert (charge.people, charge.bits_per_person) == (30_000, 2)
 
 
 def test_a_client_outlasts_a_cut(rig):

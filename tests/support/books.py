@@ -1,6 +1,5 @@
 """Checks that what the nodes have stored agrees with what their client has been told."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from colonnade.v1.jobs_pb2 import Job
 
 ROWS = 120
 SCORED = 3  # Each live call asks for the first few people.
-_BITS = math.ceil(math.log2(3) * 1024) / 1024  # Of a label, as the ledger rounds them.
+_BITS = 2  # Of a label, which is one of three.
 _ENDINGS = ("job.finished", "job.failed", "job.cancelled", "job.refused", "job.unfinished")
 
 

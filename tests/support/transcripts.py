@@ -44,6 +44,11 @@ class Transcript:
     def payloads(self, party, step):
         return [frame.payload for _, frame in self.received[party] if frame.step == step]
 
+    def announced(self, party, bits=1):
+        """Return the first bits of each announcement, as the rest of its last byte is random."""
+        payloads = self.payloads(party, "announced")
+        return [np.unpackbits(np.frombuffer(each, np.uint8))[:bits].tolist() for each in payloads]
+
 
 def record(program, holders, **options):
     """Run `program(link)` for every party, and return the transcript."""

@@ -141,7 +141,8 @@ def test_all_pairs_take_one_exchange_and_the_tables_own_bits(holders):
     data = example(holders, 0, length=2000)
 
     def program(link):
-        all_pairs(start_engine(link), *data, (64, 5))
+        engine, link.rounds = start_engine(link), 0
+        all_pairs(engine, *data, (64, 5))
         return link
 
     links = run_parties(program, holders)

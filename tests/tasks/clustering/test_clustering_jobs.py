@@ -182,7 +182,7 @@ def test_the_summary_counts_every_link_after_alignment(make_homes):
     links, depths = Counter(), []
     for receiver, frames in record.items():
         for sender, frame in frames:
-            if frame.step not in session and not frame.step.startswith("alignment"):
+            if frame.step not in session and not frame.step.startswith(("view", "alignment")):
                 links[sender, receiver] += len(frame.payload)
                 depths.append(frame.depth)
     assert (summary.bytes, summary.busiest_link_bytes) == (links.total(), max(links.values()))

@@ -43,8 +43,10 @@ def test_parties_receive_only_masked_values_stop_bits_and_the_result(holders):
     check_private(first, second)
 
     # Bits for all to branch on: whether to stop, to refill a cluster, and to refuse the result.
+    for party in range(holders):
+        assert first.announced(party) == [[0]] * (ITERATIONS + 1)
+        assert {by for by, f in first.received[party] if f.step == "announced"} == {ARBITER}
     for party in [ARBITER, *range(1, holders)]:
-        assert first.payloads(party, "announced") == [b"\0"] * (ITERATIONS + 1)
         assert first.results[party].labels is None
         assert first.results[party].scores == ()
     # Beyond those, two bits of label for each row, and one rounded score.

@@ -43,9 +43,10 @@ def test_parties_receive_only_masked_values_and_the_result(holders, choose, monk
     check_private(first, second, masked={ARBITER: {"for arbiter"}})
     assert first.results[LEADER].components != second.results[LEADER].components
 
-    for party in [ARBITER, *range(1, holders)]:
+    for party in range(holders):
         # Whether each k has an empty cluster, whether to refuse the result, and which k is chosen.
-        assert len(first.payloads(party, "announced")) == 4
+        assert len(first.announced(party)) == 4
+    for party in [ARBITER, *range(1, holders)]:
         result = first.results[party]
         assert result.labels is result.medoid_rows is result.components is None
         assert (result.scores, result.profiles) == ((), {})
@@ -131,7 +132,7 @@ def test_no_message_shows_whether_starts_repeat():
         record(partial(play, data=data, settings=settings), 2) for data in (distinct, repeated)
     )
     check_private(first, second, masked={ARBITER: {"for arbiter"}})
-    assert first.payloads(1, "announced") == second.payloads(1, "announced")
+    assert first.announced(1) == second.announced(1) != []
     assert len(set(second.results[LEADER].labels)) == K
 
 

@@ -72,7 +72,7 @@ def test_shares_shows_no_sign_of_excluded_rows(holder):
     data = sample(400, 4, 4)
     runs = [record(program(*data, 3, excluded={holder: rows}), 2) for rows in ([], range(396))]
     check_private(*runs)
-    assert runs[0].payloads(ARBITER, "announced") == runs[1].payloads(ARBITER, "announced")
+    assert runs[0].announced(1, 2) == runs[1].announced(1, 2) != []
 
 
 def permuted_run(rows=40, queries=2, seed=0):

@@ -8,7 +8,6 @@ import pytest
 from colonnade_core.algorithms.knn import answers, on_shares, search
 from colonnade_core.algorithms.knn.encodings import FloatingPoint
 from colonnade_core.algorithms.knn.types import KnnSettings, OutOfRangeError, Request
-from colonnade_core.link import ARBITER
 from support.engines import standardised
 from support.knn import classify, cost, nearest_by_rule, pooled, program, sample
 from support.transcripts import record
@@ -56,8 +55,8 @@ def test_ties_go_to_the_lower_row_and_the_lower_class(protocol, holders, p):
 def announced(holders, *data, **settings):
     """Return the leader's predictions, and each search's bits: incomplete, and imprecise."""
     run = record(program(*data, neighbours=True, **settings), holders)
-    bits = [tuple(payload) for payload in run.payloads(ARBITER, "announced")]
-    return run.results[0].predictions, [each for each in bits if len(each) == 2]
+    searches = sum(each == ((2,), 1) for each in run.revealed)
+    return run.results[0].predictions, [tuple(bits) for bits in run.announced(1, 2)[:searches]]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -194,8 +193,9 @@ def test_weighted_probabilities_have_sixteen_levels(classes):
     assert (found.classes == model.predict(queries)).all()
 
 
+# The votes fall in 1, 16, 21 and 495 ways. The last are too many to number: 39 totals of 6 bits.
 @pytest.mark.parametrize(
-    ("classes", "k", "bits"), [(1, 3, 0), (2, 15, 4), (3, 5, 4.392), (9, 4, 8.951), (40, 40, 208.9)]
+    ("classes", "k", "bits"), [(1, 3, 0), (2, 15, 4), (3, 5, 5), (9, 4, 9), (40, 40, 39 * 6)]
 )
 def test_votes_are_exact_and_cost_the_ways_in_which_they_can_fall(classes, k, bits):
     points, labels, queries = sample(100, queries=20, classes=classes)
@@ -204,7 +204,7 @@ def test_votes_are_exact_and_cost_the_ways_in_which_they_can_fall(classes, k, bi
     assert found.probabilities == pytest.approx(model.predict_proba(queries))
     assert (found.classes == model.predict(queries)).all()
     [shown] = answers.disclosures(KnnSettings((k,), classes, probabilities=True), 100)
-    assert shown.bits == pytest.approx(bits, rel=1e-3)
+    assert shown.bits == bits
 
 
 @pytest.mark.parametrize("thirds", [0, 1])
