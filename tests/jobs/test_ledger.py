@@ -1,6 +1,5 @@
 """The budget of bits, as jobs meet it."""
 
-import math
 import subprocess
 import sys
 from collections import Counter
