@@ -85,7 +85,8 @@ def test_a_second_sigterm_stops_the_running_jobs(nodes):
 
 def test_a_partner_with_a_lower_limit_makes_jobs_wait_and_counts_them(nodes):
     reconfigure(nodes, "bank", limits=Limits(concurrent_jobs=4), metrics="127.0.0.1:0")
-    for job_id in [nodes.submit(align=ALIGN) for _ in range(4)]:
+    fit = {"k": [2], "max_iter": 1}  # The seeds differ, as a repeat would send next to nothing.
+    for job_id in [nodes.submit(cluster=fit, seed=seed) for seed in range(101, 105)]:
         assert nodes.rows(job_id).height == 300
     port = nodes.await_event("bank", "metrics.started")["port"]
 
