@@ -12,6 +12,7 @@ from colonnade.tables.limits import MAX_COLUMNS as MAX_COLUMNS
 from colonnade.tables.locations import locate as locate
 from colonnade.tables.schema import Column as Column
 from colonnade.tables.schema import ReadOptions as ReadOptions
+from colonnade.tables.schema import Scales as Scales
 from colonnade.tables.schema import Schema as Schema
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from colonnade.tables.reading import read_ids as read_ids
     from colonnade.tables.reading import read_rows as read_rows
     from colonnade.tables.reading import read_table as read_table
+    from colonnade.tables.registered import measure as measure
     from colonnade.tables.table import Table as Table
     from colonnade.tables.table import describe as describe
     from colonnade.tables.writing import save_frame as save_frame
@@ -33,6 +35,7 @@ _MODULES = {
     "column_names": "reading",
     "describe": "table",
     "id_order": "ids.ordering",
+    "measure": "registered",
     "original_ids": "reading",
     "read_ids": "reading",
     "read_rows": "reading",

@@ -23,6 +23,7 @@ from colonnade_core.linalg.rows import Rows
 
 _DAY = 86_400e6  # Microseconds.
 _SUMMED_AT_ONCE = 1 << 20  # Fixed, as it decides the sums' last bits.
+_SATURATED = 1e100  # Squares of it, and their sums, are still finite.
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,8 +46,8 @@ class Scale:
         if transform is None or np.isnan(column).all():
             return cls._fit_linear(column, scaling)
         log = transform == "log"
-        clip = None if log else _fences(column[~np.isnan(column)])
-        scale = cls._fit_linear(_transformed(column, log, clip), scaling)
+        clip = None if log else fences(column[~np.isnan(column)])
+        scale = cls._fit_linear(transformed(column, log, clip), scaling)
         return replace(scale, mean=cls._fit_linear(column, "none").mean, log=log, clip=clip)
 
     @classmethod
@@ -77,7 +78,7 @@ class Scale:
     def apply(self, values: Floats) -> Floats:
         if not self.spread:
             return np.zeros(len(values))
-        scaled = _transformed(values, self.log, self.clip) - self.origin
+        scaled = transformed(values, self.log, self.clip) - self.origin
         scaled -= self.shift
         scaled /= self.spread
         np.copyto(scaled, self.fill, where=np.isnan(values))
@@ -95,6 +96,7 @@ class Encoder:
     schema: Schema
     scaling: Scaling
     scales: tuple[Scale, ...]  # One for each encoded column.
+    saturates: bool = False  # Whether a value too large to scale is brought in, and not refused.
 
     @classmethod
     def fit(
@@ -171,32 +173,35 @@ class Encoder:
             )
             if len(scales) != schema.width:
                 raise ValueError("the scales do not fit the schema")
-            return cls(schema, fields["scaling"], scales)
+            return cls(schema, fields["scaling"], scales, fields.get("saturates", False))
 
     def _matrix(self, table: Table, scales: tuple[Scale, ...]) -> Rows:
         used = [(c, table.find(c.name)) for c in self.schema.columns if c.kind != "unused"]
         file = table.file  # If `fill` referred to the table, each worker would be sent it.
+        saturates = self.saturates
         check_disk(f"{file}, once encoded,", 8 * table.rows * self.width)
 
         def fill(frame: pl.DataFrame, block: Floats) -> None:
             encoded = ((c, x) for c, name in used for x in encode_column(c, frame.get_column(name)))
             for position, (column, values) in enumerate(encoded):
                 try:
-                    with np.errstate(over="raise"):
+                    with np.errstate(over="ignore" if saturates else "raise"):
                         block[:, position] = scales[position].apply(values)
                 except FloatingPointError:
                     raise _too_large(file, column) from None
+            if saturates:
+                block.clip(-_SATURATED, _SATURATED, out=block)
 
         return table.tiles.to_matrix(fill, (table.rows, self.width), np.float64)
 
 
-def _transformed(values: Floats, log: bool, clip: tuple[float, float] | None) -> Floats:
+def transformed(values: Floats, log: bool, clip: tuple[float, float] | None) -> Floats:
     if log:
         return np.copysign(np.log1p(np.abs(values)), values)
     return np.clip(values, *clip) if clip else values
 
 
-def _fences(values: Floats) -> tuple[float, float]:
+def fences(values: Floats) -> tuple[float, float]:
     """Return Tukey's fences, 1.5 interquartile ranges beyond the quartiles."""
     usual, high = map(float, np.quantile(values, [0.25, 0.75]))
     low = usual

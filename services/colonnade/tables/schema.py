@@ -1,4 +1,4 @@
-"""What is stored about a table: how to read it, and what its columns are."""
+"""What is stored about a table: how to read it, what its columns are, and their scales."""
 
 from __future__ import annotations
 
@@ -176,3 +176,29 @@ class Schema:
             for c in fields["columns"]
         )
         return cls(tuple(Column(**column) for column in columns))
+
+
+@dataclass(frozen=True, repr=False)
+class Figures:
+    """One encoded column's, rounded, and after any transform."""
+
+    mean: float
+    deviation: float
+    range: float
+    fences: tuple[float, float] | None = None  # Of a robust column.
+
+
+@dataclass(frozen=True, repr=False)
+class Scales:
+    """The figures of a whole table, by which noisy jobs scale its rows."""
+
+    columns: dict[str, tuple[Figures, ...]]
+    source: str  # The fingerprint of the table that was measured.
+    fixed: float  # When that was.
+
+    def lacking(self, schema: Schema) -> list[Column]:
+        return [
+            column
+            for column in schema.columns
+            if len(self.columns.get(column.name, ())) != len(column.encoded_names)
+        ]

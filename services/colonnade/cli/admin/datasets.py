@@ -21,10 +21,11 @@ from colonnade.home.policy.grants import (
     PUBLISHED_PROTOCOLS,
     SCALINGS,
 )
+from colonnade.home.store.files import show_time
 from colonnade.jobs.description import task_named
 from colonnade.jobs.roles.catalogue import allowance
 from colonnade.report.text import printable
-from colonnade.tables import ReadOptions, Schema
+from colonnade.tables import ReadOptions, Scales, Schema
 from colonnade.tables.locations import Location, absolute, locate
 from colonnade_core.errors import InputError
 
@@ -145,10 +146,10 @@ def add(args: argparse.Namespace) -> None:
     policy = change.apply(home, Policy())
     options = ReadOptions(**reading_settings(vars(args)))
     path, description = locate(args.file), _description(args, "")
-    schema, fingerprint = _read(home, path, options)
-    fields = {"schema": schema, "policy": policy, "description": description}
+    schema, scales = _read(home, path, options)
+    fields = {"schema": schema, "scales": scales, "policy": policy, "description": description}
     dataset = home.datasets.add(args.name, path, options, replace=args.replace, **fields)
-    _report(home, "dataset.added", dataset, change, data=fingerprint)
+    _report(home, "dataset.added", dataset, change, data=scales.source)
 
 
 def update(args: argparse.Namespace) -> None:
@@ -159,8 +160,9 @@ def update(args: argparse.Namespace) -> None:
     if args.file or settings:
         path = absolute(locate(args.file or before.path))
         options = replace(before.options, **settings)
-        schema, details["data"] = _read(home, path, options)
-        reread = replace(before, path=path, options=options, schema=schema)
+        schema, scales = _read(home, path, options)
+        reread = replace(before, path=path, options=options, schema=schema, scales=scales)
+        details["data"] = scales.source
     elif not (change.allow or change.deny or change.changes_terms or args.description is not None):
         raise InputError("Nothing to change. See: colonnade dataset update --help")
     dataset = home.datasets.update(
@@ -209,10 +211,10 @@ def _open_holder(args: argparse.Namespace) -> Home:
     return home
 
 
-def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, str]:
+def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Scales]:
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
-    return table.schema, table.fingerprint
+    return table.schema, tables.measure(table)
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
@@ -236,6 +238,9 @@ def _describe(home: Home, dataset: DataSet) -> str:
         lines.append(f"  description: {printable(dataset.description)}")
     if dataset.schema:
         lines.append(f"  columns: {dataset.schema.summary()}")
+    fixed = f"fixed {show_time(dataset.scales.fixed)}" if dataset.scales else "not fixed yet"
+    refresh = f"colonnade dataset update {dataset.name} FILE"
+    lines.append(f"  scales for noisy jobs: {fixed}; refresh them with: {refresh}")
     if home.config.role == "business":
         named = {consent for grant in dataset.policy.grants.values() for consent in grant.consents}
         protocols = ", ".join(["shares", *sorted(named & PUBLISHED_PROTOCOLS)])

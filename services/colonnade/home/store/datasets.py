@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from colonnade.home.names import check_name, is_name
 from colonnade.home.policy.grants import Policy
 from colonnade.home.store.files import locked, opened_document, write_document
 from colonnade.home.store.migrations import DATA_SET
-from colonnade.tables import ReadOptions, Schema
+from colonnade.tables import ReadOptions, Scales, Schema
 from colonnade.tables.locations import Location, absolute, locate, stored_form
 from colonnade_core.errors import InputError
 
@@ -26,6 +26,7 @@ class DataSet:
     schema: Schema | None = None  # Kinds and vocabularies; None leaves them to each job.
     policy: Policy = field(default_factory=Policy)
     description: str = ""  # Written by the owner, and shown to all who may use it.
+    scales: Scales | None = None  # None until a job needs them.
 
 
 class DataSets:
@@ -60,6 +61,15 @@ class DataSets:
             self._save(dataset)
         return dataset
 
+    def keep_scales(self, measured: DataSet, scales: Scales) -> None:
+        """Store a job's scales, unless the entry has changed since that job read it."""
+
+        def with_scales(now: DataSet) -> DataSet:
+            is_same = replace(now, policy=measured.policy) == measured
+            return replace(now, scales=scales) if is_same else now
+
+        self.update(measured.name, with_scales)
+
     def find(self, name: str) -> DataSet | None:
         if is_name(name):
             entry = opened_document(self._file(name), DATA_SET, "a data set's entry")
@@ -72,6 +82,7 @@ class DataSets:
                     None if schema is None else Schema.from_json(json.dumps(schema)),
                     Policy.from_document(document["policy"]),
                     msgspec.convert(document["description"], str),
+                    msgspec.convert(document.get("scales"), Scales | None),
                 )
         return None
 
@@ -103,6 +114,7 @@ class DataSets:
             "description": dataset.description,
             "options": json.loads(dataset.options.to_json()),
             "schema": None if dataset.schema is None else json.loads(dataset.schema.to_json()),
+            "scales": msgspec.to_builtins(dataset.scales),
         }
         write_document(self._file(dataset.name), DATA_SET, document)
 

@@ -47,6 +47,7 @@ class ModelInfo:
     k: int
     dataset: str = ""  # This holder's training data, whose policy governs predictions too.
     created: float = field(default_factory=time.time)
+    noisy: bool = False  # Whether it was fitted on a noisy coreset, and so holds no one's row.
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,10 +30,20 @@ def of_inputs(own: OwnData) -> str:
         own.erasure_mark,
         list(plan.spec.data[0].drop),
         own.column_weights,
+        _scaled_on(own),
         labels,
         # A model that is restored from a backup can lack other people than it did.
         model.arrays["excluded"].tolist() if model and "excluded" in model.arrays else [],
     )
+
+
+def _scaled_on(own: OwnData) -> str:
+    """Return the fingerprint of the table that fixed a training job's scales, or that would."""
+    training = own.permissions.training
+    if own.model or training is None or training.dataset.schema is None:
+        return ""
+    scales = own.scales or training.dataset.scales
+    return scales.source if scales else own.readings[0][1]
 
 
 def of_limits(own: OwnData) -> str:

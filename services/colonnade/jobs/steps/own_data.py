@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from colonnade import tables
 from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
 from colonnade.jobs import weights
 from colonnade.jobs.steps.plan import JobPlan
-from colonnade.tables import Schema
+from colonnade.tables import Scales, Schema
 from colonnade.tables.cancellation import cancellable
 from colonnade.tables.wording import listed, match_name, quoted, unseen_notes
 from colonnade_core.errors import InputError, open_input_error
@@ -45,6 +46,8 @@ class Permissions:
         self.permit()
         # The consents that the job could do without, but is given.
         self.extras = [*filter(self.allows, plan.task.extras(plan.options))]
+        if plan.may_be_noisy and all(each.allows(Consent.EXACT) for each in self.accesses):
+            self.extras.append(Consent.EXACT.value)
         self._versions: list[object] = []  # Of the data sets' entries, when they were last read.
         self._checked = 0.0
         self._reserved_queries = 0
@@ -125,6 +128,10 @@ def _facts_of(plan: JobPlan, model: Model | None) -> Facts:
     asked = {*task.consents, *(each.consent_for(options[each.name]) for each in task.options)}
     if plan.spec.data[0].drop and not model:
         asked.add(Consent.DROP)
+    if plan.protocol.published:  # Its own consent covers more.
+        asked.discard(Consent.EXACT)
+    elif task.reads_columns and not plan.may_be_noisy:
+        asked.add(Consent.EXACT)
     consents = frozenset(map(Consent, filter(None, asked)))
     if model:
         # A model lasts only as long as the consents that its training needed. Those that a
@@ -175,6 +182,8 @@ class OwnData:
         self.readings: list[tuple[str, str]] = []
         self.list_sizes: list[int] = []  # The rows of each table read.
         self.column_weights: dict[str, float] = {}  # Empty if the job has none.
+        self.scales: Scales | None = None  # Only in training that may turn out noisy.
+        self._registered: tables.Encoder | None = None
         self.id_column = ""
         self.notes: list[str] = []
         self.unseen: Unseen = {}
@@ -193,11 +202,29 @@ class OwnData:
             if given := own_weights(self.plan):
                 holder = self.plan.spec.data[0].holder
                 self.column_weights = weights.by_column(given, holder, self.table.schema)
+            if self.scales:
+                from colonnade.tables.registered import encoder
+
+                settings = self.table.schema, self.plan.scaling, self.column_weights
+                self._registered = encoder(self.scales, *settings)
             self.id_column = self.table.id_column
             self.notes += self._record(self.table, queries=self.plan.predicts)
             if self.plan.options.get("query"):
                 self.queries = self._read_new_rows(files, self.table.schema, **how)
                 self.notes += (f"Queries: {n}" for n in self._record(self.queries, queries=True))
+
+    def registered_encoder(self) -> tables.Encoder:
+        """Return a noisy job's encoder, which does not depend on the rows that are matched."""
+        assert self._registered is not None
+        return self._registered
+
+    def spread(self) -> float:
+        """Return the rounded mean squared norm of an encoded row, or 0 if the job is exact."""
+        if self.scales is None:
+            return 0.0
+        from colonnade.tables.registered import mean_squared_norm
+
+        return mean_squared_norm(self.scales, self.registered_encoder())
 
     def report_reading(self) -> None:
         """Like any report of progress, this raises if the job has ended."""
@@ -222,7 +249,37 @@ class OwnData:
         drop = (*options.drop, *asked, *filter(None, [options.label]))
         options = replace(options, label=plan.options.get("label"), drop=drop)
         extra = plan.task.extra_columns(plan.spec) if plan.leads else ()
-        return tables.read_table(path, options, schema=dataset.schema, extra=extra, **how)
+        read = partial(tables.read_table, options=options, extra=extra, **how)
+        # Whoever submits a job may have chosen a stand-in's rows, so they fix nothing.
+        whole = cache(lambda: read(dataset.path, schema=dataset.schema))
+        if dataset.name in files:
+            table = read(path, schema=dataset.schema or whole().schema)
+        else:
+            table = whole()
+        if self._may_be_noisy():
+            self.scales = self._fixed_scales(dataset, table.schema, whole)
+        return table
+
+    def _may_be_noisy(self) -> bool:
+        """Tell from the settings alone, as the others' consents are not yet known."""
+        plan = self.plan
+        if plan.protocol.published or plan.task.needs_exact(plan.options):
+            return False
+        if privacy := plan.options.get("privacy"):
+            return bool(privacy == "noisy")
+        return plan.holders > 1 and not self.home.config.open_policy
+
+    def _fixed_scales(
+        self, dataset: DataSet, schema: Schema, whole: Callable[[], tables.Table]
+    ) -> Scales:
+        """Return the registered scales. Any that are lacking are measured now, and kept."""
+        scales = dataset.scales
+        if scales and dataset.schema is None and scales.source != whole().fingerprint:
+            scales = None  # Its columns follow the file, so its scales must too.
+        if scales is None or scales.lacking(schema):
+            scales = tables.measure(whole(), scales)
+            self.home.datasets.keep_scales(dataset, scales)
+        return scales
 
     def _read_new_rows(self, files: Files, schema: Schema, **how: Any) -> tables.Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
