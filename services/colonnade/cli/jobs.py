@@ -203,6 +203,8 @@ def _partner_facts(job: _PartnerJob) -> dict[str, str]:
     bits = []
     if charge.people:
         bits.append(f"{charge.bits_per_person:.3g} x {charge.people:,} people")
+    if charge.sampled:
+        bits.append(f"{charge.fit_bits:.3g} x {charge.sampled:,} sampled")
     if charge.summary_bits:
         bits.append(f"{charge.summary_bits:,.1f} summary")
     return {

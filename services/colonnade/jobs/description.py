@@ -59,6 +59,10 @@ class Task:
     def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
         """Check and complete the values that a command line gives."""
 
+    def needs_exact(self, options: Options) -> bool:
+        """Return whether the job has no noisy form, by the options that participants are told."""
+        return True
+
     def extras(self, options: Options) -> Iterable[str]:
         """Return the consents that add to the result, but that the job can do without."""
         return ()

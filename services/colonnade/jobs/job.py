@@ -16,17 +16,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colonnade import tables
-from colonnade.home import Home, Model
+from colonnade.home import Consent, Home, Model
 from colonnade.home.store.models import pack_ids
 from colonnade.jobs.steps.account import LedgerAccount, open_account
 from colonnade.jobs.steps.aligning import Aligner, Matched
 from colonnade.jobs.steps.budget import Budget
-from colonnade.jobs.steps.disclosures import UNUSABLE_VALUES, WITHHELD, JobDeclarations
+from colonnade.jobs.steps.disclosures import (
+    SAMPLE,
+    SAMPLE_SIZE,
+    UNUSABLE_VALUES,
+    WITHHELD,
+    JobDeclarations,
+)
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.disclosure import BUSINESS, Disclosure, Opening
 from colonnade_core.errors import FarRowError, InputError
+from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import Moments
 from colonnade_core.link import Link
 from colonnade_core.progress import no_progress
@@ -106,6 +113,8 @@ class Job:
         self.meter = Meter(link)
         self.declarations = link.declarations = JobDeclarations(plan)
         permissions = own.permissions if own else None
+        if permissions and plan.may_be_noisy and not plan.noisy:  # The job now rests on it.
+            permissions.permit(consents=permissions.facts.consents | {Consent.EXACT})
         self.account = open_account(plan, own, account)
         self.budget = Budget(link, plan, permissions, self.account)
         self.declarations.pay = self.budget.pay
@@ -121,6 +130,7 @@ class Job:
         if self.own:  # A dry run learns the overlap's size, so it has an allowance of its own.
             self.own.permissions.spend(jobs=int(not dry_run), dry_runs=int(dry_run))
         yield
+        self.account.pay_for_samples()  # A model may be saved with nothing opened.
         if self.own and not dry_run:
             self.own.permissions.spend_reserved_queries()
 
@@ -150,7 +160,11 @@ class Job:
     def declare(self, *disclosures: Disclosure) -> None:
         """Declare all that the job will disclose, and check that the budgets cover it."""
         plan, answered = self.plan, self.budget.answered
-        shown = [*disclosures, UNUSABLE_VALUES.sized(2, _CHECKS_OF_VALUES)]
+        shown = list(disclosures)
+        if not plan.noisy:
+            shown.append(UNUSABLE_VALUES.sized(2, _CHECKS_OF_VALUES))
+        elif not plan.predicts:
+            shown += [SAMPLE, SAMPLE_SIZE]
         if plan.withholds and any(each.about == "each row" for each in shown):
             shown.append(WITHHELD)
         self.account.check([*self.declarations.unopened(), *shown], answered)
@@ -162,9 +176,15 @@ class Job:
             self.own.permissions.spend_reserved_queries()
             self.account.pay_for_all(answered.ids)
 
+    def sample(self, rows: Matched, wanted: int, bits: float) -> Ints:
+        """Draw up to `wanted` people for a noisy fit, who pay `bits` each. Return their places."""
+        return self.budget.sample(rows, wanted, bits)
+
     def fit(self, training: Matched) -> None:
         """Fit this holder's encoding and scaling."""
-        if self.own and training.table is not None:
+        if self.own and self.plan.noisy:  # The partner chooses the matched rows.
+            self.own.encoder = self.own.registered_encoder()
+        elif self.own and training.table is not None:
             root = 1 / self.options.get("p", 2)  # A weight multiplies a term of the Lp distance.
             factors = {name: weight**root for name, weight in self.own.column_weights.items()}
             with self._checking_values(training):
@@ -223,7 +243,7 @@ class Job:
     def _checking_values(self, rows: Matched) -> Iterator[None]:
         """Wrap a step that this holder's own values can stop, which is a disclosure too."""
         opening, stopped = Opening(), False
-        if self.account.charge is not None:
+        if self.account.charge is not None and not self.plan.noisy:
             opening = self.declarations.open(UNUSABLE_VALUES, BUSINESS, 1)
         try:
             yield

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
-from colonnade.jobs.values import Choice, DataSets, Switch, Text, Whole
+from colonnade.jobs.values import Choice, DataSets, Number, Switch, Text, Whole
 from colonnade.jobs.weights import FeatureWeights
 from colonnade_core.disclosure import BUSINESS, EVERYONE, HOLDERS, Role
 from colonnade_core.errors import open_input_error
@@ -95,11 +95,32 @@ SEED = Option(
     metavar="N",
     in_job_spec=True,
 )
+PRIVACY = Option(
+    "privacy",
+    "--privacy",
+    Choice({name: f"PRIVACY_{name.upper()}" for name in ("exact", "noisy")}),
+    "insist on an exact or a noisy fit (default: exact if every partner consents)",
+    told=EVERYONE,
+    parameter="privacy",
+    consent={"exact": "exact"},
+    in_job_spec=True,
+)
+FIT_BITS = Option(
+    "fit_bits",
+    "--fit-bits",
+    Number(0.05, 8),
+    "what a noisy fit costs each sampled person; more means less noise (default: 0.25, and up to "
+    "1 on a small table)",
+    told=EVERYONE,
+    parameter="fit_bits",
+    metavar="BITS",
+    in_job_spec=True,
+)
 SCORES_ONLY = Option(
     "scores_only",
     "--scores-only",
     Switch(),
-    "give the scores and no labels, which spends no person's budget",
+    "give the scores and no labels, so that people pay only for a noisy fit",
     told=EVERYONE,
     default=False,
     parameter="scores_only",

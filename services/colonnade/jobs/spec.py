@@ -67,6 +67,14 @@ def check_settings(spec: JobSpec) -> tuple[Task, dict[str, Any]]:
     )
     options = task.read(spec)
     task.check(options)
+    require(
+        options.get("privacy") != "noisy" or not (protocol.published or task.needs_exact(options)),
+        f"With these options, {task.title} has no noisy form. It needs an exact fit.",
+    )
+    require(
+        options.get("privacy") != "exact" or options.get("fit_bits") is None,
+        "--fit-bits is for a noisy fit, so it does not go with --privacy exact.",
+    )
     return task, options
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from colonnade.jobs.description import task_of
 from colonnade.jobs.spec import protocol_of
 from colonnade.report.wording import counted, duration, size
-from colonnade.v1.jobs_pb2 import CountTable, JobSpec, Summary
+from colonnade.v1.jobs_pb2 import PRIVACY_EXACT, PRIVACY_NOISY, Charge, CountTable, JobSpec, Summary
 
 Grid = list[list[str]]  # A table's rows, the heading first.
 MAX_CLASSES_SHOWN = 12  # A wider table of counts is left to the report and the JSON summary.
@@ -118,30 +118,52 @@ def _estimate(summary: Summary) -> Iterator[str]:
         yield wrapped(estimate.assumptions)
 
 
+def privacy(spec: JobSpec, summary: Summary) -> Iterator[str]:
+    """Say whether the fit was noisy or exact. A one-machine run is exact as a matter of course."""
+    subject = "The model" if spec.HasField("predict") else "The fit"
+    if summary.privacy == PRIVACY_NOISY:
+        sample = f" of {counted(summary.fitted_rows, 'person', 'people')}"
+        yield (
+            f"{subject} is noisy: it rests on a differentially private summary"
+            f"{sample if summary.fitted_rows else ''}, and holds no one's row."
+        )
+    elif summary.privacy == PRIVACY_EXACT and any(h.HasField("charge") for h in summary.holders):
+        yield f"{subject} is exact, by every partner's consent."
+
+
 def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
     """Say what the job costs in bits, and whom that left without an answer."""
+    yield from privacy(spec, summary)
     charged = [holder for holder in summary.holders if holder.HasField("charge")]
+    noisy = summary.privacy == PRIVACY_NOISY
     if len(summary.holders) > 1 and (spec.dry_run or not charged):
-        yield (
-            f"It costs each partner's budget up to {summary.bits_per_person:.3g} bits a person, "
-            f"and {summary.summary_bits:,.1f} summary bits."
-        )
+        more = f", and {summary.summary_bits:,.1f} summary bits"
+        if noisy:
+            fit_bits = summary.fit_bits or spec.fit_bits or 1
+            more = "" if spec.HasField("predict") else f", and {fit_bits:.3g} more if sampled"
+        most = f"{summary.bits_per_person:.3g} bits a person"
+        yield f"It costs each partner's budget up to {most}{more}."
     for holder in charged:
-        charge = holder.charge
-        said = [f"has {charge.summary_bits_left:,.0f} summary bits left"]
-        if not spec.dry_run:
-            people = counted(charge.people, "person", "people")
-            said[:0] = [
-                f"charged {charge.bits_per_person:.3g} bits each for {people}",
-                f"{charge.summary_bits:,.1f} summary bits",
-            ]
-        yield f"{holder.name} {', and '.join(said)}."
-        yield from map(printable, charge.remedy.splitlines())
+        if said := ", and ".join(_charges(holder.charge, noisy=noisy, dry_run=spec.dry_run)):
+            yield f"{holder.name} {said}."
+        yield from map(printable, holder.charge.remedy.splitlines())
     if any(holder.charge.repeated for holder in charged):
         yield "This job repeats an earlier one, whose stored answers cost nothing."
     if summary.withheld:
         people = counted(summary.withheld, "person", "people")
         yield f"No answer for {people}: their rows in the result are empty."
+
+
+def _charges(charge: Charge, *, noisy: bool, dry_run: bool) -> Iterator[str]:
+    if not dry_run:
+        people = counted(charge.people, "person", "people")
+        yield f"charged {charge.bits_per_person:.3g} bits each for {people}"
+    if charge.sampled:
+        yield f"{charge.fit_bits:.3g} bits each for the {charge.sampled:,} who were sampled"
+    if not (noisy or dry_run):
+        yield f"{charge.summary_bits:,.1f} summary bits"
+    if not noisy:
+        yield f"has {charge.summary_bits_left:,.0f} summary bits left"
 
 
 def _closing(spec: JobSpec, summary: Summary) -> Iterator[str]:

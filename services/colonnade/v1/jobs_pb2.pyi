@@ -47,6 +47,29 @@ PROTOCOL_PERMUTED: Protocol.ValueType  # 3
 """The published kNN. It opens each query's ranking, and distance components to the arbiter."""
 global___Protocol = Protocol
 
+class _Privacy:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _PrivacyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Privacy.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    PRIVACY_UNSPECIFIED: _Privacy.ValueType  # 0
+    """Exact if every participant consents to `exact`, and noisy otherwise."""
+    PRIVACY_EXACT: _Privacy.ValueType  # 1
+    """scikit-learn's answers, from a model that holds real rows."""
+    PRIVACY_NOISY: _Privacy.ValueType  # 2
+    """A differentially private fit, which bounds what is learned of each person."""
+
+class Privacy(_Privacy, metaclass=_PrivacyEnumTypeWrapper): ...
+
+PRIVACY_UNSPECIFIED: Privacy.ValueType  # 0
+"""Exact if every participant consents to `exact`, and noisy otherwise."""
+PRIVACY_EXACT: Privacy.ValueType  # 1
+"""scikit-learn's answers, from a model that holds real rows."""
+PRIVACY_NOISY: Privacy.ValueType  # 2
+"""A differentially private fit, which bounds what is learned of each person."""
+global___Privacy = Privacy
+
 class _Scaling:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -139,6 +162,8 @@ class JobSpec(google.protobuf.message.Message):
     PURPOSE_FIELD_NUMBER: builtins.int
     FEATURE_WEIGHTS_FIELD_NUMBER: builtins.int
     LINK_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
+    FIT_BITS_FIELD_NUMBER: builtins.int
     protocol: global___Protocol.ValueType
     scaling: global___Scaling.ValueType
     label: builtins.str
@@ -153,6 +178,10 @@ class JobSpec(google.protobuf.message.Message):
     """
     purpose: builtins.str
     """Why the job is run, in at most 500 characters. The partners' owners see it."""
+    privacy: global___Privacy.ValueType
+    """A prediction takes its model's."""
+    fit_bits: builtins.float
+    """What a noisy fit costs each sampled person. By default 0.25, and up to 1 on a small table."""
     @property
     def data(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DataRef]:
         """One data set a holder, the business node's first; at most 16."""
@@ -196,9 +225,13 @@ class JobSpec(google.protobuf.message.Message):
         purpose: builtins.str = ...,
         feature_weights: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         link: global___LinkSpeed | None = ...,
+        privacy: global___Privacy.ValueType = ...,
+        fit_bits: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "link", b"link", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "label", b"label", "link", b"link", "plugin", b"plugin", "predict", b"predict", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_fit_bits", b"_fit_bits", "_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "fit_bits", b"fit_bits", "link", b"link", "plugin", b"plugin", "predict", b"predict", "seed", b"seed", "task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_fit_bits", b"_fit_bits", "_seed", b"_seed", "align", b"align", "classify", b"classify", "cluster", b"cluster", "data", b"data", "dry_run", b"dry_run", "feature_weights", b"feature_weights", "fit_bits", b"fit_bits", "label", b"label", "link", b"link", "plugin", b"plugin", "predict", b"predict", "privacy", b"privacy", "protocol", b"protocol", "purpose", b"purpose", "save_as", b"save_as", "scaling", b"scaling", "seed", b"seed", "task", b"task"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_fit_bits", b"_fit_bits"]) -> typing.Literal["fit_bits"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
     @typing.overload
@@ -771,6 +804,8 @@ class Charge(google.protobuf.message.Message):
     SUMMARY_BITS_LEFT_FIELD_NUMBER: builtins.int
     REPEATED_FIELD_NUMBER: builtins.int
     REMEDY_FIELD_NUMBER: builtins.int
+    SAMPLED_FIELD_NUMBER: builtins.int
+    FIT_BITS_FIELD_NUMBER: builtins.int
     people: builtins.int
     bits_per_person: builtins.float
     summary_bits: builtins.float
@@ -779,6 +814,9 @@ class Charge(google.protobuf.message.Message):
     """The business node took the result, or the answers that it had, from an earlier job's."""
     remedy: builtins.str
     """If it withheld anything: why, and how its owner can allow more."""
+    sampled: builtins.int
+    """The people sampled for a noisy fit or its validation, and the most that one paid for that."""
+    fit_bits: builtins.float
     def __init__(
         self,
         *,
@@ -788,8 +826,10 @@ class Charge(google.protobuf.message.Message):
         summary_bits_left: builtins.float = ...,
         repeated: builtins.bool = ...,
         remedy: builtins.str = ...,
+        sampled: builtins.int = ...,
+        fit_bits: builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bits_per_person", b"bits_per_person", "people", b"people", "remedy", b"remedy", "repeated", b"repeated", "summary_bits", b"summary_bits", "summary_bits_left", b"summary_bits_left"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bits_per_person", b"bits_per_person", "fit_bits", b"fit_bits", "people", b"people", "remedy", b"remedy", "repeated", b"repeated", "sampled", b"sampled", "summary_bits", b"summary_bits", "summary_bits_left", b"summary_bits_left"]) -> None: ...
 
 global___Charge = Charge
 
@@ -1311,6 +1351,9 @@ class Summary(google.protobuf.message.Message):
     BITS_PER_PERSON_FIELD_NUMBER: builtins.int
     SUMMARY_BITS_FIELD_NUMBER: builtins.int
     WITHHELD_FIELD_NUMBER: builtins.int
+    PRIVACY_FIELD_NUMBER: builtins.int
+    FITTED_ROWS_FIELD_NUMBER: builtins.int
+    FIT_BITS_FIELD_NUMBER: builtins.int
     rows: builtins.int
     """Matched rows."""
     seconds: builtins.float
@@ -1336,6 +1379,11 @@ class Summary(google.protobuf.message.Message):
     summary_bits: builtins.float
     withheld: builtins.int
     """People who got no answer, as a partner's budget for them is spent."""
+    privacy: global___Privacy.ValueType
+    """Which ran. Unspecified for a job that uses no column."""
+    fitted_rows: builtins.int
+    """Of a noisy fit: the people in its sample, and the price for each."""
+    fit_bits: builtins.float
     @property
     def disclosed(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Disclosure]: ...
     @property
@@ -1367,9 +1415,12 @@ class Summary(google.protobuf.message.Message):
         bits_per_person: builtins.float = ...,
         summary_bits: builtins.float = ...,
         withheld: builtins.int = ...,
+        privacy: global___Privacy.ValueType = ...,
+        fitted_rows: builtins.int = ...,
+        fit_bits: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["classify", b"classify", "cluster", b"cluster", "detail", b"detail", "estimate", b"estimate", "plugin", b"plugin"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "bits_per_person", b"bits_per_person", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "holders", b"holders", "id_column", b"id_column", "plugin", b"plugin", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed", "summary_bits", b"summary_bits", "withheld", b"withheld"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["align_seconds", b"align_seconds", "bits_per_person", b"bits_per_person", "busiest_link_bytes", b"busiest_link_bytes", "bytes", b"bytes", "classify", b"classify", "cluster", b"cluster", "detail", b"detail", "disclosed", b"disclosed", "estimate", b"estimate", "fit_bits", b"fit_bits", "fitted_rows", b"fitted_rows", "holders", b"holders", "id_column", b"id_column", "plugin", b"plugin", "privacy", b"privacy", "protocol", b"protocol", "rounds", b"rounds", "rows", b"rows", "seconds", b"seconds", "seed", b"seed", "summary_bits", b"summary_bits", "withheld", b"withheld"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["detail", b"detail"]) -> typing.Literal["cluster", "classify", "estimate", "plugin"] | None: ...
 
 global___Summary = Summary

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from colonnade.v1 import jobs_pb2 as colonnade_dot_v1_dot_jobs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63olonnade/v1/session.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x9b\x01\n\nInvitation\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x15.colonnade.v1.JobSpecH\x00\x12\x12\n\x08\x64\x65leting\x18\x02 \x01(\x08H\x00\x12\x11\n\x07listing\x18\n \x01(\x08H\x00\x12\x16\n\x0ehidden_options\x18\x03 \x03(\t\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\t\n\x01k\x18\x05 \x01(\rB\t\n\x07request\"7\n\x07Listing\x12,\n\tdata_sets\x18\x01 \x03(\x0b\x32\x19.colonnade.v1.DataSetInfo\"\x93\x01\n\nAcceptance\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12$\n\x06\x65xtras\x18\x02 \x01(\x0b\x32\x14.colonnade.v1.Extras\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x04 \x01(\x08\x12\x0e\n\x06limits\x18\x05 \x01(\t\x12\x11\n\tallowance\x18\x06 \x01(\t\"\n\n\x08\x41pproved\"\x1a\n\x06\x45xtras\x12\x10\n\x08\x63onsents\x18\x01 \x03(\t\"\'\n\nModelParts\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04kept\x18\x02 \x03(\t\">\n\rModelVerdicts\x12\x0c\n\x04keep\x18\x01 \x03(\t\x12\x0f\n\x07\x64iscard\x18\x02 \x03(\t\x12\x0e\n\x06\x66orget\x18\x03 \x03(\t\"\xc1\x01\n\x04Plan\x12\x0e\n\x06widths\x18\x01 \x03(\r\x12$\n\x06\x65xtras\x18\x02 \x03(\x0b\x32\x14.colonnade.v1.Extras\x12\r\n\x05names\x18\x03 \x03(\t\x12\x14\n\x0c\x66ingerprints\x18\x04 \x03(\t\x12\x15\n\rleaders_lists\x18\x05 \x03(\x04\x12\x17\n\x0f\x61waits_approval\x18\x06 \x01(\x08\x12\x0f\n\x07repeats\x18\x07 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\x08 \x01(\x08\x12\x0c\n\x04kept\x18\t \x01(\t\"\x18\n\x08Withheld\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\"\x19\n\tStartRows\x12\x0c\n\x04rows\x18\x01 \x03(\x04\"~\n\x0eProfileColumns\x12&\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x15.colonnade.v1.Feature\x12\x12\n\ndeviations\x18\x05 \x03(\x01\x12\x0c\n\x04lows\x18\x02 \x03(\x01\x12\r\n\x05highs\x18\x03 \x03(\x01\x12\x13\n\x0bnoise_scale\x18\x04 \x01(\x01\"\x07\n\x05Store\"\x99\x01\n\x06Report\x12\x18\n\x10\x62ytes_to_arbiter\x18\x01 \x01(\x04\x12\x1a\n\x12\x62ytes_from_arbiter\x18\x02 \x01(\x04\x12\x16\n\trows_read\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12$\n\x06\x63harge\x18\x05 \x01(\x0b\x32\x14.colonnade.v1.ChargeB\x0c\n\n_rows_read\"\x06\n\x04\x44one\"*\n\x05Round\x12\x0b\n\x03ids\x18\x01 \x01(\r\x12\x14\n\x0conly_version\x18\x02 \x01(\x08\"\x1e\n\x0cTableVersion\x12\x0e\n\x06number\x18\x01 \x01(\x04\"\x19\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63olonnade/v1/session.proto\x12\x0c\x63olonnade.v1\x1a\x17\x63olonnade/v1/jobs.proto\"\x9b\x01\n\nInvitation\x12%\n\x04spec\x18\x01 \x01(\x0b\x32\x15.colonnade.v1.JobSpecH\x00\x12\x12\n\x08\x64\x65leting\x18\x02 \x01(\x08H\x00\x12\x11\n\x07listing\x18\n \x01(\x08H\x00\x12\x16\n\x0ehidden_options\x18\x03 \x03(\t\x12\x11\n\talgorithm\x18\x04 \x01(\t\x12\t\n\x01k\x18\x05 \x01(\rB\t\n\x07request\"7\n\x07Listing\x12,\n\tdata_sets\x18\x01 \x03(\x0b\x32\x19.colonnade.v1.DataSetInfo\"\xa3\x01\n\nAcceptance\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12$\n\x06\x65xtras\x18\x02 \x01(\x0b\x32\x14.colonnade.v1.Extras\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x04 \x01(\x08\x12\x0e\n\x06limits\x18\x05 \x01(\t\x12\x11\n\tallowance\x18\x06 \x01(\t\x12\x0e\n\x06spread\x18\x07 \x01(\x01\"\n\n\x08\x41pproved\"\x1a\n\x06\x45xtras\x12\x10\n\x08\x63onsents\x18\x01 \x03(\t\"\'\n\nModelParts\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0c\n\x04kept\x18\x02 \x03(\t\">\n\rModelVerdicts\x12\x0c\n\x04keep\x18\x01 \x03(\t\x12\x0f\n\x07\x64iscard\x18\x02 \x03(\t\x12\x0e\n\x06\x66orget\x18\x03 \x03(\t\"\xd2\x01\n\x04Plan\x12\x0e\n\x06widths\x18\x01 \x03(\r\x12$\n\x06\x65xtras\x18\x02 \x03(\x0b\x32\x14.colonnade.v1.Extras\x12\r\n\x05names\x18\x03 \x03(\t\x12\x14\n\x0c\x66ingerprints\x18\x04 \x03(\t\x12\x15\n\rleaders_lists\x18\x05 \x03(\x04\x12\x17\n\x0f\x61waits_approval\x18\x06 \x01(\x08\x12\x0f\n\x07repeats\x18\x07 \x01(\x08\x12\x0f\n\x07\x66ollows\x18\x08 \x01(\x08\x12\x0c\n\x04kept\x18\t \x01(\t\x12\x0f\n\x07spreads\x18\n \x03(\x01\"\x1a\n\nSampleSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\"\x18\n\x08Withheld\x12\x0c\n\x04rows\x18\x01 \x01(\x0c\"\x19\n\tStartRows\x12\x0c\n\x04rows\x18\x01 \x03(\x04\"~\n\x0eProfileColumns\x12&\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x15.colonnade.v1.Feature\x12\x12\n\ndeviations\x18\x05 \x03(\x01\x12\x0c\n\x04lows\x18\x02 \x03(\x01\x12\r\n\x05highs\x18\x03 \x03(\x01\x12\x13\n\x0bnoise_scale\x18\x04 \x01(\x01\"\x07\n\x05Store\"\x99\x01\n\x06Report\x12\x18\n\x10\x62ytes_to_arbiter\x18\x01 \x01(\x04\x12\x1a\n\x12\x62ytes_from_arbiter\x18\x02 \x01(\x04\x12\x16\n\trows_read\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05notes\x18\x04 \x03(\t\x12$\n\x06\x63harge\x18\x05 \x01(\x0b\x32\x14.colonnade.v1.ChargeB\x0c\n\n_rows_read\"\x06\n\x04\x44one\"*\n\x05Round\x12\x0b\n\x03ids\x18\x01 \x01(\r\x12\x14\n\x0conly_version\x18\x02 \x01(\x08\"\x1e\n\x0cTableVersion\x12\x0e\n\x06number\x18\x01 \x01(\x04\"\x19\n\x07Refusal\x12\x0e\n\x06reason\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,33 +27,35 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LISTING']._serialized_start=227
   _globals['_LISTING']._serialized_end=282
   _globals['_ACCEPTANCE']._serialized_start=285
-  _globals['_ACCEPTANCE']._serialized_end=432
-  _globals['_APPROVED']._serialized_start=434
-  _globals['_APPROVED']._serialized_end=444
-  _globals['_EXTRAS']._serialized_start=446
-  _globals['_EXTRAS']._serialized_end=472
-  _globals['_MODELPARTS']._serialized_start=474
-  _globals['_MODELPARTS']._serialized_end=513
-  _globals['_MODELVERDICTS']._serialized_start=515
-  _globals['_MODELVERDICTS']._serialized_end=577
-  _globals['_PLAN']._serialized_start=580
-  _globals['_PLAN']._serialized_end=773
-  _globals['_WITHHELD']._serialized_start=775
-  _globals['_WITHHELD']._serialized_end=799
-  _globals['_STARTROWS']._serialized_start=801
-  _globals['_STARTROWS']._serialized_end=826
-  _globals['_PROFILECOLUMNS']._serialized_start=828
-  _globals['_PROFILECOLUMNS']._serialized_end=954
-  _globals['_STORE']._serialized_start=956
-  _globals['_STORE']._serialized_end=963
-  _globals['_REPORT']._serialized_start=966
-  _globals['_REPORT']._serialized_end=1119
-  _globals['_DONE']._serialized_start=1121
-  _globals['_DONE']._serialized_end=1127
-  _globals['_ROUND']._serialized_start=1129
-  _globals['_ROUND']._serialized_end=1171
-  _globals['_TABLEVERSION']._serialized_start=1173
-  _globals['_TABLEVERSION']._serialized_end=1203
-  _globals['_REFUSAL']._serialized_start=1205
-  _globals['_REFUSAL']._serialized_end=1230
+  _globals['_ACCEPTANCE']._serialized_end=448
+  _globals['_APPROVED']._serialized_start=450
+  _globals['_APPROVED']._serialized_end=460
+  _globals['_EXTRAS']._serialized_start=462
+  _globals['_EXTRAS']._serialized_end=488
+  _globals['_MODELPARTS']._serialized_start=490
+  _globals['_MODELPARTS']._serialized_end=529
+  _globals['_MODELVERDICTS']._serialized_start=531
+  _globals['_MODELVERDICTS']._serialized_end=593
+  _globals['_PLAN']._serialized_start=596
+  _globals['_PLAN']._serialized_end=806
+  _globals['_SAMPLESIZE']._serialized_start=808
+  _globals['_SAMPLESIZE']._serialized_end=834
+  _globals['_WITHHELD']._serialized_start=836
+  _globals['_WITHHELD']._serialized_end=860
+  _globals['_STARTROWS']._serialized_start=862
+  _globals['_STARTROWS']._serialized_end=887
+  _globals['_PROFILECOLUMNS']._serialized_start=889
+  _globals['_PROFILECOLUMNS']._serialized_end=1015
+  _globals['_STORE']._serialized_start=1017
+  _globals['_STORE']._serialized_end=1024
+  _globals['_REPORT']._serialized_start=1027
+  _globals['_REPORT']._serialized_end=1180
+  _globals['_DONE']._serialized_start=1182
+  _globals['_DONE']._serialized_end=1188
+  _globals['_ROUND']._serialized_start=1190
+  _globals['_ROUND']._serialized_end=1232
+  _globals['_TABLEVERSION']._serialized_start=1234
+  _globals['_TABLEVERSION']._serialized_end=1264
+  _globals['_REFUSAL']._serialized_start=1266
+  _globals['_REFUSAL']._serialized_end=1291
 # @@protoc_insertion_point(module_scope)

@@ -88,6 +88,7 @@ class Acceptance(google.protobuf.message.Message):
     NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
     LIMITS_FIELD_NUMBER: builtins.int
     ALLOWANCE_FIELD_NUMBER: builtins.int
+    SPREAD_FIELD_NUMBER: builtins.int
     columns: builtins.int
     """Its encoded columns."""
     fingerprint: builtins.str
@@ -99,6 +100,8 @@ class Acceptance(google.protobuf.message.Message):
     decides how much it gives.
     """
     allowance: builtins.str
+    spread: builtins.float
+    """If the fit may be noisy: the mean squared norm of its encoded rows, by the registered scales."""
     @property
     def extras(self) -> global___Extras: ...
     def __init__(
@@ -110,9 +113,10 @@ class Acceptance(google.protobuf.message.Message):
         needs_approval: builtins.bool = ...,
         limits: builtins.str = ...,
         allowance: builtins.str = ...,
+        spread: builtins.float = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["extras", b"extras"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "columns", b"columns", "extras", b"extras", "fingerprint", b"fingerprint", "limits", b"limits", "needs_approval", b"needs_approval"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowance", b"allowance", "columns", b"columns", "extras", b"extras", "fingerprint", b"fingerprint", "limits", b"limits", "needs_approval", b"needs_approval", "spread", b"spread"]) -> None: ...
 
 global___Acceptance = Acceptance
 
@@ -213,6 +217,7 @@ class Plan(google.protobuf.message.Message):
     REPEATS_FIELD_NUMBER: builtins.int
     FOLLOWS_FIELD_NUMBER: builtins.int
     KEPT_FIELD_NUMBER: builtins.int
+    SPREADS_FIELD_NUMBER: builtins.int
     awaits_approval: builtins.bool
     """Some owner has yet to approve. Once all have, the holders read their data and accept afresh."""
     repeats: builtins.bool
@@ -239,6 +244,10 @@ class Plan(google.protobuf.message.Message):
     def leaders_lists(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The sizes of the leader's lists of IDs: the job's rows, and any queries."""
 
+    @property
+    def spreads(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """For a noisy fit, each holder's spread, the leader's first. The arbiter is told this too."""
+
     def __init__(
         self,
         *,
@@ -251,10 +260,28 @@ class Plan(google.protobuf.message.Message):
         repeats: builtins.bool = ...,
         follows: builtins.bool = ...,
         kept: builtins.str = ...,
+        spreads: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["awaits_approval", b"awaits_approval", "extras", b"extras", "fingerprints", b"fingerprints", "follows", b"follows", "kept", b"kept", "leaders_lists", b"leaders_lists", "names", b"names", "repeats", b"repeats", "widths", b"widths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["awaits_approval", b"awaits_approval", "extras", b"extras", "fingerprints", b"fingerprints", "follows", b"follows", "kept", b"kept", "leaders_lists", b"leaders_lists", "names", b"names", "repeats", b"repeats", "spreads", b"spreads", "widths", b"widths"]) -> None: ...
 
 global___Plan = Plan
+
+@typing.final
+class SampleSize(google.protobuf.message.Message):
+    """From the leader to the arbiter: how many people a noisy fit or its validation uses."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    def __init__(
+        self,
+        *,
+        rows: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["rows", b"rows"]) -> None: ...
+
+global___SampleSize = SampleSize
 
 @typing.final
 class Withheld(google.protobuf.message.Message):

@@ -14,6 +14,7 @@ import msgspec
 class Consent(str, Enum):
     """What a partner gets only if the owner names it."""
 
+    EXACT = "exact"
     PAILLIER = "paillier"
     PERMUTED = "permuted"
     UNSCALED = "unscaled"
@@ -36,6 +37,10 @@ PUBLISHED_PROTOCOLS = frozenset({Consent.PAILLIER, Consent.PERMUTED})
 OUTSIDE_BUDGET = PUBLISHED_PROTOCOLS | {Consent.NEIGHBOURS, Consent.INERTIA, Consent.EXACT_PROFILES}
 
 MEANINGS = {
+    Consent.EXACT: (
+        "exact fits, whose models hold real rows: a partner that knows 50 people's values can "
+        "read the whole rows of others that it chooses"
+    ),
     Consent.PAILLIER: "the paillier protocol, which shows the business node every scaled value",
     Consent.PERMUTED: "the permuted protocol, which opens rankings and distance components",
     Consent.UNSCALED: "unscaled data, which opens a bound on its values",
@@ -69,7 +74,7 @@ class Grant:
     queries_per_day: int = 100_000
     predictions_per_id: int = 3  # In a day, with one model.
     bits_per_person: int = 8  # This and the next three never reset, and span all data sets.
-    summary_bits: int = 2_000
+    summary_bits: int = 2_000  # Of exact jobs alone.
     bits_per_month: int = 0
     epsilon: int | float = 4
     monthly_since: float = 0.0  # When `bits_per_month` was set.

@@ -39,6 +39,8 @@ class Charge(NamedTuple):
     rho: float = 0
     people: int = 0
     bits_per_person: float = 0
+    sampled: int = 0  # People in a noisy fit or its validation.
+    fit_bits: float = 0  # The most that one of them paid for that.
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,8 @@ class Ledger:
     def charges(self) -> dict[str, Charge]:
         """Return what each job has cost, by its ID."""
         query = (
-            "SELECT job, sum(summary_bits), sum(rho), sum(people), max(bits_per_person) "
-            "FROM charges GROUP BY job"
+            "SELECT job, sum(summary_bits), sum(rho), sum(people), max(bits_per_person), "
+            "sum(sampled), max(fit_bits) FROM charges GROUP BY job"
         )
         return {job: Charge(*cost) for job, *cost in self._database.execute(query)}
 
@@ -131,6 +133,21 @@ class Entry:
         self.charge = after
         return lacking
 
+    def pay_for_sample(self, people: Words, price: Price) -> bool:
+        """Charge all of them, or nobody if one has too little left."""
+        with self._database.transaction() as connection:
+            if self._shortfalls(connection, people, price)["bits_per_person"].any():
+                return False
+            tally, amount, _ = self._counters(connection, price)["bits_per_person"]
+            tally.add(people, amount)
+            before = self.charge
+            after = before._replace(
+                sampled=before.sampled + len(people), fit_bits=max(before.fit_bits, price.bits)
+            )
+            self._record(connection, after)
+        self.charge = after
+        return True
+
     def refund(self, people: Words, price: Price) -> None:
         with self._database.transaction() as connection:
             after = self._add(connection, people, price, -1)
@@ -167,9 +184,8 @@ class Entry:
     def _record(self, connection: Connection, charge: Charge) -> None:
         # If the first write was undone, its number may have gone to another job.
         self._number = connection.execute(
-            "REPLACE INTO charges (number, job, partner, summary_bits, rho, people, "
-            "bits_per_person) VALUES ((SELECT number FROM charges WHERE number = ?1 AND job = ?2), "
-            "?2, ?3, ?4, ?5, ?6, ?7)",
+            "REPLACE INTO charges VALUES ((SELECT number FROM charges WHERE number = ?1 AND "
+            "job = ?2), ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
             (self._number, self._job_id, self._partner, *charge),
         ).lastrowid
 

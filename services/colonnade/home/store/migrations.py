@@ -105,9 +105,9 @@ def _move_repeats_to_the_leader(connection: Connection) -> None:
         CREATE TABLE charges (
             number INTEGER PRIMARY KEY, job TEXT NOT NULL, partner TEXT NOT NULL,
             summary_bits REAL NOT NULL, rho REAL NOT NULL, people INTEGER NOT NULL,
-            bits_per_person REAL NOT NULL);
+            bits_per_person REAL NOT NULL, sampled INTEGER NOT NULL, fit_bits REAL NOT NULL);
         INSERT INTO charges
-            SELECT number, job, partner, summary_bits, rho, people, bits_per_person
+            SELECT number, job, partner, summary_bits, rho, people, bits_per_person, 0, 0
             FROM with_receipts;
         DROP TABLE with_receipts;
         ALTER TABLE jobs ADD COLUMN fingerprint TEXT;

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -149,9 +149,8 @@ def start_job(
         # People may have been erased during the wait, so nothing that was read before it is used.
         model = home.models.load(model_id, name) if applied else None
     if plan.has_arbiter:
-        told = Plan(
-            widths=terms.widths, extras=terms.extras, repeats=terms.repeats, kept=terms.kept
-        )
+        told = Plan(widths=terms.widths, spreads=terms.spreads, extras=terms.extras)
+        told.repeats, told.kept = terms.repeats, terms.kept
         link.send_message(ARBITER, told)
     return agreed, own
 
@@ -254,6 +253,8 @@ def _terms_of(own: OwnData, acceptances: list[Acceptance]) -> tuple[Plan, list[i
             "No holder has a column to work on, besides IDs, labels, dropped columns and columns "
             f"that are constant or empty.{named if unused else ''}"
         )
+    if replace(own.plan, terms=terms).noisy and not own.model:
+        terms.spreads.extend([own.spread(), *(each.spread for each in acceptances)])
     terms.awaits_approval = bool(approvers)
     return terms, approvers
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from colonnade.home import Home, Model
+from colonnade.home import Consent, Home, Model
 from colonnade.home.names import is_id
 from colonnade.jobs.job import Job
 from colonnade.jobs.roles import saving
@@ -128,6 +128,7 @@ def _acceptance(own: OwnData, approved: bool) -> Acceptance:
     assert own.table is not None
     permissions, extras = own.permissions, own.permissions.extras
     return Acceptance(
+        spread=own.spread() if _may_fit_noisily(own) else 0,
         columns=own.table.schema.width,
         extras=Extras(consents=[*extras, UNROUNDED] if own.home.config.open_policy else extras),
         fingerprint=fingerprints.of_inputs(own),
@@ -135,6 +136,13 @@ def _acceptance(own: OwnData, approved: bool) -> Acceptance:
         allowance=fingerprints.of_allowance(own),
         needs_approval=not approved and any(each.grant.approval for each in permissions.accesses),
     )
+
+
+def _may_fit_noisily(own: OwnData) -> bool:
+    """With two holders, this one's consent settles it."""
+    plan, insists = own.plan, own.plan.options.get("privacy") == "noisy"
+    settled = plan.holders == 2 and Consent.EXACT in own.permissions.extras and not insists
+    return plan.may_be_noisy and not (plan.predicts or settled)
 
 
 def _await_approval(own: OwnData, audit: JobAudit) -> None:
@@ -156,6 +164,7 @@ def _checked_terms(link: Link, own: OwnData, acceptance: Acceptance) -> Plan:
     expect(
         terms.widths[party] == acceptance.columns
         and (own.model is None or tuple(terms.widths) == own.model.setup.widths)
+        and (not terms.spreads or terms.spreads[party : party + 1] == [acceptance.spread])
         and terms.extras[party - 1] == acceptance.extras
         and terms.fingerprints[party] == acceptance.fingerprint
         and (terms.awaits_approval or not acceptance.needs_approval),

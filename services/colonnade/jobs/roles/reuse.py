@@ -17,6 +17,7 @@ from colonnade.home.store.jobs import Provenance
 from colonnade.jobs.job import Job
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.own_data import OwnData
+from colonnade.jobs.steps.plan import JobPlan
 from colonnade.v1.jobs_pb2 import Summary
 from colonnade.v1.session_pb2 import Acceptance, Plan
 
@@ -56,8 +57,8 @@ class Reuse:
         self, own: OwnData, terms: Plan, acceptances: list[Acceptance], kept: set[str]
     ) -> None:
         """Find an earlier job, and put in `terms` how it is used. All holders have `kept` parts."""
-        plan, jobs = own.plan, own.home.jobs
-        self._fingerprint = _fingerprint(own, terms)
+        plan, jobs = replace(own.plan, terms=terms), own.home.jobs
+        self._fingerprint = _fingerprint(own, plan)
         self._coverage = asked = Coverage(
             frozenset(o.name for o in plan.task.options if o.adds and plan.options[o.name]),
             [list(each.consents) for each in terms.extras],
@@ -72,6 +73,8 @@ class Reuse:
                 alike[job].fitted_by in kept or not plan.spec.save_as
             )
 
+        if plan.noisy and not plan.predicts:  # A second fit would give other answers.
+            alike = {job: of for job, of in alike.items() if serves(job) or of.fitted_by in kept}
         earlier = min(alike, key=lambda job: (not serves(job), has[job].withheld), default=None)
         if earlier is None:
             return
@@ -92,6 +95,7 @@ class Reuse:
             return
         for holder in summary.holders[1:]:
             holder.charge.repeated = True
+        summary.fitted_rows, summary.fit_bits = earlier.fitted_rows, earlier.fit_bits
         if not repeats:
             _check_same_fit(job, earlier, summary)
             return
@@ -112,15 +116,15 @@ class Reuse:
         return Provenance(self._fingerprint, fitted_by, msgspec.json.encode(coverage))
 
 
-def _fingerprint(own: OwnData, terms: Plan) -> str:
+def _fingerprint(own: OwnData, plan: JobPlan) -> str:
     """Cover every holder's inputs, and the settings that decide the answers."""
-    plan = own.plan
     settings = {o.name: str(plan.options[o.name]) for o in plan.task.options if not o.adds}
     # These only name inputs, whose contents the holders' own fingerprints cover.
     settings |= {name: str(bool(plan.options.get(name))) for name in ("query", "labels_from_job")}
+    settings["privacy"] = str(plan.noisy)
     if own.model:
         settings["model"] = own.home.jobs.fitted_by(own.model.info.id)
-    facts = [plan.task.name, settings, [*terms.names], [*terms.fingerprints]]
+    facts = [plan.task.name, settings, [*plan.terms.names], [*plan.terms.fingerprints]]
     return hashlib.sha256(msgspec.json.encode(facts, order="deterministic")).hexdigest()
 
 

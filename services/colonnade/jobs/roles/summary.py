@@ -1,6 +1,7 @@
 """The summary that the leader gives its client."""
 
 from colonnade.jobs.job import Job, Usage
+from colonnade.jobs.options import PRIVACY
 from colonnade.jobs.steps.account import declared_bits
 from colonnade.jobs.task import Result
 from colonnade.v1.jobs_pb2 import Disclosure, Estimate, LinkSpeed, Protocol, Summary
@@ -46,6 +47,10 @@ def summarise(job: Job, result: Result, cost: Usage, reports: list[Report]) -> S
     if job.link.holders > 1:
         declared = job.declarations.declared.values()
         summary.bits_per_person, summary.summary_bits = declared_bits(declared)
+    if job.plan.task.reads_columns:
+        PRIVACY.kind.store(summary, "privacy", "noisy" if job.plan.noisy else "exact")
+    if job.budget.samples:
+        summary.fitted_rows, summary.fit_bits = job.budget.samples[0]
     if job.budget.withheld is not None:
         summary.withheld = int(job.budget.withheld.sum())
     if (detail := result.detail) is not None:

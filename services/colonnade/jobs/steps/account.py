@@ -18,6 +18,7 @@ from colonnade.jobs.steps.plan import JobPlan
 from colonnade.v1 import jobs_pb2
 from colonnade_core.alignment.ids import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
+from colonnade_core.errors import ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 
 if TYPE_CHECKING:
@@ -63,6 +64,16 @@ class Account:
     def surcharge(self, people: pl.Series, unusable: Flags) -> None:
         """Charge more for live rows that were paid for, and then proved unusable."""
 
+    def short_of(self, people: pl.Series, bits: float, wanted: int) -> Flags:
+        """Return who has fewer bits left. Refuse if not even half the `wanted` sample has them."""
+        return np.zeros(len(people), np.bool_)
+
+    def owe(self, people: pl.Series, places: Ints, bits: float) -> None:
+        """Note a sample's price. It is paid when anything leaves, so a refused job is free."""
+
+    def pay_for_samples(self) -> None:
+        """Charge all that is owed."""
+
     def settle(self, withheld: Flags) -> None:
         """Refund the people whom another participant withholds."""
 
@@ -87,7 +98,9 @@ class LedgerAccount(Account):
     def __init__(self, plan: JobPlan, own: OwnData) -> None:
         self._home, self._permissions = own.home, own.permissions
         self._ledger, self._partner = own.home.ledger, own.permissions.leader
-        self._follows = plan.terms.follows
+        self._follows, self._noisy = plan.terms.follows, plan.noisy
+        self._owed: list[tuple[Words, float]] = []  # Samples' people and prices.
+        self._prepaid = 0.0  # What the samples have paid, less the summaries opened since.
         self._model_id = own.model.info.id if own.model else ""
         self._entry = self._ledger.entry(self._partner, plan.id)
         self._odds: dict[str, Odds] = {}
@@ -101,7 +114,7 @@ class LedgerAccount(Account):
             summary -= math.log2(RARE_ODDS)
         access = self._strictest("summary_bits")
         spent = self._ledger.account(self._partner).summary_bits
-        if summary and spent + summary > access.grant.summary_bits:
+        if summary and not self._noisy and spent + summary > access.grant.summary_bits:
             raise access.refuse_over("summary_bits")
         ids = answered.among if answered.ids is None else answered.ids
         if ids is None or self._follows or not any(each.about == "each row" for each in due):
@@ -121,6 +134,8 @@ class LedgerAccount(Account):
 
     def pay(self, opened: Disclosure) -> Opening:
         """Rare bits are charged their worst, and refunded once they are known."""
+        if self._noisy:
+            return self._draw_on_samples(opened)
         if not opened.rare:
             self._pay_summary(opened.bits)
             return Opening()
@@ -146,6 +161,27 @@ class LedgerAccount(Account):
         if (unused := withheld & paid).any():
             self._entry.refund(self._hashed(people).among(unused)[1], price)
 
+    def short_of(self, people: pl.Series, bits: float, wanted: int) -> Flags:
+        lacking = np.zeros(len(people), np.bool_)
+        order, hashes = self._hashed(people).among(~lacking)
+        lacking[order] = self._entry.shortfalls(hashes, self._price(bits))["bits_per_person"]
+        if np.count_nonzero(~lacking) < wanted / 2:
+            raise self._strictest("bits_per_person").refuse_over("bits_per_person")
+        return lacking
+
+    def owe(self, people: pl.Series, places: Ints, bits: float) -> None:
+        sampled = np.zeros(len(people), np.bool_)
+        sampled[places] = True
+        self._owed.append((self._hashed(people).among(sampled)[1], bits))
+
+    def pay_for_samples(self) -> None:
+        with self._lock:
+            for hashes, bits in self._owed:
+                if not self._entry.pay_for_sample(hashes, self._price(bits)):
+                    raise self._strictest("bits_per_person").refuse_over("bits_per_person")
+                self._prepaid += len(hashes) * bits
+            self._owed.clear()
+
     def pay_for_all(self, people: pl.Series) -> None:
         if self._model_id:
             hashes, price = self._hashed(people).hashes, self._price(0)
@@ -168,6 +204,8 @@ class LedgerAccount(Account):
         return jobs_pb2.Charge(
             people=charge.people,
             bits_per_person=charge.bits_per_person,
+            sampled=charge.sampled,
+            fit_bits=charge.fit_bits,
             summary_bits=charge.summary_bits,
             summary_bits_left=max(allowed - self._ledger.account(self._partner).summary_bits, 0),
             remedy="\n".join(self._remedies.values()),
@@ -188,6 +226,14 @@ class LedgerAccount(Account):
                 if short.any():
                     self._remedies[limit] = self._strictest(limit).explain(limit)
         return lacking
+
+    def _draw_on_samples(self, opened: Disclosure) -> Opening:
+        with self._lock:
+            self._prepaid -= opened.bits
+            if opened.rare or self._prepaid < -1e-6:
+                message = f"No sample has paid for this opening: {opened.what}."
+                raise ProtocolError(message, public=message)
+        return Opening()
 
     def _pay_summary(self, bits: float) -> None:
         access = self._strictest("summary_bits")

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from colonnade.jobs.steps.account import Account
+from colonnade.jobs.steps.account import Account, declared_bits
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import Permissions
 from colonnade.jobs.steps.plan import JobPlan
-from colonnade.v1.session_pb2 import Withheld
+from colonnade.v1.session_pb2 import SampleSize, Withheld
 from colonnade_core import spill
 from colonnade_core.disclosure import Disclosure, Opening
-from colonnade_core.linalg.arrays import Flags
-from colonnade_core.link import LEADER, Link, expect
+from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.link import ARBITER, LEADER, Link, expect
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,6 +33,7 @@ class Budget:
         self._link, self._plan, self._permissions, self.account = link, plan, permissions, account
         self.stored: pl.DataFrame | None = None  # The leader's rows of the job that this follows.
         self.on_paid: Callable[[Flags], None] = lambda withheld: None  # Before any answer leaves.
+        self.samples: list[tuple[int, float]] = []  # Sizes and prices, a noisy fit's first.
         self.expect_answers(Matched(0))
 
     def expect_answers(self, rows: Matched) -> None:
@@ -64,9 +65,43 @@ class Budget:
         if self._link.holders == 1:  # A leader that is alone makes no opening, which would do this.
             self.withheld = self.unusable
 
+    def sample(self, rows: Matched, wanted: int, bits: float) -> Ints:
+        """Draw among those who can pay `bits` and still be answered, and return their places.
+
+        Unaltered software makes the summaries from the noisy fit alone, at no further cost. Altered
+        software could fill them with anything, so the sample pays at least their size.
+        """
+        from colonnade_core.algorithms.clustering.sampling import draw_rows
+
+        link, wanted = self._link, min(wanted, rows.count)
+        answer_bits, summary_bits = declared_bits(link.declarations.declared.values())
+        unpaid = summary_bits - sum(size * price for size, price in self.samples)
+        if rows.ids is None:
+            size = link.receive_message(LEADER, SampleSize)
+            expect(size.rows <= wanted, LEADER, size)
+            places = np.arange(size.rows)
+        else:
+            able = np.ones(rows.count, np.bool_)
+            if self._plan.withholds:
+                needed = max(bits, unpaid / max(wanted, 1))
+                if rows.ids is self.answered.ids:
+                    needed += answer_bits
+                able = ~self._agree(self.account.short_of(rows.ids, needed, wanted))
+            places = np.flatnonzero(able)
+            places = places[draw_rows(len(places), wanted, self._plan.spec.seed)]
+            if self._plan.leads and self._plan.has_arbiter:
+                link.send_message(ARBITER, SampleSize(rows=len(places)))
+        link.confirm(len(places))
+        self.samples.append((len(places), price := max(bits, unpaid / max(len(places), 1))))
+        if rows.ids is not None:
+            self.account.owe(rows.ids, places, price)
+        return places
+
     def pay(self, opened: Disclosure) -> Opening:
         if self._permissions:
             self._permissions.check_again()
+        if opened.counted:
+            self.account.pay_for_samples()
         if opened.about != "each row":
             return self.account.pay(opened) if opened.counted else Opening()
         if self.withheld is None and self._plan.withholds and self._permissions:
@@ -106,7 +141,7 @@ class Budget:
     def _agree_on_known(self, ids: pl.Series) -> Flags:
         """A false claim gains the leader nothing, as it only takes answers away."""
         if self._link.party != LEADER:
-            return self._receive(LEADER)
+            return self._receive(LEADER, len(ids))
         known, stored = self.known, self.stored
         if stored is not None and stored["ids"].equals(ids):
             known = stored.to_series(1).is_not_null().to_numpy()
@@ -119,8 +154,10 @@ class Budget:
         link = self._link
         if link.party != LEADER:
             self._send(LEADER, own)
-            return own | self._receive(LEADER) if link.holders > 2 else own
-        withheld: Flags = np.any([self._receive(peer) for peer in link.participants], axis=0)
+            return own | self._receive(LEADER, len(own)) if link.holders > 2 else own
+        withheld: Flags = np.any(
+            [self._receive(peer, len(own)) for peer in link.participants], axis=0
+        )
         for peer in link.participants if link.holders > 2 else ():
             self._send(peer, withheld)
         return withheld | own
@@ -129,12 +166,12 @@ class Budget:
         packed = np.packbits(rows).tobytes() if rows.any() else b""
         self._link.send_message(peer, Withheld(rows=packed))
 
-    def _receive(self, peer: int) -> Flags:
-        size = -(-self.answered.count // 8)
+    def _receive(self, peer: int, rows: int) -> Flags:
+        size = -(-rows // 8)
         message = self._link.receive_message(peer, Withheld, size + 16)
         expect(len(message.rows) in (0, size), peer, message)
         packed = np.frombuffer(message.rows.ljust(size, b"\0"), np.uint8)
-        return np.unpackbits(packed, count=self.answered.count).view(np.bool_)
+        return np.unpackbits(packed, count=rows).view(np.bool_)
 
 
 def blank_withheld(rows: pl.DataFrame, ids: pl.Series, withheld: Flags) -> pl.DataFrame:

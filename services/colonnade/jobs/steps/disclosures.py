@@ -19,6 +19,9 @@ INPUTS = Disclosure(
 )
 LEADERS_LISTS = Disclosure("how many IDs the business node brings", PARTICIPANTS)
 WITHHELD = Disclosure("who gets no answer for want of budget", HOLDERS)
+SPREADS = Disclosure("each holder's registered spread of values, as one rounded figure", EVERYONE)
+SAMPLE = Disclosure("who has bits to spare, and who of those is sampled", HOLDERS)
+SAMPLE_SIZE = Disclosure("how many people are sampled", THE_ARBITER)
 UNUSABLE_VALUES = Disclosure(
     "whether a participant's values stopped the job", BUSINESS, "all rows", rare=True
 )
@@ -34,6 +37,8 @@ class JobDeclarations(Declarations):
             self.declare(INPUTS, LEADERS_LISTS)
         if plan.widths and plan.task.reads_columns:
             self.declare(WIDTHS)
+        if plan.spreads:
+            self.declare(SPREADS)
 
     def foresee(self, *disclosures: Disclosure) -> None:
         """Declare what a dry run does not open, but the real job would."""

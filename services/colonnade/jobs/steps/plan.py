@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from colonnade.home import Config, ModelInfo
+from colonnade.home import Config, Consent, ModelInfo
 from colonnade.home.names import is_id, is_name
 from colonnade.jobs.description import Task, task_named, task_of
 from colonnade.jobs.options import Options
@@ -21,6 +21,7 @@ from colonnade_core.errors import open_input_error
 from colonnade_core.link import ARBITER, LEADER, Link, expect
 
 UNROUNDED = "unrounded"  # An extra that only an open policy gives: figures that are not rounded.
+MAX_SPREAD = 1e9  # Far above that of the widest table, once scaled.
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +68,11 @@ class JobPlan:
     def agreed(self, terms: Plan, config: Config) -> JobPlan:
         config.check_size(columns=sum(terms.widths))
         expect(not (self.live and (terms.repeats or terms.follows or terms.kept)), LEADER, terms)
-        return replace(self, terms=terms)
+        plan = replace(self, terms=terms)
+        if plan.noisy and not plan.predicts:
+            valid = all(0 <= spread <= MAX_SPREAD for spread in terms.spreads)
+            expect(valid and len(terms.spreads) == self.holders, LEADER, terms)
+        return plan
 
     @property
     def leads(self) -> bool:
@@ -95,6 +100,24 @@ class JobPlan:
         return tuple(self.terms.widths)
 
     @property
+    def may_be_noisy(self) -> bool:
+        """Whether it is noisy unless all consent to more. This is known before they accept."""
+        if privacy := self.options.get("privacy"):
+            return bool(privacy == "noisy")
+        return not (self.protocol.published or self.task.needs_exact(self.options))
+
+    @property
+    def noisy(self) -> bool:
+        """Whether the model is differentially private, and so holds no one's row."""
+        insists = self.options.get("privacy") == "noisy"
+        return self.may_be_noisy and (insists or not self.all_consent(Consent.EXACT))
+
+    @property
+    def spreads(self) -> tuple[float, ...]:
+        """Return each holder's mean squared norm of a row, by its registered scales."""
+        return tuple(self.terms.spreads)
+
+    @property
     def unrounded(self) -> bool:
         """Whether no policy asks for figures to be rounded, as in a one-machine run."""
         return self.all_consent(UNROUNDED)
@@ -120,7 +143,8 @@ class JobPlan:
         modes = self.live, self.spec.dry_run, bool(self.spec.save_as)
         reuse = self.terms.repeats, self.terms.kept
         extras = [list(each.consents) for each in self.terms.extras]
-        return [self.id, self.holders, kind, modes, reuse, options, self.widths, extras]
+        columns = self.widths, self.spreads
+        return [self.id, self.holders, kind, modes, reuse, options, columns, extras]
 
     def consenting(self, extra: str) -> tuple[int, ...]:
         """Return the participants that consent to one of the task's extras."""

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Union
 
 from colonnade.jobs.options import (
     FEATURE_WEIGHTS,
+    FIT_BITS,
     LABEL,
+    PRIVACY,
     SCALING,
     SCORES_ONLY,
     SEED,
@@ -139,6 +141,8 @@ OPTIONS = (
     LABEL,
     SCALING,
     FEATURE_WEIGHTS,
+    PRIVACY,
+    FIT_BITS,
     SEED,
 )
 

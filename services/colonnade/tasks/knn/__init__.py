@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.jobs.options import (
     FEATURE_WEIGHTS,
+    FIT_BITS,
     LABEL,
     LABELS_FROM,
     NEIGHBOURS,
+    PRIVACY,
     PROBABILITIES,
     QUERY,
     SCALING,
@@ -139,6 +141,8 @@ class Knn(Task):
         NEIGHBOURS,
         SCALING,
         FEATURE_WEIGHTS,
+        PRIVACY,
+        FIT_BITS,
         SEED,
         protocol_option(
             PERMUTED,

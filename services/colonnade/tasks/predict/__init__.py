@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from colonnade.jobs.options import ANY_PROTOCOL, NEIGHBOURS, PROBABILITIES, SCALING, Option
+from colonnade.jobs.options import (
+    ANY_PROTOCOL,
+    NEIGHBOURS,
+    PRIVACY,
+    PROBABILITIES,
+    SCALING,
+    Option,
+    Options,
+)
 from colonnade.jobs.protocols import PROTOCOLS
 from colonnade.jobs.task import Task
 from colonnade.jobs.values import Text
@@ -18,12 +26,16 @@ class Predict(Task):
         Option("model", "model", Text(), "the name given to --save", told=HOLDERS, metavar="MODEL"),
         PROBABILITIES,
         NEIGHBOURS,
-        # These two are the model's, whatever is asked.
+        # These three are the model's, whatever is asked.
         replace(ANY_PROTOCOL, flag=""),
         replace(SCALING, flag=""),
+        replace(PRIVACY, flag="", parameter=""),
     )
     runners = dict.fromkeys(PROTOCOLS.values(), "")
     report = __name__
+
+    def needs_exact(self, options: Options) -> bool:
+        return bool(options["neighbours"])
 
 
 TASK = Predict()
