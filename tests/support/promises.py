@@ -46,7 +46,10 @@ class WatchedEngine(SharedEngine):
     def top_bit(self, x, bits):
         return super().is_below(x, 0, bits)[0]
 
-    def masked_negative_part(self, x, bits=64):
+    def mask_own(self, own, sizes, bits=64):
+        return super().mask_own(own, sizes)
+
+    def masked_negative_part(self, x, bits=64, *, narrow=False):
         self.watch(lambda x: CLEAR.is_negative(x, bits), x)
         return super().masked_negative_part(x, bits)
 

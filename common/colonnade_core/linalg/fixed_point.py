@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
+from typing_extensions import Self
 
 from colonnade_core import spill
 from colonnade_core.errors import FarRowError, InputError
@@ -112,10 +113,15 @@ class Grid:
         return cls(moments.origins, np.rint(moments.means * scale), scale, _reach(rows, bits))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Grid:
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Self:
         return cls(
             arrays["origins"], arrays["offsets"], arrays["scale"].item(), arrays["reach"].item()
         )
+
+    @classmethod
+    def of_arbiter(cls) -> Self:
+        """Return a grid for no columns."""
+        return cls(np.empty(0), np.empty(0), 1, 0)
 
     def to_arrays(self) -> dict[str, Floats]:
         return {name: np.array(value, np.float64) for name, value in asdict(self).items()}

@@ -105,10 +105,16 @@ class OwnedBlock(_HeldBlock):
     """Holders' columns that are masked once, for any number of products."""
 
     def __init__(
-        self, engine: Engine, span: slice, own: Words, widths: Sequence[int], keep: Keep = in_memory
+        self,
+        engine: Engine,
+        span: slice,
+        own: Words,
+        widths: Sequence[int],
+        keep: Keep = in_memory,
+        bits: int = 64,
     ) -> None:
         super().__init__(engine.party, span, widths)
-        self._keep, self._parts = keep, [*map(keep, engine.mask_own(own, widths))]
+        self._keep, self._parts = keep, [*map(keep, engine.mask_own(own, widths, bits))]
         self._own = own if engine.is_arbiter else self._parts[engine.party]
 
     @cached_property
@@ -133,10 +139,10 @@ class TransientBlock(_HeldBlock):
     """Holders' columns that each pass masks afresh. For a single pass, that spares storing them."""
 
     def __init__(
-        self, party: int, span: slice, own: Rows, grid: Grid, widths: Sequence[int]
+        self, party: int, span: slice, own: Rows, grid: Grid, widths: Sequence[int], bits: int = 64
     ) -> None:
         super().__init__(party, span, widths)
-        self._own, self._grid = own, grid
+        self._own, self._grid, self._bits = own, grid, bits
 
     def project(self, engine: Engine, vectors: Masked, add_to: Shares) -> Shares:
         return self.masked(engine).project(engine, vectors, add_to)
@@ -148,7 +154,8 @@ class TransientBlock(_HeldBlock):
         return self._grid.encode(np.asarray(self._own)[rows])
 
     def masked(self, engine: Engine, keep: Keep = in_memory) -> Block:
-        return OwnedBlock(engine, self.span, self._grid.encode(self._own), self._widths, keep)
+        own = self._grid.encode(self._own)
+        return OwnedBlock(engine, self.span, own, self._widths, keep, self._bits)
 
 
 def among_all_columns(party: int, own: Words, widths: Sequence[int]) -> Shares:

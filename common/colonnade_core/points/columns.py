@@ -1,6 +1,6 @@
 """One holder's own columns, wherever they lie, and the passes that it makes over them alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from colonnade_core import spill
 from colonnade_core.disclosure import BUSINESS, PARTICIPANTS, Disclosure
-from colonnade_core.linalg.arrays import Floats
+from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.rows import Rows as Rows
 from colonnade_core.linalg.rows import map_rows
 
@@ -44,6 +44,14 @@ class Columns:
     @property
     def width(self) -> int:
         return sum(self.widths)
+
+    def take(self, places: Ints) -> "Columns":
+        """Return the rows at these ascending places."""
+        wanted = np.zeros(self.rows, np.bool_)
+        wanted[places] = True
+        length = _CELLS_AT_ONCE // max(self.stored.shape[1], 1)
+        parts = map_rows(lambda rows, kept: rows[kept], length, self.stored, wanted)
+        return replace(self, stored=np.concatenate([part for _, part in parts]))
 
     def squared_distances(self, origin: Floats) -> Floats:
         """Return each row's squared distance from a point, over this holder's columns."""

@@ -82,12 +82,22 @@ def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
 
 
 def own_points(
-    engine: Engine, columns: Columns, grid: Grid, bounds: Bounds, k: int, *, reused: bool
+    engine: Engine,
+    columns: Columns,
+    grid: Grid,
+    bounds: Bounds,
+    k: int,
+    *,
+    reused: bool,
+    bits: int = 64,
 ) -> Points:
-    """Return the holders' columns in blocks sized for up to k centres, masked now if `reused`."""
+    """Return the holders' columns in blocks sized for up to k centres, masked now if `reused`.
+
+    Products with them are right modulo 2^bits.
+    """
     own, rows, width = columns.stored, columns.rows, columns.width
     blocks = [
-        TransientBlock(engine.party, span, own[span], grid, columns.widths)
+        TransientBlock(engine.party, span, own[span], grid, columns.widths, bits)
         for span in spans(rows, BLOCK_VALUES // max(k, width // 4, 4))
     ]
     if not reused:

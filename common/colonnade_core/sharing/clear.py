@@ -42,7 +42,7 @@ class ClearEngine(Engine):
     def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
         return as_shares(operation(x.opened, y.opened))
 
-    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
+    def mask_own(self, own: Words, sizes: Sequence[int], bits: int = 64) -> list[Words]:
         return [own]
 
     def own_terms(self, y: Masked) -> list[Words]:
@@ -68,7 +68,9 @@ class ClearEngine(Engine):
     def top_bit(self, x: Shares, bits: int) -> Bits:
         return self.is_negative(x << np.uint64(64 - bits))
 
-    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
+    def masked_negative_part(
+        self, x: Shares, bits: int = 64, *, narrow: bool = False
+    ) -> tuple[MaskedBits, Shares]:
         negative = addend(self.is_negative(x, bits))
         return MaskedBits(negative, np.zeros_like(negative)), x * negative
 

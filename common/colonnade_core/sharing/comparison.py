@@ -30,14 +30,15 @@ def is_below(masking: Masking, x: Words, limits: Words, bits: int) -> Flags:
     return _signs(masking, addend, bits)
 
 
-def negative_part(masking: Masking, x: Words, bits: int) -> tuple[MaskedBits, Words]:
+def negative_part(masking: Masking, x: Words, bits: int, narrow: bool) -> tuple[MaskedBits, Words]:
+    ring = _ring(bits) if narrow else RING
     if masking.link.holders == 2:
-        return _negative_part_of_two(masking, x, bits)
-    addend = masking.split(RING, x)
+        return _negative_part_of_two(masking, ring, x, bits)
+    addend = masking.split(ring, x)
     [negative] = _signs(masking, addend[None], bits)
     bit = masking.split(BOOLEANS, negative)
-    part = bit * _deal_for_product(masking, bit, addend)
-    ones = _addends_to_ring(masking, bit, 64)  # Their lowest bits are shares of the sign too.
+    part = bit * _deal_for_product(masking, ring, bit, addend)
+    ones = _addends_to_ring(masking, bit, ring.bits)  # Their lowest bits share the sign too.
     mask = bit if masking.is_arbiter else (ones.astype(np.uint8) & 1).view(np.bool_)
     return MaskedBits(bit, mask ^ bit if masking.is_leader else mask), part + ones * addend
 
@@ -94,16 +95,18 @@ def _addends_to_ring(masking: Masking, bit: Flags, bits: int) -> Words:
     return negate_where(bit, dealt, masking.is_leader)
 
 
-def _deal_for_product(masking: Masking, bit: Flags, addend: Words) -> Words:
+def _deal_for_product(masking: Masking, ring: Ring, bit: Flags, addend: Words) -> Words:
     """Return what each party multiplies its `bit` by, for shares of the secret bit times m.
 
     With the holders' e and the arbiter's b and addend m, (e XOR b) m = b m + e (1 - 2b) m.
     """
-    dealt: Words = masking.deal(RING, bit.shape, lambda: negate_where(bit, addend))
+    dealt: Words = masking.deal(ring, bit.shape, lambda: negate_where(bit, addend))
     return addend if masking.is_arbiter else dealt
 
 
-def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[MaskedBits, Words]:
+def _negative_part_of_two(
+    masking: Masking, ring: Ring, x: Words, bits: int
+) -> tuple[MaskedBits, Words]:
     """As for more holders, but with one dealt word fewer.
 
     1. The leader, which alone learns the holders' addend of x, negates it by a secret coin f and
@@ -115,14 +118,14 @@ def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Masked
     shape, streams = x.shape, masking.streams
     if masking.party == _PARTNER:
         mask = streams[_PARTNER].words(shape)
-        masking.send(RING, [LEADER], "masked", np.subtract(x, mask, out=mask))
-        flipped = masking.receive(RING, LEADER, "masked", shape)
+        masking.send(ring, [LEADER], "masked", np.subtract(x, mask, out=mask))
+        flipped = masking.receive(ring, LEADER, "masked", shape)
     else:
         coin, mask = streams[LEADER].flags(shape), streams[LEADER].words(shape)
         if masking.is_leader:
-            addend = x + masking.receive(RING, _PARTNER, "masked", shape)
+            addend = x + masking.receive(ring, _PARTNER, "masked", shape)
             flipped = np.subtract(negate_where(coin, addend), mask, out=mask)
-            masking.send(RING, [_PARTNER], "masked", flipped)
+            masking.send(ring, [_PARTNER], "masked", flipped)
         else:
             addend = x + streams[_PARTNER].words(shape)
             flipped = np.add(negate_where(coin, addend), mask, out=mask)
@@ -134,7 +137,7 @@ def _negative_part_of_two(masking: Masking, x: Words, bits: int) -> tuple[Masked
     elif masking.party == _PARTNER:
         sign_mask = masking.receive(BOOLEANS, ARBITER, "dealt", shape)
 
-    dealt = _deal_for_product(masking, bit, flipped)
+    dealt = _deal_for_product(masking, ring, bit, flipped)
     if masking.party == _PARTNER:
         return MaskedBits(bit, sign_mask), add_flagged(bit, dealt, bit ^ sign_mask, flipped)
     negative = MaskedBits(bit, coin if masking.is_leader else bit ^ coin)

@@ -143,9 +143,14 @@ class Engine(ABC):
         """Return the highest of the low `bits` bits, for x of any size."""
         return self.is_negative(x, bits)
 
-    def negative_part(self, x: Shares, bits: int = 64) -> tuple[Bits, Shares]:
-        """Return whether x < 0, and min(x, 0), for little more than the first alone."""
-        negative, part = self.masked_negative_part(x, bits)
+    def negative_part(
+        self, x: Shares, bits: int = 64, *, narrow: bool = False
+    ) -> tuple[Bits, Shares]:
+        """Return whether x < 0, and min(x, 0), for little more than the first alone.
+
+        If `narrow`, both x and min(x, 0) are right modulo 2^bits only, which sends fewer bytes.
+        """
+        negative, part = self.masked_negative_part(x, bits, narrow=narrow)
         return self.unmask(negative), part
 
     def unmask(self, x: MaskedBits) -> Bits:
@@ -245,8 +250,11 @@ class Engine(ABC):
         """Return a bilinear function of two factors, with no traffic."""
 
     @abstractmethod
-    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
-        """Prepare each holder's own rows of one matrix for `own_terms`, at half a factor's cost."""
+    def mask_own(self, own: Words, sizes: Sequence[int], bits: int = 64) -> list[Words]:
+        """Prepare each holder's own rows of one matrix for `own_terms`, at half a factor's cost.
+
+        Products with them are right modulo 2^bits.
+        """
 
     @abstractmethod
     def own_terms(self, y: Masked) -> list[Words]:
@@ -279,7 +287,9 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
+    def masked_negative_part(
+        self, x: Shares, bits: int = 64, *, narrow: bool = False
+    ) -> tuple[MaskedBits, Shares]:
         """As `negative_part`, but keep the signs as they were opened on the way, for `and_`."""
 
     @abstractmethod

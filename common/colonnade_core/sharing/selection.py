@@ -22,7 +22,8 @@ def minimum(engine: Engine, values: Shares, bits: int = 64) -> Shares:
 def argmin(engine: Engine, values: Shares, bits: int = 64, *, short: int = _SHORT) -> Bits:
     """Return one-hot marks of the minimum along the first axis; the first wins a tie.
 
-    Up to `short` values always go through a tournament, which sends fewer bytes.
+    Up to `short` values always go through a tournament, which sends fewer bytes. The values need
+    be right modulo 2^bits only.
     """
     _promise_spread(engine, values, bits)
     upsets: list[MaskedBits] = []
@@ -31,7 +32,7 @@ def argmin(engine: Engine, values: Shares, bits: int = 64, *, short: int = _SHOR
             places = ranks(engine, values, bits)
             first = engine.is_negative(places - engine.constant(1), rank_bits(len(values)))
             return _trace_winner(engine, upsets, first)
-        upset, values = _tournament_round(engine, values, bits)
+        upset, values = _tournament_round(engine, values, bits, narrow=True)
         upsets.append(upset)
     if len(values) == 1:
         return _sole_winner(engine, values)
@@ -89,11 +90,13 @@ def _promise_spread(engine: Engine, values: Shares, bits: int) -> None:
     )
 
 
-def _tournament_round(engine: Engine, values: Shares, bits: int) -> tuple[MaskedBits, Shares]:
+def _tournament_round(
+    engine: Engine, values: Shares, bits: int, *, narrow: bool = False
+) -> tuple[MaskedBits, Shares]:
     """Pair neighbours. Return whether the second of each pair is less, and the winners."""
     paired = len(values) // 2 * 2
     first, second = values[0:paired:2], values[1:paired:2]
-    upset, gain = engine.masked_negative_part(second - first, bits)
+    upset, gain = engine.masked_negative_part(second - first, bits, narrow=narrow)
     gain += first
     return upset, gain if paired == len(values) else snp.concatenate([gain, values[paired:]])
 

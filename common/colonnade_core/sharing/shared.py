@@ -52,9 +52,9 @@ class SharedEngine(Engine):
     def product(self, x: Masked, y: Masked, operation: Bilinear = np.multiply) -> Shares:
         return as_shares(self._masking.product(RING, x, y, operation))
 
-    def mask_own(self, own: Words, sizes: Sequence[int]) -> list[Words]:
+    def mask_own(self, own: Words, sizes: Sequence[int], bits: int = 64) -> list[Words]:
         """The owner keeps its rows, the arbiter has their mask, and the others the difference."""
-        return self._exchange_own(own, sizes)[0]
+        return self._exchange_own(own, sizes, Ring(bits))[0]
 
     def own_terms(self, y: Masked) -> list[Words]:
         """An owner covers y's opened part and its own mask; the rest cover the other masks."""
@@ -113,8 +113,10 @@ class SharedEngine(Engine):
     def is_below(self, x: Shares, limits: ArrayLike, bits: int = 64) -> Bits:
         return as_bits(comparison.is_below(self._masking, addend(x), words(limits), bits))
 
-    def masked_negative_part(self, x: Shares, bits: int = 64) -> tuple[MaskedBits, Shares]:
-        negative, part = comparison.negative_part(self._masking, addend(x), bits)
+    def masked_negative_part(
+        self, x: Shares, bits: int = 64, *, narrow: bool = False
+    ) -> tuple[MaskedBits, Shares]:
+        negative, part = comparison.negative_part(self._masking, addend(x), bits, narrow)
         return negative, as_shares(part)
 
     def truncate(self, x: Shares, shift: int | Ints, *, exact: bool = True) -> Shares:
@@ -239,7 +241,9 @@ class SharedEngine(Engine):
         """A copy in another process has neither masks nor peers, and can only multiply factors."""
         return _detached, (self.party, self.holders)
 
-    def _exchange_own(self, own: Words, sizes: Sequence[int]) -> tuple[list[Words], Words]:
+    def _exchange_own(
+        self, own: Words, sizes: Sequence[int], ring: Ring = RING
+    ) -> tuple[list[Words], Words]:
         """Return what `mask_own` does, and the mask of this party's own rows."""
         masking, parts = self._masking, []
         shapes = [(size, *own.shape[1:]) for size in sizes]
@@ -247,17 +251,17 @@ class SharedEngine(Engine):
             return [masking.streams[p].words(shape) for p, shape in enumerate(shapes)], own
         mask = masking.streams[self.party].words(own.shape)
         masking.send(
-            RING, self.link.participants if self.is_leader else [LEADER], "own", own - mask
+            ring, self.link.participants if self.is_leader else [LEADER], "own", own - mask
         )
         if not self.is_leader:
             return [
-                own if owner == self.party else masking.receive(RING, LEADER, "own", shape)
+                own if owner == self.party else masking.receive(ring, LEADER, "own", shape)
                 for owner, shape in enumerate(shapes)
             ], mask
         for owner in self.link.participants:
-            parts.append(masking.receive(RING, owner, "own", shapes[owner]))
+            parts.append(masking.receive(ring, owner, "own", shapes[owner]))
             others = [peer for peer in self.link.participants if peer != owner]
-            masking.send(RING, others, "own", parts[-1])
+            masking.send(ring, others, "own", parts[-1])
         return [own, *parts], mask
 
     def _open_together(self, domain: Domain, parts: Sequence[Array], settled: bool) -> list[Masked]:

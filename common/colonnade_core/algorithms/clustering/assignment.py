@@ -59,9 +59,9 @@ class Assignment:
         return cls(np.packbits(snp.addend(marks), axis=1), least)
 
     @classmethod
-    def without_distances(cls, engine: Engine, scores: Shares) -> Assignment:
+    def without_distances(cls, engine: Engine, scores: Shares, bits: int = 64) -> Assignment:
         """As `to_least`, but a few rows take half the exchanges."""
-        marks = selection.argmin(engine, scores, short=2)
+        marks = selection.argmin(engine, scores, bits, short=2)
         zeros = snp.broadcast_to(snp.zeros(1), scores.shape[1:])
         return cls(np.packbits(snp.addend(marks), axis=1), zeros)
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 from typing_extensions import Self
 
 from colonnade_core.algorithms.clustering.assignment import (
@@ -13,13 +12,14 @@ from colonnade_core.algorithms.clustering.assignment import (
     Centres,
     reveal_labels,
 )
+from colonnade_core.algorithms.coreset.clipping import ClippingGrid, clipped_points
 from colonnade_core.algorithms.inputs import Columns, ModelPart, Rows
 from colonnade_core.disclosure import THE_ARBITER, Disclosure
 from colonnade_core.linalg.arrays import Floats, Ints
 from colonnade_core.linalg.fixed_point import Bounds, Grid
 from colonnade_core.linalg.products import matmul
 from colonnade_core.points.blocks import Block, among_all_columns, block_spans
-from colonnade_core.points.point_table import map_and_store, own_points
+from colonnade_core.points.point_table import Points, map_and_store, own_points
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import wide_product
 
@@ -34,15 +34,16 @@ class ClusterModel(ABC):
 
     STORED_AS: ClassVar[str]
     EXTRA_COLUMNS: ClassVar[int] = 0
+    GRID: ClassVar[type[Grid]] = Grid
 
     @classmethod
     def from_arrays(cls, arrays: ModelPart) -> Self:
-        return cls(Grid.from_arrays(arrays), snp.as_shares(arrays[cls.STORED_AS]))
+        return cls(cls.GRID.from_arrays(arrays), snp.as_shares(arrays[cls.STORED_AS]))
 
     @classmethod
     def of_arbiter(cls, k: int, width: int) -> Self:
         """The arbiter stores nothing, as its addend is zero."""
-        return cls(Grid(np.empty(0), np.empty(0), 1, 0), snp.zeros((k, width + cls.EXTRA_COLUMNS)))
+        return cls(cls.GRID.of_arbiter(), snp.zeros((k, width + cls.EXTRA_COLUMNS)))
 
     def to_arrays(self) -> ModelPart:
         return {self.STORED_AS: snp.addend(self.clusters), **self.grid.to_arrays()}
@@ -69,16 +70,28 @@ class KMeansModel(ClusterModel):
 
     STORED_AS = "centres"
 
-    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+    def _points(self, engine: Engine, columns: Columns) -> Points:
         anything = (1 << 63) - 1
         bounds, k = Bounds(anything, anything, anything), len(self.clusters)
-        points = own_points(engine, columns, self.grid, bounds, k, reused=False)
-        centres = Centres.prepare(engine, self.clusters)
+        return own_points(engine, columns, self.grid, bounds, k, reused=False)
+
+    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+        points, centres = self._points(engine, columns), Centres.prepare(engine, self.clusters)
+        bits = points.bounds.distance_bits
 
         def assign(engine: Engine, block: Block) -> Assignment:
-            return Assignment.without_distances(engine, centres.scores(engine, block))
+            return Assignment.without_distances(engine, centres.scores(engine, block), bits)
 
         return map_and_store(engine, assign, points.blocks)
+
+
+class NoisyKMeansModel(KMeansModel):
+    """Its centres come from a coreset. Rows are clipped, and so take few bits."""
+
+    GRID = ClippingGrid
+
+    def _points(self, engine: Engine, columns: Columns) -> Points:
+        return clipped_points(engine, columns, self.grid, len(self.clusters))
 
 
 class KMedoidsModel(ClusterModel):

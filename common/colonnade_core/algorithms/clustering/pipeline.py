@@ -62,19 +62,13 @@ def disclosures(
     """Return all that `cluster` and the profiles after it show."""
     ks, k, width = settings.ks, max(settings.ks), sum(widths)
     fits = len(ks) * (1 if settings.init == "given" else settings.n_init)
-    rivals = sum(k > 1 for k in ks)
     shown = [
         *scaling_disclosures(scaling, len(widths)),
         ITERATIONS.sized(settings.max_iter, fits + len(ks)),
         FELL_EMPTY.sized(2, 2 * sum(ks)),
         TOO_CLOSE,
+        *score_disclosures(settings),
     ]
-    scored = _scored_ks(settings)
-    for (score, _), count in zip(SCORES.values(), (len(ks), scored, scored), strict=True):
-        if count > 0:
-            shown.append(score.sized(score.values, count))
-    if rivals > 1:
-        shown.append(scores.CHOSEN_K.sized(rivals))
     if settings.init == "given":
         shown.append(START_ROWS)
     if SampleSize.of(settings, rows, widths).uniform < rows:
@@ -92,14 +86,31 @@ def disclosures(
     return shown + profiles.disclosures(settings, rows, widths)
 
 
+def score_disclosures(settings: ClusterSettings) -> list[Disclosure]:
+    """Return what `choose` and `reveal_scores` show."""
+    ks, shown = settings.ks, []
+    rivals = sum(k > 1 for k in ks)
+    scored = _scored_ks(settings)
+    for (score, _), count in zip(SCORES.values(), (len(ks), scored, scored), strict=True):
+        if count > 0:
+            shown.append(score.sized(score.values, count))
+    if rivals > 1:
+        shown.append(scores.CHOSEN_K.sized(rivals))
+    return shown
+
+
 @dataclass(frozen=True, repr=False)
-class _Trial:
-    """The fit for one k, and its scores, which are still secret."""
+class Trial:
+    """The scores of one k, which are still secret."""
 
     k: int
-    fit: Fit
     hundredths: dict[str, Shares]  # Above the least value, by the field of `Scores`.
     merit: Shares  # By which k is chosen: the silhouette, or the unexplained sum of squares.
+
+
+@dataclass(frozen=True, repr=False)
+class _Trial(Trial):
+    fit: Fit
     too_close: Bits
 
 
@@ -130,10 +141,12 @@ def cluster(
             "exactly. An extreme outlier or, without scaling, one very large column does this: "
             "correct the outlier, scale the columns or lower k."
         )
-    chosen = _choose(engine, trials, total, settings)
+    chosen = trials[choose(engine, trials, total, settings)]
 
     solution, model = chosen.fit.solution, method.model(engine, chosen.fit.solution)
-    scored = _reveal_scores(engine, method, trials, settings)
+    scored = reveal_scores(engine, trials, [trial.fit.iterations for trial in trials])
+    if settings.exact_inertia:
+        scored = _with_inertia(engine, method, trials, scored)
     found = Clustering(chosen.k, chosen.fit.iterations, model, scores=scored)
     if settings.scores_only:
         return found
@@ -184,7 +197,7 @@ def _score(
             lambda e: method.too_close(e, fit.solution),
         )
         rounded = {"variance_explained": scores.percent_explained(engine, within, total)}
-        return _Trial(len(fit.solution), fit, rounded, within, too_close)
+        return _Trial(len(fit.solution), rounded, within, fit, too_close)
 
     if silhouette is None:
         return explain(engine)
@@ -224,24 +237,24 @@ def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: Clust
     return estimate_cost(run, len(widths))
 
 
-def _choose(
-    engine: Engine, trials: list[_Trial], total: Shares, settings: ClusterSettings
-) -> _Trial:
-    """Return the best trial, by scores that are not rounded. A single cluster is never chosen."""
+def choose(
+    engine: Engine, trials: Sequence[Trial], total: Shares, settings: ClusterSettings
+) -> int:
+    """Return the best trial's place, by unrounded scores. A single cluster is never chosen."""
     rivals = [trial for trial in trials if trial.k > 1] or trials
     if len(rivals) == 1:
-        return rivals[0]
+        return len(trials) - 1
     merits = snp.concatenate([trial.merit for trial in rivals])
     if settings.choose == "elbow":
         merits = scores.elbow_sharpness(engine, [trial.k for trial in rivals], merits, total)
     digits = selection.index_bits(selection.argmin(engine, -merits[:, None]))
     best = engine.reveal(digits, scores.CHOSEN_K.sized(len(merits)))
     assert best is not None
-    return rivals[int(best.item())]
+    return len(trials) - len(rivals) + int(best.item())  # The trials ascend by k.
 
 
-def _reveal_scores(
-    engine: Engine, method: Method, trials: list[_Trial], settings: ClusterSettings
+def reveal_scores(
+    engine: Engine, trials: Sequence[Trial], iterations: Sequence[int]
 ) -> tuple[Scores, ...]:
     found: list[dict[str, float]] = [{} for _ in trials]
     for name, (disclosure, least) in SCORES.items():
@@ -250,12 +263,18 @@ def _reveal_scores(
             if (opened := engine.reveal(rounded, disclosure)) is not None:
                 for place, value in zip(scored, opened.tolist(), strict=True):
                     found[place][name] = (value + least) / 100
-    if settings.exact_inertia:
-        exact = engine.reveal(snp.concatenate([trial.fit.inertia for trial in trials]), INERTIA)
-        for values, value in zip(found, [] if exact is None else exact.tolist(), strict=False):
-            values["inertia"] = value * 2.0**method.sum_shift / method.scale / method.scale
     return tuple(
-        Scores(t.k, t.fit.iterations, **values)
-        for t, values in zip(trials, found, strict=True)
+        Scores(trial.k, count, **values)
+        for trial, count, values in zip(trials, iterations, found, strict=True)
         if values
+    )
+
+
+def _with_inertia(
+    engine: Engine, method: Method, trials: list[_Trial], scored: tuple[Scores, ...]
+) -> tuple[Scores, ...]:
+    exact = engine.reveal(snp.concatenate([trial.fit.inertia for trial in trials]), INERTIA)
+    return tuple(
+        replace(each, inertia=value * 2.0**method.sum_shift / method.scale / method.scale)
+        for each, value in zip(scored, [] if exact is None else exact.tolist(), strict=True)
     )

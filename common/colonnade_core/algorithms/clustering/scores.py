@@ -19,7 +19,7 @@ from colonnade_core.linalg.arrays import Flags, Ints, Words, spans, words
 from colonnade_core.linalg.products import matmul
 from colonnade_core.points.blocks import Block
 from colonnade_core.points.point_table import Points
-from colonnade_core.sharing import Bits, Engine, Shares, selection, snp
+from colonnade_core.sharing import Bits, Engine, Masked, Shares, selection, snp
 from colonnade_core.sharing.functions import (
     POINT,
     divide,
@@ -51,33 +51,18 @@ class Silhouette:
     def __init__(self, engine: Engine, points: Points, rows: Ints) -> None:
         self._points, self._rows = points, rows
         roots = _in_pieces(engine, rough_square_root, squared_gaps(engine, points.at(rows)))
-        self._distances = engine.mask(roots)[0].map(partial(_symmetric, size=len(rows)))
+        self._distances = engine.mask(roots)[0].map(partial(symmetric, size=len(rows)))
 
     def total(self, engine: Engine, assignments: list[Assignment]) -> Shares:
-        """Return the sum over the rows. One that is alone, or has no other cluster, scores 0."""
+        """Return the sum over the rows."""
         members = self._members(engine, assignments)
-        counts = members.sum(axis=1, keepdims=True)
         [factor] = engine.mask(members, settled=True)
-        sums = engine.product(factor, self._distances, matmul)
-        inside, own_counts = (
-            engine.product(factor, other).sum(axis=0) for other in engine.mask(sums, counts)
-        )
-        means, empty = _mean_distances(engine, sums, counts, len(self._rows))
-        nearest = selection.minimum(engine, means + (members + empty) * np.uint64(_FAR), 35)
-
-        # Both mean distances are taken times the count of other members, which saves a division.
-        outside = engine.multiply(nearest, own_counts - engine.constant(1))
-        larger, defined = engine.schedule.side_by_side(
-            lambda e: outside - e.negative_part(outside - inside)[1],
-            lambda e: e.to_ring(e.is_negative(nearest - e.constant(_FAR))),
-        )
-        gains = engine.multiply(defined, outside - inside)
-        return divide(engine, gains, larger, SCORE_BITS).sum(keepdims=True)
+        sums, counts = engine.product(factor, self._distances, matmul), members.sum(axis=1)
+        each = _silhouettes(engine, members, factor, sums, counts, len(self._rows))
+        return each.sum(keepdims=True)
 
     def hundredths(self, engine: Engine, total: Shares) -> Shares:
-        """Return the mean plus 1, which is never negative."""
-        rows = engine.constant(len(self._rows) << SCORE_BITS)
-        return _hundredths(engine, total + rows, rows, 2)
+        return _mean_silhouette(engine, total, engine.constant(len(self._rows)))
 
     def _members(self, engine: Engine, assignments: list[Assignment]) -> Shares:
         def pick(engine: Engine, part: Assignment, rows: Ints) -> Bits:
@@ -90,12 +75,72 @@ class Silhouette:
         return engine.to_ring(snp.xor(picked))
 
 
-def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]) -> Shares:
-    """Return the Davies-Bouldin score in hundredths. Empty clusters are left out."""
+class CellSilhouette:
+    """The mean silhouette of rows that lie round weighted cells, all with one variance."""
+
+    def __init__(
+        self, engine: Engine, gaps: Shares, counts: Shares, variance: Shares, max_count: int
+    ) -> None:
+        self._counts, self._max_count = counts, max_count
+        squares = snp.concatenate([snp.zeros(1), gaps]) + 2 * variance
+        roots = _in_pieces(engine, rough_square_root, squares)
+        distances = snp.as_shares(symmetric(snp.addend(roots[1:]), len(counts)))
+        distances += roots[:1] * np.eye(len(counts), dtype=np.uint64)
+        weighted = engine.multiply(distances, counts[:, None])
+        [self._table] = engine.mask(snp.column_stack([weighted, counts]))
+
+    def total(self, engine: Engine, members: Shares) -> Shares:
+        """Return the sum over the rows, for clusters of cells that 1s mark."""
+        [factor] = engine.mask(members)
+        sums = engine.product(factor, self._table, matmul)
+        each = _silhouettes(engine, members, factor, sums[:, :-1], sums[:, -1], self._max_count)
+        return engine.multiply(each, self._counts).sum(keepdims=True)
+
+    def hundredths(self, engine: Engine, total: Shares) -> Shares:
+        return _mean_silhouette(engine, total, self._counts.sum(keepdims=True))
+
+
+def _silhouettes(
+    engine: Engine, members: Shares, factor: Masked, sums: Shares, counts: Shares, rows: int
+) -> Shares:
+    """Return each point's silhouette, from its sum of distances to each cluster's rows.
+
+    `factor` is the masked `members`. A point that is alone, or has no other cluster, scores 0.
+    """
+    counts = counts[:, None]
+    inside, own_counts = (
+        engine.product(factor, other).sum(axis=0) for other in engine.mask(sums, counts)
+    )
+    means, empty = _mean_distances(engine, sums, counts, rows)
+    nearest = selection.minimum(engine, means + (members + empty) * np.uint64(_FAR), 35)
+
+    # Both mean distances are taken times the count of other members, which saves a division.
+    outside = engine.multiply(nearest, own_counts - engine.constant(1))
+    larger, defined = engine.schedule.side_by_side(
+        lambda e: outside - e.negative_part(outside - inside)[1],
+        lambda e: e.to_ring(e.is_negative(nearest - e.constant(_FAR))),
+    )
+    return divide(engine, engine.multiply(defined, outside - inside), larger, SCORE_BITS)
+
+
+def _mean_silhouette(engine: Engine, total: Shares, rows: Shares) -> Shares:
+    """Return the mean plus 1, which is never negative, in hundredths."""
+    rows = rows * (1 << SCORE_BITS)
+    return _hundredths(engine, total + rows, rows, 2)
+
+
+def davies_bouldin(
+    engine: Engine, points: Points, assignments: list[Assignment], variance: Shares | None = None
+) -> Shares:
+    """Return the Davies-Bouldin score in hundredths. Empty clusters are left out.
+
+    With a `variance`, each point stands for rows that lie round it.
+    """
+    scatter = snp.zeros(1) if variance is None else variance
     means, counts = cluster_means(engine, points, assignments)
     by_cluster, gaps = engine.schedule.side_by_side(
         lambda e: _mean_distances(
-            e, _spreads(e, points, assignments, means), counts, points.weight
+            e, _spreads(e, points, assignments, means, scatter), counts, points.weight
         ),
         lambda e: _in_pieces(e, rough_square_root, squared_gaps(e, means)),
     )
@@ -111,14 +156,14 @@ def davies_bouldin(engine: Engine, points: Points, assignments: list[Assignment]
     (spreads, empty), (first, second) = by_cluster, np.triu_indices(len(means), 1)
     empties = empty[first] + empty[second] - engine.constant(1)
     pairs = snp.stack([spreads[first] + spreads[second], gaps, empties])
-    similarities = _symmetric(snp.addend(_in_pieces(engine, similarity, pairs)), len(means))
+    similarities = symmetric(snp.addend(_in_pieces(engine, similarity, pairs)), len(means))
     total = -selection.minimum(engine, -snp.as_shares(similarities)).sum(keepdims=True)
     filled = engine.constant(len(means)) - empty.sum()
     return _hundredths(engine, total, filled * (1 << SCORE_BITS), WORST_OVERLAP)
 
 
 def _spreads(
-    engine: Engine, points: Points, assignments: list[Assignment], means: Shares
+    engine: Engine, points: Points, assignments: list[Assignment], means: Shares, scatter: Shares
 ) -> Shares:
     """Return each cluster's weighted sum of distances to its mean."""
     prepared = Centres.prepare(engine, means)
@@ -126,7 +171,7 @@ def _spreads(
     def add_up(engine: Engine, block: Block, part: Assignment) -> Shares:
         [members] = engine.mask(engine.to_ring(part.marks), settled=True)
         scores = engine.product(members, engine.mask(prepared.scores(engine, block))[0])
-        squares = scores.sum(axis=0) + block.norms
+        squares = scores.sum(axis=0) + block.norms + scatter
         roots = [rough_square_root(engine, squares[piece]) for piece in spans(block.rows, _PIECE)]
         [weighted] = engine.mask(block.weigh(engine, snp.concatenate(roots)))
         return engine.product(members, weighted, np.matmul)
@@ -170,7 +215,8 @@ def _hundredths(engine: Engine, numerator: Shares, denominator: Shares, most: in
     return engine.to_ring(passed).sum(keepdims=True)
 
 
-def _symmetric(pairs: Words, size: int) -> Words:
+def symmetric(pairs: Words, size: int) -> Words:
+    """Return the matrix with these values for each pair, and zeros on its diagonal."""
     matrix = np.zeros((size, size), np.uint64)
     matrix[np.triu_indices(size, 1)] = pairs
     return matrix + matrix.T

@@ -1,0 +1,1 @@
+"""k-means on a noisy coreset, whose centres hold no row."""

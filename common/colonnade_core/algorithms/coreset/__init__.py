@@ -1,0 +1,1 @@
+"""A few weighted points that stand for a table, and are differentially private."""
