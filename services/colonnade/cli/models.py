@@ -21,9 +21,9 @@ def list_models(args: argparse.Namespace) -> None:
     else:
         with connect(args.connect, home=home_path(args)) as federation:
             models = federation.models()
-    rows = [["name", "algorithm", "k", "protocol", "holders", "saved"]]
+    rows = [["name", "algorithm", "k", "protocol", "privacy", "holders", "saved"]]
     for model in models:
-        settings = [model.algorithm, str(model.k), protocol_of(model).name]
+        settings = [model.algorithm, str(model.k), protocol_of(model).name, _privacy(model.noisy)]
         saved = local_time(model.create_time.seconds)
         rows.append([model.name, *settings, ", ".join(model.holders), saved])
     print_list(rows, "No models yet. Save one with --save NAME.")
@@ -43,14 +43,19 @@ def delete_model(args: argparse.Namespace) -> None:
 
 def _list_parts(home: Home) -> None:
     """A participant knows a model by the ID of the job that trained it."""
-    rows = [["id", "partner", "algorithm", "k", "data set", "people held", "saved"]]
+    rows = [["id", "partner", "algorithm", "k", "privacy", "data set", "people held", "saved"]]
     for info in [*home.models.list(), *home.models.staged()]:
         ids = home.models.load(info.id, info.leader).ids
-        unknown = "not recorded" if task_named(info.algorithm).keeps_people else "0"
+        keeps_people = task_named(info.algorithm).keeps_people and not info.noisy
+        unknown = "not recorded" if keeps_people else "0"
         held = unknown if ids is None else f"{(ids != '').sum():,}"
-        facts = [info.leader, info.algorithm, str(info.k), info.dataset, held]
+        facts = [info.leader, info.algorithm, str(info.k), _privacy(info.noisy), info.dataset, held]
         rows.append([info.id, *facts, local_time(info.created)])
     print_list(rows, "No partner has saved a model here.")
+
+
+def _privacy(noisy: bool) -> str:
+    return "noisy" if noisy else "exact"
 
 
 def _delete_part(home: Home, start: str) -> None:

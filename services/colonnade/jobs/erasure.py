@@ -25,6 +25,8 @@ def erase_from_models(
 
     def without_them(model: Model) -> Model | None:
         info, task, held = model.info, task_named(model.info.algorithm), model.ids
+        if info.noisy:
+            return model
         if held is None:
             if task.keeps_people:
                 erased.unknown.append(info)

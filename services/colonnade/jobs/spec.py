@@ -31,6 +31,7 @@ def protocol_of(message: JobSpec | jobs_pb2.Summary | jobs_pb2.Model) -> Protoco
 def describe_model(info: ModelInfo) -> jobs_pb2.Model:
     model = jobs_pb2.Model(name=info.name, algorithm=info.algorithm, holders=info.holders, k=info.k)
     ANY_PROTOCOL.kind.store(model, "protocol", info.protocol)
+    model.noisy = info.noisy
     model.create_time.FromSeconds(int(info.created))
     return model
 

@@ -204,13 +204,20 @@ def _answer(
         audit.record("job.scored", sent=asked, matched=0, withheld=0)
         return
 
+    table = own.table.take(found.rows)
+
     def record(withheld: Flags) -> None:
-        audit.record("job.scored", sent=asked, matched=len(withheld), withheld=int(withheld.sum()))
+        counts = {"matched": len(withheld), "withheld": int(withheld.sum())}
+        if unreadable := len(table.unreadable.intersection(table.ids)):
+            counts["unreadable"] = unreadable
+        audit.record("job.scored", None, sent=asked, **counts)
 
     # It is called before any answer leaves, so no crash or full disk keeps one out of the log.
     rounds.job.budget.on_paid = record
-    table = own.table.take(found.rows)
-    rounds.predict(Matched.of(table), *_usable_values(rounds, own.encoder, table))
+    if rounds.job.plan.noisy:  # Every row gets an answer, as a refusal would disclose something.
+        rounds.predict(Matched.of(table), np.asarray(own.encoder.transform(table)))
+    else:
+        rounds.predict(Matched.of(table), *_usable_values(rounds, own.encoder, table))
     if rounds.withheld:
         link.send_message(LEADER, Charge(remedy=rounds.remedy()))
 

@@ -86,8 +86,9 @@ class Rounds:
             return Result()
         if unusable is not None:
             job.budget.rule_out(unusable)
-        # An unusable row shows as a withheld answer, and has no opening of its own.
-        shown = *self.predictor.disclosures(rows.count), WITHHELD, UNUSABLE_ROWS.sized(2, 0)
+        shown = [*self.predictor.disclosures(rows.count), WITHHELD]
+        if not job.plan.noisy:  # An unusable row shows as a withheld answer, with no opening.
+            shown.append(UNUSABLE_ROWS.sized(2, 0))
         job.declarations.declare(*shown)
         return self.predictor.predict(rows, self.columns(values))
 

@@ -92,7 +92,7 @@ def read_table(
     With a `schema`, its columns are read as it says and the others are ignored; without, it is
     inferred. A table that is `joined` with another holder's must have an ID column. If a `pool`'s
     workers read it, all but its IDs and labels stay with them. A `lenient` reading, which takes no
-    pool, lists the rows that have an unreadable number or date, and does not stop at them.
+    pool, reads an unreadable number or date as missing, and lists the rows that have one.
     Dropped columns that `extra` names are in the frame but not the schema, so they are no features.
     """
     file = str(location := locate(path))

@@ -1479,11 +1479,14 @@ class Model(google.protobuf.message.Message):
     HOLDERS_FIELD_NUMBER: builtins.int
     K_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
+    NOISY_FIELD_NUMBER: builtins.int
     name: builtins.str
     algorithm: builtins.str
     """"kmeans", "kmedoids" or "knn"."""
     protocol: global___Protocol.ValueType
     k: builtins.int
+    noisy: builtins.bool
+    """It was fitted on a noisy coreset, and holds no one's row. Otherwise it is exact."""
     @property
     def holders(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -1497,9 +1500,10 @@ class Model(google.protobuf.message.Message):
         holders: collections.abc.Iterable[builtins.str] | None = ...,
         k: builtins.int = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        noisy: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "create_time", b"create_time", "holders", b"holders", "k", b"k", "name", b"name", "protocol", b"protocol"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["algorithm", b"algorithm", "create_time", b"create_time", "holders", b"holders", "k", b"k", "name", b"name", "noisy", b"noisy", "protocol", b"protocol"]) -> None: ...
 
 global___Model = Model
 

@@ -55,7 +55,7 @@ CARD = Format(1)  # Also of pins.
 AUDIT = Format(1)  # Only the head can be migrated, as the log's lines are hashed.
 DATA_SET = Format(4)
 # A migration gets the model's details and arrays.
-MODEL = Format(3)
+MODEL = Format(2)
 # A migration gets the connection, in a transaction. A new database starts at format 0.
 DATABASE = Format(2)
 
@@ -133,6 +133,14 @@ def _name_consents(details: Document, arrays: ModelPart) -> None:
         "init-ids": facts["init_ids"],
     }
     facts["consents"] = [consent for consent, was_needed in needed.items() if was_needed]
+
+
+@MODEL.migration(to=3)
+def _ask_for_exact(details: Document, arrays: ModelPart) -> None:
+    """Earlier models were fitted on real rows. A published protocol's consent covers that."""
+    consents = details["facts"]["consents"]
+    if not {"paillier", "permuted"}.intersection(consents):
+        consents.append("exact")
 
 
 def upgrade_summary(summary: Summary) -> Summary:

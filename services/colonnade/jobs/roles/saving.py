@@ -16,7 +16,7 @@ import msgspec
 
 from colonnade.home import Home, Model, ModelInfo, ModelSetup
 from colonnade.jobs.job import Job, Trained
-from colonnade.jobs.options import ANY_PROTOCOL, SCALING
+from colonnade.jobs.options import ANY_PROTOCOL, PRIVACY, SCALING
 from colonnade.tables import Encoder
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import ModelParts, ModelVerdicts
@@ -50,6 +50,7 @@ def take_up_kept(job: Job) -> None:
     expect(
         kept.details.pop("inputs") == plan.terms.fingerprints[plan.party]
         and (info.algorithm, info.protocol) == (plan.task.name, plan.protocol.name)
+        and info.noisy == plan.noisy
         and (setup.party, setup.widths, setup.scaling) == (plan.party, plan.widths, plan.scaling),
         LEADER,
         plan.terms,
@@ -73,6 +74,7 @@ def _model(job: Job, trained: Trained, name: str, holders: Iterable[str]) -> Mod
         holders=(leader, *others),
         k=trained.k,
         dataset=plan.spec.data[0].dataset,
+        noisy=plan.noisy,
     )
     setup = ModelSetup(
         job.link.party, plan.widths, plan.scaling, own.encoder.to_json(), own.permissions.facts
@@ -81,9 +83,10 @@ def _model(job: Job, trained: Trained, name: str, holders: Iterable[str]) -> Mod
 
 
 def adopt_settings(spec: JobSpec, model: Model) -> None:
-    """Make a prediction's protocol and scaling the model's, whatever was asked."""
+    """Make a prediction's protocol, scaling and privacy the model's, whatever was asked."""
     ANY_PROTOCOL.kind.store(spec, "protocol", model.info.protocol)
     SCALING.kind.store(spec, "scaling", model.setup.scaling)
+    PRIVACY.kind.store(spec, "privacy", "noisy" if model.info.noisy else "exact")
 
 
 def judge_parts(link: Link, home: Home, deleting: str = "") -> set[str]:

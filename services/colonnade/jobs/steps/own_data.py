@@ -261,13 +261,10 @@ class OwnData:
         return table
 
     def _may_be_noisy(self) -> bool:
-        """Tell from the settings alone, as the others' consents are not yet known."""
+        """A holder that is alone, or in a one-machine run, is exact unless the job insists."""
         plan = self.plan
-        if plan.protocol.published or plan.task.needs_exact(plan.options):
-            return False
-        if privacy := plan.options.get("privacy"):
-            return bool(privacy == "noisy")
-        return plan.holders > 1 and not self.home.config.open_policy
+        has_partners = plan.holders > 1 and not self.home.config.open_policy
+        return plan.may_be_noisy and (has_partners or plan.options.get("privacy") == "noisy")
 
     def _fixed_scales(
         self, dataset: DataSet, schema: Schema, whole: Callable[[], tables.Table]

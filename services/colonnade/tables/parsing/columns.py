@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import polars as pl
 
@@ -53,7 +54,9 @@ class ColumnParser:
     def read(self, cells: pl.Series, column: Column) -> pl.Series:
         """Type the cells as the column says. No cell's value depends on another cell."""
         if column.kind != "unused":
-            return self._parse(cells, self._as_stated(column, cells.name), decide=False)[0]
+            before = len(self._origins.unreadable or ())
+            values = self._parse(cells, self._as_stated(column, cells.name), decide=False)[0]
+            return reduce(null_where, (self._origins.unreadable or [])[before:], values)
         strict = ColumnParser(replace(self._origins, unreadable=None), self._options, self._decimal)
         try:
             return strict.infer(cells, None)[0]
