@@ -34,6 +34,7 @@ class Estimator(ABC):
     result_: Result
     summary_: dict[str, Any]
     model_name_: str
+    privacy_: str  # "exact" or "noisy".
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._defaults()}
@@ -67,7 +68,7 @@ class Estimator(ABC):
         spec.save_as = save_as or X.federation.unnamed_model()
         self.result_ = X.federation.run(spec)
         self.summary_ = summary_dict(self.result_)
-        self.model_name_ = spec.save_as
+        self.model_name_, self.privacy_ = spec.save_as, self.summary_["privacy"]
         self._own_federation = own
         self._keep(X)
         return self
@@ -214,6 +215,7 @@ class KMeans(Clusterer):
     it scales the columns first, as `scale` says. Above 20,000 rows it fits on a weighted sample,
     unless `fit_rows` is "all" or the size of a random sample.
     `feature_weights` maps "HOLDER" or "HOLDER:COLUMN" to how many times it counts in distances.
+    `privacy` insists on "exact" or "noisy", and `fit_bits` is what a noisy fit costs each person.
     """
 
     task = kmeans.TASK
@@ -227,6 +229,8 @@ class KMeans(Clusterer):
     random_state: int | None = None
     scale: str = "standard"
     feature_weights: Mapping[str, float] | None = None
+    privacy: str | None = None
+    fit_bits: float | None = None
     protocol: str = "shares"
     key_bits: int | None = None
     choose: str = ClusterSettings.choose
@@ -258,6 +262,8 @@ class KMedoids(Clusterer):
     random_state: int | None = None
     scale: str = "standard"
     feature_weights: Mapping[str, float] | None = None
+    privacy: str | None = None
+    fit_bits: float | None = None
     choose: str = ClusterSettings.choose
     fit_rows: int | str | None = None
     all_scores: bool = False
@@ -298,6 +304,8 @@ class KNeighborsClassifier(Estimator):
     random_state: int | None = None
     scale: str = "standard"
     feature_weights: Mapping[str, float] | None = None
+    privacy: str | None = None
+    fit_bits: float | None = None
     protocol: str = "shares"
 
     def predict_proba(self, X: Any) -> Frame:

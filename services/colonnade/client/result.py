@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
+from colonnade.jobs.options import PRIVACY
 from colonnade.jobs.spec import protocol_of
 from colonnade.v1.jobs_pb2 import JobSpec, Summary
 
@@ -57,6 +58,7 @@ def summary_dict(result: Result) -> dict[str, Any]:
     summary = result.summary
     values = plain(summary)
     values.update(job=result.job_id, protocol=protocol_of(summary).name)
+    values["privacy"] = PRIVACY.kind.load(summary, "privacy") or None
     del values["plugin"]
     for detail in ("cluster", "classify"):
         values |= values.pop(detail) or {}
