@@ -71,6 +71,12 @@ def grid_scale(widths: Sequence[int], spreads: Sequence[float]) -> float:
     return RADIUS / math.sqrt(sum(radius * radius for radius in radii(widths, spreads)))
 
 
+def rows_a_cell(widths: Sequence[int], spreads: Sequence[float], bits: float) -> float:
+    """Return the rows at which the noise in a cell's mean is as large as the table's spread."""
+    noise = Pass.costing(_LAST_SHARE * bits, widths, spreads).sum_noise
+    return noise / grid_scale(widths, spreads) * math.sqrt(sum(widths) / _total(spreads))
+
+
 def cell_count(
     rows: int,
     widths: Sequence[int],
@@ -80,9 +86,9 @@ def cell_count(
     classes: int = 1,
 ) -> int:
     """Return how many cells, up to `cells`, have enough rows for their means to outweigh noise."""
-    noise = Pass.costing(_LAST_SHARE * bits, widths, spreads).sum_noise
-    rows_a_cell = noise / grid_scale(widths, spreads) * math.sqrt(sum(widths) / _total(spreads))
-    a_class = min(int(rows / rows_a_cell / (2 * classes - 1)), cells // classes)
+    a_class = min(
+        int(rows / rows_a_cell(widths, spreads, bits) / (2 * classes - 1)), cells // classes
+    )
     return classes << max(a_class.bit_length() - 1, 0)
 
 
