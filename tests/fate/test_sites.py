@@ -4,15 +4,17 @@ import os
 import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
+import polars as pl
 import pytest
 
 from colonnade import KMeans
 from colonnade.fate.job import join_job, run_party
 from colonnade.home import Home
 from colonnade.node.transport.timeouts import Timeouts
+from colonnade.tables import Encoder
 from colonnade_core.errors import InputError, NodeError, PolicyError
 from colonnade_core.link import ARBITER, LEADER
 from support.homes import Homes, customers
@@ -103,6 +105,33 @@ def test_a_job_runs_on_the_given_rows_and_equals_the_nodes_own(homes):
     expected = homes.run(cluster=outcome["bank"].spec.cluster).rows
     assert outcome["bank"].rows.rows() == expected.rows()
     assert [outcome[name] for name in ("telco", "insurer", "judge")] == [None] * 3
+
+
+@pytest.mark.parametrize("has_schema", [True, False])
+def test_the_given_rows_set_no_hosts_scales_or_categories(homes, has_schema):
+    def table(name):
+        plans = pl.Series(["a", "b", "c"] * 1_000)
+        return customers(name, range(3_000)).with_columns(plans.alias(f"{name}_plan"))
+
+    for name in homes.holders:
+        homes.add(name, table(name))
+    if not has_schema:
+        homes["telco"].datasets.update("data", lambda dataset: replace(dataset, schema=None))
+
+    def train(name, messaging):
+        def make_spec(job, rows):
+            spec = KMeans(3, privacy="noisy", fit_bits=2, random_state=0).job_spec(job.data)
+            spec.save_as = "model"
+            return spec
+
+        shaped = table(name).with_columns(pl.col(pl.Float64) * 2, pl.lit("a").alias(f"{name}_plan"))
+        return run_party(messaging, "data", lambda: Rows(shaped), make_spec)
+
+    assert everywhere(train)["bank"].summary.fit_bits == 2
+    [info] = homes["telco"].models.list()
+    encoder = Encoder.from_json(homes["telco"].models.load(info.id, "bank").setup.encoder)
+    deviations = table("telco")["telco_0", "telco_1"].std().row(0)
+    assert [each.spread for each in encoder.scales] == pytest.approx([*deviations, 1, 1, 1], 0.05)
 
 
 def test_lanes_run_at_once_and_the_exchange_reads_nothing(homes):
