@@ -25,7 +25,9 @@ _STORY = """\
 A made-up bank and telco have {shared:,} customers in common. The bank can tell savers from
 borrowers, and the telco talkers from streamers; the four real segments are the pairs of these.
 Each tries k-means and kNN alone, the telco with borrowed labels. Then three nodes do it together,
-over mutual TLS, and neither holder sees the other's columns.
+over mutual TLS, and neither holder sees the other's columns. The joint fits are noisy, as under the
+default policy: whatever inputs the bank chose, it would learn at most 8 bits about each person.
+That bound does not cover who is a customer, or what other people's rows imply.
 """
 _NEXT = """\
 Try it on files:
@@ -129,9 +131,10 @@ def run_trials(known: Customers, new: Customers) -> dict[str, Trial]:
     for name, (tables, new_tables) in choices.items():
         with local_federation(**tables) as federation:
             data = federation.join(*tables)
-            spec = KMeans(SEGMENTS, random_state=0).job_spec(data.refs, "churned")
+            privacy = "noisy" if len(tables) > 1 else "exact"
+            spec = KMeans(SEGMENTS, random_state=0, privacy=privacy).job_spec(data.refs, "churned")
             segments = federation.run(spec)
-            spec = KNeighborsClassifier(15).job_spec(data.refs, "churned")
+            spec = KNeighborsClassifier(15, privacy=privacy).job_spec(data.refs, "churned")
             spec.classify.query.extend(federation.add(**new_tables).refs)
             churn = federation.run(spec)
         guesses = churn.rows.join(new.truth, on="id")

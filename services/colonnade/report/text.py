@@ -119,7 +119,6 @@ def _estimate(summary: Summary) -> Iterator[str]:
 
 
 def privacy(spec: JobSpec, summary: Summary) -> Iterator[str]:
-    """Say whether the fit was noisy or exact. A one-machine run is exact as a matter of course."""
     subject = "The model" if spec.HasField("predict") else "The fit"
     if summary.privacy == PRIVACY_NOISY:
         sample = f" of {counted(summary.fitted_rows, 'person', 'people')}"
@@ -127,8 +126,10 @@ def privacy(spec: JobSpec, summary: Summary) -> Iterator[str]:
             f"{subject} is noisy: it rests on a differentially private summary"
             f"{sample if summary.fitted_rows else ''}, and holds no one's row."
         )
-    elif summary.privacy == PRIVACY_EXACT and any(h.HasField("charge") for h in summary.holders):
-        yield f"{subject} is exact, by every partner's consent."
+    elif summary.privacy == PRIVACY_EXACT:
+        consented = any(holder.HasField("charge") for holder in summary.holders)
+        why = ", by every partner's consent" if consented else ""
+        yield f"{subject} is exact{why}."
 
 
 def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
