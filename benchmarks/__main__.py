@@ -13,6 +13,7 @@ from benchmarks.harness import table_heading
 TOPICS = [
     "whole_jobs",
     "slow_link",
+    "exact_jobs",
     "quality",
     "scaling",
     "scoring",

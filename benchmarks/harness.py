@@ -85,7 +85,7 @@ class Bench:
         name, refs = f"data-{self._added}", []
         for holder, frame in split(points, self._holders, labels).items():
             frame.write_parquet(path := self.nodes.folder / f"{holder}-{name}.parquet")
-            policy = Policy({HOLDERS[0]: Grant()})
+            policy = Policy({HOLDERS[0]: Grant(bits_per_person=1_000, queries_per_day=10**7)})
             self.nodes.homes[holder].datasets.add(name, path, ReadOptions(), policy=policy)
             refs.append(DataRef(holder=holder, dataset=name))
         return Joined(self.connection, tuple(refs))

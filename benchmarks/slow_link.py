@@ -12,13 +12,11 @@ LINK = LinkSpeed(round_trip_ms=40, megabits_per_second=100)
 
 def run() -> Iterator[Figure]:
     links = SlowLinks(LINK.round_trip_ms / 1000, LINK.megabits_per_second * 1e6 / 8)
-    with links, federation(route=links.route) as bench:
+    with links, federation(route=links.route, open_policy=False) as bench:
         for name, spec in jobs(bench):
             seconds, summary = bench.timed(spec)
-            spec.dry_run = True
+            spec.dry_run, spec.seed = True, 1  # No stored job has this seed.
             spec.link.CopyFrom(LINK)
-            if spec.HasField("cluster"):
-                spec.cluster.max_iter = max(scores.iterations for scores in summary.cluster.scores)
             estimate = bench.connection.run(spec).summary.estimate
             yield Figure(name, seconds, "s")
             yield Figure("- after alignment", summary.seconds, "s")
