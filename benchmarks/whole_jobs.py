@@ -1,4 +1,4 @@
-"""Whole jobs, from submission to result, under the default policy and settings, with two holders."""
+"""Whole jobs, from submission to result, under the default policy and with two holders."""
 
 from collections.abc import Iterator
 
