@@ -45,7 +45,8 @@ bank)
     ;;
 telco)
     introduce --role participant
-    register usage --allow bank
+    # k-medoids needs this consent. The other two jobs ask for what `--allow` alone gives.
+    register usage --allow bank --consent exact
     pin arbiter bank
     exec colonnade serve
     ;;
@@ -57,8 +58,8 @@ analyst)
         sleep 1
     done
     set -- bank:customers telco:usage --label churned --connect bank:7400
-    colonnade kmeans "$@" -k 4 --seed 0 --out "$COLONNADE_HOME/kmeans.csv"
+    colonnade kmeans "$@" -k 4 --privacy noisy --seed 0 --out "$COLONNADE_HOME/kmeans.csv"
     colonnade kmedoids "$@" -k 4 --init k-means++ --n-init 3 --seed 0 --out "$COLONNADE_HOME/kmedoids.csv"
-    colonnade knn "$@" -k 15 --holdout 0.2 --out "$COLONNADE_HOME/knn.csv"
+    colonnade knn "$@" -k 15 --privacy noisy --holdout 0.2 --seed 0 --out "$COLONNADE_HOME/knn.csv"
     ;;
 esac

@@ -157,9 +157,12 @@ def test_separate_hosts_run_all_three_algorithms(network, tmp_path):
     training = scaler.transform(known.drop("id", "churned").to_numpy())
     data = "bank:known telco:known --label churned"
 
+    assert_finds_the_segments(job(f"kmeans {data} -k 4"))  # A noisy fit, by default.
+
     kmeans = f"kmeans {data} -k 4 --init-ids {','.join(known['id'][:4])}"
     assert "telco refuses" in analyst.run(kmeans, expect=2).stderr
-    telco.run("dataset update known --allow bank --consent init-ids")
+    telco.run("dataset update known --allow bank --consent exact,init-ids")
+    telco.run("dataset update new --allow bank --consent exact")
     expected = KMeans(4, init=training[:4], n_init=1).fit_predict(training)
     assert job(kmeans)["cluster"].to_list() == expected.tolist()
 

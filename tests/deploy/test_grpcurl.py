@@ -25,7 +25,7 @@ def test_grpcurl_runs_a_job(tmp_path, schema):
     shutil.copytree(ROOT / "protos", tmp_path / "protos")
     with Nodes() as nodes:
         for name in ("customers", "usage"):
-            nodes.add(name, 300, Grant())
+            nodes.add(name, 3000, Grant())
         shutil.copy(nodes.homes["bank"].card_path, tmp_path)
         script = script.replace("bank.example:7400", nodes.local.address)
         done = subprocess.run(
@@ -38,4 +38,4 @@ def test_grpcurl_runs_a_job(tmp_path, schema):
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].startswith("STATE_SUCCEEDED")
     rows = pl.read_csv(tmp_path / "segments.csv", has_header=False, new_columns=["ids", "clusters"])
-    assert_planted_groups(rows, 300)
+    assert_planted_groups(rows, 3000)

@@ -45,7 +45,7 @@ def sites(tmp_path_factory):
         colonnade("trust", *(cards[other] for other in cards if other != name), home=folder / name)
     guest_file, host_file = files["train"]
     colonnade("dataset", "add", "cells", guest_file, home=folder / "guest")
-    consent = ["--allow", "guest", "--consent", "probabilities"]
+    consent = ["--allow", "guest", "--consent", "exact,probabilities"]
     colonnade("dataset", "add", "cells", host_file, *consent, home=folder / "host")
     return SimpleNamespace(runner=runner, files=files, frames=frames, home=folder / "local")
 

@@ -67,7 +67,7 @@ def test_the_pipeline_finds_the_planted_segments(folder):
     assert adjusted_rand_score(truth["segment"], found["cluster"][truth["id"].to_list()]) > 0.95
 
 
-def test_the_deployed_pipeline_predicts_as_scikit_learn_does_on_the_joined_rows(folder):
+def test_the_deployed_noisy_model_predicts_nearly_as_scikit_learn_does(folder):
     known = read(folder, "bank").join(read(folder, "telco"), how="inner")
     new = read(folder, "bank_new").join(read(folder, "telco_new"), how="inner")
     labels = known.pop("churned")
@@ -75,7 +75,7 @@ def test_the_deployed_pipeline_predicts_as_scikit_learn_does_on_the_joined_rows(
     pooled = KNeighborsClassifier(5).fit(scaler.transform(known), labels)
     found = read(folder, "churn")["prediction"]
     assert len(found) == len(new) > 100
-    assert found[new.index].to_list() == pooled.predict(scaler.transform(new)).tolist()
+    assert (found[new.index] == pooled.predict(scaler.transform(new))).mean() > 0.9
 
 
 def test_a_misspelt_parameter_is_refused_when_the_task_is_made():

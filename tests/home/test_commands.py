@@ -109,7 +109,7 @@ def test_vocabularies_change_only_when_the_file_is_registered_again(admin, telco
 @pytest.mark.parametrize(
     ("options", "told"),
     [
-        ("--consent everything", "Choose from: paillier"),
+        ("--consent everything", "Choose from: exact, paillier"),
         ("--limit min-rows=-1", "whole number"),
         ("--limit rows=1", "no limit 'rows'"),
         ("--deny bnak", "not allowed"),

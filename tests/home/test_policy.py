@@ -35,6 +35,7 @@ def test_allow_alone_covers_shares_jobs_up_to_each_limit(facts):
 @pytest.mark.parametrize(
     ("facts", "mend"),
     [
+        (asking("exact"), "--consent exact"),
         (asking("paillier"), "--consent paillier"),
         (asking("permuted"), "--consent permuted"),
         (asking("unscaled"), "--consent unscaled"),

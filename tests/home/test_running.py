@@ -45,7 +45,9 @@ def register(admin, nodes, name, numbers):
         if holder == "bank":
             frame = frame.with_columns(group=pl.col("id").str.slice(1).cast(int) % 3)
         frame.write_csv(path)
-        policy = "--allow bank --limit predictions-per-id=9" if holder == "telco" else ""
+        policy = (
+            "--allow bank --consent exact --limit predictions-per-id=9" if holder == "telco" else ""
+        )
         admin(nodes.homes[holder], f"dataset add {name} {path} --replace {policy}")
 
 

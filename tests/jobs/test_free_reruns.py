@@ -12,12 +12,12 @@ import pytest
 
 from colonnade import KMeans, KNeighborsClassifier, tables
 from colonnade.client.connection import Connection
-from colonnade.home import Consent, Grant, Policy
+from colonnade.home import Consent, Policy
 from colonnade.jobs.erasure import erase_from_models
 from colonnade.local import LocalFederation
 from colonnade.tables.ids.spellings import People
 from colonnade_core.errors import InputError, PolicyError
-from support.homes import customers
+from support.homes import customers, granting
 
 TWO = {"k": [2], "max_iter": 1}
 BANK = customers("bank", range(200)).sort("id")
@@ -59,7 +59,7 @@ def test_a_notebook_run_twice_costs_its_bits_once(tmp_path):
             return frames, risk.validation_, risk.summary_["holders"][1]["charge"]["repeated"]
 
     with LocalFederation(("bank", "telco"), open_policy=False) as nodes:
-        policy = Policy({"bank": Grant(consents=frozenset({Consent.PROFILES}))})
+        policy = Policy({"bank": granting(consents={Consent.PROFILES})})
         for holder in ("bank", "telco"):
             for name, ids in (("data", range(200)), ("new", range(200, 230))):
                 customers(holder, ids).write_csv(path := tmp_path / f"{holder}-{name}.csv")

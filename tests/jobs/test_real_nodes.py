@@ -4,12 +4,12 @@ import polars as pl
 import pytest
 
 from colonnade.client.connection import Connection
-from colonnade.home import Consent, Grant, Policy
+from colonnade.home import Consent, Policy
 from colonnade.local import LocalFederation
 from colonnade.tables import read_table
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade_core.errors import InputError, PolicyError
-from support.homes import customers
+from support.homes import customers, granting
 from support.nodes import eventually
 
 HOLDERS = ("bank", "telco")
@@ -37,7 +37,7 @@ def register(nodes, name, **grant):
             pl.col("id").replace("c00200", f"{holder}-secret-id")
         )
         frame.write_csv(path := nodes.folder / f"{holder}-secret-{name}.csv")
-        policy = Policy({"bank": Grant(**grant)})
+        policy = Policy({"bank": granting(**grant)})
         nodes.homes[holder].datasets.add(name, path, schema=read_table(path).schema, policy=policy)
         files[holder] = path
     return files

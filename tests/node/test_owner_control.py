@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from colonnade.cli import main
-from colonnade.home import Grant
 from colonnade.home.policy.ledger import Charge
 from colonnade.v1 import jobs_pb2 as pb
+from support.homes import granting
 from support.nodes import Nodes, eventually
 
 FOUR = pb.ClusterTask(k=[4], max_iter=2)  # Two bits a person.
@@ -16,7 +16,7 @@ FOUR = pb.ClusterTask(k=[4], max_iter=2)  # Two bits a person.
 @pytest.fixture(scope="module")
 def nodes():
     with Nodes() as started:
-        started.add("asked", 300, Grant(approval=True))
+        started.add("asked", 300, granting(approval=True))
         yield started
 
 
@@ -71,7 +71,7 @@ def test_an_owner_cancels_a_running_job(nodes, ledger, owner):
 
 
 def test_jobs_at_once_get_just_the_answers_that_are_recorded(nodes, ledger):
-    nodes.add("limited", 300, Grant())
+    nodes.add("limited", 300, granting())
     jobs = [nodes.submit("limited", cluster=FOUR, seed=seed) for seed in range(10, 16)]
     succeeded = [job for job in jobs if nodes.wait(job).state == pb.Job.STATE_SUCCEEDED]
     answered = {job: nodes.rows(job)["clusters"].count() for job in succeeded}
@@ -80,7 +80,7 @@ def test_jobs_at_once_get_just_the_answers_that_are_recorded(nodes, ledger):
 
 
 def test_a_killed_participant_keeps_its_charges_and_forgets_who_waited(nodes, ledger, owner):
-    nodes.add("once", 300, Grant(bits_per_person=2, summary_bits=10**6))
+    nodes.add("once", 300, granting(bits_per_person=2, summary_bits=10**6))
     first = nodes.rows(nodes.submit("once", cluster=FOUR, seed=20))
     waiting = waiting_job(nodes, owner, 21)
     running = nodes.submit(cluster={"k": range(2, 13), "init": "INIT_RANDOM"})

@@ -18,6 +18,7 @@ import psutil
 import pytest
 
 from colonnade.home import Policy
+from support.homes import customers
 from support.namespaces import Network
 from support.nodes import GENEROUS, eventually
 from support.ray_sites import ROLES, WORKERS, Sites
@@ -75,6 +76,17 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
     assert outcome(sites, job) == embedded[job]
     assert len(sites["telco"].events("shard.done")) >= before + WORKERS
     assert [each for site in sites.values() for each in site.events("shard.failed")] == []
+
+
+def test_a_noisy_fit_on_three_clusters_finds_planted_groups(sites, embedded):
+    for name in ("bank", "telco"):
+        sites[name].add("groups", customers(name, range(ROWS)))
+    before = len(sites["telco"].events("shard.done"))
+    rows, summary = sites.job("kmeans bank:groups telco:groups -k 3 --privacy noisy")
+    assert summary["fitted_rows"] == 10_000 and len(rows) == ROWS
+    groups = rows.select("cluster", planted=pl.col("id").str.slice(1).cast(int) % 3).unique()
+    assert len(groups) == groups["cluster"].n_unique() == 3
+    assert len(sites["telco"].events("shard.done")) >= before + WORKERS
 
 
 def test_workers_read_the_files_and_the_node_only_their_headers(sites, embedded):
@@ -142,7 +154,7 @@ def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, 
             break
     assert failures()[before:]
     people, bits = ledger.people("bank")
-    assert (people, bits) == ((4096, pytest.approx(1.585, 0.001)) if job == "knn" else (ROWS, 5))
+    assert (people, bits) == ((4096, 2) if job == "knn" else (ROWS, 5))
 
 
 def test_a_job_outlives_the_host_that_holds_its_table(sites, embedded):

@@ -8,14 +8,15 @@ import pytest
 
 from colonnade import KMeans, KNeighborsClassifier
 from colonnade.client.connection import Connection
-from colonnade.home import Grant, Policy
+from colonnade.home import Policy
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.tables import ReadOptions, read_table
 from support.churn import churn, pooled_answers, with_cells
+from support.homes import granting
 from support.nodes import Nodes
 
 CALLS, CLIENTS, PEOPLE, TRAINING_ROWS = 20_000, 8, 5_000, 1_000
-GRANT = Grant(bits_per_month=1, queries_per_day=10 * CALLS, predictions_per_id=10)
+GRANT = granting(bits_per_month=1, queries_per_day=10 * CALLS, predictions_per_id=10)
 
 
 def register(nodes, holder, name, frame, label=None):

@@ -26,7 +26,7 @@ from colonnade.scoring.columns import to_columns
 from colonnade.tables import ReadOptions, read_table
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade_core.errors import InputError, PolicyError
-from support.homes import HOLDERS, customers
+from support.homes import HOLDERS, customers, granting
 from support.nodes import Nodes, eventually, status_of
 
 ROWS = 300
@@ -221,7 +221,9 @@ def test_max_ratio_holds_for_the_running_total_of_all_sessions(nodes, client, se
 
 def test_each_answer_is_charged_and_people_who_lack_bits_are_withheld(nodes, client, segments):
     renamed = pl.col("id").str.replace("c", "new")
-    register(nodes, "telco", "paid", table("telco").with_columns(renamed), Grant(bits_per_person=4))
+    register(
+        nodes, "telco", "paid", table("telco").with_columns(renamed), granting(bits_per_person=4)
+    )
     scorer, rows = client.scorer("segments", "telco:paid"), BANK.with_columns(renamed)
     for _ in range(2):  # Each new value is charged, and its repeats are not.
         rows = rows.with_columns(pl.col("bank_0") + 1e-6)

@@ -8,13 +8,13 @@ import polars as pl
 import psycopg
 import pytest
 
-from colonnade.home import Grant, Policy
+from colonnade.home import Policy
 from colonnade.scoring import partners
 from colonnade.tables import ReadOptions, locate, read_table
 from colonnade.v1.jobs_pb2 import Score
 from colonnade_core.errors import InputError
 from colonnade_core.link import ARBITER
-from support.homes import Homes, customers
+from support.homes import Homes, customers, granting
 from support.nodes import eventually
 from support.parties import recording
 from support.postgres import postgres_server, waiting_queries
@@ -40,7 +40,7 @@ def short_pauses(monkeypatch):
 
 def register(homes, location, **reading):
     location, options = locate(location), ReadOptions(**reading)
-    schema, policy = read_table(location, options).schema, Policy({"bank": Grant(**PLENTY)})
+    schema, policy = read_table(location, options).schema, Policy({"bank": granting(**PLENTY)})
     homes["telco"].datasets.add(
         "live", location, options, schema=schema, policy=policy, replace=True
     )

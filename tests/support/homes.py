@@ -6,7 +6,7 @@ from types import MappingProxyType
 import numpy as np
 import polars as pl
 
-from colonnade.home import Grant, Home, Policy, new_id
+from colonnade.home import Consent, Grant, Home, Policy, new_id
 from colonnade.jobs.roles.arbiter import assist
 from colonnade.jobs.roles.leader import delete_model, lead, model_holders, needs_arbiter
 from colonnade.jobs.roles.participant import take_part
@@ -30,8 +30,16 @@ def customers(holder, ids, columns=2, groups=3):
     return frame.sample(fraction=1, shuffle=True, seed=0)
 
 
+def granting(*, exact=True, consents=(), **limits):
+    """Return a grant that allows exact fits too, as most tests compare with exact answers."""
+    return Grant(frozenset({*consents, Consent.EXACT} if exact else consents), **limits)
+
+
 class Homes:
-    """`bank` leads. Each data set is called `data` unless named otherwise."""
+    """`bank` leads. Each data set is called `data` unless named otherwise.
+
+    A `grant` is the arguments of `granting`, so `exact=False` gives the default policy.
+    """
 
     workers = MappingProxyType({})  # By node.
 
@@ -62,12 +70,12 @@ class Homes:
         self.homes = {name: Home(home.path) for name, home in self.homes.items()}
 
     def add(self, holder, frame, name="data", options=None, *, parquet=False, **grant):
-        """Register a frame as `colonnade dataset add --allow bank` would."""
+        """Register a frame as `colonnade dataset add` would."""
         path = self.folder / f"private-{holder}-{name}.{'parquet' if parquet else 'csv'}"
         (frame.write_parquet if parquet else frame.write_csv)(path)
         options = options or ReadOptions()
         schema = read_table(path, options).schema
-        policy = Policy({"bank": Grant(**grant)})
+        policy = Policy({"bank": granting(**grant)})
         self[holder].datasets.add(name, path, options, schema=schema, policy=policy, replace=True)
 
     def add_customers(self, ids, name="data", **grant):
@@ -76,7 +84,7 @@ class Homes:
 
     def allow(self, holder, name="data", partner="bank", **grant):
         old = self[holder].datasets.get(name)
-        policy = Policy({partner: Grant(**grant)})
+        policy = Policy({partner: granting(**grant)})
         self[holder].datasets.add(
             name, old.path, old.options, schema=old.schema, policy=policy, replace=True
         )

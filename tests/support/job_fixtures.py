@@ -9,9 +9,9 @@ from support.homes import Homes
 def make_homes(tmp_path_factory):
     made = []
 
-    def make(holders=2, *, open_policy=False, ids=range(200)):
+    def make(holders=2, *, open_policy=False, ids=range(200), **grant):
         made.append(Homes(tmp_path_factory.mktemp("homes"), holders, open_policy=open_policy))
-        made[-1].add_customers(ids)
+        made[-1].add_customers(ids, **grant)
         return made[-1]
 
     yield make
@@ -21,7 +21,7 @@ def make_homes(tmp_path_factory):
 
 @pytest.fixture
 def homes(make_homes):
-    """A bank and a telco with 200 customers in three groups, under the default policy."""
+    """A bank and a telco with 200 customers in three groups, who consent to exact fits."""
     return make_homes()
 
 
