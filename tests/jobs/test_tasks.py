@@ -12,8 +12,9 @@ import colonnade
 import colonnade_core
 from colonnade import InputError, KMeans, KMedoids, KNeighborsClassifier, local_federation
 from colonnade.jobs.description import built_in, task_named
-from colonnade.v1.jobs_pb2 import JobSpec
+from colonnade.v1.jobs_pb2 import PRIVACY_EXACT, JobSpec
 from colonnade_core.disclosure import Disclosure
+from colonnade_core.errors import PolicyError
 
 TESTS = Path(__file__).parents[1]
 LIFE_CYCLE = {"data", "save_as", "dry_run", "link", "purpose"}
@@ -84,6 +85,14 @@ def plugged_in(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[colonnade.tasks]\nmeans = column_means:TASK\n")
     monkeypatch.syspath_prepend(tmp_path)
     return task_named("means")
+
+
+def test_a_task_from_another_package_needs_exact(plugged_in, homes):
+    plugin = plugged_in.job_spec({"value": 100}).plugin
+    assert homes.run(plugin=plugin).summary.privacy == PRIVACY_EXACT
+    homes.allow("telco", exact=False)
+    with pytest.raises(PolicyError, match=r"update data --allow bank --consent exact$"):
+        homes.run(plugin=plugin)
 
 
 def test_a_task_from_another_package_runs_on_real_nodes(plugged_in):
