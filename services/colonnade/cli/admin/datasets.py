@@ -27,6 +27,7 @@ from colonnade.jobs.roles.catalogue import allowance
 from colonnade.report.text import printable
 from colonnade.tables import ReadOptions, Scales, Schema
 from colonnade.tables.locations import Location, absolute, locate
+from colonnade.tables.wording import listed
 from colonnade_core.errors import InputError
 
 MAX_DESCRIPTION = 2_000
@@ -214,7 +215,10 @@ def _open_holder(args: argparse.Namespace) -> Home:
 def _read(home: Home, path: Location, options: ReadOptions) -> tuple[Schema, Scales]:
     table = tables.read_table(path, options, joined=home.config.role == "participant")
     tell(f"Read {table.rows:,} rows.", *(f"  {note}" for note in table.notes))
-    return table.schema, tables.measure(table)
+    scales = tables.measure(table)
+    if flat := [name for name, own in scales.columns.items() if not any(f.deviation for f in own)]:
+        tell(f"  Noisy jobs ignore columns in which only a few rows differ: {listed(flat)}.")
+    return table.schema, scales
 
 
 def _report(home: Home, event: str, dataset: DataSet, change: PolicyChange, **details: str) -> None:
