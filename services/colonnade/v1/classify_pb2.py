@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63olonnade/v1/classify.proto\x12\x0c\x63olonnade.v1\"\x1d\n\nClassCount\x12\x0f\n\x07\x63lasses\x18\x01 \x01(\r\"`\n\x08KnnModel\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x02 \x01(\r\x12\t\n\x01p\x18\x03 \x01(\x01\x12\x18\n\x10\x64istance_weights\x18\x04 \x01(\x08\x12\x10\n\x08\x62\x61lanced\x18\x05 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63olonnade/v1/classify.proto\x12\x0c\x63olonnade.v1\"\x1d\n\nClassCount\x12\x0f\n\x07\x63lasses\x18\x01 \x01(\r\"k\n\x08KnnModel\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x02 \x01(\r\x12\t\n\x01p\x18\x03 \x01(\x01\x12\x18\n\x10\x64istance_weights\x18\x04 \x01(\x08\x12\x10\n\x08\x62\x61lanced\x18\x05 \x01(\x08\x12\t\n\x01k\x18\x06 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,5 +24,5 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CLASSCOUNT']._serialized_start=45
   _globals['_CLASSCOUNT']._serialized_end=74
   _globals['_KNNMODEL']._serialized_start=76
-  _globals['_KNNMODEL']._serialized_end=172
+  _globals['_KNNMODEL']._serialized_end=183
 # @@protoc_insertion_point(module_scope)

@@ -40,11 +40,15 @@ class KnnModel(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     DISTANCE_WEIGHTS_FIELD_NUMBER: builtins.int
     BALANCED_FIELD_NUMBER: builtins.int
+    K_FIELD_NUMBER: builtins.int
     rows: builtins.int
+    """Of a noisy model, its cells."""
     classes: builtins.int
     p: builtins.float
     distance_weights: builtins.bool
     balanced: builtins.bool
+    k: builtins.int
+    """Set for a noisy model."""
     def __init__(
         self,
         *,
@@ -53,7 +57,8 @@ class KnnModel(google.protobuf.message.Message):
         p: builtins.float = ...,
         distance_weights: builtins.bool = ...,
         balanced: builtins.bool = ...,
+        k: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["balanced", b"balanced", "classes", b"classes", "distance_weights", b"distance_weights", "p", b"p", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["balanced", b"balanced", "classes", b"classes", "distance_weights", b"distance_weights", "k", b"k", "p", b"p", "rows", b"rows"]) -> None: ...
 
 global___KnnModel = KnnModel

@@ -1213,7 +1213,9 @@ class Validation(google.protobuf.message.Message):
     auc: builtins.float
     """One class against the rest, averaged, for more than two."""
     training_error_rows: builtins.int
-    """The training rows, a seeded sample of at most 1,000, on which the training error was taken."""
+    """The training rows, a seeded sample of at most 1,000, on which the training error was taken.
+    A noisy job has none, and no training error.
+    """
     measure: builtins.str
     """"balanced-accuracy", "accuracy" or "auc"."""
     rounded: builtins.bool
@@ -1264,6 +1266,7 @@ class ClassifySummary(google.protobuf.message.Message):
     QUERIES_FIELD_NUMBER: builtins.int
     UNMATCHED_QUERIES_FIELD_NUMBER: builtins.int
     VALIDATION_FIELD_NUMBER: builtins.int
+    CELLS_FIELD_NUMBER: builtins.int
     k: builtins.int
     training_rows: builtins.int
     unlabelled_rows: builtins.int
@@ -1271,6 +1274,8 @@ class ClassifySummary(google.protobuf.message.Message):
     queries: builtins.int
     unmatched_queries: builtins.int
     """The business node's queries that some holder lacks."""
+    cells: builtins.int
+    """Of a noisy model: the weighted points that vote in place of the training rows."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In the order that breaks tied votes."""
@@ -1287,9 +1292,10 @@ class ClassifySummary(google.protobuf.message.Message):
         queries: builtins.int = ...,
         unmatched_queries: builtins.int = ...,
         validation: global___Validation | None = ...,
+        cells: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["validation", b"validation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "k", b"k", "queries", b"queries", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "unmatched_queries", b"unmatched_queries", "validation", b"validation"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cells", b"cells", "classes", b"classes", "k", b"k", "queries", b"queries", "training_rows", b"training_rows", "unlabelled_rows", b"unlabelled_rows", "unmatched_queries", b"unmatched_queries", "validation", b"validation"]) -> None: ...
 
 global___ClassifySummary = ClassifySummary
 

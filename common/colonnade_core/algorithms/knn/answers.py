@@ -88,7 +88,7 @@ def _by_class(
         return classes, None
     if settings.classes == 2:
         opened = np.hstack([(1 << SURE_BITS if settings.exact else _STEPS) - opened, opened])
-    return classes, _normalised(opened.clip(0).astype(np.float64))
+    return classes, normalised(opened.clip(0).astype(np.float64))
 
 
 def _by_votes(
@@ -131,7 +131,7 @@ def _by_votes(
     votes, clear = np.diff(totals, prepend=0, append=k), ClearEngine()
     tally = Tally.of(clear, clear.constant(votes.T[..., None]), sizes, settings)
     classes = snp.addend(tally.winners(clear))[..., 0].argmax(axis=0)
-    return classes, _normalised(votes / (np.maximum(sizes, 1) if settings.balanced else 1))
+    return classes, normalised(votes / (np.maximum(sizes, 1) if settings.balanced else 1))
 
 
 def _outcomes(k: int, classes: int) -> int:
@@ -140,6 +140,6 @@ def _outcomes(k: int, classes: int) -> int:
     return ways if classes > 2 and ways < 1 << 62 else 0
 
 
-def _normalised(scores: Floats) -> Floats:
+def normalised(scores: Floats) -> Floats:
     shares: Floats = scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-300)
     return shares

@@ -31,6 +31,7 @@ class KnnSettings:
     neighbours: bool = False
     measure: Measure = "balanced-accuracy"  # By which validation chooses k.
     exact: bool = False  # Whether scores and weighted probabilities are opened without rounding.
+    noisy: bool = False  # Whether a coreset's cells vote, in place of the training rows.
 
     @property
     def label_bits(self) -> int:

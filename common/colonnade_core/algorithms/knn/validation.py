@@ -4,6 +4,7 @@ The leader alone knows the true classes, and so how many rows each score is over
 over that count as a secret weight, which makes every score a sum of products.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +24,7 @@ STEPS = 100  # Of a rounded score.
 # With more classes than these, the rounded figures would take too much of a budget.
 MAX_CONFUSED_CLASSES, MAX_SCORED_CLASSES = 6, 32
 
-_POINT = 54  # Fraction bits of a score.
+POINT = 54  # Fraction bits of a score.
 _TIE_BITS = 32  # Scores that agree to this many bits are tied.
 _SORTED_AT_ONCE = 1 << 18
 
@@ -65,10 +66,10 @@ def disclosures(settings: KnnSettings) -> list[Disclosure]:
     """Return all that `validate` shows."""
     count = sum(_figures(settings))
     scores = (
-        EXACT_SCORES.sized(2 << _POINT, count) if settings.exact else SCORES.sized(STEPS + 1, count)
+        EXACT_SCORES.sized(2 << POINT, count) if settings.exact else SCORES.sized(STEPS + 1, count)
     )
     chosen = [CHOSEN_K.sized(len(settings.ks))] if len(settings.ks) > 1 else []
-    return [scores, SHUFFLED_ORDER, *chosen]
+    return [scores, *chosen] if settings.noisy else [scores, SHUFFLED_ORDER, *chosen]
 
 
 def validate(
@@ -84,26 +85,40 @@ def validate(
         by_auc = settings.measure == "auc"
         measure = _areas(engine, held_out, truth, sizes, settings) if by_auc else accuracy
 
-    best = 0
-    if len(settings.ks) > 1:
-        marks = voting.first_of_the_greatest(engine, measure[:, None], _TIE_BITS)
-        place = engine.reveal(index_bits(marks), CHOSEN_K.sized(len(settings.ks)))
-        assert place is not None
-        best = int(place[0])
+    best = choose(engine, measure)
     chosen = replace(settings, ks=(settings.ks[best],))
 
-    lengths = _figures(settings)
-    area = _areas(engine, held_out, truth, sizes, chosen) if lengths[3] else snp.zeros(0)
+    area = snp.zeros(0)
+    if settings.measure != "auc":
+        area = _areas(engine, held_out, truth, sizes, chosen)
     figures = accuracy, training, measure, area, *_by_class(engine, held_out, truth, sizes, chosen)
+    return chosen.ks[0], open_scores(engine, figures, truth, best, settings)
+
+
+def choose(engine: Engine, measures: Shares) -> int:
+    """Open the place of the first of the best."""
+    if len(measures) == 1:
+        return 0
+    marks = voting.first_of_the_greatest(engine, measures[:, None], _TIE_BITS)
+    place = engine.reveal(index_bits(marks), CHOSEN_K.sized(len(measures)))
+    assert place is not None
+    return int(place[0])
+
+
+def open_scores(
+    engine: Engine, figures: Sequence[Shares], truth: Truth, best: int, settings: KnnSettings
+) -> Scores | None:
+    """Open to the leader as many of each kind of figure as `_figures` lists."""
+    lengths = _figures(settings)
     secret = snp.concatenate([each[:length] for each, length in zip(figures, lengths, strict=True)])
     if not settings.exact:
-        half = engine.constant(1 << _POINT - 1)
-        secret = engine.truncate(secret * np.uint64(STEPS) + half, _POINT)
+        half = engine.constant(1 << POINT - 1)
+        secret = engine.truncate(secret * np.uint64(STEPS) + half, POINT)
     opened = engine.reveal(secret, disclosures(settings)[0])
     if opened is None:
-        return chosen.ks[0], None
-    fractions = (opened / (2**_POINT if settings.exact else STEPS)).round(11)
-    return chosen.ks[0], _read(np.split(fractions, np.cumsum(lengths)[:-1]), truth, best, settings)
+        return None
+    fractions = (opened / (2**POINT if settings.exact else STEPS)).round(11)
+    return _read(np.split(fractions, np.cumsum(lengths)[:-1]), truth, best, settings)
 
 
 def _figures(settings: KnnSettings) -> tuple[int, ...]:
@@ -114,7 +129,8 @@ def _figures(settings: KnnSettings) -> tuple[int, ...]:
     ks, classes = len(settings.ks), settings.classes
     confused = settings.exact or classes <= MAX_CONFUSED_CLASSES
     scored = not settings.exact and classes <= MAX_SCORED_CLASSES
-    curves = ks, ks, ks * (settings.measure != "accuracy"), int(settings.measure != "auc")
+    area = settings.measure != "auc" and (scored or not settings.noisy)
+    curves = ks, 0 if settings.noisy else ks, ks * (settings.measure != "accuracy"), int(area)
     return *curves, classes**2 * confused, classes * (scored and not confused), classes * scored
 
 
@@ -126,21 +142,21 @@ def _read(figures: list[Floats], truth: Truth, best: int, settings: KnnSettings)
         recalls, confusion = shares.diagonal(), np.rint(shares * supports[:, None]).astype(np.int64)
     if settings.exact and confusion is not None:
         precisions = confusion.diagonal() / np.maximum(confusion.sum(axis=0), 1)
-    auc = float(area[0] if len(area) else measures[best])
+    areas = measures[best:] if settings.measure == "auc" else area
     return Scores(
         accuracies,
-        training,
+        training if len(training) else np.ones_like(accuracies),
         measures if len(measures) else accuracies,
-        auc if np.count_nonzero(supports) > 1 else None,
+        float(areas[0]) if len(areas) and np.count_nonzero(supports) > 1 else None,
         recalls if len(recalls) else None,
         precisions if len(precisions) else None,
         confusion,
     )
 
 
-def _one_over(engine: Engine, counts: Ints) -> Shares:
+def one_over(engine: Engine, counts: Ints, point: int = POINT) -> Shares:
     """Return the reciprocals of the leader's counts, and 0 for a count of 0."""
-    return engine.constant(((2 << _POINT) // np.maximum(counts, 1) + 1) // 2 * (counts > 0))
+    return engine.constant(((2 << point) // np.maximum(counts, 1) + 1) // 2 * (counts > 0))
 
 
 def _accuracies(
@@ -154,7 +170,7 @@ def _accuracies(
         ~held * marks[:, ~held].sum(),
         held * (supports @ marks) * np.count_nonzero(supports),
     ]
-    weights = _one_over(engine, np.array(counts))
+    weights = one_over(engine, np.array(counts))
 
     def score(engine: Engine, block: slice) -> Shares:
         winners = voting.tally(engine, neighbours[block], sizes, settings).winners(engine)
@@ -182,10 +198,10 @@ def _by_class(
     if classes > MAX_SCORED_CLASSES:  # Each block's matrix would outweigh its votes.
         blocks = spans(len(held_out), 4 * classes)
     confusion = snp.sum(engine.schedule.map_blocks(count, blocks), axis=0)
-    shares = engine.multiply(confusion, _one_over(engine, truth.supports(classes))[:, None])
+    shares = engine.multiply(confusion, one_over(engine, truth.supports(classes))[:, None])
     diagonal, precisions = np.diag_indices(classes), snp.zeros(0)
     if not settings.exact:
-        precisions = divide(engine, confusion[diagonal], confusion.sum(axis=0), _POINT)
+        precisions = divide(engine, confusion[diagonal], confusion.sum(axis=0), POINT)
     return shares.ravel(), shares[diagonal], precisions
 
 
@@ -224,4 +240,4 @@ def _areas(
     sums = snp.concatenate(engine.schedule.map_blocks(rank_sums, blocks)).reshape(2, len(own), -1)
     wins = sums.sum(axis=0) - engine.constant(positives * (positives - 1))[:, None]
     pairs = 2 * positives * (supports.sum() - positives) * np.count_nonzero(positives)
-    return engine.multiply(wins, _one_over(engine, pairs)[:, None]).sum(axis=0)
+    return engine.multiply(wins, one_over(engine, pairs)[:, None]).sum(axis=0)

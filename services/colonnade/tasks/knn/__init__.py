@@ -112,7 +112,7 @@ class Knn(Task):
             "fit_rows",
             "--fit-rows",
             Whole(),
-            "search a random sample of this many training rows",
+            "fit on a random sample of this many training rows",
             told=EVERYONE,
             parameter="fit_rows",
             metavar="N",
@@ -208,6 +208,9 @@ class Knn(Task):
             values[rows] = 0
         excluded = np.union1d(arrays.get("excluded", rows), rows).astype(np.int64)
         return arrays | blanked | {"excluded": excluded}
+
+    def needs_exact(self, options: Options) -> bool:
+        return bool(options["p"] != 2 or options["neighbours"] or options["scaling"] == "none")
 
     def draws(self, options: Options) -> bool:
         return bool(options["holdout"] or options["fit_rows"])

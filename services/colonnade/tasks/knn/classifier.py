@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from colonnade.home import Model
 from colonnade.jobs.job import Job
 from colonnade.jobs.values import MAX_K
 from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import MAX_P
 from colonnade.v1.classify_pb2 import KnnModel
+from colonnade_core.algorithms.coreset.price import most_cells
 from colonnade_core.algorithms.inputs import Columns, ModelPart
 from colonnade_core.algorithms.knn import on_shares
 from colonnade_core.algorithms.knn.on_shares import Outcome
@@ -42,15 +45,45 @@ class Answers:
     ids: pl.Series
 
     def rows(self, ids: pl.Series, found: Predictions) -> pl.DataFrame:
-        import polars as pl
+        return answer_rows(self.classes, ids, found, self.ids)
 
-        columns = {"ids": ids, "predictions": pl.Series(self.classes).gather(found.classes)}
-        if found.probabilities is not None:
-            columns["probabilities"] = pl.Series(found.probabilities)
-        if found.neighbours is not None:
-            flat = self.ids.gather(found.neighbours.ravel())
-            columns["neighbours"] = flat.reshape(found.neighbours.shape)
-        return pl.DataFrame(columns).filter(~found.withheld)
+
+def answer_rows(
+    classes: Sequence[str],
+    ids: pl.Series,
+    found: Predictions,
+    training_ids: pl.Series | None = None,
+) -> pl.DataFrame:
+    import polars as pl
+
+    columns = {"ids": ids, "predictions": pl.Series([*classes]).gather(found.classes)}
+    if found.probabilities is not None:
+        columns["probabilities"] = pl.Series(found.probabilities)
+    if found.neighbours is not None and training_ids is not None:
+        flat = training_ids.gather(found.neighbours.ravel())
+        columns["neighbours"] = flat.reshape(found.neighbours.shape)
+    return pl.DataFrame(columns).filter(~found.withheld)
+
+
+def agree_on_model(job: Job, model: Model | None) -> KnnModel:
+    """Return a stored model's sizes and settings, which every holder tells the arbiter."""
+    link = job.link
+    if model is None:
+        stored = link.receive_message(LEADER, KnnModel)
+        if job.plan.noisy:
+            whole_classes = stored.classes > 1 and stored.rows % stored.classes == 0
+            fits = whole_classes and 0 < stored.rows <= most_cells(classes=stored.classes)
+        else:
+            fits = 1 <= job.plan.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
+        expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
+        for participant in link.participants:  # No alignment vouches for the rows.
+            expect(link.receive_message(participant, KnnModel) == stored, LEADER, stored)
+    else:
+        stored = KnnModel(**model.details["knn"])
+        if link.holders > 1:
+            link.send_message(ARBITER, stored)
+    job.home.config.check_size(rows=stored.rows, columns=sum(job.plan.widths))
+    return stored
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,20 +175,9 @@ class Classifier:
 
     @classmethod
     def load(cls, job: Job, search: SharesSearch) -> Classifier:
-        """Load the job's model. Every holder tells the arbiter its sizes and settings."""
-        link, model, answers, labels = job.link, job.own.model if job.own else None, None, None
-        if model is None:
-            stored = link.receive_message(LEADER, KnnModel)
-            fits = 1 <= job.plan.model_k <= min(stored.rows, MAX_K) and 1 <= stored.p <= MAX_P
-            expect(fits and 1 <= stored.classes <= MAX_CLASSES, LEADER, stored)
-            for participant in link.participants:  # No alignment vouches for the rows.
-                expect(link.receive_message(participant, KnnModel) == stored, LEADER, stored)
-            own = np.empty((stored.rows, 0))
-        else:
-            stored, own = KnnModel(**model.details["knn"]), model.arrays["training"]
-            if link.holders > 1:
-                link.send_message(ARBITER, stored)
-        job.home.config.check_size(rows=stored.rows, columns=sum(job.plan.widths))
+        model, answers, labels = job.own.model if job.own else None, None, None
+        stored = agree_on_model(job, model)
+        own = model.arrays["training"] if model else np.empty((stored.rows, 0))
         if model and job.plan.leads and model.ids is not None:
             answers = Answers(model.details["classes"], model.ids)
             labels = model.arrays["labels"].astype(np.int64)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, table
 from colonnade.report.wording import counted, score
-from colonnade.v1.jobs_pb2 import JobSpec, Summary, Validation
+from colonnade.v1.jobs_pb2 import ClassifySummary, JobSpec, Summary, Validation
 
 ROUNDED_COUNTS = "These counts come from each true class's shares, rounded to 1%."
 
@@ -15,6 +15,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
         f"kNN with k = {found.k} on {counted(found.training_rows, 'training row')} "
         f"in {counted(len(found.classes), 'class', 'classes')}."
     )
+    if found.cells:
+        yield noisy_vote(found)
     if found.unlabelled_rows:
         yield f"Left out of training for want of a label: {counted(found.unlabelled_rows, 'row')}."
     if found.queries or found.unmatched_queries:
@@ -47,6 +49,13 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
         yield table(partner_worth(validation))
 
 
+def noisy_vote(found: ClassifySummary) -> str:
+    return (
+        f"{found.cells:,} noisy cells stand for the training rows, and the nearer ones vote. "
+        "k only sets the vote's width: narrow below 5, and wide from 25."
+    )
+
+
 def measure_name(measure: str) -> str:
     return "AUC" if measure == "auc" else measure.replace("-", " ")
 
@@ -65,7 +74,9 @@ def errors(validation: Validation) -> Grid:
     for at in validation.errors:
         shown = (percent(validation, error) for error in (at.training_error, at.holdout_error))
         grid.append([str(at.k), *shown, fraction(validation, at.score)])
-    return [row[: 3 if measure == "accuracy" else 4] for row in grid]
+    if not validation.training_error_rows:
+        grid = [[k, *rest] for k, _, *rest in grid]
+    return [row[:-1] for row in grid] if measure == "accuracy" else grid
 
 
 def classes(validation: Validation) -> Grid:

@@ -54,14 +54,14 @@ class Split:
 
     @classmethod
     def draw(cls, sizes: Sizes, seed: int) -> Split:
-        held_out = _choose(sizes.matched, sizes.held_out, seed, "holdout")
+        held_out = choose(sizes.matched, sizes.held_out, seed, "holdout")
         keep = spill.Collection().keep
         kept = keep(np.delete(np.arange(sizes.matched), held_out))
-        training = keep(kept[_choose(len(kept), sizes.training, seed, "training")])
-        return cls(held_out, kept, training, _choose(sizes.training, sizes.sample, seed, "sample"))
+        training = keep(kept[choose(len(kept), sizes.training, seed, "training")])
+        return cls(held_out, kept, training, choose(sizes.training, sizes.sample, seed, "sample"))
 
 
-def _choose(rows: int, count: int, seed: int, purpose: str) -> Ints:
+def choose(rows: int, count: int, seed: int, purpose: str) -> Ints:
     if count in (0, rows):
         return np.arange(count)
     lots = Stream(seed.to_bytes(8, "big"), purpose).words((rows,))
@@ -108,20 +108,18 @@ def describe(
     return found
 
 
-def compare(
-    alone: Outcome, joint: Outcome, truth: Truth, settings: KnnSettings
-) -> list[Comparison]:
+def compare(supports: Ints, alone: Validation, joint: Validation) -> list[Comparison]:
     """Return the chosen measure and the AUC of both models.
 
     The interval takes the two scores as independent, which needs nothing more opened. The same
     rows tend to be hard for both, so it errs on the wide side.
     """
-    supports, comparisons = truth.supports(settings.classes), []
-    for measure in dict.fromkeys([settings.measure, "auc"]):
-        first, second = (_estimate(each, measure, supports, settings) for each in (alone, joint))
+    comparisons = []
+    for measure in dict.fromkeys([joint.measure, "auc"]):
+        first, second = (_estimate(each, measure, supports) for each in (alone, joint))
         if first and second:
             gain, deviation = second[0] - first[0], math.hypot(first[1], second[1])
-            margin = _DEVIATIONS * deviation + (0 if settings.exact else 0.5 / STEPS)
+            margin = _DEVIATIONS * deviation + (0.5 / STEPS if joint.rounded else 0)
             bounds = {"low": max(gain - margin, -1), "high": min(gain + margin, 1)}
             comparisons.append(
                 Comparison(measure=measure, alone=first[0], joint=second[0], **bounds)
@@ -129,14 +127,11 @@ def compare(
     return comparisons
 
 
-def _estimate(
-    outcome: Outcome, measure: str, supports: Ints, settings: KnnSettings
-) -> tuple[float, float] | None:
+def _estimate(scores: Validation, measure: str, supports: Ints) -> tuple[float, float] | None:
     """Return a score and its standard error."""
-    scores, rows, present = outcome.scores, supports.sum(), supports > 0
-    assert scores is not None
+    rows, present, area = supports.sum(), supports > 0, scores.auc
     if measure == "auc":
-        if (area := scores.auc) is None:
+        if not scores.HasField("auc"):
             return None
         # Hanley and McNeil's formula, with the smaller side as the positive one.
         few = np.minimum(supports, rows - supports)[present]
@@ -145,10 +140,11 @@ def _estimate(
         terms += (many - 1) * (2 * a * a / (1 + a) - a * a)
         return area, float(np.sqrt(terms / (few * many)).mean())
 
-    score = float(scores.measures[settings.ks.index(outcome.k)])
+    score = max(at.score for at in scores.errors)  # That of the chosen k.
     shares, counts = np.array([score]), np.array([rows])
     if measure == "balanced-accuracy":
         counts = supports[present]
-        shares = shares if scores.recalls is None else scores.recalls[present]
+        if scores.classes:
+            shares = np.array([each.recall for each in scores.classes])[present]
     shares = (shares * counts + 1) / (counts + 2)  # So that 0 and 1 are not taken as certain.
     return score, math.sqrt((shares * (1 - shares) / (counts + 2)).sum()) / len(counts)

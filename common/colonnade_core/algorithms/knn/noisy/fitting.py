@@ -1,0 +1,99 @@
+"""Fits noisy kNN: grows each class's cells apart and, with two classes, calibrates their vote."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from colonnade_core.algorithms.coreset import price
+from colonnade_core.algorithms.coreset.growing import grow
+from colonnade_core.algorithms.coreset.noise import Draw, add_noise, discrete_gaussian
+from colonnade_core.algorithms.inputs import Columns
+from colonnade_core.algorithms.knn.noisy import calibration
+from colonnade_core.algorithms.knn.noisy.vote import WEIGHT_BITS, Cells, Vote, map_votes
+from colonnade_core.algorithms.knn.types import KnnSettings
+from colonnade_core.linalg.arrays import Flags, Ints
+from colonnade_core.linalg.products import inner
+from colonnade_core.progress import Progress, no_progress
+from colonnade_core.sharing import Bits, Engine, Shares, snp
+from colonnade_core.sharing.engine import bits_to_widen
+
+_CALIBRATION_SHARE = 0.12  # Of the price.
+_POINT = 24  # Fraction bits of a class's factor.
+
+
+@dataclass(frozen=True, repr=False)
+class Sample:
+    """Rows that have each paid `bits`."""
+
+    columns: Columns
+    labels: Ints  # The leader's classes. UNLABELLED for a row of none, and at every other party.
+    bits: float
+
+    def marks(self, classes: int, span: slice = slice(None)) -> Flags:
+        """Return classes by rows."""
+        marks: Flags = self.labels[span] == np.arange(classes)[:, None]
+        return marks
+
+    def sizes(self, classes: int) -> Ints:
+        return np.bincount(self.labels[self.labels >= 0], minlength=classes)
+
+
+def least_class(widths: Sequence[int], spreads: Sequence[float], bits: float) -> int:
+    """Return the rows that a class needs for its mean to stand well clear of the noise."""
+    return int(2 * price.rows_a_cell(widths, spreads, bits)) + 1
+
+
+def fit(
+    engine: Engine,
+    sample: Sample,
+    spreads: Sequence[float],
+    settings: KnnSettings,
+    draw: Draw = discrete_gaussian,
+    progress: Progress = no_progress,
+) -> Cells:
+    """Return a settled model, which tells at most the sample's bits about any one of its rows."""
+    classes, sizes = settings.classes, np.maximum(sample.sizes(settings.classes), 1)
+    for_calibration = _CALIBRATION_SHARE * sample.bits if classes == 2 else 0
+    most, bits = price.most_cells(classes=classes), sample.bits - for_calibration
+    grown = grow(
+        engine, sample.columns, spreads, bits, most, classes, sample.labels, draw, progress
+    )
+
+    # Before calibration both classes weigh alike, so that a rare one's votes are well spread.
+    alike = settings.balanced or classes == 2
+    divisors = sizes * classes if alike else np.full(classes, sizes.sum())
+    factors = engine.constant((1 << WEIGHT_BITS + _POINT) // divisors[grown.classes])
+    weights = engine.truncate(engine.multiply(grown.counts, factors), _POINT) + engine.constant(1)
+    cells = Cells(engine.settle(grown.centres), engine.settle(weights), {}, grown.grid, classes)
+    if classes != 2:
+        return cells
+
+    def count(engine: Engine, span: slice, votes: list[Vote]) -> Shares:
+        marks = sample.marks(2, span)
+        return snp.stack([histogram(engine, marks, vote.above_bins(engine)) for vote in votes])
+
+    counts = snp.sum(map_votes(engine, cells, sample.columns, settings.ks, count), axis=0)
+    # For each k, a row adds 1 to one count.
+    noise = price.noise_scale(len(settings.ks) ** 0.5, for_calibration)
+    counts = add_noise(engine, counts, noise, draw)
+    if settings.balanced:
+        counts = engine.multiply(counts, engine.constant((1 << _POINT) // sizes)[:, None])
+    cuts = engine.settle(calibration.fit_cuts(engine, counts))
+    return replace(cells, cuts={k: cuts[place] for place, k in enumerate(settings.ks)})
+
+
+def count_pairs(engine: Engine, marks: Flags, flags: Bits) -> Shares:
+    """Count the rows that have each of the leader's `marks` with each of the secret `flags`."""
+    bits = bits_to_widen(marks.shape[1])
+    factors = engine.constant(marks), engine.to_ring(flags, bits)
+    return engine.widen(
+        engine.product(*engine.mask(*factors, bits=bits, settled=True), inner), bits
+    )
+
+
+def histogram(engine: Engine, marks: Flags, above: Bits) -> Shares:
+    """Count the marked rows in each bin, given whether they are `above` each rising edge."""
+    everyone = engine.constant(marks.sum(axis=1, keepdims=True))
+    passed = snp.hstack([everyone, count_pairs(engine, marks, above), snp.zeros_like(everyone)])
+    return passed[:, :-1] - passed[:, 1:]
