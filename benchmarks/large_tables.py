@@ -13,7 +13,7 @@ from pyarrow import csv, parquet
 from benchmarks.harness import HOLDERS, Figure, federation, peak_mebibytes
 from colonnade import KMeans, KMedoids, KNeighborsClassifier
 from colonnade.client.estimator import Estimator
-from colonnade.home import Grant, Policy
+from colonnade.home import Consent, Grant, Policy
 from colonnade.tables import write_table
 from colonnade.v1.jobs_pb2 import DataRef
 
@@ -44,13 +44,15 @@ def _call(
     estimator: Estimator, rows: int, columns: int, ending: str = ".parquet"
 ) -> tuple[float, float]:
     classifies = isinstance(estimator, KNeighborsClassifier)
+    consents = frozenset([Consent.EXACT] if isinstance(estimator, KMedoids) else [])
+    policy = Policy({"bank": Grant(consents)})
     with federation(open_policy=False) as bench:
         refs = {}
         for name, count in [("big", rows), *[("queries", _QUERIES)] * classifies]:
             paths = {each: bench.nodes.folder / f"{each}-{name}{ending}" for each in HOLDERS[:2]}
             _write_blobs(list(paths.values()), count, columns)
             for holder, path in paths.items():
-                bench.nodes.homes[holder].datasets.add(name, path, policy=Policy({"bank": Grant()}))
+                bench.nodes.homes[holder].datasets.add(name, path, policy=policy)
             refs[name] = [DataRef(holder=holder, dataset=name) for holder in paths]
         spec = estimator.job_spec(refs["big"], _RULES if classifies else None)
         if classifies:

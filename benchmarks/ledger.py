@@ -35,7 +35,8 @@ def run() -> Iterator[Figure]:
 def _cost(bench: Bench, data: Joined, max_iter: int) -> tuple[float, float]:
     """Return the seconds of a whole call, and of the nodes' processors."""
     start, before = time.perf_counter(), _processor_seconds(bench)
-    summary = bench.run(KMeans(K, max_iter=max_iter, random_state=0), data).summary
+    model = KMeans(K, max_iter=max_iter, random_state=0, privacy="noisy")
+    summary = bench.run(model, data).summary
     assert not summary.withheld and not summary.holders[1].charge.repeated
     return time.perf_counter() - start, _processor_seconds(bench) - before
 
