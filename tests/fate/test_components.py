@@ -113,6 +113,13 @@ def test_training_and_prediction_equal_the_command_lines(sites, algorithm, param
     assert_same_rows(sites, predicted["data"]["test_output_data"], printed)
 
 
+def test_a_job_can_insist_on_a_noisy_fit_at_its_own_price(sites):
+    parameters = {"n_clusters": 2, "privacy": "noisy", "fit_bits": 2, "scores_only": True}
+    trained = run(sites, "colonnade_kmeans", "train", parameters, training_inputs(sites))
+    (metric,) = json.loads(Path(urlparse(trained["metric"]["metric"]["uri"]).path).read_text())
+    assert (metric["data"]["privacy"], metric["data"]["fit_bits"]) == ("noisy", 2)
+
+
 def test_a_hosts_refusal_fails_every_partys_task(sites):
     parameters = {"dataset": "cells", "n_clusters": 2, "scale": "none"}
     reports = sites.runner.run("colonnade_kmeans", "train", parameters, training_inputs(sites))

@@ -13,9 +13,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from colonnade.home import Card, Consent, Home
+from colonnade.home import Card, Consent, Home, Policy
 from colonnade.v1.jobs_pb2 import PredictTask
-from colonnade_core.errors import InputError
+from colonnade_core.errors import InputError, PolicyError
 from support.homes import Homes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("stored/*/expected.json"))
@@ -38,13 +38,25 @@ def stored(request, tmp_path):
         yield homes
 
 
+def with_exact(dataset):
+    grant = dataset.policy.grants["bank"]
+    grant = replace(grant, consents=grant.consents | {Consent.EXACT})
+    return replace(dataset, policy=Policy({"bank": grant}))
+
+
 def test_there_is_a_stored_release():
     assert RELEASES
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_stored_model_predicts_as_it_did(stored, model):
-    rows = stored.run(data=stored.refs("new"), predict=PredictTask(model=model)).rows
+def test_a_stored_model_predicts_as_it_did_once_exact_fits_are_allowed(stored, model):
+    job = {"data": stored.refs("new"), "predict": PredictTask(model=model)}
+    for name in () if model in ("paillier", "permuted") else ("data", "new"):
+        command = f"colonnade dataset update {name} --allow bank --consent exact$"
+        with pytest.raises(PolicyError, match=command):
+            stored.run(**job)
+        stored["telco"].datasets.update(name, with_exact)
+    rows = stored.run(**job).rows
     assert rows.to_dict(as_series=False) == stored.expected["predictions"][model]
     planted = [int(name[1:]) % 3 for name in rows["ids"]]
     assert adjusted_rand_score(planted, rows[:, 1]) == 1
