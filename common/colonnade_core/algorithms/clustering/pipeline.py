@@ -1,6 +1,6 @@
 """Clustering on the engine, from holders' columns to the leader's result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -225,12 +225,18 @@ def _scored_ks(settings: ClusterSettings) -> int:
     return sum(k > 1 for k in settings.ks) if settings.all_scores or len(settings.ks) > 1 else 0
 
 
-def estimate(rows: int, widths: Sequence[int], scaling: Scaling, settings: ClusterSettings) -> Cost:
+def estimate(
+    rows: int,
+    widths: Sequence[int],
+    scaling: Scaling,
+    settings: ClusterSettings,
+    method: Callable[[Engine, Columns], Clustering] | None = None,
+) -> Cost:
     """Return the cost of a clustering that runs all of `settings.max_iter` iterations."""
     columns = Columns(np.broadcast_to(0.0, (rows, widths[0])), tuple(widths), scaling)
 
     def run(engine: Engine) -> None:
-        found = cluster(engine, columns, settings)
+        found = method(engine, columns) if method else cluster(engine, columns, settings)
         if found.labels is not None:
             profiles.reveal(engine, settings, widths, Members.of(found.labels, rows, found.k))
 

@@ -91,12 +91,16 @@ class Reuse:
     def complete(self, job: Job, summary: Summary) -> None:
         """Add to a job's summary what comes from the earlier one."""
         earlier, repeats = self._summary, job.plan.terms.repeats
-        if earlier is None or not (repeats or job.budget.known.any()):
+        kept_fit = job.plan.noisy and job.kept
+        if earlier is None or not (repeats or kept_fit or job.budget.known.any()):
             return
         for holder in summary.holders[1:]:
             holder.charge.repeated = True
         summary.fitted_rows, summary.fit_bits = earlier.fitted_rows, earlier.fit_bits
         if not repeats:
+            if kept_fit and earlier.HasField("cluster") and not summary.cluster.scores:
+                summary.cluster.iterations = earlier.cluster.iterations
+                summary.cluster.scores.extend(earlier.cluster.scores)
             _check_same_fit(job, earlier, summary)
             return
         summary.rows, summary.withheld = earlier.rows, earlier.withheld

@@ -9,7 +9,15 @@ from colonnade.jobs.description import task_of
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, printable, table, wrapped
 from colonnade.report.wording import counted, figure, percent, score
 from colonnade.tasks.clustering.segments import Contrasts, segments, title, written
-from colonnade.v1.jobs_pb2 import ClusterSummary, Feature, JobSpec, Profile, Segment, Summary
+from colonnade.v1.jobs_pb2 import (
+    PRIVACY_NOISY,
+    ClusterSummary,
+    Feature,
+    JobSpec,
+    Profile,
+    Segment,
+    Summary,
+)
 
 _MAX_CLUSTERS_SHOWN = 20
 _MOST_TELLING = 16  # Rows of the shaded table.
@@ -26,11 +34,10 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     found, task = summary.cluster, task_of(spec)
     options = task.read(spec)
     space = f" on {counted(found.components, 'principal component')}" if found.components else ""
-    yield (
-        f"{task.title} found {counted(found.k, 'cluster')}{space} "
-        f"in {counted(found.iterations, 'iteration')}."
-    )
-    if found.iterations >= options["max_iter"] > 1:
+    noisy = summary.privacy == PRIVACY_NOISY  # Its iterations are fixed in advance.
+    how = "on a noisy coreset" if noisy else f"in {counted(found.iterations, 'iteration')}"
+    yield f"{task.title} found {counted(found.k, 'cluster')}{space} {how}."
+    if not noisy and found.iterations >= options["max_iter"] > 1:
         yield "It stopped at --max-iter, so the clusters may not have settled."
     if found.sizes:
         yield describe_segments(spec, found)

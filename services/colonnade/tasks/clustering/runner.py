@@ -13,12 +13,13 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.jobs.task import Predictor, Result, Runner
 from colonnade.tables.wording import listed
+from colonnade.tasks.clustering.noisy import NoisyFit
 from colonnade.tasks.clustering.profiles import Profiles
 from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate, Profile
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms.clustering import pipeline as clustering
-from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel
+from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel, NoisyKMeansModel
 from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
@@ -50,7 +51,8 @@ class ClusterPredictor(Predictor):
         return Estimate(**asdict(self.cost(rows)))
 
     def check_rows(self, columns: Columns) -> None:
-        Grid.from_arrays(self.arrays).check(columns.stored)
+        if not self.job.plan.noisy:  # A noisy model clips far rows.
+            Grid.from_arrays(self.arrays).check(columns.stored)
 
     def predict(self, rows: Matched, columns: Columns) -> Result:
         labels = self.assign(columns)
@@ -69,7 +71,8 @@ class ClusterPredictor(Predictor):
         return estimate_cost(lambda engine: self._model().predict(engine, columns), plan.holders)
 
     def _model(self) -> ClusterModel:
-        plan, kind = self.job.plan, MODELS[self.job.plan.algorithm.name]
+        plan = self.job.plan
+        kind = NoisyKMeansModel if plan.noisy else MODELS[plan.algorithm.name]
         if plan.holds:
             return kind.from_arrays(self.arrays)
         return kind.of_arbiter(plan.model_k, sum(plan.widths))
@@ -97,10 +100,14 @@ class ClusterRunner(Runner):
             )
         # The centres say as much about a small sample as they would about a small table.
         job.permit(rows=settings.most_fitted(matched.count))
-        job.declare(*self.disclosures(matched.count, settings))
+        noisy = NoisyFit(job, matched, settings) if job.plan.noisy else None
+        job.declare(*(noisy.disclosures if noisy else self.disclosures(matched.count, settings)))
         if job.plan.spec.dry_run:
-            return Result(self._estimate(matched.count, settings) if job.plan.leads else None)
+            if not job.plan.leads:
+                return Result()
+            return Result(noisy.estimate() if noisy else self._estimate(matched.count, settings))
 
+        sample = noisy.draw_sample() if noisy else None
         if settings.init == "given":
             settings = replace(settings, start_rows=self.start_rows(matched, largest))
         job.fit(matched)
@@ -109,7 +116,9 @@ class ClusterRunner(Runner):
         classes = matched.table.labels if matched.table and job.options["label"] else None
         matched.release()
 
-        found = self.cluster(columns, settings, profiles)
+        found = (
+            noisy.cluster(columns, sample) if noisy else self.cluster(columns, settings, profiles)
+        )
         if found.labels is not None:
             _fill_in_known(job, found.labels)
         described = self.profile(columns, found, profiles)
@@ -190,7 +199,7 @@ class ClusterRunner(Runner):
         given.update(
             ks=tuple(sorted(options["k"])),
             init="given" if options["init_ids"] else init,
-            exact_inertia=job.plan.all_consent("inertia"),
+            exact_inertia=job.plan.all_consent("inertia") and not job.plan.noisy,
             profiled=exact,
             noisily_profiled=tuple(p for p in job.plan.consenting("profiles") if p not in exact),
             all_scores=options["all_scores"] or options["scores_only"],

@@ -59,6 +59,10 @@ class KMeans(ClusteringTask):
     def takes(self, spec: JobSpec) -> bool:
         return super().takes(spec) and spec.cluster.method != spec.cluster.METHOD_KMEDOIDS
 
+    def needs_exact(self, options: Options) -> bool:
+        """A start row would steer the centres, and unscaled values have no public radius."""
+        return bool(options["init_ids"]) or options["scaling"] == "none"
+
     def check_whole(self, options: Options, spec: JobSpec) -> None:
         super().check_whole(options, spec)
         require(not spec.cluster.HasField("components"), "--components applies to k-medoids alone.")

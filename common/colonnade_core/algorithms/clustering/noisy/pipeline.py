@@ -45,7 +45,6 @@ def disclosures(
     shown = [MODEL_SHAPE]
     if fits:
         shown = [
-            pipeline.FITTED_ROWS,
             *pipeline.score_disclosures(replace(settings, all_scores=True)),
         ]
     if settings.scores_only:
