@@ -63,11 +63,15 @@ def row_ids(rows: int) -> pl.Series:
     return pl.int_range(rows, eager=True).cast(pl.String).str.zfill(8).alias("id")
 
 
-def split(points: Floats, holders: int, labels: Ints | None = None) -> dict[str, pl.DataFrame]:
+def split(
+    points: Floats | pl.DataFrame, holders: int, labels: Ints | None = None
+) -> dict[str, pl.DataFrame]:
     """Deal the columns out evenly. The first holder has the labels."""
     ids = row_ids(len(points))
-    parts = zip(HOLDERS, np.array_split(points, holders, axis=1), strict=False)
-    frames = {name: pl.DataFrame(part, orient="row").with_columns(ids) for name, part in parts}
+    parts = zip(HOLDERS, np.array_split(np.arange(points.shape[1]), holders), strict=False)
+    frames = {
+        name: pl.DataFrame(points[:, own], orient="row").with_columns(ids) for name, own in parts
+    }
     if labels is not None:
         frames[HOLDERS[0]] = frames[HOLDERS[0]].with_columns(pl.Series(LABEL, labels))
     return frames
@@ -80,7 +84,7 @@ class Bench:
         self.nodes, self.connection, self._holders = nodes, connection, holders
         self._added = 0
 
-    def add(self, points: Floats, labels: Ints | None = None) -> Joined:
+    def add(self, points: Floats | pl.DataFrame, labels: Ints | None = None) -> Joined:
         self._added += 1
         name, refs = f"data-{self._added}", []
         for holder, frame in split(points, self._holders, labels).items():

@@ -144,5 +144,5 @@ def test_real_nodes_give_the_same_answers_in_the_job_in_a_batch_and_live(holders
             scorer = client.scorer("risk", *(f"{holder}:live" for holder in names[1:]))
             live = scorer.predict(dealt(asked, holders)["bank"].drop("y").sort("id"))
     assert done.summary.classify.cells and batch.rows.equals(done.rows)
-    assert live["answer"].to_list() == done.rows["prediction"].to_list()
+    assert live["prediction"].to_list() == done.rows["prediction"].to_list()
     assert (done.rows["prediction"] == asked["y"]).mean() > 0.75

@@ -68,6 +68,8 @@ class NoisyClassifier(Predictor):
         [k], cells = self.settings.ks, self.cells
         stored = {"rows": len(cells), "classes": cells.classes, "p": 2.0, "k": k}
         details: dict[str, Any] = {"knn": stored, "summary": MessageToDict(self.summary)}
+        if self.job.plan.leads:
+            details["classes"] = [*self.summary.classes]
         self.job.save(k, cells.to_arrays(k), details)
         self.job.keep(k, cells.to_arrays(k), details)
 
