@@ -131,3 +131,11 @@ def test_probabilities_on_shares_are_calibrated():
     [chances] = np.hstack(blocks) / 2**PROBABILITY_POINT
     for band in np.array_split(np.argsort(chances, kind="stable"), 5):
         assert chances[band].mean() == pytest.approx(labels[4000:][band].mean(), abs=0.05)
+
+
+def test_too_many_classes_for_an_auc_are_still_scored():
+    points, labels = table(33, 300)
+    settings = KnnSettings((5,), 33, noisy=True)
+    scored, found = run_parties(whole_job(points, labels, settings, lambda: no_noise), 2)[LEADER]
+    assert scored.auc is None
+    assert scored.accuracies == pytest.approx([np.mean(found.classes == labels)], abs=0.0051)

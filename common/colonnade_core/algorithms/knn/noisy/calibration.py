@@ -64,7 +64,8 @@ def _between_levels(classes: int) -> Floats:
 
 
 def _logistic(log_odds: Floats) -> Floats:
-    return (1 + np.tanh(log_odds / 2)) / 2
+    chances: Floats = (1 + np.tanh(log_odds / 2)) / 2
+    return chances
 
 
 def _fixed(fractions: Floats) -> Words:

@@ -86,10 +86,9 @@ def fit(
 def count_pairs(engine: Engine, marks: Flags, flags: Bits) -> Shares:
     """Count the rows that have each of the leader's `marks` with each of the secret `flags`."""
     bits = bits_to_widen(marks.shape[1])
-    factors = engine.constant(marks), engine.to_ring(flags, bits)
-    return engine.widen(
-        engine.product(*engine.mask(*factors, bits=bits, settled=True), inner), bits
-    )
+    ones = engine.to_ring(flags, bits)
+    left, right = engine.mask(engine.constant(marks), ones, bits=bits, settled=True)
+    return engine.widen(engine.product(left, right, inner), bits)
 
 
 def histogram(engine: Engine, marks: Flags, above: Bits) -> Shares:
