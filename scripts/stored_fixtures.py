@@ -20,13 +20,16 @@ from colonnade.home.identity.keys import DAY
 from colonnade.v1 import jobs_pb2 as api
 from support.homes import Homes, customers
 
-PUBLISHED = frozenset({Consent.PAILLIER, Consent.PERMUTED})
+GRANT = {"consents": {Consent.PAILLIER, Consent.PERMUTED}, "bits_per_person": 24}
 TRAINING, NEW = range(120), range(200, 212)
 
 KMEANS = api.ClusterTask(k=[3])
 KMEDOIDS = api.ClusterTask(k=[3], method="METHOD_KMEDOIDS", init="INIT_KMEANS_PLUS_PLUS")
 KNN = {"classify": api.ClassifyTask(k=[3]), "label": "group"}
+NOISY = {"privacy": api.PRIVACY_NOISY, "fit_bits": 8}  # So few rows need a high price.
 MODELS = {
+    "noisy-kmeans": {"cluster": KMEANS} | NOISY,
+    "noisy-knn": KNN | NOISY,
     "kmeans": {"cluster": KMEANS},
     "kmedoids": {"cluster": KMEDOIDS},
     "paillier": {"cluster": KMEANS, "protocol": api.PROTOCOL_PAILLIER},
@@ -52,8 +55,8 @@ def fill(homes: Homes) -> dict[str, object]:
     bank.trust.add(telco.write_card())
     telco.trust.add(bank.card, address="gateway.example:443")
     for holder in homes.holders:
-        homes.add(holder, table(holder, TRAINING), consents=PUBLISHED)
-        homes.add(holder, table(holder, NEW), "new", consents=PUBLISHED)
+        homes.add(holder, table(holder, TRAINING), **GRANT)
+        homes.add(holder, table(holder, NEW), "new", **GRANT)
 
     predictions = {}
     for name, fields in MODELS.items():
@@ -62,6 +65,8 @@ def fill(homes: Homes) -> dict[str, object]:
         predictions[name] = outcome.rows.to_dict(as_series=False)
     for job in bank.jobs.list()[1:]:
         bank.jobs.delete(job.id)
+    for name in ("data", "new"):  # The exact models wait for their consent, as older ones do.
+        homes.allow("telco", name, exact=False, **GRANT)
     return {"made": int(time.time()), "predictions": predictions}
 
 

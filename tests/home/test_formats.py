@@ -19,7 +19,11 @@ from colonnade_core.errors import InputError, PolicyError
 from support.homes import Homes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parents[1].glob("stored/*/expected.json"))
-MODELS = ("kmeans", "kmedoids", "paillier", "knn", "permuted")
+MODELS = [
+    pytest.param(release, model, id=f"{release.name}-{model}")
+    for release in RELEASES
+    for model in json.loads((release / "expected.json").read_text())["predictions"]
+]
 
 
 class StoredHomes(Homes):
@@ -48,10 +52,10 @@ def test_there_is_a_stored_release():
     assert RELEASES
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("stored", "model"), MODELS, indirect=["stored"])
 def test_a_stored_model_predicts_as_it_did_once_exact_fits_are_allowed(stored, model):
     job = {"data": stored.refs("new"), "predict": PredictTask(model=model)}
-    for name in () if model in ("paillier", "permuted") else ("data", "new"):
+    for name in ("data", "new") if model in ("kmeans", "kmedoids", "knn") else ():
         command = f"colonnade dataset update {name} --allow bank --consent exact$"
         with pytest.raises(PolicyError, match=command):
             stored.run(**job)
@@ -79,7 +83,8 @@ def test_stored_keys_pins_policies_budgets_jobs_and_logs_open(stored, monkeypatc
         "category",
         "date",
     }
-    assert telco.budgets.spent("new", "bank") == (5, 0, 60)
+    models = len(stored.expected["predictions"])
+    assert telco.budgets.spent("new", "bank") == (models, 0, 12 * models)
 
     (job,) = bank.jobs.list()
     expected = pl.DataFrame(stored.expected["predictions"][job.spec.predict.model])

@@ -80,7 +80,7 @@ def test_a_partner_tells_only_what_it_has_chosen_to(nodes, run, register):
 
 def test_what_is_left_follows_the_jobs_and_listing_is_free(nodes, register):
     register("bank", "customers")
-    register("telco", "usage", "--allow bank --consent profiles")
+    register("telco", "usage", "--allow bank --consent exact,profiles")
     analyst = nodes.analyst
     before = analyst.catalogue()["telco:usage"].allowance
     assert (before.least_bits_left, before.summary_bits_left, before.profiles_left) == (8, 2000, 1)

@@ -59,9 +59,10 @@ def test_a_database_and_a_folder_match_by_phone_and_the_password_stays_put(
                 "CREATE TABLE usage AS SELECT '+' || 447700900000 + n AS id, n % 2 AS calls "
                 "FROM generate_series(0, 199) n"
             )
+        exact = "--consent", "exact"
         runs = [
             command("dataset", "add", "data", url, "--sql", "usage", "--allow", "bank", *telco),
-            command("dataset", "update", "data", "--id-kind", "phone", *telco),
+            command("dataset", "update", "data", "--id-kind", "phone", *exact, *telco),
             command("dataset", "list", *telco),
             command("inspect", url, "--sql", "usage"),
             command("inspect", "a.csv", url),
