@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -249,11 +249,11 @@ class OwnData:
         drop = (*options.drop, *asked, *filter(None, [options.label]))
         options = replace(options, label=plan.options.get("label"), drop=drop)
         extra = plan.task.extra_columns(plan.spec) if plan.leads else ()
-        read = partial(tables.read_table, options=options, extra=extra, **how)
+        how |= {"options": options, "extra": extra}
         # Whoever submits a job may have chosen a stand-in's rows, so they fix nothing.
-        whole = cache(lambda: read(dataset.path, schema=dataset.schema))
+        whole = cache(lambda: tables.read_table(dataset.path, schema=dataset.schema, **how))
         if dataset.name in files:
-            table = read(path, schema=dataset.schema or whole().schema)
+            table = tables.read_table(path, schema=dataset.schema or whole().schema, **how)
         else:
             table = whole()
         if self._may_be_noisy():
