@@ -107,6 +107,7 @@ def test_a_job_runs_on_the_given_rows_and_equals_the_nodes_own(homes):
     assert [outcome[name] for name in ("telco", "insurer", "judge")] == [None] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_schema", [True, False])
 def test_the_given_rows_set_no_hosts_scales_or_categories(homes, has_schema):
     def table(name):
