@@ -15,6 +15,7 @@ TOPICS = [
     "slow_link",
     "exact_jobs",
     "quality",
+    "noisy_quality",
     "noisy_knn_quality",
     "scaling",
     "scoring",

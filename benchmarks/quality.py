@@ -41,7 +41,7 @@ def _tables() -> Iterator[tuple[str, Floats]]:
     yield PLANTED, scale(planted)
 
 
-def _inertia(points: Floats, labels: Ints) -> float:
+def inertia(points: Floats, labels: Ints) -> float:
     groups = (points[labels == cluster] for cluster in np.unique(labels))
     return sum(len(group) * group.var(axis=0).sum() for group in groups)
 
@@ -57,7 +57,7 @@ def run() -> Iterator[Figure]:
             jobs = (bench.run(KMeans(K, random_state=seed, scale="none"), data) for seed in SEEDS)
             ours = [job.rows["cluster"].to_numpy() for job in jobs]
             theirs = [PooledKMeans(K, random_state=seed).fit(points).labels_ for seed in SEEDS]
-            own, pooled = (sum(_inertia(points, x) for x in runs) for runs in (ours, theirs))
+            own, pooled = (sum(inertia(points, x) for x in runs) for runs in (ours, theirs))
             excess = 100 * (own / pooled - 1)
             yield Figure(f"{name}: inertia above scikit-learn's", excess, "%")
             if name == PLANTED:

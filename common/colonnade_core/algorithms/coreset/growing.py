@@ -37,6 +37,7 @@ class Coreset:
     classes: Ints  # Of each cell.
     grid: ClippingGrid
     max_count: int  # A public bound on the sum of the counts.
+    count_noise: float
 
 
 class NoisyLloyd:
@@ -128,4 +129,4 @@ def grow(
             noise = price.Pass.costing(share, widths, spreads)
             centres, counts = lloyd.move(engine, centres, kinds, noise)
     max_count = rows + cells * math.ceil(TAIL * noise.count_noise)
-    return Coreset(centres, counts, kinds, grid, max_count)
+    return Coreset(centres, counts, kinds, grid, max_count, noise.count_noise)

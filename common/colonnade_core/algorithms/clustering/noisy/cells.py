@@ -31,7 +31,6 @@ class Partition:
 
     centres: Shares
     members: Shares  # Ones and zeros, clusters by cells.
-    between: Shares  # The sum over the rows of their centres' squared norms.
 
 
 class Cells:
@@ -68,11 +67,8 @@ class Cells:
         between = engine.multiply(centres, totals[:, :-1].reshape(centres.shape)).sum(axis=2)
         merits = snp.stack([between[clusters].sum(axis=0) for clusters in slices(ks)], axis=1)
         best = engine.to_ring(selection.argmin(engine, -merits)).T[np.nonzero(used)[0]]
-        found = engine.multiply(best[..., None], snp.dstack([centres, members, between])).sum(
-            axis=1
-        )
-        parts = (found[clusters] for clusters in slices(ks))
-        return [Partition(p[:, :width], p[:, width:-1], p[:, -1].sum(keepdims=True)) for p in parts]
+        found = engine.multiply(best[..., None], snp.dstack([centres, members])).sum(axis=1)
+        return [Partition(found[part, :width], found[part, width:]) for part in slices(ks)]
 
     def _greedy_starts(self, engine: Engine, k: int, starts: int) -> Shares:
         """Return k cells for each start, clusters by starts by columns.

@@ -17,7 +17,7 @@ from colonnade_core.algorithms.clustering.profiles import step as profiles
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.coreset import price
 from colonnade_core.algorithms.coreset.clipping import ClippingGrid
-from colonnade_core.algorithms.coreset.growing import grow
+from colonnade_core.algorithms.coreset.growing import Coreset, grow
 from colonnade_core.algorithms.coreset.noise import Draw, add_noise, discrete_gaussian
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
@@ -29,6 +29,8 @@ from colonnade_core.sharing.functions import divide
 _SQUARES_SHARE = 0.1  # Of the price, for the sum of squares.
 _SQUARES_REACH = 2  # Far rows hold much of the variance, so that sum clips squares this far out.
 _LEAST_CELLS_A_CLUSTER = 2
+_MARGIN = 2  # In units of that sum's noise.
+_LEAST_COUNT = 2.5  # Of a cell that is scored, in units of its noise.
 _LANES = 16
 
 
@@ -65,12 +67,11 @@ def fit(
     ks, iterations = sorted(settings.ks), min(settings.max_iter, MOST_ITERATIONS)
     for_cells, most = (1 - _SQUARES_SHARE) * bits, price.most_cells(ks[-1])
     coreset = grow(engine, sample, spreads, for_cells, most, draw=draw, progress=progress)
-    squares = _sum_of_squares(engine, sample, coreset.grid, _SQUARES_SHARE * bits, draw)
+    squares = _sum_of_squares(engine, sample, coreset.grid, spreads, _SQUARES_SHARE * bits, draw)
     progress("clustering", 0, 1)
-    cells = Cells(engine, coreset)
     partitions, scorer = engine.schedule.side_by_side(
-        lambda e: cells.partition(e, ks, settings.n_init, iterations),
-        lambda e: _Scorer(e, cells, squares, sample.rows, settings),
+        lambda e: Cells(e, coreset).partition(e, ks, settings.n_init, iterations),
+        lambda e: _Scorer(e, coreset, squares, sample.rows, settings),
     )
     progress("scoring", 0, 1)
     trials = engine.schedule.map_side_by_side(scorer.score, partitions, _LANES)
@@ -81,51 +82,81 @@ def fit(
 
 
 def _sum_of_squares(
-    engine: Engine, sample: Columns, grid: ClippingGrid, bits: float, draw: Draw
+    engine: Engine,
+    sample: Columns,
+    grid: ClippingGrid,
+    spreads: Sequence[float],
+    bits: float,
+    draw: Draw,
 ) -> Shares:
-    """Return the noisy sum of the rows' squared norms. Each holder adds its own part."""
+    """Return the sum of the rows' squared norms, of which each holder adds its own part.
+
+    The registered spreads give it without noise, unless the matched rows are unlike the whole
+    tables. So their figure is taken, but held within a margin of the noisy sum.
+    """
     steps = replace(grid, reach=_SQUARES_REACH * grid.reach).encode(sample.stored)
     own = snp.as_shares(words(int((steps * steps).sum())))
-    return add_noise(engine, own, price.noise_scale(_SQUARES_REACH * price.RADIUS**2, bits), draw)
+    noise = price.noise_scale(_SQUARES_REACH * price.RADIUS**2, bits)
+    scale = price.grid_scale(sample.widths, spreads)
+    registered = engine.constant(round(sample.rows * sum(spreads) * scale * scale))
+    excess, margin = (
+        add_noise(engine, own, noise, draw) - registered,
+        engine.constant(round(_MARGIN * noise)),
+    )
+    below, above = engine.negative_part(snp.stack([margin + excess, margin - excess]))[1]
+    return registered + below - above
 
 
 class _Scorer:
     """Scores clusters of cells as if they were the rows, which lie scattered round their cells."""
 
     def __init__(
-        self, engine: Engine, cells: Cells, squares: Shares, rows: int, settings: ClusterSettings
+        self,
+        engine: Engine,
+        coreset: Coreset,
+        squares: Shares,
+        rows: int,
+        settings: ClusterSettings,
     ) -> None:
-        self._cells, self._choose = cells, settings.choose
-        block, counts = cells.block, cells.coreset.counts
+        # Noise gives empty cells small counts, and such a cell could pass for a cluster.
+        least = engine.constant(round(_LEAST_COUNT * coreset.count_noise))
+        real = engine.to_ring(engine.is_negative(least - coreset.counts))
+        counts = engine.multiply(real, coreset.counts)
+        cells = Cells(engine, replace(coreset, counts=counts))
+        self._cells, self._choose, block = cells, settings.choose, cells.block
         # Noise changes the number of rows that the cells stand for.
         mean_square = divide(engine, squares, engine.constant(rows), 0)
         of_cells = block.weigh(engine, block.norms).sum(keepdims=True)
         inside = engine.multiply(mean_square, counts.sum(keepdims=True)) - of_cells
         inside -= engine.negative_part(inside)[1]
         self._variance = divide(engine, inside, counts.sum(keepdims=True), 0)
-        mean = means_of(engine, cells.points, block.total[None])[0]
-        self._of_mean = engine.multiply(mean[0], block.total[:-1]).sum(keepdims=True)
-        self.total = of_cells + inside - self._of_mean
+        # Rows near a border leave their cell's cluster for a nearer one. On real and generated
+        # tables, that explains about 3/128 of the variance inside the cells.
+        self._relabelled = engine.truncate(3 * inside, 7)
+        self._squares = of_cells + inside
+        self.total = self._within(engine, block.total[None])
         self._silhouette = scores.CellSilhouette(
             engine, cells.gaps, counts, self._variance, cells.points.weight
         )
 
     def score(self, engine: Engine, partition: Partition) -> pipeline.Trial:
-        k, within = len(partition.centres), self.total + self._of_mean - partition.between
-        within -= engine.negative_part(within)[1]
+        k, members = len(partition.centres), engine.settle(partition.members)
 
         def explain(engine: Engine) -> pipeline.Trial:
-            rounded = {"variance_explained": scores.percent_explained(engine, within, self.total)}
+            within = self._within(engine, self._cells.block.totals(engine, members, 64))
+            of_rows = within - self._relabelled if k > 1 else within
+            rounded = {"variance_explained": scores.percent_explained(engine, of_rows, self.total)}
             return pipeline.Trial(k, rounded, within)
 
         def separate(engine: Engine) -> pipeline.Trial:
-            trial = explain(engine)
-            summed = self._silhouette.total(engine, partition.members)
+            trial, summed = engine.schedule.side_by_side(
+                explain, lambda e: self._silhouette.total(e, members)
+            )
             trial.hundredths["silhouette"] = self._silhouette.hundredths(engine, summed)
             return trial if self._choose == "elbow" else replace(trial, merit=summed)
 
         def overlap(engine: Engine) -> Shares:
-            marks = snp.addend(partition.members) % 2 == 1  # The lowest bits are shares too.
+            marks = snp.addend(members) % 2 == 1  # The lowest bits are shares too.
             clusters = Assignment(np.packbits(marks, axis=1), snp.zeros(marks.shape[1]))
             return scores.davies_bouldin(engine, self._cells.points, [clusters], self._variance)
 
@@ -134,3 +165,9 @@ class _Scorer:
         trial, davies_bouldin = engine.schedule.side_by_side(separate, overlap)
         trial.hundredths["davies_bouldin"] = davies_bouldin
         return trial
+
+    def _within(self, engine: Engine, totals: Shares) -> Shares:
+        """Return the rows' sum of squares round the means of clusters with these totals."""
+        means = means_of(engine, self._cells.points, totals)[0]
+        within = self._squares - engine.multiply(means, totals[:, :-1]).sum()
+        return within - engine.negative_part(within)[1]
