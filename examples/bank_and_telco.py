@@ -118,8 +118,8 @@ def analyse(federation, newcomers):
     print(federation.catalogue(), end="\n\n")
     customers = federation.join("bank:customers", "telco:usage")
 
-    # 1. Segments, at 2 of each person's 8 bits. With `--consent profiles` from the telco, the
-    # traits would come from its columns too.
+    # 1. Segments, at 3 of each person's 8 bits: 1 for the fit and 2 for the answer. With
+    # `--consent profiles` from the telco, the traits would come from its columns too.
     segments = KMeans(4, random_state=0, partner_profiles=True)
     segments.fit(customers, "churned", save_as="segments")
     segments.labels_.write_csv("segments.csv")
@@ -129,7 +129,7 @@ def analyse(federation, newcomers):
         print(f"Segment {segment['cluster']}: {size} customers, of whom {churn:.0%} left")
         print(*(f"  {trait}" for trait in segment["traits"]), sep="\n")
 
-    # 2. What the telco's columns are worth. Scores alone cost nobody's bits.
+    # 2. What the telco's columns are worth. With scores alone, people pay only for the fit.
     risk = KNeighborsClassifier(
         [5, 15], holdout=0.3, partner_worth=True, scores_only=True, random_state=0
     )
