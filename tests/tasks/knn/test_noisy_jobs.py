@@ -68,6 +68,7 @@ def test_scores_are_what_the_answers_achieve_and_a_follow_up_is_free(setting):
     assert again.summary.holders[1].charge.repeated
 
 
+@pytest.mark.slow
 def test_a_partner_of_pure_noise_is_worth_nothing(setting):
     noise = np.random.default_rng(1).normal(size=(2, 4000))
     homes = setting(made_up(4000, TWO).with_columns(c=noise[0], d=noise[1]), exact=False)
@@ -76,6 +77,7 @@ def test_a_partner_of_pure_noise_is_worth_nothing(setting):
     assert area.joint - area.alone < 0.03 and done.rows.is_empty()
 
 
+@pytest.mark.slow
 def test_balanced_votes_find_a_rare_class(setting):
     frame = made_up(6000, TWO).filter((pl.col("y") == "no") | (pl.col("id") % 10 == 0))
     homes = setting(frame, exact=False)

@@ -10,7 +10,7 @@ both, so all that is computed from the cells is within the price.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -127,6 +127,8 @@ def grow(
             centres, kinds = snp.vstack([centres + nudges, centres - nudges]), np.tile(kinds, 2)
         for share in passes:
             noise = price.Pass.costing(share, widths, spreads)
+            if classes == 2:  # Their wide vote gains more from steady centres than from exact ones.
+                noise = replace(noise, prior=2 * noise.prior)
             centres, counts = lloyd.move(engine, centres, kinds, noise)
     max_count = rows + cells * math.ceil(TAIL * noise.count_noise)
     return Coreset(centres, counts, kinds, grid, max_count, noise.count_noise)

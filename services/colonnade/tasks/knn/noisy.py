@@ -185,7 +185,7 @@ def _fit(
 
     summary, k = ClassifySummary(), settings.ks[0]
     if scored:
-        bits = _bits(job, scored, settings)
+        bits = _held_out_bits(job)
         chosen = job.sample(testing.matched, scored, bits)
         _check_held_out(job, len(chosen))
         held_out = testing.sample(job, chosen, bits)
@@ -210,13 +210,14 @@ def _validate_alone(
     Against exact kNN, the cells' smoothing alone would pass for a partner's worth.
     """
 
-    def own(rows: _Rows, count: int) -> Sample:
+    def own(rows: _Rows, count: int, bits: float) -> Sample:
         chosen = validation.choose(rows.matched.count, count, job.plan.spec.seed, "alone")
-        sample = rows.sample(job, chosen, _bits(job, count, settings))
+        sample = rows.sample(job, chosen, bits)
         return replace(sample, columns=replace(sample.columns, widths=job.plan.widths[:1]))
 
     assert training.labels is not None
-    engine, sample, held_out = ClearEngine(), own(training, fitted), own(testing, scored)
+    engine, sample = ClearEngine(), own(training, fitted, _bits(job, fitted, settings))
+    held_out = own(testing, scored, _held_out_bits(job))
     cells = fitting.fit(engine, sample, job.plan.spreads[:1], settings, progress=job.progress)
     outcome = Outcome(*scores.validate(engine, cells, held_out, settings))
     described = _describe(outcome, training.labels, sample, held_out, settings)
@@ -232,6 +233,10 @@ def _describe(
 
 def _bits(job: Job, rows: int, settings: KnnSettings) -> float:
     return job.options["fit_bits"] or price.default_bits(rows, settings.classes)
+
+
+def _held_out_bits(job: Job) -> float:
+    return job.options["fit_bits"] or scores.DEFAULT_BITS
 
 
 def _check_sample(job: Job, rows: int, settings: KnnSettings, paid: float | None = None) -> None:

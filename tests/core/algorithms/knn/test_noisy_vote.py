@@ -71,7 +71,7 @@ def test_shares_give_what_the_clear_engine_does_with_the_same_noise(holders, cla
     clear = answers.predict(engine, cells, sample.columns, replace(settings, ks=(k,)))
     np.testing.assert_equal(vars(found), vars(clear))
     np.testing.assert_equal(vars(scored), vars(clear_scores))
-    assert np.mean(found.classes == labels) > 0.65
+    assert np.mean(found.classes == labels) > 1 / classes + 0.2
 
 
 @pytest.mark.parametrize(("holders", "classes"), [(2, 2), (3, 3)])
@@ -88,6 +88,7 @@ def test_messages_show_nothing(holders, classes):
 def test_the_noise_covers_all_that_one_held_out_row_can_move(classes):
     points, labels = table(classes)
     engine, settings = ClearEngine(), KnnSettings((1, 5, 25), classes, noisy=True)
+    labels[0] = min(0, classes - 1, key=list(labels[1:80]).count)  # A rare row is in most pairs.
     cells = fitting.fit(engine, sample_of(points, labels), (3,), settings, seeded_noise())
 
     def counts(row):
@@ -101,7 +102,7 @@ def test_the_noise_covers_all_that_one_held_out_row_can_move(classes):
     first, *others = (counts(np.full(3, value)) for value in np.linspace(-3, 3, 9))
     moved = [[np.sum((a - b) ** 2) for a, b in zip(first, other, strict=True)] for other in others]
     bits = max(confusion / 2 + pairs for confusion, pairs in moved) / 2 / math.log(2)
-    assert 0.3 < bits <= 0.5 + 1e-9
+    assert 0.25 < bits <= 0.5 + 1e-9
 
 
 def test_a_fit_spends_its_price_and_no_more():

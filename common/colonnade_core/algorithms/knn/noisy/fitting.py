@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from colonnade_core.algorithms.coreset import price
-from colonnade_core.algorithms.coreset.growing import grow
+from colonnade_core.algorithms.coreset.growing import Coreset, grow
 from colonnade_core.algorithms.coreset.noise import Draw, add_noise, discrete_gaussian
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.algorithms.knn.noisy import calibration
@@ -17,6 +17,7 @@ from colonnade_core.linalg.products import inner
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.engine import bits_to_widen
+from colonnade_core.sharing.functions import Table, divide
 
 _CALIBRATION_SHARE = 0.12  # Of the price.
 _POINT = 24  # Fraction bits of a class's factor.
@@ -60,11 +61,7 @@ def fit(
         engine, sample.columns, spreads, bits, most, classes, sample.labels, draw, progress
     )
 
-    # Before calibration both classes weigh alike, so that a rare one's votes are well spread.
-    alike = settings.balanced or classes == 2
-    divisors = sizes * classes if alike else np.full(classes, sizes.sum())
-    factors = engine.constant((1 << WEIGHT_BITS + _POINT) // divisors[grown.classes])
-    weights = engine.truncate(engine.multiply(grown.counts, factors), _POINT) + engine.constant(1)
+    weights = _weights(engine, grown, settings)
     cells = Cells(engine.settle(grown.centres), engine.settle(weights), {}, grown.grid, classes)
     if classes != 2:
         return cells
@@ -81,6 +78,22 @@ def fit(
         counts = engine.multiply(counts, engine.constant((1 << _POINT) // sizes)[:, None])
     cuts = engine.settle(calibration.fit_cuts(engine, counts))
     return replace(cells, cuts={k: cuts[place] for place, k in enumerate(settings.ks)})
+
+
+def _weights(engine: Engine, grown: Coreset, settings: KnnSettings) -> Shares:
+    """Return each cell's share of the vote. Before calibration, both classes weigh alike."""
+    classes, strengths = settings.classes, grown.counts
+    if classes == 2:  # By roots, the many middling cells outvote a few large ones.
+        size = 1 << max(grown.max_count.bit_length(), 6)
+        roots = np.sqrt(np.maximum(np.arange(size) - grown.count_noise, 0))
+        [strengths] = Table([np.rint(16 * roots).astype(np.int64)]).read(engine, strengths)
+    by_class = strengths.reshape(-1, classes)
+    totals = by_class.sum(axis=0, keepdims=True)
+    if settings.balanced or classes == 2:
+        totals = totals * np.uint64(classes)
+    else:
+        totals = totals.sum(axis=1, keepdims=True)
+    return divide(engine, by_class, totals, WEIGHT_BITS).ravel() + engine.constant(1)
 
 
 def count_pairs(engine: Engine, marks: Flags, flags: Bits) -> Shares:

@@ -20,7 +20,10 @@ from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import divide
 
-_CONFUSION_SHARE = 0.6  # Of the price.
+# What each held-out row pays. A rare class's scores need it, and no partner may know of one.
+DEFAULT_BITS = 1.0
+
+_CONFUSION_SHARE = 0.35  # Of the price.
 _PAIR_UNIT = 64
 _ROUGH_POINT = 36  # Fraction bits of a score before it is clipped, when noise may make it large.
 

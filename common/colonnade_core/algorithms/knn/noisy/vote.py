@@ -2,7 +2,7 @@
 
 1. Short tournaments find the nearest cell in each of a few fixed groups. The mean of the winners'
    squared distances is the row's horizon, within which lie about as many cells as there are groups.
-2. Each cell within the horizon votes with its weight times how far within it lies.
+2. Each cell within the horizon votes with its weight times the square of its lead.
 3. A class's share of the votes is compared with the cuts, which gives its level of probability.
 """
 
@@ -26,15 +26,19 @@ from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Bits, Engine, Shares, snp
 from colonnade_core.sharing.selection import argmin
 
-WEIGHT_BITS = 15  # The cells' weights sum to about 2^15.
+WEIGHT_BITS = 13  # The cells' weights sum to about 2^13.
 PROBABILITY_POINT = 16
 _LEAST_USUAL_K, _LEAST_WIDE_K = 5, 25
+_FEW_COLUMNS = 8
+_POINT = 30  # Fraction bits of a reciprocal.
+_LEAST_SQUARE = 4  # Leaves no row without a vote.
+_SCORE_BITS = 2 * DISTANCE_BITS + WEIGHT_BITS - CUT_POINT - 1
 
 _Result = TypeVar("_Result")
 
 
 def width_of(k: int) -> int:
-    """Return -1, 0 or 1, for a vote of half, once or twice the usual count of cells."""
+    """Return -1, 0 or 1, for a narrow, the usual or a wide vote."""
     return (k >= _LEAST_USUAL_K) + (k >= _LEAST_WIDE_K) - 1
 
 
@@ -81,7 +85,6 @@ class Vote:
     """The votes on a block of rows."""
 
     scores: Shares  # Classes by rows.
-    bits: int  # That hold their sum, with a sign.
     cuts: Shares | None  # With two classes, once calibrated.
 
     def above(self, engine: Engine, cuts: Shares | None = None) -> Bits:
@@ -105,7 +108,7 @@ class Vote:
     def winners(self, engine: Engine) -> Bits:
         """Return one-hot marks, classes by rows."""
         if self.cuts is None:
-            return argmin(engine, -self.scores, self.bits)
+            return argmin(engine, -self.scores, _SCORE_BITS)
         [second] = self.above(engine, self.cuts[len(self.cuts) // 2 :][:1])
         return snp.concatenate([engine.negate(second), second])
 
@@ -121,7 +124,7 @@ class Vote:
     def _exceeds(self, engine: Engine, needed: Shares) -> Bits:
         scored = self.scores[1:] if len(self.scores) == 2 else self.scores
         margins = needed[:, None] - (scored << np.uint64(CUT_POINT))
-        return engine.is_negative(margins, min(self.bits + CUT_POINT + 1, 64))
+        return engine.is_negative(margins)
 
 
 def map_votes(
@@ -135,20 +138,19 @@ def map_votes(
     """Return `work` of each block's span and its vote for each k. Far rows are clipped."""
     factor, weights = engine.mask(cells.centres, cells.weights.reshape(-1, cells.classes, 1))
     centres = Centres.of(engine, factor)
-    # Two classes are ranked best by a wide vote. With few cells, all need a say in it.
-    margin = RADIUS**2 // (2 * len(cells)) if cells.classes == 2 else 0
 
     def vote(engine: Engine, distances: Shares, k: int) -> Vote:
-        rounds = _rounds(len(cells), cells.classes, k)
-        groups = -(-len(cells) >> rounds)
-        bits = DISTANCE_BITS + groups.bit_length()
-        horizon = engine.widen(_winners(engine, distances, rounds, bits).sum(axis=0), bits)
-        beyond = distances * np.uint64(groups) - horizon - engine.constant(margin * groups)
-        # The 1 leaves no row without a vote.
-        leads = engine.constant(1) - engine.negative_part(beyond, bits)[1]
-        [by_class] = engine.mask(leads.reshape(-1, cells.classes, leads.shape[1]))
+        rounds, margin = _reach(len(cells), cells.classes, columns.width, k)
+        winners = _winners(engine, distances, rounds)
+        horizon = engine.truncate(
+            winners.sum(axis=0) * np.uint64(2**_POINT // len(winners)), _POINT
+        )
+        beyond = distances - horizon - engine.constant(margin)
+        [leads] = engine.mask(engine.negative_part(beyond, DISTANCE_BITS)[1])
+        squares = engine.product(leads, leads) + engine.constant(_LEAST_SQUARE)
+        [by_class] = engine.mask(squares.reshape(-1, cells.classes, squares.shape[1]))
         scores = engine.product(by_class, weights).sum(axis=0)
-        return Vote(scores, bits + WEIGHT_BITS + 1, cells.cuts.get(k))
+        return Vote(engine.truncate(scores, CUT_POINT), cells.cuts.get(k))
 
     def on_block(engine: Engine, block: Block) -> _Result:
         distances = centres.scores(engine, block)
@@ -165,18 +167,26 @@ def map_votes(
     return schedule.on_workers(on_block, blocks) or schedule.map_blocks(reporting, blocks)
 
 
-def _rounds(cells: int, classes: int, k: int) -> int:
-    """Return the rounds of each tournament. More classes need a narrower vote, or few ever win."""
+def _reach(cells: int, classes: int, columns: int, k: int) -> tuple[int, int]:
+    """Return the rounds of each tournament, and a margin that is added to the horizon.
+
+    A wide vote averages out the noise, and calibration undoes its bias. Without calibration it
+    would never name a small class, and in a few columns it would blur cells that have little noise.
+    """
+    wide = classes == 2 and columns > _FEW_COLUMNS
+    rounds = (1 if wide else 2 if classes == 2 else 3) - width_of(k)
     most = (cells - 1).bit_length() - 1  # That leave two groups.
-    usual = min(2, most - 2) if classes == 2 else min(3, most)
-    return max(min(max(usual, 0) - width_of(k), most), 0)
+    margin = RADIUS**2 // 64 if wide and width_of(k) >= 0 else 0
+    if classes == 2 and cells <= 16:  # So few cells rank rows only if all have a say.
+        margin = RADIUS**2 // (2 * cells)
+    return min(rounds, most), margin
 
 
-def _winners(engine: Engine, values: Shares, rounds: int, bits: int) -> Shares:
-    """Return the least of each run of 2^rounds values, modulo 2^bits."""
+def _winners(engine: Engine, values: Shares, rounds: int) -> Shares:
+    """Return the least of each run of 2^rounds values."""
     for _ in range(rounds):
         paired = len(values) // 2 * 2
         first, second = values[0:paired:2], values[1:paired:2]
-        least = first + engine.negative_part(second - first, bits, narrow=True)[1]
+        least = first + engine.negative_part(second - first, DISTANCE_BITS)[1]
         values = snp.concatenate([least, values[paired:]])
     return values
