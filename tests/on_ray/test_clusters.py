@@ -126,10 +126,6 @@ def test_the_workers_share_the_last_pass_evenly_and_the_node_carries_little(site
 )
 def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, name, job):
     site, ledger = sites[name], sites["telco"].home.ledger
-    ledger.renew("bank")
-    for dataset in ("all", "new"):  # Changed inputs, so that the job is no free rerun.
-        path = sites["telco"].home.datasets.get(dataset).path
-        pl.read_parquet(path).sample(fraction=1, shuffle=True).write_parquet(path)
 
     def busy_workers():
         """Return the workers that have a connection to another organisation."""
@@ -143,6 +139,7 @@ def test_a_killed_workers_shard_is_done_again_and_charged_once(sites, embedded, 
 
     before = len(failures())
     for _ in range(5):  # A worker may finish just before it is killed.
+        ledger.renew("bank")
         with ThreadPoolExecutor() as pool:
             found = pool.submit(outcome, sites, job)
             while not (found.done() or (busy := busy_workers())):

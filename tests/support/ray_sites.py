@@ -167,6 +167,8 @@ class Sites(dict):
     def job(self, command):
         """Return a job's rows and its summary."""
         bank = self["bank"]
+        for stored in bank.home.jobs.list(-1):  # A repeat would be answered from these.
+            bank.home.jobs.delete(stored.id)
         out, summary = bank.folder.with_name("out.parquet"), bank.folder.with_name("out.json")
         files = ["--home", self.client.path, "--out", out, "--summary", summary]
         done = bank.run("colonnade", *command.split(), "--connect", "bank", *files)
