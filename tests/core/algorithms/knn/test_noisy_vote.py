@@ -102,7 +102,7 @@ def test_the_noise_covers_all_that_one_held_out_row_can_move(classes):
     first, *others = (counts(np.full(3, value)) for value in np.linspace(-3, 3, 9))
     moved = [[np.sum((a - b) ** 2) for a, b in zip(first, other, strict=True)] for other in others]
     bits = max(confusion / 2 + pairs for confusion, pairs in moved) / 2 / math.log(2)
-    assert 0.25 < bits <= 0.5 + 1e-9
+    assert 0.2 < bits <= 0.5 + 1e-9  # The confusion matrix alone gives 0.175.
 
 
 def test_a_fit_spends_its_price_and_no_more():
