@@ -95,3 +95,16 @@ def test_rows_may_lie_with_workers(default_homes, monkeypatch, tmp_path):
     cut_into(monkeypatch, 6, tmp_path)
     homes = with_workers(default_homes(bits_per_person=64), 2, ["bank", "telco"])
     assert finds_the_groups(homes.run(cluster={"k": [3], "fit_rows": 300}, fit_bits=8))
+
+
+@pytest.mark.slow
+def test_a_retry_answers_the_withheld_from_the_same_centres(default_homes):
+    homes = default_homes(bits_per_person=4)
+    homes.run(cluster={"k": [2], "fit_rows": 200, "scores_only": True}, fit_bits=2)
+    first = homes.run(cluster={"k": [5]}, fit_bits=0.75)
+    homes.allow("telco", exact=False, bits_per_person=8)
+    second = homes.run(cluster={"k": [5]}, fit_bits=0.75)
+    assert first.summary.withheld == 200 == second.summary.holders[1].charge.people
+    assert second.rows.join(first.rows.drop_nulls(), on=["ids", "clusters"]).height == ROWS - 200
+    assert second.summary.withheld == 0
+    assert second.summary.cluster.scores == first.summary.cluster.scores

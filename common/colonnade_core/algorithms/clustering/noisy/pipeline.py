@@ -28,7 +28,7 @@ from colonnade_core.sharing.functions import divide
 
 _SQUARES_SHARE = 0.1  # Of the price, for the sum of squares.
 _SQUARES_REACH = 2  # Far rows hold much of the variance, so that sum clips squares this far out.
-_LEAST_CELLS_A_CLUSTER = 2
+_LEAST_CELLS_A_CLUSTER = 4  # Cells come in powers of two, so this leaves at least 2.
 _MARGIN = 2  # In units of that sum's noise.
 _LEAST_COUNT = 2.5  # Of a cell that is scored, in units of its noise.
 _LANES = 16
@@ -36,8 +36,8 @@ _LANES = 16
 
 def most_clusters(rows: int, widths: Sequence[int], spreads: Sequence[float], bits: float) -> int:
     """Return the largest k that a sample can bear. Beyond it, clusters would be mostly noise."""
-    cells = price.cell_count(rows, widths, spreads, (1 - _SQUARES_SHARE) * bits, rows + 1)
-    return cells // _LEAST_CELLS_A_CLUSTER
+    a_cell = price.rows_a_cell(widths, spreads, (1 - _SQUARES_SHARE) * bits)
+    return int(rows / a_cell / _LEAST_CELLS_A_CLUSTER)
 
 
 def disclosures(
