@@ -16,7 +16,10 @@ def test_eight_jobs_at_once_give_the_answers_that_they_give_alone(nodes):
     def submit(seed):
         return nodes.submit(seed=seed, cluster=brief(4 + seed % 2))
 
-    alone = [nodes.rows(submit(seed)) for seed in range(8)]
+    alone = []
+    for seed in range(8):
+        alone.append(nodes.rows(job_id := submit(seed)))
+        nodes.jobs.DeleteJob(pb.DeleteJobRequest(id=job_id))  # Or it would answer the repeat.
     with nodes.holding_up("telco"):
         together = [submit(seed) for seed in range(8)]
         assert {nodes.state(job_id) for job_id in together} == {pb.Job.STATE_RUNNING}
@@ -50,7 +53,8 @@ def run_in_a_row(nodes, count):
         elif number % 10 == 7:
             nodes.jobs.CancelJob(pb.CancelJobRequest(id=nodes.submit_long()))
         else:
-            nodes.rows(nodes.submit(cluster=brief(3)))
+            nodes.rows(job_id := nodes.submit(cluster=brief(3)))
+            nodes.jobs.DeleteJob(pb.DeleteJobRequest(id=job_id))  # So that the next one fits too.
 
 
 def assert_flat(nodes, count):

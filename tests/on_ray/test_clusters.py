@@ -79,11 +79,12 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
 
 
 def test_a_noisy_fit_on_three_clusters_finds_planted_groups(sites, embedded):
+    people = WORKERS * ROWS  # With so few clusters, this gives each worker one block.
     for name in ("bank", "telco"):
-        sites[name].add("groups", customers(name, range(ROWS)))
+        sites[name].add("groups", customers(name, range(people)))
     before = len(sites["telco"].events("shard.done"))
     rows, summary = sites.job("kmeans bank:groups telco:groups -k 3 --privacy noisy")
-    assert summary["fitted_rows"] == 10_000 and len(rows) == ROWS
+    assert summary["fitted_rows"] == 10_000 and len(rows) == people
     groups = rows.select("cluster", planted=pl.col("id").str.slice(1).cast(int) % 3).unique()
     assert len(groups) == groups["cluster"].n_unique() == 3
     assert len(sites["telco"].events("shard.done")) >= before + WORKERS
