@@ -140,7 +140,8 @@ def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
     if len(summary.holders) > 1 and (spec.dry_run or not charged):
         more = f", and {summary.summary_bits:,.1f} summary bits"
         if noisy:
-            fit_bits = summary.fit_bits or spec.fit_bits or 1
+            # Held-out people pay the most, which is also the most that a fit costs by default.
+            fit_bits = (0 if spec.classify.holdout else summary.fit_bits) or spec.fit_bits or 1
             more = "" if spec.HasField("predict") else f", and {fit_bits:.3g} more if sampled"
         most = f"{summary.bits_per_person:.3g} bits a person"
         yield f"It costs each partner's budget up to {most}{more}."
