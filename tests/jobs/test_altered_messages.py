@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -24,6 +25,14 @@ GRANT = {
 }
 BANK = customers("bank", range(ROWS)).sort("id")
 CLUSTER = {"k": [3], "max_iter": 2}
+# Noisy scores need 50 held-out rows. Few rows and bits give few cells, and so a quick fit.
+NOISY_BANK = customers("bank", range(100)).sort("id")
+NOISY_GRANT = {**GRANT, "exact": False}
+NOISY_CLUSTER = {"cluster": {"k": [2, 3], "max_iter": 1}, "fit_bits": 8}
+NOISY_KNN = {"label": "y", "classify": {"k": [1, 5], "holdout": 0.5}, "fit_bits": 8}
+# These ask for more than the stored job has, so they run again on the fit that it kept.
+MORE_SCORES = {**NOISY_CLUSTER, "cluster": {**NOISY_CLUSTER["cluster"], "all_scores": True}}
+MORE_WORTH = {**NOISY_KNN, "classify": {**NOISY_KNN["classify"], "partner_worth": True}}
 
 
 def job(**fields):
@@ -64,11 +73,26 @@ def added_save(homes):
 
 
 def live(homes):
+    homes.run(cluster=CLUSTER, save_as="m")
+    return scoring(homes)
+
+
+def scoring(homes):
     def work(session):
         return [session.score([session.read(rows)]) for rows in (BANK[:3], BANK[2:6])]
 
-    homes.run(cluster=CLUSTER, save_as="m")
     return lambda **options: in_session(homes, "m", work, **options)
+
+
+def noisy(fit, then, homes):
+    """Without the consent `exact`, run the fit or, once it is saved, what `then` prepares."""
+    homes.add_customers(range(len(NOISY_BANK)), **NOISY_GRANT)
+    if "label" in fit:
+        homes.add("bank", NOISY_BANK.with_columns(y=NOISY_BANK["bank_0"] > 4), **NOISY_GRANT)
+    if then is None:
+        return job(**fit, save_as="m")(homes)
+    homes.run(**fit, save_as="m")
+    return then(homes)
 
 
 # Each prepares the homes, and returns what runs the job.
@@ -87,6 +111,22 @@ JOBS = {
     "workers": job(cluster={"k": [2], "max_iter": 1}),
     "live": live,
 }
+NOISY_JOBS = {
+    "noisy k-means": partial(noisy, NOISY_CLUSTER, None),
+    "noisy kNN": partial(noisy, NOISY_KNN, None),
+    "noisy predict": partial(noisy, NOISY_CLUSTER, job(predict={"model": "m"})),
+    "noisy predict by kNN": partial(noisy, NOISY_KNN, job(predict={"model": "m"})),
+    "noisy live": partial(noisy, NOISY_CLUSTER, scoring),
+    "noisy live by kNN": partial(noisy, NOISY_KNN, scoring),
+    "noisy kept k-means": partial(noisy, NOISY_CLUSTER, job(**MORE_SCORES)),
+    "noisy kept kNN": partial(noisy, NOISY_KNN, job(**MORE_WORTH)),
+}
+
+
+@pytest.fixture(params=NOISY_JOBS)
+def noisy_case(request, make_homes):
+    homes = make_homes(2)
+    return homes, NOISY_JOBS[request.param](homes)
 
 
 @pytest.fixture(params=JOBS)
@@ -134,8 +174,9 @@ def run_and_check(homes, run, **options):
         charges = [each for job, each in ledger.charges().items() if job not in earlier]
         people = sum(each.people * each.bits_per_person for each in charges)
         summary = sum(each.summary_bits for each in charges)
+        prepaid = sum(each.sampled * each.fit_bits for each in charges)
         steps.check_one_program(party, finished=not stopped)
-        steps.check_charged(party, people, summary, finished=not stopped)
+        steps.check_charged(party, people, summary, finished=not stopped, prepaid=prepaid)
     return stopped
 
 
@@ -164,3 +205,24 @@ def test_a_sample_of_alterations(case):
 def test_every_alteration(case):
     endings = check_altered(*case, lambda every: every)
     assert endings[True] and endings[False]
+
+
+def check_noisy(homes, run, count):
+    """A noisy fit is too slow for every alteration. Only an exact job uses summary bits."""
+
+    def run_noisily(**options):
+        run(**options)
+        assert all(model.noisy for model in homes["telco"].models.list("bank"))
+
+    check_altered(homes, run_noisily, lambda every: random.Random(0).sample(every, count))
+    assert not homes["telco"].ledger.account("bank").summary_bits
+
+
+@pytest.mark.parametrize("noisy_case", ["noisy k-means", "noisy kNN"], indirect=True)
+def test_a_few_alterations_of_a_noisy_job(noisy_case):
+    check_noisy(*noisy_case, 3)
+
+
+@pytest.mark.slow
+def test_many_alterations_of_a_noisy_job(noisy_case):
+    check_noisy(*noisy_case, 12)

@@ -23,7 +23,7 @@ TYPED = {
 }
 # Text that means something to its receiver, by field.
 WORDS = {
-    "consents": ["unrounded", "inertia", "profiles", "exact-profiles"],
+    "consents": ["exact", "unrounded", "inertia", "profiles", "exact-profiles"],
     "hidden_options": ["init_ids", "label"],
     "algorithm": ["kmeans", "kmedoids", "knn"],
 }
@@ -273,8 +273,11 @@ class Steps:
                 if own.announced and own.values is not None and leaders.values is not None:
                     assert np.array_equal(own.values, leaders.values), "announcements differ"
 
-    def check_charged(self, participant, person_bits, summary_bits, *, finished):
-        """Price what left from its shape and width alone, and compare the ledger's growth."""
+    def check_charged(self, participant, person_bits, summary_bits, *, finished, prepaid=0):
+        """Price what left from its shape and width alone, and compare the ledger's growth.
+
+        A noisy job's summaries come out of what its samples have `prepaid`.
+        """
         people, summary, rare = 0, 0.0, set()
         for opened in (each for log in self.opened[participant].values() for each in log):
             disclosure = opened.disclosure
@@ -291,6 +294,7 @@ class Steps:
         for disclosure, items in self.permitted[participant]:
             if disclosure.what in NOT_BY_WIDTH:
                 summary += items * (disclosure.values - 1).bit_length()
+        summary = max(summary - prepaid, 0)
         assert person_bits >= people - 1e-6, "answers were undercharged"
         assert summary_bits >= summary + 10 * len(rare) - 1e-6, "summaries were undercharged"
         if finished and not rare:  # Rare bits that were all 0 cost next to nothing.
