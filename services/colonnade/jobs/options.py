@@ -89,7 +89,7 @@ SEED = Option(
     "seed",
     "--seed",
     Whole(0),
-    "the same seed, the same result; it reaches no key or mask",
+    "the same seed, the same exact or stored result; it reaches no key, mask or noise",
     told=HOLDERS,
     parameter="random_state",
     metavar="N",

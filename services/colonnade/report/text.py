@@ -127,8 +127,7 @@ def privacy(spec: JobSpec, summary: Summary) -> Iterator[str]:
             f"{sample if summary.fitted_rows else ''}, and holds no one's row."
         )
     elif summary.privacy == PRIVACY_EXACT:
-        consented = any(holder.HasField("charge") for holder in summary.holders)
-        why = ", by every partner's consent" if consented else ""
+        why = ", by every partner's consent" if _is_charged(summary) else ""
         yield f"{subject} is exact{why}."
 
 
@@ -156,6 +155,10 @@ def budget(spec: JobSpec, summary: Summary) -> Iterator[str]:
         yield f"No answer for {people}: their rows in the result are empty."
 
 
+def _is_charged(summary: Summary) -> bool:
+    return any(holder.HasField("charge") for holder in summary.holders)
+
+
 def _charges(charge: Charge, *, noisy: bool, dry_run: bool) -> Iterator[str]:
     if not dry_run:
         people = counted(charge.people, "person", "people")
@@ -178,7 +181,9 @@ def _closing(spec: JobSpec, summary: Summary) -> Iterator[str]:
             f"protocol {protocol_of(summary).name} sent {size(summary.bytes)} "
             f"in {counted(summary.rounds, 'round')}"
         )
-    if task.draws(task.read(spec)) and not spec.HasField("seed"):
+    # No seed reaches the noise, so a noisy job repeats only as a stored result.
+    repeatable = summary.privacy != PRIVACY_NOISY or _is_charged(summary)
+    if repeatable and task.draws(task.read(spec)) and not spec.HasField("seed"):
         parts.append(f"--seed {summary.seed} repeats it")
     yield "; ".join(parts) + "."
     if spec.save_as:
