@@ -172,10 +172,11 @@ def test_an_erased_person_is_no_neighbour_and_leaves_no_trace(admin, homes, hold
     assert "c00007" not in str([*homes[holder].audit.entries()])
     after = homes.run(**asked)
     assert not after.summary.holders[1].charge.repeated
-    for old, new in zip(before.rows["neighbours"], after.rows["neighbours"], strict=True):
+    others = before.rows.filter(pl.col(before.rows.columns[0]) != "c00007")
+    for old, new in zip(others["neighbours"], after.rows["neighbours"], strict=True):
         kept = [each for each in old if each != "c00007"]
         assert "c00007" not in new and list(new)[: len(kept)] == kept
-    assert len(homes.run(predict={"model": "segments"}).rows) == 200
+    assert len(homes.run(predict={"model": "segments"}).rows) == 199
     result = homes["bank"].jobs.rows(job.id)
     assert ("c00007" in str(result.to_dicts())) == (holder == "telco")
 

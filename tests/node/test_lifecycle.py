@@ -13,6 +13,7 @@ from colonnade.node.probes import check_health
 from colonnade.node.transport.timeouts import Timeouts
 from colonnade.v1 import jobs_pb2 as pb
 from colonnade_core.errors import NodeError
+from support.homes import granting
 from support.nodes import Nodes, eventually, status_of
 
 ALIGN = pb.AlignTask()
@@ -83,22 +84,33 @@ def test_a_second_sigterm_stops_the_running_jobs(nodes):
     await_exit(nodes, "telco")
 
 
+def scraped(port):
+    page = HTTPConnection("127.0.0.1", port)
+    page.request("GET", "/metrics")
+    families = text_string_to_metric_families(page.getresponse().read().decode())
+    page.close()
+    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+
+def test_a_job_that_waits_for_approval_is_logged_and_counted(nodes):
+    reconfigure(nodes, "telco", metrics="127.0.0.1:0")
+    port = nodes.await_event("telco", "metrics.started")["port"]
+    nodes.add("asked", 300, granting(approval=True))
+    job_id = nodes.submit("asked", cluster={"k": [2]})
+    assert nodes.await_event("telco", "job.waiting")["job"] == job_id
+    eventually(lambda: scraped(port)["colonnade_jobs_waiting",] == 1)
+    nodes.homes["telco"].approvals.decide(job_id, approved=False)
+    eventually(lambda: scraped(port)["colonnade_jobs_waiting",] == 0)
+
+
 def test_a_partner_with_a_lower_limit_makes_jobs_wait_and_counts_them(nodes):
     reconfigure(nodes, "bank", limits=Limits(concurrent_jobs=4), metrics="127.0.0.1:0")
     fit = {"k": [2], "max_iter": 1}  # The seeds differ, as a repeat would send next to nothing.
     for job_id in [nodes.submit(cluster=fit, seed=seed) for seed in range(101, 105)]:
         assert nodes.rows(job_id).height == 300
     port = nodes.await_event("bank", "metrics.started")["port"]
-
-    def scrape():
-        page = HTTPConnection("127.0.0.1", port)
-        page.request("GET", "/metrics")
-        families = text_string_to_metric_families(page.getresponse().read().decode())
-        page.close()
-        return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
-
-    eventually(lambda: scrape().get(("colonnade_jobs_total", "succeeded")) == 4)
-    values = scrape()
+    eventually(lambda: scraped(port).get(("colonnade_jobs_total", "succeeded")) == 4)
+    values = scraped(port)
     assert values["colonnade_jobs_running",] == values["colonnade_jobs_queued",] == 0
     assert values["colonnade_attending", "telco"] == 1
     assert values["colonnade_sent_bytes_total", "arbiter"] > 4 * 300 * 16

@@ -121,17 +121,19 @@ def test_knn_with_three_holders_equals_scikit_learn_and_follows_erasure(nodes, c
         return scored
 
     before = check(slice(0, None))
-    assert main(["erase", "--home", str(nodes.homes["telco"].path), *BANK["id"][:20]]) == 0
+    erase = ["erase", "--home", str(nodes.homes["telco"].path), *BANK["id"][:20]]
+    assert main(erase) == main([*erase, "--undo"]) == 0  # The model has lost them for good.
     assert not check(slice(20, None)).equals(before)
 
 
 def test_an_erased_person_is_unmatched_at_the_next_call(nodes, client, segments):
-    path = register(nodes, "telco", "erasing", table("telco"))
+    register(nodes, "telco", "erasing", table("telco"))
     scorer = client.scorer("segments", "telco:erasing")
     assert scorer.predict(BANK[0])["status"].item() == "answered"
-    table("telco").slice(1).write_parquet(path)
-    assert main(["erase", "--home", str(nodes.homes["telco"].path), "c00000"]) == 0
+    assert main(erase := ["erase", "--home", str(nodes.homes["telco"].path), "c00000"]) == 0
     assert scorer.predict(BANK[0])["status"].item() == "unmatched"
+    assert main([*erase, "--undo"]) == 0
+    assert scorer.predict(BANK[0])["status"].item() == "answered"
 
 
 def test_a_replaced_model_is_taken_up_and_a_deleted_one_is_refused(nodes, client):

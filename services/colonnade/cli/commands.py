@@ -82,7 +82,7 @@ def build_parser() -> Parser:
     for add_commands in (_inspect, _catalogue, _jobs, _models, _init, _trust, _dataset):
         add_commands(commands)
     _admin(commands, "serve", "run this node until it is stopped", "node:serve")
-    for add_commands in (_key, _audit, _erase):
+    for add_commands in (_key, _audit, _erase, _person):
         add_commands(commands)
     _admin(commands, "doctor", "test the set-up and each path to a partner", "doctor:run")
     _admin(commands, "health", "exit 0 if this home's node is serving", "node:health")
@@ -287,10 +287,21 @@ def _audit(commands: Commands) -> None:
 
 
 def _erase(commands: Commands) -> None:
-    parser = _admin(commands, "erase", "remove people from stored models and results", "erase:run")
+    parser = _admin(commands, "erase", "remove people from models, results and jobs", "erase:run")
     add(parser, "ids ID", nargs="*")
     add(parser, "--from FILE", "a table of IDs", dest="file")
     add(parser, "--id COLUMN", "its ID column, or A,B (default: id)")
+    add(parser, "--undo", "let later jobs use these people again", action="store_true")
+    _spellings(parser)
+
+
+def _person(commands: Commands) -> None:
+    parser = _admin(commands, "person", "show the bits given about one person", "person:run")
+    add(parser, "id ID")
+    _spellings(parser)
+
+
+def _spellings(parser: Parser) -> None:
     add(parser, "--id-kind KIND", "also match as this kind of ID does, such as number or hash")
     add(parser, "--region COUNTRY", "for phone numbers, such as GB")
 

@@ -1,7 +1,7 @@
 """`jobs` and `catalogue`: what a business node runs, or what partners ask of a participant."""
 
 import argparse
-import json
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.text_format import MessageToString
@@ -17,7 +17,8 @@ from colonnade.cli.common import (
 )
 from colonnade.cli.outputs import Outputs
 from colonnade.client.connection import Connection, connect
-from colonnade.home import Home
+from colonnade.home import Consent, Home
+from colonnade.home.policy.grants import MEANINGS, OUTSIDE_BUDGET
 from colonnade.home.policy.ledger import Charge
 from colonnade.jobs.description import task_of
 from colonnade.jobs.values import Whole
@@ -48,7 +49,7 @@ def show_job(args: argparse.Namespace) -> None:
         job = federation.job(args.job)
     settings = MessageToString(job.spec, as_one_line=True, as_utf8=True)
     facts = _facts(job) | {"failure": job.failure.message, "settings": settings}
-    print(table([fact for fact in facts.items() if fact[1]], indent="", numbers=False))
+    print(_fact_table([*facts.items()]))
 
 
 def watch_job(args: argparse.Namespace) -> None:
@@ -119,6 +120,10 @@ def _list_partner_jobs(args: argparse.Namespace) -> None:
         *([facts[column] for column in columns] for facts in map(_partner_facts, jobs)),
     ]
     print_list(rows, "No partner has asked for a job yet.")
+    for job in (job for job in jobs if job["state"] == "waiting"):
+        facts = _partner_facts(job)
+        request = [(name, facts[name]) for name in ("id", "by", "task", "data", "purpose")]
+        print(f"\n{_fact_table([*request, *_quote_facts(job)])}")
 
 
 def _show_partner_job(args: argparse.Namespace) -> None:
@@ -126,6 +131,7 @@ def _show_partner_job(args: argparse.Namespace) -> None:
     lists, learned = job.get("lists", {}), job.get("disclosed", {}).get("business", ())
     facts = [
         *_partner_facts(job).items(),
+        *(_quote_facts(job) if job["state"] == "waiting" else ()),
         ("reason", job.get("reason", "")),
         *(
             (f"holder {each['name']}", f"{each['columns']} columns, inputs {each['inputs']}")
@@ -134,10 +140,54 @@ def _show_partner_job(args: argparse.Namespace) -> None:
         (f"IDs of {job['asked_by']}", ", ".join(f"{size:,}" for size in lists.get("business", ()))),
         ("own IDs", ", ".join(f"{size:,}" for size in lists.get("own", ()))),
         ("matched", f"{job['rows']:,}" if "rows" in job else ""),
-        ("settings", json.dumps(job.get("spec", {}), ensure_ascii=False)),
+        ("settings", ", ".join(_settings(job.get("spec", {})))),
         *((f"{job['asked_by']} learned", what) for what in learned),
     ]
-    print(table([fact for fact in facts if fact[1]], indent="", numbers=False))
+    print(_fact_table(facts))
+
+
+def _fact_table(facts: list[tuple[str, str]]) -> str:
+    return table([fact for fact in facts if fact[1]], indent="", numbers=False)
+
+
+def _settings(spec: dict[str, Any]) -> Iterator[str]:
+    for name, value in spec.items():
+        values = value if isinstance(value, list) else [value]
+        if name in ("purpose", "holder", "dataset"):  # Other lines show these.
+            continue
+        if all(isinstance(each, dict) for each in values):
+            yield from (setting for each in values for setting in _settings(each))
+        else:  # The choice INIT_RANDOM of `init` reads "init random".
+            words = (str(each).removeprefix(f"{name.upper()}_") for each in values)
+            words = (word.lower() if word.isupper() else word for word in words)
+            yield name.replace("_", "-") + ("" if value is True else f" {' '.join(words)}")
+
+
+def _quote_facts(job: _PartnerJob) -> Iterator[tuple[str, str]]:
+    """Say what a waiting job will disclose, and the most that it can cost."""
+    most, cost = Charge(**job.get("most", {})), "costs at most"
+    if job.get("spec", {}).get("dry_run"):
+        yield cost, "nothing: a dry run tells only the sizes of the lists and of their overlap"
+        return
+    bits, people = _bits(most.bits_per_person), f"up to {most.people:,} people"
+    if job.get("task") == "live scoring":
+        yield cost, f"{bits} an answer, about anyone in the data set (now {most.people:,} people)"
+        yield "lasts", "up to a day, with as many calls as the policy's limits allow"
+    elif most.people:
+        yield cost, f"{bits} a person for answers, about {people}"
+    if most.sampled:
+        sample = f"a sample of up to {most.sampled:,} people"
+        yield cost, f"{_bits(most.fit_bits)} a person for a noisy fit, on {sample}"
+    if most.summary_bits:
+        yield cost, f"{_bits(most.summary_bits)} of summaries"
+    for consent in map(Consent, job.get("consents", ())):
+        outside = " (no budget of bits covers it)" if consent in OUTSIDE_BUDGET else ""
+        yield "uses consent", f"{consent}: {MEANINGS[consent]}{outside}"
+    yield from (("will disclose", what) for what in job.get("discloses", ()))
+
+
+def _bits(bits: float) -> str:
+    return f"{bits:,g} {'bit' if bits == 1 else 'bits'}"
 
 
 def decide(args: argparse.Namespace) -> None:
@@ -214,6 +264,9 @@ def _partner_facts(job: _PartnerJob) -> dict[str, str]:
         "task": job.get("task", "") + (" (dry run)" if spec.get("dry_run") else ""),
         "state": job["state"],
         "their inputs": job.get("inputs", ""),
-        "bits": ", ".join(bits) or "0",
-        "purpose": spec.get("purpose", ""),
+        "bits": ", ".join(bits) or ("none yet" if job["state"] == "waiting" else "0"),
+        "data": ", ".join(
+            job.get("fingerprints") or (d.get("dataset", "") for d in spec.get("data", ()))
+        ),
+        "purpose": " ".join(spec.get("purpose", "").split()),
     }

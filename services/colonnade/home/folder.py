@@ -25,6 +25,7 @@ from colonnade.home.store.models import ModelInfo, Models
 from colonnade_core.errors import InputError, PolicyError
 
 if TYPE_CHECKING:
+    from colonnade.home.policy.erased import ErasedPeople
     from colonnade.home.store.jobs import JobStore
 
 CONFIG = "config.toml"
@@ -94,6 +95,12 @@ class Home:
         from colonnade.home.store.jobs import JobStore  # Only this part needs protobuf.
 
         return JobStore(self._database, self.path / "results")
+
+    @cached_property
+    def erased(self) -> ErasedPeople:
+        from colonnade.home.policy.erased import ErasedPeople  # It loads polars.
+
+        return ErasedPeople(self._database, self.ledger, self.erasures)
 
     @property
     def card(self) -> Card:

@@ -229,11 +229,13 @@ class Job:
         if self.own and not (self.plan.unrounded or self.kept):
             self.to_keep = Trained(k, arrays, details or {})
 
+    def aligner(self) -> Aligner:
+        return Aligner(self.link, self.home.config, self.plan, self.declarations)
+
     def _align(self, table: tables.Table | None, *, queries: bool) -> Matched:
-        aligner = Aligner(self.link, self.home.config, self.plan, self.declarations)
         with self.meter.aligning():
             self.progress("aligning", 0, 0)
-            matched = aligner.align(self.own, table, queries=queries)
+            matched = self.aligner().align(self.own, table, queries=queries)
         self.budget.expect_answers(matched)
         if queries:
             self.reserve_queries(matched.count)

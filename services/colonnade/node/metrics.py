@@ -18,6 +18,7 @@ _FAMILIES = [
     ("job_seconds", "counter", [], "Time spent in jobs that have ended."),
     ("jobs_running", "gauge", [], "Jobs that this node is part of."),
     ("jobs_queued", "gauge", [], "Jobs that wait in the business node's queue."),
+    ("jobs_waiting", "gauge", [], "Jobs that wait for this node's owner to approve them."),
     ("sent_bytes", "counter", ["peer"], "Bytes sent in jobs that have ended."),
     ("received_bytes", "counter", ["peer"], "Bytes received in jobs that have ended."),
     ("attending", "gauge", ["peer"], "Standing calls between participant and business node."),
@@ -37,6 +38,10 @@ class Metrics:
     def add(self, name: str, amount: float, *labels: str) -> None:
         with self._lock:
             self._values[name][labels] += amount
+
+    def set(self, name: str, value: float) -> None:
+        with self._lock:
+            self._values[name][()] = value
 
     def collect(self) -> Iterator[Metric]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

@@ -47,6 +47,7 @@ class Participant(Node):
                 self.home.approvals.raise_if_cancelled(transport.job_id)
             except CancelledError as error:
                 transport.stop(error)
+        self.metrics.set("jobs_waiting", len(self.home.approvals.pending))
         (self.home.path / HEARTBEAT).touch()
 
     def drain(self) -> None:

@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -101,6 +102,8 @@ class Session:
         link = self._job.link
         link.rounds = 0
         rows = {p: row for call in calls for p, row in zip(call.ids, call.values, strict=True)}
+        erased = self._job.home.erased.among(pl.Series([*rows]), self._no_rows.options)
+        rows = dict(compress(rows.items(), ~erased))  # No partner is asked, so they are unmatched.
         known = {p: s for p, row in rows.items() if (s := self._memory.get(_key(p, row)))}
         scores: dict[str, Score] = {}
         remedies: list[str] = []

@@ -15,7 +15,7 @@ from colonnade.jobs.job import Job
 from colonnade.jobs.roles.arbiter import join_job
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.participant import accept_job
-from colonnade.jobs.steps.aligning import Matched, packed
+from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import receive_invitation
 from colonnade.scoring import MAX_ROWS
@@ -23,6 +23,7 @@ from colonnade.scoring.errors import hiding_cells
 from colonnade.scoring.rounds import LiveAccount, Rounds, Versions
 from colonnade.tables import Encoder, Table
 from colonnade.tables.cancellation import CHECK_SECONDS
+from colonnade.tables.ids.packing import packed
 from colonnade.v1.jobs_pb2 import Charge
 from colonnade.v1.session_pb2 import Refusal, Round, TableVersion
 from colonnade_core.alignment.look_up import Directory, Index

@@ -14,7 +14,7 @@ import numpy as np
 from colonnade.home import Home
 from colonnade.home.identity.keys import DAY
 from colonnade.jobs.job import Job
-from colonnade.jobs.steps.account import LedgerAccount
+from colonnade.jobs.steps.account import UNUSABLE_BITS, LedgerAccount
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.disclosures import WITHHELD
 from colonnade.jobs.steps.own_data import OwnData
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 
 UNUSABLE_ROWS = Disclosure("which live rows have values that allow no answer", BUSINESS, "each row")
-_UNUSABLE_BITS = 10  # On top of the answer's price.
 
 
 class LiveAccount(LedgerAccount):
@@ -44,8 +43,8 @@ class LiveAccount(LedgerAccount):
         usual = self._usual = self._price(max(bits, 1))
         dearer = replace(
             usual,
-            bits=usual.bits + _UNUSABLE_BITS,
-            bits_allowed=usual.bits_allowed + _UNUSABLE_BITS,
+            bits=usual.bits + UNUSABLE_BITS,
+            bits_allowed=usual.bits_allowed + UNUSABLE_BITS,
         )
         self._remedies.clear()
         with self._home.transaction():  # One commit for all, as each waits for the disk.
@@ -55,7 +54,7 @@ class LiveAccount(LedgerAccount):
     def surcharge(self, people: pl.Series, unusable: Flags) -> None:
         if unusable.any():
             hashes, usual = self._hashed(people).among(unusable)[1], self._usual
-            dearer = replace(usual, bits=usual.bits + _UNUSABLE_BITS, bits_allowed=math.inf)
+            dearer = replace(usual, bits=usual.bits + UNUSABLE_BITS, bits_allowed=math.inf)
             with self._home.transaction():  # The prediction has been counted, and stays so.
                 self._entry.refund(hashes, replace(usual, model=""))
                 self._entry.pay_for(hashes, replace(dearer, model=""))

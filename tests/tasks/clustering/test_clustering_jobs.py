@@ -11,8 +11,8 @@ from sklearn.preprocessing import minmax_scale, scale
 
 from colonnade.home import new_id
 from colonnade.jobs.roles.leader import lead, solo_link
-from colonnade.jobs.steps.aligning import packed
 from colonnade.tables import ReadOptions
+from colonnade.tables.ids.packing import packed
 from colonnade.tasks.clustering.agreement import add_agreement
 from colonnade.tasks.kmeans import TASK as KMEANS
 from colonnade.v1 import jobs_pb2

@@ -20,16 +20,23 @@ from colonnade.tables.wording import counted, listed
 from colonnade_core.errors import InputError
 
 
-def run(args: argparse.Namespace) -> None:
-    stated = ReadOptions(id_kind=args.id_kind or (args.region and "phone"), region=args.region)
+def stated_reading(args: argparse.Namespace) -> ReadOptions:
     # Refuse an unknown region before any change.
     canonical_ids(pl.Series(dtype=pl.String), ReadOptions(id_kind="phone", region=args.region))
+    return ReadOptions(id_kind=args.id_kind or (args.region and "phone"), region=args.region)
+
+
+def run(args: argparse.Namespace) -> None:
+    stated = stated_reading(args)
     given = pl.Series([text.strip() for text in args.ids], dtype=pl.String)
     if args.file:
         table = read_ids(Path(args.file).expanduser(), ReadOptions(id=args.id), joined=True)
         given = pl.concat([given, table.ids.alias("")])
     if given.is_empty():
         raise InputError("Name the IDs to erase, or a table of them with --from.")
+    if args.undo:
+        _undo(open_home(args), given, stated)
+        return
     home = open_home(args) if (home_path(args) / CONFIG).exists() else None
     local = LocalModelStore(home_path(args))
     if home is None and not local.folder.exists():
@@ -38,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         )
     people = People(given, stated)
     if home:
-        home.erasures.begin()
+        home.erased.add(given, stated, [*_readings(home).values()])
 
     found = [erase_from_models(store, people, local.readings(store)) for store in local.stores()]
     if home:
@@ -58,16 +65,32 @@ def run(args: argparse.Namespace) -> None:
         tell(f"Erased {counted(rows, 'row')} from the model {info.name}.")
     for info in retired.values():
         tell(f"Retired the model {info.name}, as it cannot work without them.")
+    later = "Remove these people from your files too, or the next job will use them."
+    if home and home.config.role in ("business", "participant"):
+        later = "This node leaves these people out of every later job. Your files are unchanged."
     tell(
         f"Changed {counted(len(changed) + len(retired), 'model')} and "
-        f"{counted(results, 'stored result')}. Remove these people from the data sets' files "
-        "too, or the next job will use them."
+        f"{counted(results, 'stored result')}. {later}"
     )
     if absent := people.not_found:
         count = counted(len(absent), "ID")
         tell(f"Found no trace of {count} in models or results: {listed(absent)}.")
     if remaining := [*_what_remains(people, found)]:
         raise InputError("\n".join(remaining))
+
+
+def _undo(home: Home, given: pl.Series, stated: ReadOptions) -> None:
+    readings = [stated, *_readings(home).values()]
+    found = home.erased.remove(given, readings)
+    record_change(home, "people.restored", people=int(found.sum()))
+    tell(f"Undid the erasure of {counted(int(found.sum()), 'ID')}. Models and results stay erased.")
+    if not found.all():
+        tell(f"These were not erased: {listed(given.filter(~found))}.")
+    if left := {i for each in readings for i in given.filter(home.erased.among(given, each))}:
+        raise InputError(
+            f"These were also erased in another spelling, and still are: {listed(sorted(left))}. "
+            "Run this again to undo that too."
+        )
 
 
 def _readings(home: Home) -> dict[str, ReadOptions]:

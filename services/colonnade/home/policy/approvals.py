@@ -14,6 +14,7 @@ from colonnade_core.errors import CancelledError, InputError
 class Approvals:
     def __init__(self, database: Database, folder: Path, owner: str) -> None:
         self._database, self._folder, self._owner = database, folder, owner
+        self.pending: set[str] = set()  # In this process. Reading it never waits for the database.
 
     @contextmanager
     def requested(self, job_id: str) -> Iterator[Callable[[], bool | None]]:
@@ -24,9 +25,11 @@ class Approvals:
             return None if row == (None,) else row == (1,)
 
         self._database.execute("REPLACE INTO approvals VALUES (?, NULL)", job_id)
+        self.pending.add(job_id)
         try:
             yield decision
         finally:
+            self.pending.discard(job_id)
             self._database.execute("DELETE FROM approvals WHERE job = ?", job_id)
 
     def waiting(self) -> list[str]:

@@ -6,6 +6,7 @@ pays for. So no number of jobs, processes or crashes gets more than is recorded.
 
 from __future__ import annotations
 
+import hmac
 import math
 import secrets
 import time
@@ -64,6 +65,22 @@ class Ledger:
         self._database.execute("INSERT OR IGNORE INTO ledger_key VALUES (1, ?)", fresh)
         return bytes(self._database.row("SELECT key FROM ledger_key")[0])
 
+    @property
+    def people_key(self) -> bytes:
+        return hmac.digest(self.key, b"people", "sha256")
+
+    def partners(self) -> list[str]:
+        return [name for (name,) in self._database.execute("SELECT DISTINCT partner FROM charges")]
+
+    def bits_about(self, partner: str, people: Words) -> tuple[float, float]:
+        """Return the bits given about these people in all, and since the last renewal."""
+        with self._database.transaction() as connection:
+            earlier, recent = (
+                int(_tally(connection, f"{scope}:{partner}").read(people).sum()) / _STEPS_A_BIT
+                for scope in ("earlier", "bits")
+            )
+        return earlier + recent, recent
+
     def account(self, partner: str) -> Account:
         query = "SELECT summary_bits, rho, renewed FROM accounts WHERE partner = ?"
         return Account(*self._database.row(query, partner))
@@ -71,8 +88,8 @@ class Ledger:
     def people(self, partner: str) -> tuple[int, float]:
         """Return how many people a partner has had answers for, and the most bits for one."""
         with self._database.transaction() as connection:
-            buckets = _tally(connection, f"bits:{partner}").all_counts()
-            found = [(int((counts > 0).sum()), int(counts.max())) for counts in buckets]
+            buckets = _tally(connection, f"bits:{partner}").buckets()
+            found = [(int((counts > 0).sum()), int(counts.max())) for _, counts in buckets]
         most = max((most for _, most in found), default=0)
         return sum(people for people, _ in found), most / _STEPS_A_BIT
 
@@ -86,7 +103,7 @@ class Ledger:
 
     def renew(self, partner: str) -> None:
         with self._database.transaction() as connection:
-            _tally(connection, f"bits:{partner}").clear()
+            _tally(connection, f"bits:{partner}").move_to(_tally(connection, f"earlier:{partner}"))
             connection.execute("REPLACE INTO accounts VALUES (?, 0, 0, ?)", (partner, time.time()))
 
     def entry(self, partner: str, job_id: str) -> Entry:

@@ -31,22 +31,25 @@ class Tally:
             found[span][known] = counts[places[known]]
         return found
 
-    def add(self, people: Words, amount: int) -> None:
+    def add(self, people: Words, amount: int | Ints) -> None:
+        amounts = np.broadcast_to(amount, len(people))
         for span in spans(len(people), _AT_ONCE):
             hashes, counts = self._load(people[span])
             places, known = _locate(hashes, people[span])
-            counts[places[known]] += amount
+            counts[places[known]] += amounts[span][known]
             if not known.all():
                 hashes = np.insert(hashes, places[~known], people[span][~known])
-                counts = np.insert(counts, places[~known], amount)
+                counts = np.insert(counts, places[~known], amounts[span][~known])
             self._store(hashes, counts)
 
-    def all_counts(self) -> Iterator[Ints]:
-        query = "SELECT counts FROM tallies WHERE scope = ?"
-        for (counts,) in self.connection.execute(query, (self.scope,)):
-            yield np.frombuffer(counts, "<u4").astype(np.int64)
+    def buckets(self) -> Iterator[tuple[Words, Ints]]:
+        query = "SELECT hashes, counts FROM tallies WHERE scope = ?"
+        for hashes, counts in self.connection.execute(query, (self.scope,)):
+            yield np.frombuffer(hashes, "<u8"), np.frombuffer(counts, "<u4").astype(np.int64)
 
-    def clear(self) -> None:
+    def move_to(self, other: "Tally") -> None:
+        for hashes, counts in self.buckets():
+            other.add(hashes, counts)
         self.connection.execute("DELETE FROM tallies WHERE scope = ?", (self.scope,))
 
     def _load(self, people: Words) -> tuple[Words, Ints]:

@@ -98,7 +98,7 @@ def _add_ledger(connection: Connection) -> None:
 
 
 @DATABASE.migration(to=3)
-def _move_repeats_to_the_leader(connection: Connection) -> None:
+def _add_reuse_and_erased_people(connection: Connection) -> None:
     """Charges lose their receipts and noise. Older SQLite cannot drop a column."""
     tables = """
         ALTER TABLE charges RENAME TO with_receipts;
@@ -113,7 +113,10 @@ def _move_repeats_to_the_leader(connection: Connection) -> None:
         ALTER TABLE jobs ADD COLUMN fingerprint TEXT;
         ALTER TABLE jobs ADD COLUMN fitted_by TEXT;
         ALTER TABLE jobs ADD COLUMN coverage BLOB;
-        CREATE INDEX repeats ON jobs (fingerprint)"""
+        CREATE INDEX repeats ON jobs (fingerprint);
+        CREATE TABLE erased (
+            person INTEGER, kind TEXT, region TEXT, stated INTEGER, hash INTEGER NOT NULL,
+            PRIMARY KEY (person, kind, region, stated)) WITHOUT ROWID"""
     _run_script(connection, tables)
 
 

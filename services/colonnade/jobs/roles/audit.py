@@ -56,8 +56,9 @@ class JobAudit:
             _logger.warning("job.unseen_categories", extra={"fields": fields})
         self._audit.record(event, **self._job, **details)
 
-    def waiting(self) -> None:
-        self.record("job.waiting", **self._request())
+    def waiting(self, **quoted: Any) -> None:
+        self.record("job.waiting", **self._request(), **quoted)
+        _logger.warning("job.waiting", extra={"fields": self._job})
 
     def accepted(self, job: Job) -> Job:
         self.plan, self._running = job.plan, job

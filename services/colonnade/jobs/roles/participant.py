@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from colonnade.home import Consent, Home, Model
 from colonnade.home.names import is_id
+from colonnade.home.policy.ledger import Charge
 from colonnade.jobs.job import Job
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
@@ -83,7 +84,7 @@ def accept_job(
 
     After any wait for an owner's approval it starts afresh, as people may have been erased.
     """
-    job_id, leader, approved = audit.job_id, audit.asked_by, False
+    job_id, leader, approved = audit.job_id, audit.asked_by, None
     for _ in range(link.holders):  # Each wait is for at least one more owner.
         parts = saving.list_parts(link, home, leader)
         model = _model_to_apply(link, home, leader, invitation)
@@ -92,17 +93,17 @@ def accept_job(
         own = audit.own = OwnData(home, leader, plan, model, progress)
         own.permissions.check_room(jobs=int(not live))
         read(own)
-        link.send_message(LEADER, acceptance := _acceptance(own, approved))
+        link.send_message(LEADER, acceptance := _acceptance(own, approved is not None))
         saving.apply_verdicts(link, home, job_id, leader, parts)
         plan = audit.plan = plan.agreed(_checked_terms(link, own, acceptance), home.config)
         if not plan.terms.awaits_approval:
             break
         if acceptance.needs_approval:
-            _await_approval(own, audit)
+            approved = _await_approval(link, plan, own, audit)
             link.send_message(LEADER, Approved())
-            approved = True
         link.receive_message(LEADER, Approved)
     expect(not plan.terms.awaits_approval, LEADER, plan.terms)
+    own.approved = approved
     return plan, own
 
 
@@ -145,10 +146,17 @@ def _may_fit_noisily(own: OwnData) -> bool:
     return plan.may_be_noisy and not (plan.predicts or settled)
 
 
-def _await_approval(own: OwnData, audit: JobAudit) -> None:
+def _await_approval(link: Link, plan: JobPlan, own: OwnData, audit: JobAudit) -> Charge:
+    """Return the most that the job may cost, which the owner was shown."""
+    from colonnade.jobs.roles.quote import quote  # It loads kNN, which most jobs do without.
+
+    quoted, permissions = quote(link, plan, own), own.permissions
+    consents = sorted({*map(str, permissions.facts.consents), *permissions.extras})
+    if plan.noisy:
+        consents = [each for each in consents if each not in (Consent.EXACT, Consent.INERTIA)]
     deadline = time.monotonic() + APPROVAL_HOURS * 3600
     with own.home.approvals.requested(audit.job_id) as decision:
-        audit.waiting()
+        audit.waiting(most=quoted.most._asdict(), discloses=quoted.discloses, consents=consents)
         while (approved := decision()) is None and time.monotonic() < deadline:
             own.progress("waiting for approval", 0, 0)  # It raises if the job has ended.
             time.sleep(_POLL_SECONDS)
@@ -157,6 +165,7 @@ def _await_approval(own: OwnData, audit: JobAudit) -> None:
         why = late if approved is None else "its owner rejected it"
         message = f"{own.home.config.name} refuses this job: {why}."
         raise PolicyError(message, public=message)
+    return quoted.most
 
 
 def _checked_terms(link: Link, own: OwnData, acceptance: Acceptance) -> Plan:

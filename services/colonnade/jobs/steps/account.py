@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import math
 import threading
 from collections.abc import Iterable, Sequence
@@ -12,19 +11,21 @@ import numpy as np
 
 from colonnade.home import Access
 from colonnade.home.policy.ledger import Charge, Price
-from colonnade.jobs.steps.aligning import Matched, packed
+from colonnade.jobs.steps.aligning import Matched
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
+from colonnade.tables.ids.packing import packed
 from colonnade.v1 import jobs_pb2
 from colonnade_core.alignment.ids import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
-from colonnade_core.errors import ProtocolError
+from colonnade_core.errors import PolicyError, ProtocolError
 from colonnade_core.linalg.arrays import Flags, Ints, Words
 
 if TYPE_CHECKING:
     import polars as pl
 
 RARE_ODDS = 2.0**-10  # The assumed chance that a rare bit is 1, before any has been seen.
+UNUSABLE_BITS = 10  # For a live row that allows no answer, on top of the answer's price.
 
 
 class Odds:
@@ -103,6 +104,7 @@ class LedgerAccount(Account):
         self._prepaid = 0.0  # What the samples have paid, less the summaries opened since.
         self._model_id = own.model.info.id if own.model else ""
         self._entry = self._ledger.entry(self._partner, plan.id)
+        self._approved = own.approved
         self._odds: dict[str, Odds] = {}
         self._lock = threading.RLock()  # Lanes learn their outcomes side by side.
         self._people: _People | None = None
@@ -110,6 +112,8 @@ class LedgerAccount(Account):
 
     def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
         per_person, summary = declared_bits(due)
+        if per_person:
+            self._check_approved(people=answered.count, bits_per_person=per_person)
         if any(each.counted and each.rare for each in due):
             summary -= math.log2(RARE_ODDS)
         access = self._strictest("summary_bits")
@@ -170,6 +174,8 @@ class LedgerAccount(Account):
         return lacking
 
     def owe(self, people: pl.Series, places: Ints, bits: float) -> None:
+        earlier = self.charge.sampled + sum(len(hashes) for hashes, _ in self._owed)
+        self._check_approved(sampled=earlier + len(places), fit_bits=bits)
         sampled = np.zeros(len(people), np.bool_)
         sampled[places] = True
         self._owed.append((self._hashed(people).among(sampled)[1], bits))
@@ -238,8 +244,19 @@ class LedgerAccount(Account):
     def _pay_summary(self, bits: float) -> None:
         access = self._strictest("summary_bits")
         with self._lock:
+            if (total := self.charge.summary_bits + bits) <= access.grant.summary_bits:
+                self._check_approved(summary_bits=total)  # Or else the policy's limit refuses.
             if bits and not self._entry.pay(access.grant.summary_bits, summary_bits=bits):
                 raise access.refuse_over("summary_bits")
+
+    def _check_approved(self, **cost: float) -> None:
+        """Tables and terms can change during the wait, but what the owner was shown still holds."""
+        if self._approved and any(cost[name] > getattr(self._approved, name) for name in cost):
+            message = (
+                f"{self._home.config.name} refuses this job: it would now cost more than its owner "
+                "approved. Submit it again."
+            )
+            raise PolicyError(message, public=message)
 
     def _lacking_if_all(self, people: _People, price: Price) -> str:
         """Return a limit that is to blame if nobody can be answered. Usually a few rows tell."""
@@ -264,7 +281,7 @@ class LedgerAccount(Account):
 
     def _hashed(self, ids: pl.Series) -> _People:
         if self._people is None or self._people.ids is not ids:
-            self._people = _People(hmac.digest(self._ledger.key, b"people", "sha256"), ids)
+            self._people = _People(self._ledger.people_key, ids)
         return self._people
 
 

@@ -12,9 +12,8 @@ from colonnade.home import Config
 from colonnade.jobs.steps.disclosures import JobDeclarations
 from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
-from colonnade_core import spill
+from colonnade.tables.ids.packing import packed
 from colonnade_core.alignment import through_arbiter
-from colonnade_core.alignment.ids import IdList
 from colonnade_core.alignment.limits import OverlapLimits, OverlapRefusedError
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.errors import InputError, NodeError, PolicyError
@@ -81,15 +80,15 @@ class Aligner:
         self._config.check_size(rows=matched.count, columns=sum(self._plan.widths))
         return matched
 
-    def _declare(self, queries: bool) -> None:
-        def shown(count_only: bool) -> list[Disclosure]:
-            found = self._method.disclosures(self._link.holders, count_only=count_only)
-            ids = "query IDs" if queries else "IDs"
-            return [replace(each, what=each.what.replace("IDs", ids)) for each in found]
+    def disclosures(self, *, queries: bool, count_only: bool = False) -> list[Disclosure]:
+        found = self._method.disclosures(self._link.holders, count_only=count_only)
+        ids = "query IDs" if queries else "IDs"
+        return [replace(each, what=each.what.replace("IDs", ids)) for each in found]
 
-        now = shown(self._plan.spec.dry_run)
+    def _declare(self, queries: bool) -> None:
+        now = self.disclosures(queries=queries, count_only=self._plan.spec.dry_run)
         self._declarations.declare(*now)
-        self._declarations.foresee(*(each for each in shown(False) if each not in now))
+        self._declarations.foresee(*(d for d in self.disclosures(queries=queries) if d not in now))
 
     def _match(self, own: OwnData | None, table: Table | None, queries: bool) -> Matched:
         link, plan = self._link, self._plan
@@ -117,15 +116,3 @@ class Aligner:
         marks = np.zeros(table.rows, np.bool_)
         marks[rows] = True
         return replace(Matched.of(table.take(marks), unmatched), marks=marks)
-
-
-def packed(ids: pl.Series) -> IdList:
-    lengths, end = spill.empty((len(ids),), np.int64), 0
-    for span in spill.shards(len(ids)):
-        lengths[span] = ids[span].str.len_bytes().to_numpy()
-    data = spill.empty((int(lengths.sum()),), np.uint8)
-    for span in spill.shards(len(ids)):
-        text = np.frombuffer(ids[span].str.join("").item().encode(), np.uint8)
-        start, end = end, end + len(text)
-        data[start:end] = text
-    return IdList(data, lengths)

@@ -11,10 +11,12 @@ from typing import Any
 
 from colonnade import tables
 from colonnade.home import Access, Consent, DataSet, Facts, Home, Model
+from colonnade.home.policy.ledger import Charge
 from colonnade.jobs import weights
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.tables import Scales, Schema
 from colonnade.tables.cancellation import cancellable
+from colonnade.tables.locations import Location
 from colonnade.tables.wording import listed, match_name, quoted, unseen_notes
 from colonnade_core.errors import InputError, open_input_error
 from colonnade_core.pool import IN_PROCESS, Pool
@@ -171,6 +173,7 @@ class OwnData:
         self.permissions = Permissions(home, leader, plan, model)
         self.progress = self.permissions.watching(progress)
         self.erasure_mark = home.erasures.mark()  # As it was before the tables were read.
+        self.approved: Charge | None = None  # The most that the owner agreed to, if asked.
         self.encoder: tables.Encoder | None = None
         if model:
             self.encoder = tables.Encoder.from_json(model.setup.encoder)
@@ -239,21 +242,29 @@ class OwnData:
             self.unseen[name] = counts
         return [*table.notes, *unseen_notes(counts)]
 
+    def _read_table(self, path: Location, **how: Any) -> tables.Table:
+        return self._without_erased(tables.read_table(path, **how))
+
+    def _without_erased(self, table: tables.Table) -> tables.Table:
+        if table.numbered or not self.erasure_mark:  # A row's number names nobody.
+            return table
+        return table.take(~self.home.erased.among(table.ids, table.options))
+
     def _read_training_rows(self, files: Files, **how: Any) -> tables.Table:
         plan, access = self.plan, self.permissions.access(queries=False)
         dataset, options = access.dataset, access.dataset.options
         path = files.get(dataset.name, dataset.path)
         if not plan.task.reads_columns:
-            return tables.read_ids(path, options, **how)
+            return self._without_erased(tables.read_ids(path, options, **how))
         _check_drops(dataset, asked := plan.spec.data[0].drop)
         drop = (*options.drop, *asked, *filter(None, [options.label]))
         options = replace(options, label=plan.options.get("label"), drop=drop)
         extra = plan.task.extra_columns(plan.spec) if plan.leads else ()
         how |= {"options": options, "extra": extra}
         # Whoever submits a job may have chosen a stand-in's rows, so they fix nothing.
-        whole = cache(lambda: tables.read_table(dataset.path, schema=dataset.schema, **how))
+        whole = cache(lambda: self._read_table(dataset.path, schema=dataset.schema, **how))
         if dataset.name in files:
-            table = tables.read_table(path, schema=dataset.schema or whole().schema, **how)
+            table = self._read_table(path, schema=dataset.schema or whole().schema, **how)
         else:
             table = whole()
         if self._may_be_noisy():
@@ -291,7 +302,7 @@ class OwnData:
             access.check(Facts(frozenset([Consent.DROP])))
         path = files.get(dataset.name, dataset.path)
         options = replace(options, label=None, drop=(*options.drop, *filter(None, [options.label])))
-        table = tables.read_table(path, options, schema=schema, **how)
+        table = self._read_table(path, options=options, schema=schema, **how)
         _check_offered(dataset, schema, table.schema)
         return table
 

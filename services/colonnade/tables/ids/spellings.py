@@ -28,7 +28,7 @@ class People:
     """
 
     def __init__(self, ids: pl.Series, stated: ReadOptions | None = None) -> None:
-        self._given, self._keys = ids, _keys(ids)
+        self._given, self._keys = ids, standard_keys(ids)
         self._stated = stated or ReadOptions()
         self._found = pl.repeat(False, len(ids), eager=True)
         self.similar: dict[str, str] = {}  # By given ID, a stored one that may be the same person.
@@ -39,7 +39,7 @@ class People:
 
     def among(self, stored: pl.Series, reading: ReadOptions | None = None) -> pl.Series:
         """Mark these people's IDs. `reading` is that of the IDs' data set, if it is registered."""
-        keys = map_shards(_keys, stored.alias(""))
+        keys = map_shards(standard_keys, stored.alias(""))
         marks, here = _is_in(keys, self._keys), _is_in(self._keys, keys)
         if not here.all():
             for kind in (each for each in (reading, self._stated) if each and each.id_kind):
@@ -65,7 +65,7 @@ class People:
                 self.similar |= {given: spelt[key] for given, key in pairs if key in spelt}
 
 
-def _keys(ids: pl.Series) -> pl.Series:
+def standard_keys(ids: pl.Series) -> pl.Series:
     """Return the standard spellings that hold whatever the kind of ID. A blank has none."""
     keys = canonical_keys(ids, ReadOptions())
     for kind, sign in _UNMISTAKABLE.items():

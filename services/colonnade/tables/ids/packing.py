@@ -1,0 +1,19 @@
+"""IDs in the form in which the core tags them."""
+
+import numpy as np
+import polars as pl
+
+from colonnade_core import spill
+from colonnade_core.alignment.ids import IdList
+
+
+def packed(ids: pl.Series) -> IdList:
+    lengths, end = spill.empty((len(ids),), np.int64), 0
+    for span in spill.shards(len(ids)):
+        lengths[span] = ids[span].str.len_bytes().to_numpy()
+    data = spill.empty((int(lengths.sum()),), np.uint8)
+    for span in spill.shards(len(ids)):
+        text = np.frombuffer(ids[span].str.join("").item().encode(), np.uint8)
+        start, end = end, end + len(text)
+        data[start:end] = text
+    return IdList(data, lengths)
