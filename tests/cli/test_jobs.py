@@ -85,7 +85,8 @@ def test_a_saved_model_predicts_in_a_later_run_and_reads_files_as_before(run, fo
     assert run("predict", "segments", "first.csv", "second.csv").stdout == trained.stdout
 
     assert "bank, telco" in run("predict", "segments", "first.csv", expect=2).stderr
-    assert re.search(r"segments +kmeans +4 +shares +bank, telco", run("models", "list").stdout)
+    listed = run("models", "list").stdout
+    assert re.search(r"segments +kmeans +4 +shares +exact +bank, telco", listed)
     parts = list((folder.parent / "home").glob("local-models/*/*"))
     assert len(parts) == 2 and all(part.stat().st_mode & 0o077 == 0 for part in parts)
     run("models", "delete", "segments")

@@ -139,7 +139,7 @@ def test_the_owner_lists_and_deletes_its_parts_of_models(admin, homes):
     homes.add("bank", labelled(range(200)))
     homes.run(label="y", classify={"k": [1]}, save_as="risk")
     [_, line] = admin(homes["telco"], "models list").splitlines()
-    assert re.search(r"bank +knn +1 +data +200 ", line)
+    assert re.search(r"bank +knn +1 +exact +data +200 ", line)
     admin(homes["telco"], f"models delete {line[:8]}")
     with pytest.raises(InputError, match="its owner may have deleted"):
         homes.run(predict={"model": "risk"})
