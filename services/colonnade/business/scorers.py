@@ -64,7 +64,9 @@ class Scorers:
         from colonnade.scoring.columns import from_columns
 
         frame, alone = None if request.list_columns else from_columns(request.columns), False
-        task = api.PredictTask(model=request.model, probabilities=request.probabilities)
+        task = api.PredictTask(
+            model=request.model, probabilities=request.probabilities, bands=request.bands
+        )
         spec = api.JobSpec(data=request.data, predict=task, purpose=request.purpose)
         for _ in range(_TRIES):
             with self._using(spec, client) as scorer:

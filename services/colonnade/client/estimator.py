@@ -144,7 +144,7 @@ class Estimator(ABC):
         if not hasattr(self, "result_"):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
 
-    def _predict(self, X: Any, **wanted: bool) -> Frame:
+    def _predict(self, X: Any, **wanted: Any) -> Frame:
         self._check_fitted()
         if not isinstance(X, Joined):
             if self._own_federation is None:
@@ -311,6 +311,10 @@ class KNeighborsClassifier(Estimator):
     def predict_proba(self, X: Any) -> Frame:
         """Return, by ID, `prediction` and a `probability_CLASS` column for each class."""
         return self._predict(X, proba=True)
+
+    def predict_bands(self, X: Any, cut_offs: Iterable[float]) -> Frame:
+        """Return, by ID, `band`: how many cut-offs the probability of `classes_[1]` is above."""
+        return self._predict(X, bands=cut_offs)
 
     def kneighbors(self, X: Any) -> Frame:
         """Return, by ID, `prediction` and the IDs `neighbour_1`, ..., nearest first."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import secrets
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from typing_extensions import Self
 
 from colonnade.client.result import Result
+from colonnade.jobs.values import CutOffs
 from colonnade.tables.locations import may_hold_password
 from colonnade.v1 import jobs_pb2 as api
 from colonnade.v1.jobs_pb2 import Score, ScoreRequest, ScoreResponse
@@ -63,19 +64,31 @@ class Federation(ABC):
         return self.frame(self.run(api.JobSpec(data=data.refs, align=api.AlignTask())).rows)
 
     def predict(
-        self, model: str, data: Joined, *, proba: bool = False, neighbors: bool = False
+        self,
+        model: str,
+        data: Joined,
+        *,
+        proba: bool = False,
+        neighbors: bool = False,
+        bands: Iterable[float] | None = None,
     ) -> Frame:
         """Apply a saved model to new rows."""
-        task = api.PredictTask(model=model, probabilities=proba, neighbours=neighbors)
+        task = api.PredictTask(
+            model=model, probabilities=proba, neighbours=neighbors, bands=_cut_offs(bands)
+        )
         return self.frame(self.run(api.JobSpec(data=data.refs, predict=task)).rows)
 
-    def scorer(self, model: str, *partners: str, proba: bool = False) -> Scorer:
+    def scorer(
+        self, model: str, *partners: str, proba: bool = False, bands: Iterable[float] | None = None
+    ) -> Scorer:
         """Return a scorer, which applies a saved model to a few people at a time, in milliseconds.
 
         `partners` name, as "HOLDER:DATASET", where each partner looks the people up.
         """
         refs = [self._find(name) for name in partners]
-        request = api.ScoreRequest(model=model, data=refs, probabilities=proba)
+        request = api.ScoreRequest(
+            model=model, data=refs, probabilities=proba, bands=_cut_offs(bands)
+        )
         return Scorer(self.score, self._score_request(request))
 
     @abstractmethod
@@ -171,7 +184,7 @@ class Scorer:
             warnings.warn(response.remedy, stacklevel=2)
         for note in unseen_notes(response.unseen_categories):
             warnings.warn(note, stacklevel=2)
-        answers = _answers(response, request.probabilities)
+        answers = _answers(response, request)
         given = {normalize_name(each.name): each for each in rows}
         key = [given[name] for name in response.id_column.split(NAME_SEPARATOR)]
         if {each.name for each in key} & {each.name for each in answers}:
@@ -215,14 +228,20 @@ class Scorer:
         return request
 
 
-def _answers(response: ScoreResponse, probabilities: bool) -> list[pl.Series]:
+def _cut_offs(bands: Iterable[float] | None) -> list[float]:
+    return [] if bands is None else CutOffs().check("bands", bands)
+
+
+def _answers(response: ScoreResponse, request: ScoreRequest) -> list[pl.Series]:
     import polars as pl
 
     scores = response.scores
     name, kind = ("prediction", pl.String) if response.classes else ("cluster", pl.Int64)
+    if request.bands:
+        name, kind = "band", pl.Int64
     answers = [getattr(s, name) if s.status == Score.STATUS_ANSWERED else None for s in scores]
     columns = [pl.Series(name, answers, kind)]
-    for place, label in enumerate(response.classes if probabilities else ()):
+    for place, label in enumerate(response.classes if request.probabilities else ()):
         shares = [s.probabilities[place] if s.probabilities else None for s in scores]
         columns.append(pl.Series(f"probability_{label}", shares, pl.Float64))
     statuses = [Score.Status.Name(s.status).removeprefix("STATUS_").lower() for s in scores]

@@ -41,6 +41,8 @@ def name_columns(rows: "pl.DataFrame", summary: Summary) -> "pl.DataFrame":
         columns["cluster"] = pl.col("clusters").cast(pl.Int64)
     if "predictions" in rows:
         columns["prediction"] = pl.col("predictions")
+    if "bands" in rows:
+        columns["band"] = pl.col("bands").cast(pl.Int64)
     if "probabilities" in rows:
         names = [f"probability_{label}" for label in summary.classify.classes]
         columns |= spread("probabilities", names)

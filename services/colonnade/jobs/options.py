@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from colonnade.jobs.protocols import PROTOCOLS, SHARES, Protocol
-from colonnade.jobs.values import Choice, DataSets, Number, Switch, Text, Whole
+from colonnade.jobs.values import Choice, CutOffs, DataSets, Number, Switch, Text, Whole, require
 from colonnade.jobs.weights import FeatureWeights
 from colonnade_core.disclosure import BUSINESS, EVERYONE, HOLDERS, Role
 from colonnade_core.errors import open_input_error
@@ -160,6 +160,14 @@ PROBABILITIES = Option(
     default=False,
     consent="probabilities",
 )
+BANDS = Option(
+    "bands",
+    "--bands",
+    CutOffs(),
+    "give risk bands in place of two classes, cut at these probabilities of the second",
+    told=EVERYONE,
+    metavar="P,P...",
+)
 NEIGHBOURS = Option(
     "neighbours",
     "--neighbours --neighbors",
@@ -169,3 +177,10 @@ NEIGHBOURS = Option(
     default=False,
     consent="neighbours",
 )
+
+
+def check_bands(options: Options) -> None:
+    if options["bands"]:
+        require(not options["probabilities"], "Give --bands or --proba, not both.")
+        protocol = options["protocol"]
+        require(protocol == SHARES.name, f"--bands needs --protocol shares, not {protocol}.")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_WHOLE = 2**32 - 1
 MAX_K = 1_000
 MAX_K_VALUES = 100
+MAX_CUT_OFFS = 7  # Eight bands cost 3 bits. More would come near to a probability.
 
 
 def require(holds: object, message: str) -> None:
@@ -155,6 +156,21 @@ class Counts(Text):
 
     def load(self, message: Message, field: str) -> list[int]:
         return list(getattr(message, field))
+
+
+class CutOffs(Text):
+    """Rising probabilities, typed as 0.1,0.3,0.6."""
+
+    def parse(self, name: str, text: str) -> Any:
+        return [Share().parse(name, each) for each in text.split(",")]
+
+    def check(self, name: str, value: Any) -> list[float]:
+        several = isinstance(value, Iterable) and not isinstance(value, str)
+        given = islice(value, MAX_CUT_OFFS + 1) if several else [value]
+        found = [Share().check(f"Each cut-off of {name}", each) for each in given]
+        require(0 < len(found) <= MAX_CUT_OFFS, f"{name} takes from 1 to {MAX_CUT_OFFS} cut-offs.")
+        require(found == sorted(set(found)), f"The cut-offs of {name} must rise, unlike {found}.")
+        return found
 
 
 class DataSets(Text):

@@ -30,7 +30,7 @@ from colonnade_core.link import ARBITER, Link
 from colonnade_core.progress import Progress
 
 MOST_REMEMBERED = 50_000
-_ANSWER_FIELDS = {"clusters": "cluster", "predictions": "prediction"}
+_ANSWER_FIELDS = {"clusters": "cluster", "predictions": "prediction", "bands": "band"}
 
 
 @dataclass(frozen=True, repr=False)

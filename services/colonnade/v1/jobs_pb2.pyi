@@ -482,6 +482,7 @@ class ClassifyTask(google.protobuf.message.Message):
     SCORES_ONLY_FIELD_NUMBER: builtins.int
     FIT_ROWS_FIELD_NUMBER: builtins.int
     PARTNER_WORTH_FIELD_NUMBER: builtins.int
+    BANDS_FIELD_NUMBER: builtins.int
     p: builtins.float
     """The Lp distance, from 1 to 100; 2 if absent."""
     distance_weights: builtins.bool
@@ -516,6 +517,12 @@ class ClassifyTask(google.protobuf.message.Message):
     def rules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LabelRule]:
         """In place of `JobSpec.label`: the first rule that a row meets gives its class."""
 
+    @property
+    def bands(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """Up to 7 rising cut-offs between 0 and 1, for two classes. In place of its class, each row gets
+        its band: how many cut-offs the second class's probability is above. It needs no consent.
+        """
+
     def __init__(
         self,
         *,
@@ -533,9 +540,10 @@ class ClassifyTask(google.protobuf.message.Message):
         scores_only: builtins.bool = ...,
         fit_rows: builtins.int | None = ...,
         partner_worth: builtins.bool = ...,
+        bands: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_p", b"_p", "fit_rows", b"fit_rows", "p", b"p"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_p", b"_p", "balanced", b"balanced", "distance_weights", b"distance_weights", "fit_rows", b"fit_rows", "holdout", b"holdout", "k", b"k", "labels_from_job", b"labels_from_job", "measure", b"measure", "neighbours", b"neighbours", "p", b"p", "partner_worth", b"partner_worth", "probabilities", b"probabilities", "query", b"query", "rules", b"rules", "scores_only", b"scores_only"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_p", b"_p", "balanced", b"balanced", "bands", b"bands", "distance_weights", b"distance_weights", "fit_rows", b"fit_rows", "holdout", b"holdout", "k", b"k", "labels_from_job", b"labels_from_job", "measure", b"measure", "neighbours", b"neighbours", "p", b"p", "partner_worth", b"partner_worth", "probabilities", b"probabilities", "query", b"query", "rules", b"rules", "scores_only", b"scores_only"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_fit_rows", b"_fit_rows"]) -> typing.Literal["fit_rows"] | None: ...
     @typing.overload
@@ -552,18 +560,22 @@ class PredictTask(google.protobuf.message.Message):
     MODEL_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
     NEIGHBOURS_FIELD_NUMBER: builtins.int
+    BANDS_FIELD_NUMBER: builtins.int
     model: builtins.str
     probabilities: builtins.bool
     """As in ClassifyTask, for a kNN model."""
     neighbours: builtins.bool
+    @property
+    def bands(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     def __init__(
         self,
         *,
         model: builtins.str = ...,
         probabilities: builtins.bool = ...,
         neighbours: builtins.bool = ...,
+        bands: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "neighbours", b"neighbours", "probabilities", b"probabilities"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bands", b"bands", "model", b"model", "neighbours", b"neighbours", "probabilities", b"probabilities"]) -> None: ...
 
 global___PredictTask = PredictTask
 
@@ -1190,6 +1202,37 @@ class Comparison(google.protobuf.message.Message):
 global___Comparison = Comparison
 
 @typing.final
+class Gain(google.protobuf.message.Message):
+    """The held-out rows whose probability of the second class is above a cut-off."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CUT_OFF_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    CAUGHT_FIELD_NUMBER: builtins.int
+    LIFT_FIELD_NUMBER: builtins.int
+    cut_off: builtins.float
+    share: builtins.float
+    """Their share of the held-out rows."""
+    caught: builtins.float
+    """Their share of the second class's rows."""
+    lift: builtins.float
+    """`caught` over `share`. Absent if no row is above the cut-off."""
+    def __init__(
+        self,
+        *,
+        cut_off: builtins.float = ...,
+        share: builtins.float = ...,
+        caught: builtins.float = ...,
+        lift: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_lift", b"_lift", "lift", b"lift"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_lift", b"_lift", "caught", b"caught", "cut_off", b"cut_off", "lift", b"lift", "share", b"share"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_lift", b"_lift"]) -> typing.Literal["lift"] | None: ...
+
+global___Gain = Gain
+
+@typing.final
 class Validation(google.protobuf.message.Message):
     """How the classifier did on the held-out rows."""
 
@@ -1206,6 +1249,7 @@ class Validation(google.protobuf.message.Message):
     MEASURE_FIELD_NUMBER: builtins.int
     ROUNDED_FIELD_NUMBER: builtins.int
     PARTNER_WORTH_FIELD_NUMBER: builtins.int
+    GAINS_FIELD_NUMBER: builtins.int
     rows: builtins.int
     accuracy: builtins.float
     majority_baseline: builtins.float
@@ -1234,6 +1278,10 @@ class Validation(google.protobuf.message.Message):
     def partner_worth(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Comparison]:
         """With `partner_worth`: by `measure`, and by the AUC."""
 
+    @property
+    def gains(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Gain]:
+        """With two classes, both of them held out."""
+
     def __init__(
         self,
         *,
@@ -1248,9 +1296,10 @@ class Validation(google.protobuf.message.Message):
         measure: builtins.str = ...,
         rounded: builtins.bool = ...,
         partner_worth: collections.abc.Iterable[global___Comparison] | None = ...,
+        gains: collections.abc.Iterable[global___Gain] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_auc", b"_auc", "auc", b"auc", "confusion", b"confusion"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "majority_baseline", b"majority_baseline", "measure", b"measure", "partner_worth", b"partner_worth", "rounded", b"rounded", "rows", b"rows", "training_error_rows", b"training_error_rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_auc", b"_auc", "accuracy", b"accuracy", "auc", b"auc", "classes", b"classes", "confusion", b"confusion", "errors", b"errors", "gains", b"gains", "majority_baseline", b"majority_baseline", "measure", b"measure", "partner_worth", b"partner_worth", "rounded", b"rounded", "rows", b"rows", "training_error_rows", b"training_error_rows"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_auc", b"_auc"]) -> typing.Literal["auc"] | None: ...
 
 global___Validation = Validation
@@ -1443,6 +1492,7 @@ class Rows(google.protobuf.message.Message):
     PROBABILITIES_FIELD_NUMBER: builtins.int
     NEIGHBOURS_FIELD_NUMBER: builtins.int
     WITHHELD_FIELD_NUMBER: builtins.int
+    BANDS_FIELD_NUMBER: builtins.int
     @property
     def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -1461,6 +1511,10 @@ class Rows(google.protobuf.message.Message):
     def withheld(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """People who got no answer, and are not in `ids`. In an Arrow page they are rows of nulls."""
 
+    @property
+    def bands(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """In place of `predictions`, if the task has `bands`."""
+
     def __init__(
         self,
         *,
@@ -1470,8 +1524,9 @@ class Rows(google.protobuf.message.Message):
         probabilities: collections.abc.Iterable[builtins.float] | None = ...,
         neighbours: collections.abc.Iterable[builtins.str] | None = ...,
         withheld: collections.abc.Iterable[builtins.str] | None = ...,
+        bands: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["clusters", b"clusters", "ids", b"ids", "neighbours", b"neighbours", "predictions", b"predictions", "probabilities", b"probabilities", "withheld", b"withheld"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bands", b"bands", "clusters", b"clusters", "ids", b"ids", "neighbours", b"neighbours", "predictions", b"predictions", "probabilities", b"probabilities", "withheld", b"withheld"]) -> None: ...
 
 global___Rows = Rows
 
@@ -1997,6 +2052,7 @@ class ScoreRequest(google.protobuf.message.Message):
     PROBABILITIES_FIELD_NUMBER: builtins.int
     PURPOSE_FIELD_NUMBER: builtins.int
     LIST_COLUMNS_FIELD_NUMBER: builtins.int
+    BANDS_FIELD_NUMBER: builtins.int
     model: builtins.str
     """A model that was trained under PROTOCOL_SHARES."""
     probabilities: builtins.bool
@@ -2017,6 +2073,10 @@ class ScoreRequest(google.protobuf.message.Message):
         have one length, from 1 to 1,000.
         """
 
+    @property
+    def bands(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """As in ClassifyTask, for a kNN model."""
+
     def __init__(
         self,
         *,
@@ -2026,8 +2086,9 @@ class ScoreRequest(google.protobuf.message.Message):
         probabilities: builtins.bool = ...,
         purpose: builtins.str = ...,
         list_columns: builtins.bool = ...,
+        bands: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "data", b"data", "list_columns", b"list_columns", "model", b"model", "probabilities", b"probabilities", "purpose", b"purpose"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bands", b"bands", "columns", b"columns", "data", b"data", "list_columns", b"list_columns", "model", b"model", "probabilities", b"probabilities", "purpose", b"purpose"]) -> None: ...
 
 global___ScoreRequest = ScoreRequest
 
@@ -2166,11 +2227,13 @@ class Score(google.protobuf.message.Message):
     STATUS_FIELD_NUMBER: builtins.int
     CLUSTER_FIELD_NUMBER: builtins.int
     PREDICTION_FIELD_NUMBER: builtins.int
+    BAND_FIELD_NUMBER: builtins.int
     PROBABILITIES_FIELD_NUMBER: builtins.int
     REUSED_FIELD_NUMBER: builtins.int
     status: global___Score.Status.ValueType
     cluster: builtins.int
     prediction: builtins.str
+    band: builtins.int
     reused: builtins.bool
     """The business node remembered this answer, so it cost nothing."""
     @property
@@ -2183,11 +2246,12 @@ class Score(google.protobuf.message.Message):
         status: global___Score.Status.ValueType = ...,
         cluster: builtins.int = ...,
         prediction: builtins.str = ...,
+        band: builtins.int = ...,
         probabilities: collections.abc.Iterable[builtins.float] | None = ...,
         reused: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["answer", b"answer", "cluster", b"cluster", "prediction", b"prediction", "probabilities", b"probabilities", "reused", b"reused", "status", b"status"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["cluster", "prediction"] | None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "band", b"band", "cluster", b"cluster", "prediction", b"prediction"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "band", b"band", "cluster", b"cluster", "prediction", b"prediction", "probabilities", b"probabilities", "reused", b"reused", "status", b"status"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["cluster", "prediction", "band"] | None: ...
 
 global___Score = Score

@@ -17,6 +17,7 @@ _STEPS = 15  # A weighted probability is a multiple of 1/15, which takes four bi
 _Answer = Callable[[Shares | Bits, Disclosure], Ints | None]
 
 CLASSES = Disclosure("the class of each classified row", BUSINESS, "each row")
+BANDS = Disclosure("the risk band of each classified row", BUSINESS, "each row")
 VOTES = Disclosure("each classified row's votes for each class", BUSINESS, "each row")
 PROBABILITIES = Disclosure("each classified row's class probabilities", BUSINESS, "each row")
 NEIGHBOURS = Disclosure(
@@ -27,7 +28,7 @@ NEIGHBOURS = Disclosure(
 def disclosures(settings: KnnSettings, rows: int) -> list[Disclosure]:
     """Return what `predict` opens for any one of the ks, in the order that it does."""
     k, classes = max(settings.ks), settings.classes
-    shown = [CLASSES.sized(classes)]
+    shown = [BANDS.sized(len(settings.bands) + 1) if settings.bands else CLASSES.sized(classes)]
     if settings.probabilities and settings.distance_weights:
         steps = (1 << SURE_BITS) + 1 if settings.exact else _STEPS
         shown.append(PROBABILITIES.sized(steps + 1, 1 if classes == 2 else classes))
@@ -53,11 +54,30 @@ def predict(
         return opened
 
     method = _by_votes if settings.probabilities and not settings.distance_weights else _by_class
+    if settings.bands:
+        method = _by_band
     classes, probabilities = method(engine, neighbours, sizes, settings, shown, answer)
     rows = answer(neighbours.rows[:, : settings.ks[0]], shown[-1]) if settings.neighbours else None
     if classes is None:
         return None
-    return Predictions(classes, withheld, probabilities, None if rows is None else rows >> 1)
+    rows = None if rows is None else rows >> 1
+    return Predictions(classes, withheld, probabilities, rows, banded=bool(settings.bands))
+
+
+def _by_band(
+    engine: Engine,
+    neighbours: Neighbours,
+    sizes: Ints | None,
+    settings: KnnSettings,
+    shown: list[Disclosure],
+    answer: _Answer,
+) -> tuple[Ints | None, Floats | None]:
+    def vote(engine: Engine, block: slice) -> Shares:
+        tally = voting.tally(engine, neighbours[block], sizes, settings)
+        return engine.to_ring(tally.above(engine, settings.bands)).sum(axis=0)
+
+    bands = engine.schedule.map_blocks(vote, voting.blocks(neighbours, settings))
+    return answer(snp.concatenate(bands), shown[0]), None
 
 
 def _by_class(

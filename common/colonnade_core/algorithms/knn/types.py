@@ -32,6 +32,7 @@ class KnnSettings:
     measure: Measure = "balanced-accuracy"  # By which validation chooses k.
     exact: bool = False  # Whether scores and weighted probabilities are opened without rounding.
     noisy: bool = False  # Whether a coreset's cells vote, in place of the training rows.
+    bands: tuple[float, ...] = ()  # Rising cut-offs on the second of two classes' probability.
 
     @property
     def label_bits(self) -> int:
@@ -98,6 +99,7 @@ class Predictions:
     withheld: Flags  # A holder's budget allows it no answer, so the rest of its row is void.
     probabilities: Floats | None = None  # By class.
     neighbours: Ints | None = None  # Training rows, nearest first.
+    banded: bool = False  # Whether `classes` holds bands instead.
 
 
 class OutOfRangeError(Exception):

@@ -23,6 +23,7 @@ from colonnade_core.sharing.selection import index_bits
 STEPS = 100  # Of a rounded score.
 # With more classes than these, the rounded figures would take too much of a budget.
 MAX_CONFUSED_CLASSES, MAX_SCORED_CLASSES = 6, 32
+GAIN_CUT_OFFS = 0.05, 0.1, 0.2, 0.3, 0.5, 0.7
 
 POINT = 54  # Fraction bits of a score.
 _TIE_BITS = 32  # Scores that agree to this many bits are tied.
@@ -60,6 +61,7 @@ class Scores:
     recalls: Floats | None
     precisions: Floats | None
     confusion: Ints | None  # True by predicted. Unless exact, it is made of rounded shares.
+    above: Floats | None  # Of two classes, the share of each that is above each of GAIN_CUT_OFFS.
 
 
 def disclosures(settings: KnnSettings) -> list[Disclosure]:
@@ -91,7 +93,9 @@ def validate(
     area = snp.zeros(0)
     if settings.measure != "auc":
         area = _areas(engine, held_out, truth, sizes, chosen)
-    figures = accuracy, training, measure, area, *_by_class(engine, held_out, truth, sizes, chosen)
+    by_class = _by_class(engine, held_out, truth, sizes, chosen)
+    above = _above(engine, held_out, truth, sizes, chosen)
+    figures = accuracy, training, measure, area, *by_class, above
     return chosen.ks[0], open_scores(engine, figures, truth, best, settings)
 
 
@@ -124,18 +128,19 @@ def open_scores(
 def _figures(settings: KnnSettings) -> tuple[int, ...]:
     """Return how many of each kind are opened, leaving out those that others give.
 
-    The kinds: accuracy, training accuracy, measure, AUC, confusion, recall and precision.
+    The kinds: accuracy, training accuracy, measure, AUC, confusion, recall, precision and gains.
     """
     ks, classes = len(settings.ks), settings.classes
     confused = settings.exact or classes <= MAX_CONFUSED_CLASSES
     scored = not settings.exact and classes <= MAX_SCORED_CLASSES
     area = settings.measure != "auc" and (scored or not settings.noisy)
     curves = ks, 0 if settings.noisy else ks, ks * (settings.measure != "accuracy"), int(area)
-    return *curves, classes**2 * confused, classes * (scored and not confused), classes * scored
+    by_class = classes**2 * confused, classes * (scored and not confused), classes * scored
+    return *curves, *by_class, 2 * len(GAIN_CUT_OFFS) if classes == 2 else 0
 
 
 def _read(figures: list[Floats], truth: Truth, best: int, settings: KnnSettings) -> Scores:
-    accuracies, training, measures, area, shares, recalls, precisions = figures
+    accuracies, training, measures, area, shares, recalls, precisions, above = figures
     supports, confusion = truth.supports(settings.classes), None
     if len(shares):
         shares = shares.reshape(settings.classes, -1)
@@ -151,6 +156,8 @@ def _read(figures: list[Floats], truth: Truth, best: int, settings: KnnSettings)
         recalls if len(recalls) else None,
         precisions if len(precisions) else None,
         confusion,
+        # Noise could make a share rise with the cut-off.
+        np.minimum.accumulate(above.reshape(2, -1), axis=1) if len(above) else None,
     )
 
 
@@ -203,6 +210,22 @@ def _by_class(
     if not settings.exact:
         precisions = divide(engine, confusion[diagonal], confusion.sum(axis=0), POINT)
     return shares.ravel(), shares[diagonal], precisions
+
+
+def _above(
+    engine: Engine, held_out: Neighbours, truth: Truth, sizes: Ints | None, settings: KnnSettings
+) -> Shares:
+    """Return, for each of two classes, the share of its rows above each of GAIN_CUT_OFFS."""
+    if settings.classes != 2:
+        return snp.zeros(0)
+    weights = one_over(engine, truth.marks(2) * truth.supports(2)[:, None])
+
+    def count(engine: Engine, block: slice) -> Shares:
+        above = voting.tally(engine, held_out[block], sizes, settings).above(engine, GAIN_CUT_OFFS)
+        return engine.multiply(weights[:, block], engine.to_ring(above), inner)
+
+    blocks = voting.blocks(held_out, settings)
+    return snp.sum(engine.schedule.map_blocks(count, blocks), axis=0).ravel()
 
 
 def _areas(

@@ -17,6 +17,7 @@ _WEIGHT_POINT = 40  # The nearest neighbour weighs 2^40.
 # Of a weighted vote, the bits that the logarithms and powers leave right. Finer differences are
 # ties, and are not opened in a probability.
 SURE_BITS = 24
+_TIED_UNITS = 8  # Of SURE_BITS. A weighted probability this near to a cut-off equals it.
 _BLOCK_WORDS = 1 << 18
 
 
@@ -76,6 +77,17 @@ class Tally:
     def probabilities(self, engine: Engine) -> Shares:
         """Return each class's share of the scores, with SURE_BITS fraction bits."""
         return divide(engine, self.scores, self.scores.sum(axis=0), SURE_BITS)
+
+    def above(self, engine: Engine, cut_offs: tuple[float, ...]) -> Bits:
+        """Return whether the second class's probability is above each cut-off, for a single k."""
+        [k], shares = self.settings.ks, np.array(cut_offs)
+        if self.settings.distance_weights or self.settings.balanced:
+            second, bits = self.probabilities(engine)[1, :, 0], SURE_BITS + 3
+            most = shares * 2**SURE_BITS + _TIED_UNITS
+        else:
+            second, bits = self.scores[1, :, 0], k.bit_length() + 2
+            most = (shares * k).round(9)
+        return engine.negate(engine.is_below(second, most.astype(np.int64) + 1, bits))
 
 
 def tally(

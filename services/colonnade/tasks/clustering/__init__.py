@@ -182,6 +182,7 @@ class ClusteringTask(Task):
             not (options["probabilities"] or options["neighbours"]),
             f"--proba and --neighbours are for kNN models, and '{model}' is not.",
         )
+        require(not options["bands"], f"--bands is for kNN models, and '{model}' is not.")
 
     def amend_command(self, args: Namespace, values: dict[str, Any]) -> None:
         require(not (values["init"] and values["init_ids"]), "give --init or --init-ids, not both")

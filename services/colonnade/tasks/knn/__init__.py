@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from colonnade.jobs.options import (
+    BANDS,
     FEATURE_WEIGHTS,
     FIT_BITS,
     LABEL,
@@ -19,6 +20,7 @@ from colonnade.jobs.options import (
     SEED,
     Option,
     Options,
+    check_bands,
     protocol_option,
 )
 from colonnade.jobs.protocols import PERMUTED, SHARES
@@ -138,6 +140,7 @@ class Knn(Task):
             parameter="class_weight",
         ),
         PROBABILITIES,
+        BANDS,
         NEIGHBOURS,
         SCALING,
         FEATURE_WEIGHTS,
@@ -159,6 +162,7 @@ class Knn(Task):
     saves_model = keeps_people = True
 
     def check(self, options: Options) -> None:
+        check_bands(options)
         several = len(options["k"]) > 1
         require(options["holdout"] or not several, "Choosing among several k needs --holdout.")
         if options["scores_only"]:
@@ -167,6 +171,7 @@ class Knn(Task):
                 not any(options[name] for name in ("query", "probabilities", "neighbours")),
                 "--scores-only classifies no row, so it takes no --query, --proba or --neighbours.",
             )
+            require(not options["bands"], "--scores-only classifies no row, so it has no --bands.")
         require(
             options["protocol"] != PERMUTED.name or options["distance_weights"] == "uniform",
             "--protocol permuted opens no distances, so it cannot do --weights distance.",

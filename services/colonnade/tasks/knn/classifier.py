@@ -13,6 +13,7 @@ from colonnade.jobs.job import Job
 from colonnade.jobs.values import MAX_K
 from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import MAX_P
+from colonnade.tasks.knn.preparation import cut_offs
 from colonnade.v1.classify_pb2 import KnnModel
 from colonnade_core.algorithms.coreset.price import most_cells
 from colonnade_core.algorithms.inputs import Columns, ModelPart
@@ -56,7 +57,11 @@ def answer_rows(
 ) -> pl.DataFrame:
     import polars as pl
 
-    columns = {"ids": ids, "predictions": pl.Series([*classes]).gather(found.classes)}
+    columns = {"ids": ids}
+    if found.banded:
+        columns["bands"] = pl.Series(found.classes, dtype=pl.UInt32)
+    else:
+        columns["predictions"] = pl.Series([*classes]).gather(found.classes)
     if found.probabilities is not None:
         columns["probabilities"] = pl.Series(found.probabilities)
     if found.neighbours is not None and training_ids is not None:
@@ -194,6 +199,7 @@ class Classifier:
             asked.probabilities,
             asked.neighbours,
             exact=job.plan.unrounded,
+            bands=cut_offs(job, stored.classes),
         )
         training = TrainingSet(Columns(own, job.plan.widths, job.plan.scaling), labels, excluded)
         return cls(job, search, training, settings, answers)

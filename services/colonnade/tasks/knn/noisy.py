@@ -51,7 +51,7 @@ class NoisyClassifier(Predictor):
     summary: ClassifySummary  # Of the training. It is empty but at the leader.
 
     @classmethod
-    def load(cls, job: Job, model: Model | None, probabilities: bool) -> NoisyClassifier:
+    def load(cls, job: Job, model: Model | None) -> NoisyClassifier:
         """Load a saved or kept part. The arbiter has none, and is told its sizes."""
         stored = agree_on_model(job, model)
         k, classes, summary = stored.k, stored.classes, ClassifySummary()
@@ -61,7 +61,8 @@ class NoisyClassifier(Predictor):
         else:
             cells = Cells.from_arrays(model.arrays, k, classes)
             ParseDict(model.details["summary"], summary)
-        settings = KnnSettings((k,), classes, probabilities=probabilities, noisy=True)
+        probabilities, bands = job.options["probabilities"], preparation.cut_offs(job, classes)
+        settings = KnnSettings((k,), classes, probabilities=probabilities, noisy=True, bands=bands)
         return cls(job, cells, settings, summary)
 
     def store(self) -> None:
@@ -136,7 +137,7 @@ def train(job: Job) -> Result:
     if labels:
         preparation.check_labelled(labels, split, max(settings.ks))
     if job.plan.terms.kept:
-        classifier = NoisyClassifier.load(job, job.kept, settings.probabilities)
+        classifier = NoisyClassifier.load(job, job.kept)
     else:
         classifier = _fit(job, training, testing, fitted, scored, settings)
     classifier.store()

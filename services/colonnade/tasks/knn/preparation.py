@@ -77,7 +77,15 @@ def agree_classes(job: Job, matched: Matched, exact: bool) -> tuple[Labels | Non
         task.neighbours,
         job.options["measure"],
         exact,
+        bands=cut_offs(job, count.classes),
     )
+
+
+def cut_offs(job: Job, classes: int) -> tuple[float, ...]:
+    """Return the cut-offs of any bands, which need two classes."""
+    if job.options["bands"] and classes != 2:
+        job.link.fail(f"--bands needs two classes, and this model has {classes:,}.")
+    return tuple(job.options["bands"] or ())
 
 
 def check_labelled(labels: Labels, split: Split, k: int) -> None:

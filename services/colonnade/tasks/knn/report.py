@@ -1,6 +1,6 @@
 """A classification's summary for people to read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from colonnade.report.text import MAX_CLASSES_SHOWN, Grid, count_grid, table
 from colonnade.report.wording import counted, score
@@ -17,6 +17,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     )
     if found.cells:
         yield noisy_vote(found)
+    if spec.classify.bands:
+        yield describe_bands(spec.classify.bands, found)
     if found.unlabelled_rows:
         yield f"Left out of training for want of a label: {counted(found.unlabelled_rows, 'row')}."
     if found.queries or found.unmatched_queries:
@@ -44,9 +46,17 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
         yield "\n" + table(count_grid(validation.confusion, "true \\ predicted"))
         if validation.rounded:
             yield ROUNDED_COUNTS
+    if validation.gains:
+        yield f"\nGains by the probability of {found.classes[1]!r}, to choose --bands by:"
+        yield table(gains(validation))
     if validation.partner_worth:
         yield "\nWhat the partners' columns add, on the same rows and split:"
         yield table(partner_worth(validation))
+
+
+def describe_bands(cut_offs: Sequence[float], found: ClassifySummary) -> str:
+    starts = ", ".join(f"{band} above {cut:g}" for band, cut in enumerate(cut_offs, start=1))
+    return f"Bands by the probability of {found.classes[1]!r}: 0 up to {cut_offs[0]:g}, {starts}."
 
 
 def noisy_vote(found: ClassifySummary) -> str:
@@ -84,6 +94,15 @@ def classes(validation: Validation) -> Grid:
     for each in validation.classes:
         shown = (percent(validation, score) for score in (each.precision, each.recall))
         grid.append([each.label, *shown, f"{each.support:,}"])
+    return grid
+
+
+def gains(validation: Validation) -> Grid:
+    grid = [["cut-off", "people above it", "positives caught", "lift"]]
+    for each in validation.gains:
+        shown = (percent(validation, share) for share in (each.share, each.caught))
+        lift = f"{each.lift:.1f}" if each.HasField("lift") else "-"
+        grid.append([f"{each.cut_off:g}", *shown, lift])
     return grid
 
 

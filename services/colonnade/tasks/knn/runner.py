@@ -85,7 +85,7 @@ class KnnRunner(Runner):
         job = self.job
         if job.plan.noisy:
             model = job.own.model if job.own else None
-            return noisy.NoisyClassifier.load(job, model, job.plan.spec.predict.probabilities)
+            return noisy.NoisyClassifier.load(job, model)
         return KnnPredictor(Classifier.load(job, self.search(job)))
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colonnade.v1.jobs_pb2 import ClassScores, Comparison, CountTable, ErrorAtK, Validation
+from colonnade.v1.jobs_pb2 import ClassScores, Comparison, CountTable, ErrorAtK, Gain, Validation
 from colonnade_core import spill
 from colonnade_core.algorithms.knn.on_shares import Outcome
 from colonnade_core.algorithms.knn.types import KnnSettings
-from colonnade_core.algorithms.knn.validation import STEPS, Truth
+from colonnade_core.algorithms.knn.validation import GAIN_CUT_OFFS, STEPS, Truth
 from colonnade_core.crypto.streams import Stream
 from colonnade_core.linalg.arrays import Ints
 
@@ -105,6 +105,11 @@ def describe(
     if scores.confusion is not None:
         counts = scores.confusion.ravel().tolist()
         found.confusion.CopyFrom(CountTable(rows=classes, columns=classes, counts=counts))
+    if scores.above is not None and supports.all():
+        shares = supports @ scores.above / supports.sum()
+        for cut_off, share, caught in zip(GAIN_CUT_OFFS, shares, scores.above[1], strict=True):
+            lift = caught / share if share else None
+            found.gains.append(Gain(cut_off=cut_off, share=share, caught=caught, lift=lift))
     return found
 
 

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from colonnade.jobs.options import (
     ANY_PROTOCOL,
+    BANDS,
     NEIGHBOURS,
     PRIVACY,
     PROBABILITIES,
     SCALING,
     Option,
     Options,
+    check_bands,
 )
 from colonnade.jobs.protocols import PROTOCOLS
 from colonnade.jobs.task import Task
@@ -25,6 +27,7 @@ class Predict(Task):
         # Participants are told its ID in place of its name.
         Option("model", "model", Text(), "the name given to --save", told=HOLDERS, metavar="MODEL"),
         PROBABILITIES,
+        BANDS,
         NEIGHBOURS,
         # These three are the model's, whatever is asked.
         replace(ANY_PROTOCOL, flag=""),
@@ -33,6 +36,9 @@ class Predict(Task):
     )
     runners = dict.fromkeys(PROTOCOLS.values(), "")
     report = __name__
+
+    def check(self, options: Options) -> None:
+        check_bands(options)
 
     def needs_exact(self, options: Options) -> bool:
         return bool(options["neighbours"])

@@ -95,13 +95,13 @@ def test_the_noise_covers_all_that_one_held_out_row_can_move(classes):
         scales, held_out = [], np.vstack([row, points[1:80]])
         sample = sample_of(held_out, labels[:80], bits=0.5)
         draw = lambda shape, scale: scales.append(scale) or no_noise(shape, scale)  # noqa: E731
-        parts = scores.noisy_counts(engine, cells, sample, settings, draw)
+        parts = [p for p in scores.noisy_counts(engine, cells, sample, settings, draw) if p.size]
         return [part.view(np.int64) / scale for part, scale in zip(parts, scales, strict=True)]
 
     # Two values of a row are at most sqrt(2) radii apart in a count, and one in a pair count.
     first, *others = (counts(np.full(3, value)) for value in np.linspace(-3, 3, 9))
     moved = [[np.sum((a - b) ** 2) for a, b in zip(first, other, strict=True)] for other in others]
-    bits = max(confusion / 2 + pairs for confusion, pairs in moved) / 2 / math.log(2)
+    bits = max(sum(counted) / 2 + pairs for *counted, pairs in moved) / 2 / math.log(2)
     assert 0.2 < bits <= 0.5 + 1e-9  # The confusion matrix alone gives 0.175.
 
 

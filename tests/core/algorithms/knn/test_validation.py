@@ -99,11 +99,13 @@ def test_validation_opens_the_chosen_k_the_rounded_scores_and_one_class_a_held_o
     runs += [
         record(program(*mirrored, (1, 7), truth=np.where(truth < 0, -1, 1 - truth), **asked), 2)
     ]
-    assert runs[0].revealed == [((2,), 1), ((1,), 1), ((13,), 7), ((50,), 1)]
+    assert runs[0].revealed == [((2,), 1), ((1,), 1), ((13 + 12,), 7), ((50,), 1)]
     check_private(*runs)
 
 
-@pytest.mark.parametrize(("classes", "by_class"), [(2, 4 + 2), (6, 36 + 6), (32, 64), (1000, 0)])
+@pytest.mark.parametrize(
+    ("classes", "by_class"), [(2, 4 + 2 + 12), (6, 36 + 6), (32, 64), (1000, 0)]
+)
 def test_fifteen_values_of_k_are_affordable(classes, by_class):
     """Three curves, an AUC and the figures by class take 7 bits each, and the chosen k takes 4."""
     shown = validation.disclosures(KnnSettings(tuple(range(1, 16)), classes))

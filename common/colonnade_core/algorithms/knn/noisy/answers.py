@@ -3,7 +3,7 @@
 import numpy as np
 
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.algorithms.knn.answers import CLASSES, PROBABILITIES, normalised
+from colonnade_core.algorithms.knn.answers import BANDS, CLASSES, PROBABILITIES, normalised
 from colonnade_core.algorithms.knn.noisy import calibration
 from colonnade_core.algorithms.knn.noisy.vote import Cells, Vote, map_votes
 from colonnade_core.algorithms.knn.types import KnnSettings, Predictions
@@ -16,6 +16,8 @@ from colonnade_core.sharing.selection import index_bits
 def disclosures(settings: KnnSettings) -> list[Disclosure]:
     """Return what `predict` opens, in the order that it does."""
     classes, levels = settings.classes, len(calibration.levels(settings.classes))
+    if settings.bands:
+        return [BANDS.sized(len(settings.bands) + 1)]
     if not settings.probabilities:
         return [CLASSES.sized(classes)]
     if classes == 2:  # The class follows from the level.
@@ -31,6 +33,8 @@ def predict(
     progress: Progress = no_progress,
 ) -> Predictions | None:
     """Let the cells vote, for a single k, and open the outcome to the leader."""
+    if settings.bands:
+        return _bands(engine, cells, queries, settings, progress)
     shown, values = disclosures(settings), calibration.levels(settings.classes)
     by_level = settings.probabilities and settings.classes == 2
 
@@ -56,3 +60,18 @@ def predict(
     if classes is None:
         return None
     return Predictions(classes, withheld, None if levels is None else normalised(values[levels]))
+
+
+def _bands(
+    engine: Engine, cells: Cells, queries: Columns, settings: KnnSettings, progress: Progress
+) -> Predictions | None:
+    cuts = cells.cuts[settings.ks[0]][calibration.levels_within(settings.bands)]
+
+    def band(engine: Engine, span: slice, votes: list[Vote]) -> Shares:
+        return engine.to_ring(votes[0].above(engine, cuts)[:, 0], 8).sum(axis=0)
+
+    blocks = map_votes(engine, cells, queries, settings.ks, band, progress)
+    bands, withheld = engine.answer(snp.concatenate(blocks), *disclosures(settings))
+    if withheld is None:
+        withheld = np.zeros(queries.rows, np.bool_)
+    return None if bands is None else Predictions(bands, withheld, banded=True)

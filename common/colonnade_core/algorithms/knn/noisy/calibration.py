@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from colonnade_core.linalg.arrays import Floats, Words, words
+from colonnade_core.linalg.arrays import Floats, Ints, Words, words
 from colonnade_core.sharing import Engine, Shares
 from colonnade_core.sharing.selection import argmin
 
@@ -25,6 +25,14 @@ def levels(classes: int) -> Floats:
     Two classes have an even count of them, so that the level also says which class wins.
     """
     return np.sin(np.linspace(0, np.pi / 2, 32 if classes == 2 else 16)) ** 2
+
+
+def levels_within(cut_offs: tuple[float, ...]) -> Ints:
+    """Return the highest level of two classes that is not above each cut-off.
+
+    The cut in that same place is the one that a vote must pass to be above the cut-off.
+    """
+    return np.searchsorted(levels(2), cut_offs, "right") - 1
 
 
 def plain_cuts(classes: int) -> Words:

@@ -1,7 +1,8 @@
 """How well a noisy model classifies held-out rows. Every score comes from noisy counts.
 
 For each k, a row adds 1 to one count of the confusion matrix, and moves each scored class's
-scaled count of well-ordered pairs by at most _PAIR_UNIT. The noise covers all of these together.
+scaled count of well-ordered pairs by at most _PAIR_UNIT. With two classes it also adds 1 to at
+most one count for the gains. The noise covers all of these together.
 """
 
 import math
@@ -11,11 +12,12 @@ import numpy as np
 from colonnade_core.algorithms.coreset.noise import Draw, add_noise, discrete_gaussian
 from colonnade_core.algorithms.coreset.price import noise_scale
 from colonnade_core.algorithms.knn import validation
+from colonnade_core.algorithms.knn.noisy import calibration
 from colonnade_core.algorithms.knn.noisy.fitting import Sample, count_pairs, histogram
 from colonnade_core.algorithms.knn.noisy.vote import Cells, Vote, map_votes
 from colonnade_core.algorithms.knn.types import KnnSettings
 from colonnade_core.algorithms.knn.validation import MAX_SCORED_CLASSES, POINT, Scores, Truth
-from colonnade_core.linalg.arrays import Ints
+from colonnade_core.linalg.arrays import Ints, words
 from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import divide
@@ -23,7 +25,7 @@ from colonnade_core.sharing.functions import divide
 # What each held-out row pays. A rare class's scores need it, and no partner may know of one.
 DEFAULT_BITS = 1.0
 
-_CONFUSION_SHARE = 0.35  # Of the price.
+_CONFUSION_SHARE, _GAINS_SHARE = 0.35, 0.15  # Of the price. The pairs have the rest.
 _PAIR_UNIT = 64
 _ROUGH_POINT = 36  # Fraction bits of a score before it is clipped, when noise may make it large.
 
@@ -38,7 +40,7 @@ def validate(
 ) -> tuple[int, Scores | None]:
     """Return the least k with the best measure and, at the leader, the rounded scores."""
     classes, supports = settings.classes, held_out.sizes(settings.classes)
-    confusion, pairs = noisy_counts(engine, cells, held_out, settings, draw, progress)
+    confusion, by_band, pairs = noisy_counts(engine, cells, held_out, settings, draw, progress)
     diagonal = np.arange(classes)
     right, present = confusion[:, diagonal, diagonal], np.count_nonzero(supports)
     own = supports[_scored(classes)]
@@ -60,7 +62,11 @@ def validate(
     shares = _clipped(engine, engine.multiply(chosen, _one_over(engine, supports)[:, None]))
     precisions = divide(engine, chosen[diagonal, diagonal], chosen.sum(axis=0), POINT)
     by_class = shares.ravel(), shares[diagonal, diagonal], precisions
-    figures = accuracy, snp.zeros(0), measure, area[best:], *by_class
+    above = snp.zeros(0)
+    if classes == 2:
+        counts = by_band[best][:, ::-1].cumsum(axis=1)[:, ::-1]
+        above = _clipped(engine, engine.multiply(counts, _one_over(engine, supports)[:, None]))
+    figures = accuracy, snp.zeros(0), measure, area[best:], *by_class, above.ravel()
     truth = Truth(held_out.labels, held_out.labels[:0])
     return settings.ks[best], validation.open_scores(engine, figures, truth, best, settings)
 
@@ -72,8 +78,11 @@ def noisy_counts(
     settings: KnnSettings,
     draw: Draw = discrete_gaussian,
     progress: Progress = no_progress,
-) -> tuple[Shares, Shares]:
-    """Return, for each k, the confusion matrix and each scored class's scaled count of pairs."""
+) -> tuple[Shares, Shares, Shares]:
+    """Return, for each k, the confusion matrix, the gains' counts and the scaled counts of pairs.
+
+    Only two classes have gains. They count each class's rows in every band but the lowest.
+    """
     classes, ks, supports = settings.classes, settings.ks, held_out.sizes(settings.classes)
     scored = _scored(classes)
 
@@ -91,8 +100,15 @@ def noisy_counts(
     confusion, by_level = (snp.sum(part, axis=0) for part in zip(*blocks, strict=True))
     noise = noise_scale(math.sqrt(len(ks)), _CONFUSION_SHARE * held_out.bits)
     confusion = add_noise(engine, confusion, noise, draw)
+    by_band, rest_of_price = snp.zeros((len(ks), 0)), 1 - _CONFUSION_SHARE
     if not len(scored):
-        return confusion, snp.zeros((len(ks), 0))
+        return confusion, by_band, snp.zeros((len(ks), 0))
+    if classes == 2:
+        bands = np.searchsorted(validation.GAIN_CUT_OFFS, calibration.levels(2))
+        members = bands[:, None] == np.arange(1, len(validation.GAIN_CUT_OFFS) + 1)
+        noise = noise_scale(math.sqrt(len(ks)), _GAINS_SHARE * held_out.bits)
+        by_band = add_noise(engine, by_level @ words(members.astype(np.int64)), noise, draw)
+        rest_of_price -= _GAINS_SHARE
 
     # A well-ordered pair counts 2, and a tie 1. A row pairs with each row of the other side.
     rest, own = by_level[:, 0], by_level[:, 1]
@@ -100,8 +116,8 @@ def noisy_counts(
     more = np.maximum(supports, supports.sum() - supports)[scored].clip(1)
     scale = engine.constant((_PAIR_UNIT << _ROUGH_POINT) // (2 * more))
     pairs = engine.truncate(engine.multiply(twice.reshape(len(ks), -1), scale), _ROUGH_POINT)
-    noise = noise_scale(_PAIR_UNIT * math.sqrt(pairs.size), (1 - _CONFUSION_SHARE) * held_out.bits)
-    return confusion, add_noise(engine, pairs, noise, draw)
+    noise = noise_scale(_PAIR_UNIT * math.sqrt(pairs.size), rest_of_price * held_out.bits)
+    return confusion, by_band, add_noise(engine, pairs, noise, draw)
 
 
 def _scored(classes: int) -> Ints:
