@@ -102,7 +102,10 @@ def test_bands_that_cannot_be_given_are_refused(setting, task, message):
 
 @pytest.mark.parametrize(
     ("training", "message"),
-    [({"cluster": {"k": [2]}}, "is for kNN models"), ({"classify": {}}, "needs two classes")],
+    [
+        ({"cluster": {"k": [2]}}, "is for kNN models"),
+        ({"classify": {"k": [5]}}, "needs two classes"),
+    ],
 )
 def test_a_saved_model_without_two_classes_gives_no_bands(setting, training, message):
     frame = made_up()
