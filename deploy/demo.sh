@@ -37,7 +37,7 @@ arbiter)
     ;;
 bank)
     introduce --role business --address bank:7400
-    register customers
+    register customers --label churned
     pin arbiter telco
     # The analyst starts once this node is healthy. A running node takes up a new pin at once.
     pin analyst &

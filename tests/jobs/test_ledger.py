@@ -93,7 +93,10 @@ def test_people_without_bits_are_named_and_the_rest_are_answered(make_homes, hol
     assert answered(outcome) == names(range(120, 200))
     summary = outcome.summary
     assert (summary.withheld, sum(summary.cluster.sizes)) == (120, 80)
-    assert "dataset update data --allow bank --renew" in summary.holders[-1].charge.remedy
+    assert (
+        "dataset update data --allow bank --limit bits-per-month=2 "
+        in summary.holders[-1].charge.remedy
+    )
     [page] = pages(outcome.rows, arrow=False)
     assert (page.rows.withheld, len(page.rows.clusters)) == (names(range(120)), 80)
     # Nobody pays for an answer that another holder withheld.

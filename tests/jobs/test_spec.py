@@ -78,7 +78,6 @@ def test_a_spec_within_the_limits_passes(fields):
         (cluster(init_ids=["a", "b"], n_init=2), "--n-init"),
         (classify() | {"protocol": PAILLIER}, "not kNN"),
         (classify(distance_weights=True) | {"protocol": PERMUTED}, "--weights distance"),
-        (classify() | {"label": ""}, "one source of classes"),
         (classify(labels_from_job="job"), "one source of classes"),
         (classify(p=0.5), "-p must be"),
         (classify(p=math.nan), "-p must be"),

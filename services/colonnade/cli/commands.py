@@ -219,12 +219,16 @@ def _trust(commands: Commands) -> None:
     parser = _admin(commands, "trust", "pin, list or remove partners' cards", "node:trust")
     parser.usage = (
         "%(prog)s [add] CARD... [--address HOST:PORT] [--replace]\n"
+        "       %(prog)s [add] CARD... --score-only MODEL[,MODEL] | --unlimited\n"
         "       %(prog)s list\n"
         "       %(prog)s remove NAME..."
     )
     add(parser, "words CARD", "a partner's NAME.card", nargs="+")
     add(parser, "--address HOST:PORT", "dial this, not the card's address", default="")
     add(parser, "--replace", "take a card that the pinned key has not signed")
+    limit = parser.add_mutually_exclusive_group()
+    add_repeated(limit, "--score-only MODEL", "limit a client to live scoring with these models")
+    add(limit, "--unlimited", "lift that limit, which pinning a name again otherwise keeps")
 
 
 def _dataset(commands: Commands) -> None:
@@ -255,6 +259,7 @@ def _dataset(commands: Commands) -> None:
 def _add_sharing(parser: Parser) -> Group:
     """Add a data set's description and policy, and return the policy's group."""
     add(parser, "--description TEXT", "shown to all who may use it")
+    add(parser, "--label COLUMN", "never a feature, and kNN's classes by default; '' for none")
     group = parser.add_argument_group(
         "policy", "Each option repeats. Consents and limits go to the partners named by --allow."
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
@@ -168,8 +168,9 @@ class Scorer:
     def predict(self, frame: Any) -> Any:
         """Score up to 1,000 rows of IDs and the business node's own columns.
 
-        The result has a row for each, in the same order and the same kind of frame. Its `status`
-        is "answered", "unmatched" or "withheld", and only the first has an answer.
+        They are a frame, a dict for one person, or a list of dicts. The result is of the same kind
+        and order. Its `status` is "answered", "unmatched" or "withheld", and only the first has an
+        answer.
         """
         import polars as pl
 
@@ -177,7 +178,8 @@ class Scorer:
         from colonnade.tables.wording import normalize_name, unseen_notes
         from colonnade.tables.writing import to_polars
 
-        rows = to_polars(frame)[0]
+        records = [frame] if isinstance(frame, Mapping) else frame
+        rows = to_polars(_frame_of(records) if isinstance(records, list) else frame)[0]
         request = self._request_for(rows)
         response = self._score(request)
         if response.remedy:
@@ -190,7 +192,10 @@ class Scorer:
         if {each.name for each in key} & {each.name for each in answers}:
             key = [join_key(key).alias("id")]
         if not hasattr(frame, "iloc"):
-            return pl.DataFrame([*key, *answers])
+            result = pl.DataFrame([*key, *answers])
+            if isinstance(frame, Mapping):
+                return result.row(0, named=True)
+            return result.to_dicts() if isinstance(frame, list) else result
         import pandas
 
         kinds: dict[type, str] = {pl.Int64: "Int64", pl.Float64: "float64"}
@@ -230,6 +235,35 @@ class Scorer:
 
 def _cut_offs(bands: Iterable[float] | None) -> list[float]:
     return [] if bands is None else CutOffs().check("bands", bands)
+
+
+def _frame_of(records: list[Any]) -> pl.DataFrame:
+    import polars as pl
+
+    if not records:
+        raise InputError("The list has no row to score.")
+    for number, row in enumerate(records, 1):
+        if not (isinstance(row, Mapping) and row and all(isinstance(key, str) for key in row)):
+            raise InputError(f"Row {number} must be a dict of column names and their values.")
+        if odd := row.keys() ^ records[0].keys():
+            raise InputError(
+                f"Only one of rows 1 and {number} has {min(odd)!r}. Write a missing value as None."
+            )
+    return pl.DataFrame([_column_of(name, [row[name] for row in records]) for name in records[0]])
+
+
+def _column_of(name: str, cells: list[Any]) -> pl.Series:
+    import numpy as np
+    import polars as pl
+
+    if any(isinstance(cell, list | tuple | set | Mapping | np.ndarray) for cell in cells):
+        raise InputError(f"{name!r} must be one value. For several rows, give a list of dicts.")
+    cells = [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+    cells = [None if isinstance(cell, float) and np.isnan(cell) else cell for cell in cells]
+    kinds = {type(cell) for cell in cells if cell is not None}
+    # The rest are read as a frame's objects are, which keeps every digit of a long ID.
+    is_typed = kinds == {int, float} or (len(kinds) == 1 and int not in kinds)
+    return pl.Series(name, cells, None if is_typed else pl.Object, strict=False)
 
 
 def _answers(response: ScoreResponse, request: ScoreRequest) -> list[pl.Series]:

@@ -33,6 +33,8 @@ from colonnade_core.errors import ColonnadeError, InputError
 
 _OPEN_TO_ALL = (f"/{PEER_SERVICE}/Greet", HEALTH_SERVICE, f"/{reflection.SERVICE_NAME}/")
 
+_SCORE = "/colonnade.v1.Jobs/Score"
+
 CALLS_PER_CALLER = 128
 
 _Status = grpc.StatusCode
@@ -133,11 +135,11 @@ class Guard(grpc.ServerInterceptor):
         behaviour = handler.unary_unary or handler.unary_stream or handler.stream_stream
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:
-            with self._admitted(details.method, context):
+            with self._admitted(details.method, request, context):
                 return behaviour(request, context)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
-            with self._admitted(details.method, context):
+            with self._admitted(details.method, request, context):
                 yield from behaviour(request, context)
 
         coders = handler.request_deserializer, handler.response_serializer
@@ -148,10 +150,12 @@ class Guard(grpc.ServerInterceptor):
         return grpc.stream_stream_rpc_method_handler(stream, *coders)
 
     @contextmanager
-    def _admitted(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
+    def _admitted(self, method: str, request: Any, context: grpc.ServicerContext) -> Iterator[None]:
         card = None
         try:
             card = self._authorise(method, context)
+            if card.role == "client":
+                self._check_limit(card.name, method, request)
             _admitted.set(card)
             with self._counted(card.name):
                 yield
@@ -184,6 +188,17 @@ class Guard(grpc.ServerInterceptor):
             message = f"{card.name} is pinned with the role {card.role}, which may not call this."
             raise RefusedCallError(_Status.PERMISSION_DENIED, message)
         return card
+
+    def _check_limit(self, client: str, method: str, request: Any) -> None:
+        """Refuse a limited client every call but Score with one of its models."""
+        models = self._home.trust.score_only(client)
+        if models and not (method == _SCORE and request.model in models):
+            self._home.audit.record("call.refused", asked_by=client, method=method)
+            message = (
+                f"{client} is pinned only for live scoring with: {', '.join(models)}. The operator "
+                f"of {self._home.config.name} can change that with `colonnade trust`."
+            )
+            raise RefusedCallError(_Status.PERMISSION_DENIED, message)
 
     @contextmanager
     def _counted(self, name: str) -> Iterator[None]:

@@ -21,10 +21,12 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.scoring.columns import CALL
 from colonnade.scoring.rounds import Rounds, Versions
 from colonnade.tables import Table, read_rows
+from colonnade.tables.wording import match_name, quoted
 from colonnade.v1.jobs_pb2 import Charge, JobSpec, Score, ScoreResponse
 from colonnade.v1.session_pb2 import Refusal, Round, TableVersion
 from colonnade_core.alignment.ids import IdList, check_lengths
 from colonnade_core.alignment.look_up import Asker
+from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Floats
 from colonnade_core.link import ARBITER, Link
 from colonnade_core.progress import Progress
@@ -63,6 +65,12 @@ def lead_session(
             assert own.encoder is not None
             versions.watch(own)
             options = own.permissions.access(queries=True).dataset.options
+            features = [each.name for each in own.encoder.schema.columns if each.kind != "unused"]
+            if options.label and match_name(options.label, features):
+                raise InputError(
+                    f"This model uses {quoted(options.label)}, which the data set marks as its "
+                    "label. Train it again."
+                )
             own.table = Table.empty(own.encoder.schema, options)
 
         plan, own = start_job(link, home, spec, audit, progress, read, live=True)

@@ -41,6 +41,7 @@ class LiveAccount(LedgerAccount):
     def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
         """An unusable row may overdraw, so that the same people can pay for either outcome."""
         usual = self._usual = self._price(max(bits, 1))
+        self._job_bits = usual.bits
         dearer = replace(
             usual,
             bits=usual.bits + UNUSABLE_BITS,

@@ -351,6 +351,7 @@ class ClusterTask(google.protobuf.message.Message):
     PARTNER_PROFILES_FIELD_NUMBER: builtins.int
     KEY_BITS_FIELD_NUMBER: builtins.int
     SCORES_ONLY_FIELD_NUMBER: builtins.int
+    START_FROM_FIELD_NUMBER: builtins.int
     method: global___ClusterTask.Method.ValueType
     init: global___ClusterTask.Init.ValueType
     n_init: builtins.int
@@ -376,6 +377,10 @@ class ClusterTask(google.protobuf.message.Message):
     """The Paillier modulus: 2048 (if 0) or 3072."""
     scores_only: builtins.bool
     """Fit, give all scores, choose k and save, but open no labels, sizes, medoids or profiles."""
+    start_from: builtins.str
+    """Refit k-means from this saved model's centres and encoding, so that clusters keep their
+    numbers. `k` may then be left out. Partners are told the model's ID in place of its name.
+    """
     @property
     def k(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of clusters, at most 1,000. Several, up to 100, are each tried, and one is chosen."""
@@ -402,9 +407,10 @@ class ClusterTask(google.protobuf.message.Message):
         partner_profiles: builtins.bool = ...,
         key_bits: builtins.int = ...,
         scores_only: builtins.bool = ...,
+        start_from: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "max_iter", b"max_iter", "n_init", b"n_init", "tol", b"tol", "variance_share", b"variance_share"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "all_scores", b"all_scores", "choose", b"choose", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "init", b"init", "init_ids", b"init_ids", "k", b"k", "key_bits", b"key_bits", "max_iter", b"max_iter", "method", b"method", "n_init", b"n_init", "partner_profiles", b"partner_profiles", "scores_only", b"scores_only", "tol", b"tol", "variance_share", b"variance_share"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_fit_rows", b"_fit_rows", "_max_iter", b"_max_iter", "_n_init", b"_n_init", "_tol", b"_tol", "all_scores", b"all_scores", "choose", b"choose", "component_count", b"component_count", "components", b"components", "fit_rows", b"fit_rows", "init", b"init", "init_ids", b"init_ids", "k", b"k", "key_bits", b"key_bits", "max_iter", b"max_iter", "method", b"method", "n_init", b"n_init", "partner_profiles", b"partner_profiles", "scores_only", b"scores_only", "start_from", b"start_from", "tol", b"tol", "variance_share", b"variance_share"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_fit_rows", b"_fit_rows"]) -> typing.Literal["fit_rows"] | None: ...
     @typing.overload
@@ -1074,6 +1080,7 @@ class ClusterSummary(google.protobuf.message.Message):
     FOWLKES_MALLOWS_FIELD_NUMBER: builtins.int
     CONTINGENCY_FIELD_NUMBER: builtins.int
     SEGMENTS_FIELD_NUMBER: builtins.int
+    UNLABELLED_ROWS_FIELD_NUMBER: builtins.int
     k: builtins.int
     iterations: builtins.int
     components: builtins.int
@@ -1081,6 +1088,8 @@ class ClusterSummary(google.protobuf.message.Message):
     adjusted_rand: builtins.float
     """Agreement with `JobSpec.label`."""
     fowlkes_mallows: builtins.float
+    unlabelled_rows: builtins.int
+    """Answered rows with no label, which the agreement leaves out."""
     @property
     def scores(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ClusterScores]:
         """One entry for each k tried."""
@@ -1111,9 +1120,10 @@ class ClusterSummary(google.protobuf.message.Message):
         fowlkes_mallows: builtins.float | None = ...,
         contingency: global___CountTable | None = ...,
         segments: collections.abc.Iterable[global___Segment] | None = ...,
+        unlabelled_rows: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "components", b"components", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows", "iterations", b"iterations", "k", b"k", "medoid_ids", b"medoid_ids", "profiles", b"profiles", "scores", b"scores", "segments", b"segments", "sizes", b"sizes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_adjusted_rand", b"_adjusted_rand", "_fowlkes_mallows", b"_fowlkes_mallows", "adjusted_rand", b"adjusted_rand", "components", b"components", "contingency", b"contingency", "fowlkes_mallows", b"fowlkes_mallows", "iterations", b"iterations", "k", b"k", "medoid_ids", b"medoid_ids", "profiles", b"profiles", "scores", b"scores", "segments", b"segments", "sizes", b"sizes", "unlabelled_rows", b"unlabelled_rows"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_adjusted_rand", b"_adjusted_rand"]) -> typing.Literal["adjusted_rand"] | None: ...
     @typing.overload

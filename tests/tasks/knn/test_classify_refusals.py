@@ -48,8 +48,8 @@ def test_jobs_that_cannot_run_name_the_cause(setting, monkeypatch):
     monkeypatch.setattr(permuted, "MAX_ROWS", 29)
     with pytest.raises(InputError, match=r"(?s)29 training rows at most.*--protocol shares"):
         knn(homes, job={"protocol": "PROTOCOL_PERMUTED"})
-    homes.add("bank", frame.select("id", "a", "b", y=pl.when(pl.col("id") != 7).then("y")))
-    with pytest.raises(InputError, match="label is missing in 1 training row, such as ID '7'"):
+    homes.add("bank", frame.select("id", "a", "b", y=pl.when(pl.col("id") < 0).then("y")))
+    with pytest.raises(InputError, match=r"none of the rows .* gets a class"):
         knn(homes)
 
 

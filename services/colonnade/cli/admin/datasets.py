@@ -145,7 +145,7 @@ def add(args: argparse.Namespace) -> None:
     check_name(args.name, "data set")
     change = PolicyChange.parse(args)
     policy = change.apply(home, Policy())
-    options = ReadOptions(**reading_settings(vars(args)))
+    options = ReadOptions(**_settings(args))
     path, description = locate(args.file), _description(args, "")
     schema, scales = _read(home, path, options)
     fields = {"schema": schema, "scales": scales, "policy": policy, "description": description}
@@ -156,7 +156,7 @@ def add(args: argparse.Namespace) -> None:
 def update(args: argparse.Namespace) -> None:
     home = _open_holder(args)
     change = PolicyChange.parse(args)
-    before, settings = home.datasets.get(args.name), reading_settings(vars(args))
+    before, settings = home.datasets.get(args.name), _settings(args)
     reread, details, description = None, {}, _description(args, before.description)
     if args.file or settings:
         path = absolute(locate(args.file or before.path))
@@ -193,6 +193,11 @@ def show(args: argparse.Namespace) -> None:
         tell("No data set is registered. Add one with: colonnade dataset add NAME FILE")
     for dataset in datasets:
         print(_describe(home, dataset))
+
+
+def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    label = {} if args.label is None else {"label": args.label or None}
+    return reading_settings(vars(args)) | label
 
 
 def _description(args: argparse.Namespace, default: str) -> str:
@@ -240,6 +245,8 @@ def _describe(home: Home, dataset: DataSet) -> str:
     lines = [f"{dataset.name}: {dataset.path}"]
     if dataset.description:
         lines.append(f"  description: {printable(dataset.description)}")
+    if dataset.options.label:
+        lines.append(f"  label: {printable(dataset.options.label)}")
     if dataset.schema:
         lines.append(f"  columns: {dataset.schema.summary()}")
     fixed = f"fixed {show_time(dataset.scales.fixed)}" if dataset.scales else "not fixed yet"

@@ -128,13 +128,13 @@ def trust(args: argparse.Namespace) -> None:
             if not cards:
                 tell("No card is pinned. Pin one with: colonnade trust NAME.card")
             for card in cards:
-                print(_describe_card(card))
+                print(_describe_pin(home, card))
         case ["add"] | ["remove"] | ["list", *_]:
             raise InputError("Write `trust CARD...`, `trust list` or `trust remove NAME...`.")
         case ["remove", *names]:
             _unpin(home, names)
         case ["add", *files] | [*files]:
-            _pin(home, [_read_card(Path(file)) for file in files], args.address, args.replace)
+            _pin(home, [_read_card(Path(file)) for file in files], args)
 
 
 def _read_card(path: Path) -> Card:
@@ -142,16 +142,19 @@ def _read_card(path: Path) -> Card:
         return Card.load(path)
 
 
-def _pin(home: Home, cards: list[Card], address: str, replace: bool) -> None:
+def _pin(home: Home, cards: list[Card], args: argparse.Namespace) -> None:
+    address, replace = args.address, args.replace
+    named = [name.strip() for names in args.score_only for name in names.split(",")]
+    models = named if named or args.unlimited else None
     # `colonnade trust *.card` may well take in this node's own.
     own = home.card.fingerprint
     cards = [card for card in cards if card.fingerprint != own] or cards
     if address and len(cards) > 1:
         raise InputError("--address goes with a single card.")
     for card in cards:
-        home.trust.check(card, replace=replace)
+        home.trust.check(card, replace=replace, score_only=models)
     for card in cards:
-        home.trust.add(card, address=address, replace=replace)
+        home.trust.add(card, address=address, replace=replace, score_only=models)
         record_change(
             home,
             "trust.added",
@@ -159,8 +162,9 @@ def _pin(home: Home, cards: list[Card], address: str, replace: bool) -> None:
             role=card.role,
             address=address or card.address,
             fingerprints=[each.fingerprint for each in card.certificates],
+            score_only=home.trust.score_only(card.name),
         )
-        tell(f"Pinned {_describe_card(home.trust.get(card.name))}")
+        tell(f"Pinned {_describe_pin(home, home.trust.get(card.name))}")
 
 
 def _unpin(home: Home, names: list[str]) -> None:
@@ -173,6 +177,11 @@ def _unpin(home: Home, names: list[str]) -> None:
                 f"A new card of that name would still be allowed {', '.join(granted)}. To end "
                 f"that: colonnade dataset update NAME --deny {name}"
             )
+
+
+def _describe_pin(home: Home, card: Card) -> str:
+    models = ", ".join(home.trust.score_only(card.name))
+    return _describe_card(card) + (f"\n  only live scoring, with: {models}" if models else "")
 
 
 def _describe_card(card: Card) -> str:

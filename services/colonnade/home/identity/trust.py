@@ -1,16 +1,19 @@
 """The pinned cards, one file each. A caller is known by the certificate that it presents."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from dataclasses import replace as with_fields
 from pathlib import Path
 
+import msgspec
+
 from colonnade.home.config import Role
 from colonnade.home.identity.cards import Card, fingerprint
 from colonnade.home.identity.keys import Identity
-from colonnade.home.names import is_name, split_address
+from colonnade.home.names import check_name, is_name, split_address
 from colonnade.home.store.files import locked, opened_document, show_time, write_document
-from colonnade.home.store.migrations import CARD
+from colonnade.home.store.migrations import PIN
 from colonnade_core.errors import InputError
 
 
@@ -20,13 +23,19 @@ class Trust:
         self._own_name = own_name
         self._identity = identity
 
-    def check(self, card: Card, *, replace: bool = False) -> None:
+    def check(
+        self, card: Card, *, replace: bool = False, score_only: Sequence[str] | None = None
+    ) -> None:
         """Raise unless the card can be pinned.
 
         Policies and models name their partners, so a card takes over a pinned name only if the
         pinned key has signed it, or with `replace`.
         """
         card.verify()
+        for model in score_only or ():
+            check_name(model, "model")
+        if score_only and card.role != "client":
+            raise InputError(f"--score-only is for clients, and {card.name} is a {card.role}.")
         if card.name == self._own_name:
             raise InputError(
                 f"This node is itself called {card.name}. Pin the partners' cards; every node "
@@ -48,19 +57,39 @@ class Trust:
                     f"owner that the fingerprint is {card.fingerprint}, then add --replace."
                 )
 
-    def add(self, card: Card, *, address: str = "", replace: bool = False) -> None:
-        """Pin a card. `address` overrides the card's, and that of its owner's later cards."""
+    def add(
+        self,
+        card: Card,
+        *,
+        address: str = "",
+        replace: bool = False,
+        score_only: Sequence[str] | None = None,
+    ) -> None:
+        """Pin a card. `address` overrides the card's, and that of its owner's later cards.
+
+        `score_only` limits a client to live scoring with these models. None keeps the limit that
+        the name has, and an empty list lifts it.
+        """
         if address:
             split_address(address)
         with locked(self._folder):
-            self.check(card, replace=replace)
-            _, earlier = self._read(card.name)
+            _, earlier, limit = self._read(card.name)
+            models = limit if score_only is None else sorted(set(score_only))
+            self.check(card, replace=replace, score_only=models)
             chosen = address or earlier
             dial = "" if chosen == card.address else chosen
-            write_document(self._file(card.name), CARD, {**asdict(card), "dial": dial})
+            pin = {**asdict(card), "dial": dial, "score_only": models}
+            write_document(self._file(card.name), PIN, pin)
+
+    def score_only(self, name: str) -> Sequence[str]:
+        """Return the models to which a client is limited, or none if it has no limit."""
+        card, _, models = self._read(name)
+        if card is None:  # A pin that has just been removed must not pass for an unlimited one.
+            raise _not_pinned(name)
+        return models
 
     def find(self, name: str) -> Card | None:
-        card, dial = self._read(name)
+        card, dial, _ = self._read(name)
         return with_fields(card, address=dial) if card and dial else card
 
     def get(self, name: str) -> Card:
@@ -71,7 +100,7 @@ class Trust:
 
     def remove(self, name: str) -> None:
         if not (is_name(name) and self._file(name).exists()):
-            raise InputError(f"No card named {name!r} is pinned. See: colonnade trust list")
+            raise _not_pinned(name)
         self._file(name).unlink()
 
     def roots(self) -> bytes:
@@ -87,12 +116,13 @@ class Trust:
                 return card
         return None
 
-    def _read(self, name: str) -> tuple[Card | None, str]:
+    def _read(self, name: str) -> tuple[Card | None, str, Sequence[str]]:
         if is_name(name):
-            pin = opened_document(self._file(name), CARD, "a pinned card")
+            pin = opened_document(self._file(name), PIN, "a pinned card")
             with suppress(FileNotFoundError), pin as document:
-                return Card.from_document(document), document["dial"]
-        return None, ""
+                models = msgspec.convert(document["score_only"], list[str])
+                return Card.from_document(document), document["dial"], models
+        return None, "", ()
 
     def _file(self, name: str) -> Path:
         return self._folder / f"{name}.pin"
@@ -100,6 +130,10 @@ class Trust:
     def list(self, role: Role | None = None) -> list[Card]:
         cards = (self.find(file.stem) for file in sorted(self._folder.glob("*.pin")))
         return [card for card in cards if card and role in (None, card.role)]
+
+
+def _not_pinned(name: str) -> InputError:
+    return InputError(f"No card named {name!r} is pinned. See: colonnade trust list")
 
 
 def _why_no_successor(card: Card, pinned: Card) -> str | None:

@@ -86,12 +86,14 @@ class Access:
         if found := list(objections(self.grant, facts)):
             raise self._refusal(found)
 
-    def refuse_over(self, limit: str) -> PolicyError:
-        return self._refusal([over_limit(self.grant, limit)])
+    def refuse_over(self, limit: str, price: float = 0) -> PolicyError:
+        return self._refusal([over_limit(self.grant, limit, price)])
 
-    def explain(self, limit: str, decision: str = "withheld part of this result") -> str:
+    def explain(
+        self, limit: str, decision: str = "withheld part of this result", price: float = 0
+    ) -> str:
         """Say why a limit withheld something, and how the owner can allow it."""
-        return self._explanation(decision, [over_limit(self.grant, limit)])
+        return self._explanation(decision, [over_limit(self.grant, limit, price)])
 
     def spend(
         self, *, jobs: int = 0, dry_runs: int = 0, queries: int = 0, check_only: bool = False

@@ -200,10 +200,18 @@ _LIMIT_REASONS = {
     "summary_bits": "it allows {:,} bits of summaries, and too few are left",
     "epsilon": "it allows profiles up to an epsilon of {:g}, and too little is left",
 }
-_RENEWABLE = ("bits_per_person", "summary_bits", "epsilon")
+_RENEWABLE = ("summary_bits", "epsilon")
 
 
-def over_limit(grant: Grant, limit: str) -> Objection:
+def over_limit(grant: Grant, limit: str, price: float = 0) -> Objection:
+    """`price` is the job's public price for one person, in bits."""
     reason = _LIMIT_REASONS[limit].format(getattr(grant, limit))
     raising = f"--limit {limit.replace('_', '-')}=N"
+    if limit == "bits_per_person":
+        monthly = grant.bits_per_month + max(math.ceil(price), 1)
+        return Objection(
+            reason,
+            f"--limit bits-per-month={monthly}  # pays for this once a month, from next month; "
+            "add --renew to allow it now",
+        )
     return Objection(reason, f"--renew  # or {raising}" if limit in _RENEWABLE else raising)

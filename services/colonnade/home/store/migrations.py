@@ -51,7 +51,8 @@ class Format:
 # A migration of these gets the parsed document. The file changes when it is next saved.
 CONFIG = Format(2)
 KEYS = Format(1)
-CARD = Format(1)  # Also of pins.
+CARD = Format(1)
+PIN = Format(1)  # A card, and what this node adds to it.
 AUDIT = Format(1)  # Only the head can be migrated, as the log's lines are hashed.
 DATA_SET = Format(4)
 # A migration gets the model's details and arrays.
@@ -118,6 +119,11 @@ def _add_reuse_and_erased_people(connection: Connection) -> None:
             person INTEGER, kind TEXT, region TEXT, stated INTEGER, hash INTEGER NOT NULL,
             PRIMARY KEY (person, kind, region, stated)) WITHOUT ROWID"""
     _run_script(connection, tables)
+
+
+@PIN.migration(to=2)
+def _add_limit(pin: Document) -> None:
+    pin.setdefault("score_only", [])
 
 
 @DATA_SET.migration(to=3)

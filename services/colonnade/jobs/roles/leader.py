@@ -17,7 +17,7 @@ from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.reuse import Reuse
 from colonnade.jobs.roles.summary import summarise
-from colonnade.jobs.spec import check_spec, describe_model, protocol_of
+from colonnade.jobs.spec import check_spec, describe_model, model_named, protocol_of
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.budget import blank_withheld
 from colonnade.jobs.steps.own_data import Files, OwnData
@@ -124,12 +124,13 @@ def start_job(
     check_spec(spec)
     home.finish_saves()
     name, model = home.config.name, _check_against_home(spec, home)
+    spec = _with_marked_label(spec, home)
     spec, applied = _completed(spec, model), model.info if model else None
     plan = JobPlan.of(link, home.config, audit.job_id, Invitation(spec=spec), applied, live=live)
     audit.plan = plan
-    if applied:
+    if applied and plan.predicts:
         plan.algorithm.check_prediction(plan.options, applied.name)
-    model_id = applied.id if applied else plan.id
+    model_id = applied.id if applied and plan.predicts else plan.id
     for party in (*link.participants, ARBITER) if plan.has_arbiter else link.participants:
         link.send_message(party, invitation_for(party, spec, model_id, applied))
     while True:
@@ -147,7 +148,7 @@ def start_job(
             break
         _await_approvals(link, own, terms, approvers)
         # People may have been erased during the wait, so nothing that was read before it is used.
-        model = home.models.load(model_id, name) if applied else None
+        model = home.models.load(applied.id, name) if applied else None
     if plan.has_arbiter:
         told = Plan(widths=terms.widths, spreads=terms.spreads, extras=terms.extras)
         told.repeats, told.kept = terms.repeats, terms.kept
@@ -192,7 +193,7 @@ def keeping_names() -> Iterator[None]:
 
 
 def _check_against_home(spec: JobSpec, home: Home) -> Model | None:
-    """Check what only the business node can, and return the model that the job applies."""
+    """Check what only the business node can, and return the model that the job uses."""
     own, holders = home.config.name, [ref.holder for ref in spec.data]
     if holders[0] != own:
         raise InputError(f"The first data set must be the business node's, as in {own}:NAME.")
@@ -204,15 +205,26 @@ def _check_against_home(spec: JobSpec, home: Home) -> Model | None:
                     f"The model '{old.name}' has a part at {', '.join(absent)}, which this job "
                     "cannot replace. Delete the model first, or choose another name."
                 )
-    if not spec.HasField("predict"):
+    if not model_named(spec):
         return None
-    info = home.models.find(spec.predict.model, own)
+    info = home.models.find(model_named(spec), own)
     if tuple(holders) != tuple(info.holders):
         raise InputError(
             f"The model '{info.name}' needs data from {', '.join(info.holders)}, in that order; "
             f"this job has {', '.join(holders)}."
         )
     return home.models.load(info.id, own)
+
+
+def _with_marked_label(spec: JobSpec, home: Home) -> JobSpec:
+    """A classifier that names no source of classes takes the label that its data set marks."""
+    task = spec.classify
+    if not spec.HasField("classify") or spec.label or task.rules or task.labels_from_job:
+        return spec
+    dataset = home.datasets.find(spec.data[0].dataset)
+    labelled = JobSpec(label=(dataset.options.label or "") if dataset else "")
+    labelled.MergeFrom(spec)
+    return labelled
 
 
 def _completed(asked: JobSpec, model: Model | None) -> JobSpec:
@@ -238,8 +250,8 @@ def _terms_of(own: OwnData, acceptances: list[Acceptance]) -> tuple[Plan, list[i
         terms.fingerprints.append(fingerprints.of_inputs(own))
     for participant, acceptance in enumerate(acceptances, start=1):
         expect(acceptance.columns <= MAX_COLUMNS, participant, acceptance)
-        if own.model:
-            trained_on = own.model.setup.widths[participant]
+        if model := own.model or own.start:
+            trained_on = model.setup.widths[participant]
             expect(acceptance.columns == trained_on, participant, acceptance)
         terms.widths.append(acceptance.columns)
         terms.extras.append(acceptance.extras)

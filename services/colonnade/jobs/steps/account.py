@@ -16,6 +16,8 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.tables.ids.packing import packed
 from colonnade.v1 import jobs_pb2
+from colonnade_core.algorithms.coreset.price import default_bits
+from colonnade_core.algorithms.knn.noisy.scores import DEFAULT_BITS as HELD_OUT_BITS
 from colonnade_core.alignment.ids import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
 from colonnade_core.errors import PolicyError, ProtocolError
@@ -109,9 +111,12 @@ class LedgerAccount(Account):
         self._lock = threading.RLock()  # Lanes learn their outcomes side by side.
         self._people: _People | None = None
         self._remedies: dict[str, str] = {}
+        self._plan = plan
+        self._job_bits = 0.0  # The most that one person pays, which remedies quote.
 
     def check(self, due: Sequence[Disclosure], answered: Matched) -> None:
         per_person, summary = declared_bits(due)
+        self._job_bits = max(self._job_bits, per_person + self._fit_bits())
         if per_person:
             self._check_approved(people=answered.count, bits_per_person=per_person)
         if any(each.counted and each.rare for each in due):
@@ -125,7 +130,7 @@ class LedgerAccount(Account):
             return  # If it follows another job, the leader may need no answer.
         people, price = self._hashed(ids), self._price(per_person)
         if limit := self._lacking_if_all(people, price):
-            raise self._strictest(limit).refuse_over(limit)
+            raise self._refusal(limit)
         if answered.ids is None:
             self._warn(people, price, answered.count)
 
@@ -134,7 +139,7 @@ class LedgerAccount(Account):
         for limit, short in self._entry.shortfalls(people.hashes, price).items():
             if short.any():
                 outcome = "refuse this job" if short.sum() >= answered else "withhold some answers"
-                self._remedies[limit] = self._strictest(limit).explain(limit, f"may {outcome}")
+                self._explain(limit, f"may {outcome}")
 
     def pay(self, opened: Disclosure) -> Opening:
         """Rare bits are charged their worst, and refunded once they are known."""
@@ -156,6 +161,7 @@ class LedgerAccount(Account):
         return Opening(on_outcome=refund)
 
     def pay_for_answers(self, people: pl.Series, bits: float, unusable: Flags) -> Flags:
+        self._job_bits = max(self._job_bits, bits)
         lacking = self._pay_for(people, np.ones_like(unusable), price := self._price(bits))
         self._paid = people, ~lacking, price
         return lacking
@@ -166,11 +172,12 @@ class LedgerAccount(Account):
             self._entry.refund(self._hashed(people).among(unused)[1], price)
 
     def short_of(self, people: pl.Series, bits: float, wanted: int) -> Flags:
+        self._job_bits = max(self._job_bits, bits)
         lacking = np.zeros(len(people), np.bool_)
         order, hashes = self._hashed(people).among(~lacking)
         lacking[order] = self._entry.shortfalls(hashes, self._price(bits))["bits_per_person"]
         if np.count_nonzero(~lacking) < wanted / 2:
-            raise self._strictest("bits_per_person").refuse_over("bits_per_person")
+            raise self._refusal("bits_per_person")
         return lacking
 
     def owe(self, people: pl.Series, places: Ints, bits: float) -> None:
@@ -184,7 +191,7 @@ class LedgerAccount(Account):
         with self._lock:
             for hashes, bits in self._owed:
                 if not self._entry.pay_for_sample(hashes, self._price(bits)):
-                    raise self._strictest("bits_per_person").refuse_over("bits_per_person")
+                    raise self._refusal("bits_per_person")
                 self._prepaid += len(hashes) * bits
             self._owed.clear()
 
@@ -230,8 +237,23 @@ class LedgerAccount(Account):
             for limit, short in self._entry.pay_for(hashes, price).items():
                 lacking[order[short]] = True
                 if short.any():
-                    self._remedies[limit] = self._strictest(limit).explain(limit)
+                    self._explain(limit)
         return lacking
+
+    def _fit_bits(self) -> float:
+        """Return the price of the job's noisy fit, from facts that the leader knows."""
+        plan, facts = self._plan, self._permissions.facts
+        if not plan.noisy or plan.predicts or plan.terms.kept or not facts.rows:
+            return 0
+        usual = default_bits(facts.rows, max(facts.classes, 1))
+        held_out = HELD_OUT_BITS if plan.options.get("holdout") else 0
+        return float(plan.options.get("fit_bits") or max(usual, held_out))
+
+    def _refusal(self, limit: str) -> PolicyError:
+        return self._strictest(limit).refuse_over(limit, self._job_bits)
+
+    def _explain(self, limit: str, decision: str = "withheld part of this result") -> None:
+        self._remedies[limit] = self._strictest(limit).explain(limit, decision, self._job_bits)
 
     def _draw_on_samples(self, opened: Disclosure) -> Opening:
         with self._lock:

@@ -14,6 +14,8 @@ MAX_CLASSES = 1_000
 
 
 def check_classes(labels: pl.Series) -> None:
+    if labels.null_count() == len(labels):
+        raise InputError("--label names a column that is empty in every row.")
     if (classes := labels.drop_nulls().n_unique()) > MAX_CLASSES:
         raise InputError(
             f"--label names a column with {classes:,} different values. Agreement scores need "
@@ -23,6 +25,7 @@ def check_classes(labels: pl.Series) -> None:
 
 def add_agreement(summary: ClusterSummary, labels: pl.Series, clusters: Ints) -> None:
     """Add the scores and the contingency table, over the rows that have a label."""
+    summary.unlabelled_rows = labels.null_count()
     clusters, labels = clusters[labels.is_not_null().to_numpy()], labels.drop_nulls()
     if labels.is_empty():
         return

@@ -36,6 +36,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
     space = f" on {counted(found.components, 'principal component')}" if found.components else ""
     noisy = summary.privacy == PRIVACY_NOISY  # Its iterations are fixed in advance.
     how = "on a noisy coreset" if noisy else f"in {counted(found.iterations, 'iteration')}"
+    if start := spec.cluster.start_from:
+        how = f"from the model {printable(start)}, {'in one noisy pass' if noisy else how}"
     yield f"{task.title} found {counted(found.k, 'cluster')}{space} {how}."
     if not noisy and found.iterations >= options["max_iter"] > 1:
         yield "It stopped at --max-iter, so the clusters may not have settled."
@@ -54,6 +56,8 @@ def describe(spec: JobSpec, summary: Summary) -> Iterator[str]:
         )
         if 0 < len(found.contingency.rows) <= MAX_CLASSES_SHOWN >= found.k:
             yield table(count_grid(found.contingency, "in cluster"))
+    if found.unlabelled_rows:
+        yield f"Rows with no label, left out of the agreement: {found.unlabelled_rows:,}."
 
 
 def describe_segments(spec: JobSpec, found: ClusterSummary) -> str:

@@ -179,7 +179,7 @@ class Knn(Task):
 
     def check_whole(self, options: Options, spec: JobSpec) -> None:
         require(
-            sum(bool(options[name]) for name in ("label", "rules", "labels_from_job")) == 1,
+            sum(bool(options[name]) for name in ("label", "rules", "labels_from_job")) <= 1,
             "kNN needs one source of classes: give one of --label --rule --labels-from.",
         )
         require(

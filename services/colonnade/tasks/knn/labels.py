@@ -9,7 +9,7 @@ import polars as pl
 from colonnade.home import Home
 from colonnade.tables import Table
 from colonnade.tables.storage.shards import map_shards
-from colonnade.tables.wording import counted, listed, quoted
+from colonnade.tables.wording import quoted
 from colonnade.tasks.knn import rules
 from colonnade.v1.jobs_pb2 import ClassifyTask, LabelRule
 from colonnade_core import spill
@@ -24,14 +24,8 @@ class Labels:
     codes: Ints  # Each row's place in `classes`, or UNLABELLED.
 
     @classmethod
-    def of(cls, table: Table, *, required: bool) -> "Labels":
+    def of(cls, table: Table) -> "Labels":
         assert table.labels is not None
-        if required and (blank := table.labels.null_count()):
-            ids = table.ids.filter(table.labels.is_null())
-            raise InputError(
-                f"{table.file}: the label is missing in {counted(blank, 'training row')}, such as "
-                f"ID {listed(ids.head(3))}. Fill it in, or move such rows to a file of queries."
-            )
         classes = classes_of(table.labels)
         if not classes:
             raise InputError(f"{table.file}: none of the rows that every holder has gets a class.")
@@ -59,6 +53,11 @@ def classes_of(labels: pl.Series) -> list[str]:
 
 def with_labels(table: Table, task: ClassifyTask, home: Home, notes: list[str]) -> Table:
     """Return the table with the classes that the task's rules or clustering give, as labels."""
+    if not (task.rules or task.labels_from_job):
+        raise InputError(
+            "kNN needs one source of classes: give one of --label --rule --labels-from, or mark "
+            "the label with `colonnade dataset update NAME --label COLUMN`."
+        )
     if task.rules:
         labels = _from_rules(table, task.rules, notes)
     else:

@@ -51,7 +51,7 @@ def agree_classes(job: Job, matched: Matched, exact: bool) -> tuple[Labels | Non
         from colonnade.tasks.knn.labels import Labels, classes_of
 
         if matched.table is not None:
-            labels = Labels.of(matched.table, required=bool(job.plan.spec.label))
+            labels = Labels.of(matched.table)
             count.classes = len(labels.classes)
         else:  # A dry run does not know which rows match.
             assert job.own and job.own.table is not None and job.own.table.labels is not None
