@@ -75,6 +75,13 @@ def test_no_job_costs_more_or_discloses_more_than_its_quote(homes, exact, traini
     assert charge["people"] == 3
 
 
+def test_bands_are_quoted_at_their_own_price(homes):
+    homes.allow("telco", exact=False, approval=True, consents=CONSENTS)
+    task = {"k": [3], "holdout": 0.2, "bands": [0.2, 0.4, 0.6]}
+    entry, charge = approved(homes, lambda: homes.run(label="y", classify=task))
+    assert entry["most"]["bits_per_person"] == charge["bits_per_person"] == 2
+
+
 def test_a_waiting_job_is_described_in_words_and_logged(admin, homes, caplog):
     homes.allow("telco", exact=False, approval=True)
 

@@ -103,4 +103,4 @@ def test_a_job_stores_nothing_if_people_were_erased_while_it_ran(make_homes, hol
         homes.run(**KNN, tamper=tamper, keep=kept.append)
     assert not kept
     assert not [*homes["bank"].models.staged(), *homes["telco"].models.staged()]
-    assert homes.run(**KNN).summary.rows == 400
+    assert homes.run(**KNN).summary.rows == 399

@@ -40,7 +40,7 @@ def owner(nodes, capsys, monkeypatch):
 
 def state_at_owner(owner, job_id):
     lines = (line.split() for line in owner("list").splitlines())
-    return next((words[5] for words in lines if words[0] == job_id), None)
+    return next((words[5] for words in lines if words[:1] == [job_id]), None)
 
 
 def waiting_job(nodes, owner, seed):

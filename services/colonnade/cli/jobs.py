@@ -123,7 +123,7 @@ def _list_partner_jobs(args: argparse.Namespace) -> None:
     for job in (job for job in jobs if job["state"] == "waiting"):
         facts = _partner_facts(job)
         request = [(name, facts[name]) for name in ("id", "by", "task", "data", "purpose")]
-        print(f"\n{_fact_table([*request, *_quote_facts(job)])}")
+        tell("", _fact_table([*request, *_quote_facts(job)]))
 
 
 def _show_partner_job(args: argparse.Namespace) -> None:
