@@ -72,12 +72,16 @@ def _take(wanted: list[tuple[Block, Ints]]) -> Shares:
     return snp.hstack(taken)
 
 
-def fit_grid(engine: Engine, columns: Columns) -> tuple[Grid, Moments]:
-    """Choose the fixed-point encoding. Unscaled data open a power-of-two bound to the holders."""
+def fit_grid(engine: Engine, columns: Columns, *, may_drift: bool = False) -> tuple[Grid, Moments]:
+    """Choose the fixed-point encoding. Unscaled data open a power-of-two bound to the holders.
+
+    So do data that `may_drift`, as their scales were fitted on other rows.
+    """
     moments = Moments.of(columns.stored)
     exponent = _PUBLIC_EXPONENTS.get(columns.scaling)
-    if exponent is None:
-        exponent = engine.announce_largest(moments.exponent, EACH_BOUND, LARGEST_BOUND)
+    if exponent is None or may_drift:
+        own = moments.exponent if exponent is None else max(moments.exponent, exponent)
+        exponent = engine.announce_largest(own, EACH_BOUND, LARGEST_BOUND)
     return Grid.fit(moments, exponent, columns.rows, columns.width), moments
 
 

@@ -11,7 +11,7 @@ from colonnade.business.dispatcher import JobDispatcher
 from colonnade.business.queue import JobQueue
 from colonnade.business.scorers import Scorers
 from colonnade.home import Card, Home, Role
-from colonnade.jobs.spec import MAX_HOLDERS, check_spec
+from colonnade.jobs.spec import MAX_HOLDERS, check_spec, model_named
 from colonnade.node.base import Node
 from colonnade.node.listener import Listener, admitted
 from colonnade.node.transport.failures import RefusedCallError, open_error
@@ -87,8 +87,8 @@ class JobsApi(JobsServicer):
         self._dispatcher.participants([ref.holder for ref in spec.data])
         if source := options.get("labels_from_job"):
             self._own_job(source)
-        if spec.HasField("predict"):
-            self._model_holders(spec.predict.model)
+        if model := model_named(spec):
+            self._model_holders(model)
         return pb.SubmitJobResponse(job=self._queue.submit(spec, admitted().name))
 
     def GetJob(self, request: pb.GetJobRequest, context: _Context) -> pb.GetJobResponse:

@@ -15,7 +15,7 @@ from colonnade.client.one_machine import OneMachine
 from colonnade.client.source import Source
 from colonnade.home import check_name
 from colonnade.jobs.protocols import PROTOCOLS
-from colonnade.jobs.spec import check_spec, protocol_of
+from colonnade.jobs.spec import check_spec, model_named, protocol_of
 from colonnade.jobs.task import Task
 from colonnade.v1.jobs_pb2 import DataRef, JobSpec
 from colonnade_core.errors import InputError
@@ -95,8 +95,8 @@ def _run_on_files(args: argparse.Namespace, values: dict[str, Any], queries: lis
         Source(file)
     outputs = Outputs.checked(args, inputs)
 
-    if spec.HasField("predict"):
-        model = LocalModelStore(home_path(args)).find(spec.predict.model)
+    if model_named(spec):
+        model = LocalModelStore(home_path(args)).find(model_named(spec))
         if len(model.holders) != len(names):
             raise InputError(
                 f"model {model.name!r} needs a file from each of {', '.join(model.holders)}, "

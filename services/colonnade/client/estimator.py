@@ -216,12 +216,14 @@ class KMeans(Clusterer):
     unless `fit_rows` is "all" or the size of a random sample.
     `feature_weights` maps "HOLDER" or "HOLDER:COLUMN" to how many times it counts in distances.
     `privacy` insists on "exact" or "noisy", and `fit_bits` is what a noisy fit costs each person.
+    `start_from` names a saved model to refit. `n_clusters` is by default that model's, or else 8.
     """
 
     task = kmeans.TASK
 
-    n_clusters: int | Iterable[int] = 8
+    n_clusters: int | Iterable[int] | None = None
     _: KW_ONLY
+    start_from: str | None = None
     init: str | Sequence[str | int] = ClusterSettings.init
     n_init: int = ClusterSettings.n_init
     max_iter: int = ClusterSettings.max_iter
@@ -238,6 +240,10 @@ class KMeans(Clusterer):
     all_scores: bool = False
     partner_profiles: bool = False
     scores_only: bool = False
+
+    def _values(self, y: Any) -> dict[str, Any]:
+        values = super()._values(y)
+        return values | {"k": 8} if self.n_clusters is None and not self.start_from else values
 
 
 @dataclass(eq=False, repr=False)

@@ -195,8 +195,14 @@ class OneMachine(Federation):
             yield self._execute(spec)
             return
 
+        trained: dict[str, ReadOptions] = {}
+        if start := spec.cluster.start_from:
+            self._read_like(spec.data, trained := self._load_model(start, homes))
         reading = {
-            ref.holder: ReadOptions(**self._given.get((ref.holder, ref.dataset), {}))
+            ref.holder: replace(
+                trained.get(ref.holder, ReadOptions()),
+                **self._given.get((ref.holder, ref.dataset), {}),
+            )
             for ref in spec.data
         }
         self._read_like(options.get("query", ()), reading)

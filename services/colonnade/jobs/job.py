@@ -182,6 +182,8 @@ class Job:
 
     def fit(self, training: Matched) -> None:
         """Fit this holder's encoding and scaling."""
+        if self.own and self.own.start:  # It keeps the model's.
+            return
         if self.own and self.plan.noisy:  # The partner chooses the matched rows.
             self.own.encoder = self.own.registered_encoder()
         elif self.own and training.table is not None:

@@ -28,6 +28,11 @@ def protocol_of(message: JobSpec | jobs_pb2.Summary | jobs_pb2.Model) -> Protoco
     return PROTOCOLS[ANY_PROTOCOL.kind.load(message, "protocol") or SHARES.name]
 
 
+def model_named(spec: JobSpec) -> str:
+    """Return the saved model that the job applies or starts from, if any."""
+    return spec.predict.model or spec.cluster.start_from
+
+
 def describe_model(info: ModelInfo) -> jobs_pb2.Model:
     model = jobs_pb2.Model(name=info.name, algorithm=info.algorithm, holders=info.holders, k=info.k)
     ANY_PROTOCOL.kind.store(model, "protocol", info.protocol)

@@ -83,6 +83,10 @@ class Fitter:
 
     def run_all(self, engine: Engine) -> list[Run]:
         """Run every start of every k, side by side as far as memory allows."""
+        if self.settings.init == "saved":
+            most = self.settings.max_iter
+            report = partial(self._report, "clustering", most)
+            return [Run(*self.method.resume(engine, self.sample.points, most, report))]
         ks = sorted(self.settings.ks)
         lanes = lanes_for(self.sample.points.rows * ks[-1])
         planned = [(start.group(n), start) for k in ks for n, start in enumerate(self._starts(k))]

@@ -69,7 +69,7 @@ class KMeans(Method):
     def __init__(
         self, engine: Engine, columns: Columns, settings: ClusterSettings, lloyd: Lloyd = lloyd
     ) -> None:
-        grid, self.moments = fit_grid(engine, columns)
+        grid, self.moments = fit_grid(engine, columns, may_drift=settings.init == "saved")
         bounds = training_bounds(columns.rows, columns.width)
         # With one k and a weighted sample, only the last pass multiplies all the rows.
         size = SampleSize.of(settings, columns.rows, columns.widths)

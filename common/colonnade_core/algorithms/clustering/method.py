@@ -64,6 +64,12 @@ class Method(ABC):
     ) -> tuple[Shares, int]:
         """Return a better solution, and the iterations that it took."""
 
+    def resume(
+        self, engine: Engine, points: Points, max_iter: int, on_iteration: OnIteration
+    ) -> tuple[Shares, int]:
+        """Like `refine`, from a saved model's solution."""
+        raise NotImplementedError
+
     @abstractmethod
     def assign(self, engine: Engine, points: Points, solution: Shares) -> list[Assignment]: ...
 

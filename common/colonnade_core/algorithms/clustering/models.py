@@ -59,10 +59,10 @@ class ClusterModel(ABC):
 
     def predict(self, engine: Engine, columns: Columns) -> Ints | None:
         """Return the leader the cluster of each new row. The rows must have passed `check_rows`."""
-        return reveal_labels(engine, self._assign(engine, columns))
+        return reveal_labels(engine, self.assign(engine, columns))
 
     @abstractmethod
-    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]: ...
+    def assign(self, engine: Engine, columns: Columns) -> list[Assignment]: ...
 
 
 class KMeansModel(ClusterModel):
@@ -75,7 +75,7 @@ class KMeansModel(ClusterModel):
         bounds, k = Bounds(anything, anything, anything), len(self.clusters)
         return own_points(engine, columns, self.grid, bounds, k, reused=False)
 
-    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+    def assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
         points, centres = self._points(engine, columns), Centres.prepare(engine, self.clusters)
         bits = points.bounds.distance_bits
 
@@ -99,7 +99,7 @@ class KMedoidsModel(ClusterModel):
 
     STORED_AS, EXTRA_COLUMNS = "planes", 1
 
-    def _assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
+    def assign(self, engine: Engine, columns: Columns) -> list[Assignment]:
         slopes, intercepts = self.clusters[:, :-1], self.clusters[:, -1:]
 
         def assign(engine: Engine, own: Rows) -> Assignment:

@@ -63,7 +63,7 @@ def disclosures(
     ks, k, width = settings.ks, max(settings.ks), sum(widths)
     fits = len(ks) * (1 if settings.init == "given" else settings.n_init)
     shown = [
-        *scaling_disclosures(scaling, len(widths)),
+        *scaling_disclosures("none" if settings.init == "saved" else scaling, len(widths)),
         ITERATIONS.sized(settings.max_iter, fits + len(ks)),
         FELL_EMPTY.sized(2, 2 * sum(ks)),
         TOO_CLOSE,

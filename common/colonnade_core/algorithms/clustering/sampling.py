@@ -44,7 +44,7 @@ class SampleSize:
         )
         weight, extremes = round(rows / wanted), wanted // _UNIFORM_FOR_EACH_EXTREME
         small = rows <= ALL_ROWS_UP_TO or rows < 2 * wanted + len(widths) * extremes // 2
-        if small or settings.init == "given":
+        if small or settings.init in ("given", "saved"):
             return cls(rows)
         return cls(rows // weight, extremes, weight)
 

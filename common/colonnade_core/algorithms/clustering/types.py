@@ -18,7 +18,7 @@ class ClusterSettings:
 
     ks: tuple[int, ...]  # Several are each tried, and one is chosen.
     method: Literal["kmeans", "kmedoids"] = "kmeans"
-    init: Literal["k-means++", "random", "given"] = "k-means++"
+    init: Literal["k-means++", "random", "given", "saved"] = "k-means++"
     start_rows: tuple[int, ...] = ()  # With init="given". The arbiter is not told them.
     seed: int = 0  # Steers starts and samples alone. The arbiter is not told it.
     n_init: int = 1

@@ -10,6 +10,7 @@ from colonnade.jobs.job import Job
 from colonnade.jobs.roles import saving
 from colonnade.jobs.roles.audit import JobAudit
 from colonnade.jobs.roles.catalogue import list_data_sets
+from colonnade.jobs.spec import model_named
 from colonnade.jobs.steps import fingerprints
 from colonnade.jobs.steps.own_data import Files, OwnData
 from colonnade.jobs.steps.plan import UNROUNDED, JobPlan, receive_invitation, receive_plan
@@ -115,10 +116,10 @@ def _reconcile_parts(link: Link, home: Home, job_id: str, leader: str) -> None:
 def _model_to_apply(link: Link, home: Home, leader: str, invitation: Invitation) -> Model | None:
     spec = invitation.spec
     expect(is_id(spec.save_as) or not spec.save_as, LEADER, invitation)
-    if not spec.HasField("predict"):
+    if not (spec.HasField("predict") or spec.cluster.start_from):
         return None
-    expect(is_id(spec.predict.model), LEADER, invitation)
-    model = home.models.load(spec.predict.model, leader)
+    expect(is_id(model_named(spec)), LEADER, invitation)
+    model = home.models.load(model_named(spec), leader)
     place = (model.setup.party, len(model.setup.widths))
     expect(place == (link.party, link.holders), LEADER, invitation)
     saving.adopt_settings(spec, model)
@@ -169,10 +170,10 @@ def _await_approval(link: Link, plan: JobPlan, own: OwnData, audit: JobAudit) ->
 
 
 def _checked_terms(link: Link, own: OwnData, acceptance: Acceptance) -> Plan:
-    terms, party = receive_plan(link), link.party
+    terms, party, model = receive_plan(link), link.party, own.model or own.start
     expect(
         terms.widths[party] == acceptance.columns
-        and (own.model is None or tuple(terms.widths) == own.model.setup.widths)
+        and (model is None or tuple(terms.widths) == model.setup.widths)
         and (not terms.spreads or terms.spreads[party : party + 1] == [acceptance.spread])
         and terms.extras[party - 1] == acceptance.extras
         and terms.fingerprints[party] == acceptance.fingerprint

@@ -128,6 +128,8 @@ def _fingerprint(own: OwnData, plan: JobPlan) -> str:
     settings["privacy"] = str(plan.noisy)
     if own.model:
         settings["model"] = own.home.jobs.fitted_by(own.model.info.id)
+    if own.start:
+        settings["start_from"] = own.home.jobs.fitted_by(own.start.info.id)
     facts = [plan.task.name, settings, [*plan.terms.names], [*plan.terms.fingerprints]]
     return hashlib.sha256(msgspec.json.encode(facts, order="deterministic")).hexdigest()
 

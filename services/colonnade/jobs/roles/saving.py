@@ -17,6 +17,7 @@ import msgspec
 from colonnade.home import Home, Model, ModelInfo, ModelSetup
 from colonnade.jobs.job import Job, Trained
 from colonnade.jobs.options import ANY_PROTOCOL, PRIVACY, SCALING
+from colonnade.jobs.values import require
 from colonnade.tables import Encoder
 from colonnade.v1.jobs_pb2 import JobSpec
 from colonnade.v1.session_pb2 import ModelParts, ModelVerdicts
@@ -84,9 +85,38 @@ def _model(job: Job, trained: Trained, name: str, holders: Iterable[str]) -> Mod
 
 def adopt_settings(spec: JobSpec, model: Model) -> None:
     """Make a prediction's protocol, scaling and privacy the model's, whatever was asked."""
+    if not spec.HasField("predict"):
+        _adopt_start(spec, model)
+        return
     ANY_PROTOCOL.kind.store(spec, "protocol", model.info.protocol)
     SCALING.kind.store(spec, "scaling", model.setup.scaling)
     PRIVACY.kind.store(spec, "privacy", "noisy" if model.info.noisy else "exact")
+
+
+def _adopt_start(spec: JobSpec, model: Model) -> None:
+    """Give a refit its model's ID, k and scaling, or refuse it."""
+    info, scaling = model.info, model.setup.scaling
+    require(
+        (info.algorithm, info.protocol) == ("kmeans", "shares"),
+        f"--start-from needs a k-means model on shares, and '{info.name}' is {info.algorithm} on "
+        f"{info.protocol}.",
+    )
+    require(
+        list(spec.cluster.k) in ([], [info.k]),
+        f"The model '{info.name}' has {info.k} clusters, so leave out -k or give {info.k}.",
+    )
+    require(
+        SCALING.kind.load(spec, "scaling") in (None, SCALING.default, scaling),
+        f"The model '{info.name}' keeps its scaling, {scaling}, so leave out --scale.",
+    )
+    if not info.noisy:
+        require(
+            PRIVACY.kind.load(spec, "privacy") != "noisy" and not spec.HasField("fit_bits"),
+            f"The model '{info.name}' is exact, so a fit that starts from it cannot be noisy.",
+        )
+        PRIVACY.kind.store(spec, "privacy", "exact")
+    SCALING.kind.store(spec, "scaling", scaling)
+    spec.cluster.start_from, spec.cluster.k[:] = info.id, [info.k]
 
 
 def judge_parts(link: Link, home: Home, deleting: str = "") -> set[str]:

@@ -37,8 +37,10 @@ class Permissions:
         self.training: Access | None = None
         self.queried: Access | None = None
         named = home.access(plan.spec.data[0].dataset, leader)
-        if model is None:
+        if model is None or not plan.predicts:
             self.training = named
+            if model and not (plan.leads or home.config.open_policy):
+                _check_start(named, model)
             if queries := plan.options.get("query"):
                 self.queried = home.access(queries[0].dataset, leader)
         else:
@@ -125,6 +127,15 @@ class Permissions:
             self._reserved_queries = 0
 
 
+def _check_start(access: Access, model: Model) -> None:
+    """The new model stems from the old one's data, so the same policy must govern it."""
+    if access.dataset.name != model.info.dataset:
+        raise open_input_error(
+            f"--start-from needs the data set that trained the model, {model.info.dataset}, and "
+            f"not {access.dataset.name}."
+        )
+
+
 def _facts_of(plan: JobPlan, model: Model | None) -> Facts:
     task, options = plan.task, plan.options
     asked = {*task.consents, *(each.consent_for(options[each.name]) for each in task.options)}
@@ -140,7 +151,7 @@ def _facts_of(plan: JobPlan, model: Model | None) -> Facts:
         # prediction asks for by its own options are the exception.
         trained = model.setup.facts
         afresh = {each.consent for each in task.options if isinstance(each.consent, str)}
-        consents |= trained.consents - afresh
+        consents |= trained.consents - afresh if plan.predicts else trained.consents
         return replace(trained, consents=consents, algorithm=model.info.algorithm)
     return Facts(
         consents,
@@ -169,7 +180,9 @@ class OwnData:
     def __init__(
         self, home: Home, leader: str, plan: JobPlan, model: Model | None, progress: Progress
     ) -> None:
-        self.home, self.plan, self.model = home, plan, model
+        self.home, self.plan = home, plan
+        # The model that the job applies, or else the one that its fit starts from.
+        self.model, self.start = (model, None) if plan.predicts else (None, model)
         self.permissions = Permissions(home, leader, plan, model)
         self.progress = self.permissions.watching(progress)
         self.erasure_mark = home.erasures.mark()  # As it was before the tables were read.
@@ -223,6 +236,8 @@ class OwnData:
 
     def spread(self) -> float:
         """Return the rounded mean squared norm of an encoded row, or 0 if the job is exact."""
+        if self.start:
+            return float(self.start.details.get("spread", 0))
         if self.scales is None:
             return 0.0
         from colonnade.tables.registered import mean_squared_norm
@@ -291,7 +306,7 @@ class OwnData:
 
     def _read_new_rows(self, files: Files, schema: Schema, **how: Any) -> tables.Table:
         """Read the training columns, as far as the new rows' own registration offers them."""
-        access = self.permissions.access(queries=True)
+        access = self.permissions.access(queries=not self.start)
         dataset, options = access.dataset, access.dataset.options
         if dataset.schema is None:
             drops = Consent.DROP in self.permissions.facts.consents
@@ -302,6 +317,10 @@ class OwnData:
             access.check(Facts(frozenset([Consent.DROP])))
         path = files.get(dataset.name, dataset.path)
         options = replace(options, label=None, drop=(*options.drop, *filter(None, [options.label])))
+        if self.start:
+            _check_drops(dataset, asked := self.plan.spec.data[0].drop)
+            label = self.plan.options["label"]
+            options = replace(options, label=label, drop=(*options.drop, *asked))
         table = self._read_table(path, options=options, schema=schema, **how)
         _check_offered(dataset, schema, table.schema)
         return table

@@ -51,7 +51,8 @@ class JobPlan:
         live: bool = False,
     ) -> JobPlan:
         """Check an invitation. The arbiter has no model, so it is told the algorithm and k."""
-        spec, told = invitation.spec, model or invitation
+        spec = invitation.spec
+        told = model if model and spec.HasField("predict") else invitation
         task, options = check_settings(spec)
         options.update(dict.fromkeys(invitation.hidden_options, True))
         config.check_size(k=max([told.k, *options.get("k", ())]))
@@ -180,7 +181,7 @@ def invitation_for(
         view.save_as = model_id if holds else "unnamed"
     if spec.HasField("predict") and holds:
         view.predict.model = model_id
-    elif applied:
+    elif applied and spec.HasField("predict"):
         invitation.algorithm, invitation.k = applied.algorithm, applied.k
     return invitation
 

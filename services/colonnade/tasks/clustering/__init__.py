@@ -38,6 +38,12 @@ class Init(Choice):
     annotation = Union[str, list[str]]  # noqa: UP007  Estimators take the starting IDs here too.
 
 
+class CountsOrNone(Counts):
+    def check(self, name: str, value: Any) -> list[int]:
+        """A starting model has its own k."""
+        return [] if isinstance(value, list) and not value else super().check(name, value)
+
+
 class RowsOrAll(Whole):
     annotation = Union[int, str]  # noqa: UP007
 
@@ -63,10 +69,9 @@ OPTIONS = (
     Option(
         "k",
         "-k",
-        Counts(),
+        CountsOrNone(),
         "clusters; of several, such as 2..8, each is tried",
         told=EVERYONE,
-        required=True,
         parameter="n_clusters",
     ),
     Option(
@@ -155,7 +160,10 @@ class ClusteringTask(Task):
     saves_model = True
 
     def check(self, options: Options) -> None:
-        rows, k = options["fit_rows"], max(options["k"])
+        require(
+            options["k"] or options.get("start_from"), "The number of clusters is required: -k."
+        )
+        rows, k = options["fit_rows"], max(options["k"], default=1)
         require(rows is None or rows >= k, f"--fit-rows {rows} is too few for {k} clusters.")
         require(
             not (options["scores_only"] and options["partner_profiles"]),
@@ -163,6 +171,10 @@ class ClusteringTask(Task):
         )
 
     def check_whole(self, options: Options, spec: JobSpec) -> None:
+        require(
+            options.get("start_from") or not spec.cluster.start_from,
+            "--start-from is for k-means. Give k-medoids its medoids' IDs as --init-ids.",
+        )
         if not (ids := options["init_ids"]):
             return
         [(commonest, times)] = Counter[str](ids).most_common(1)

@@ -10,7 +10,7 @@ from colonnade.jobs.job import Job
 from colonnade.jobs.steps.aligning import Matched
 from colonnade.v1.jobs_pb2 import Estimate
 from colonnade_core.algorithms.clustering import pipeline as clustering
-from colonnade_core.algorithms.clustering.models import NoisyKMeansModel
+from colonnade_core.algorithms.clustering.models import KMeansModel, NoisyKMeansModel
 from colonnade_core.algorithms.clustering.noisy import pipeline as noisy
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.coreset import price
@@ -23,8 +23,10 @@ from colonnade_core.sharing import Engine, start_engine
 class NoisyFit:
     """Fits on a sample's coreset or, after an earlier job, takes the centres that it kept."""
 
-    def __init__(self, job: Job, matched: Matched, settings: ClusterSettings) -> None:
-        self._job, self._matched, self._settings = job, matched, settings
+    def __init__(
+        self, job: Job, matched: Matched, settings: ClusterSettings, start: KMeansModel | None
+    ) -> None:
+        self._job, self._matched, self._settings, self._start = job, matched, settings, start
         self._fits = not job.plan.terms.kept
         self.rows = min(settings.fit_rows or price.sample_size(max(settings.ks)), matched.count)
         self._bits = job.options["fit_bits"] or price.default_bits(self.rows)
@@ -59,6 +61,9 @@ class NoisyFit:
         job, settings = self._job, self._settings
         if places is None:
             found = self._kept()
+        elif self._start:
+            sample = columns.take(places)
+            found = noisy.refit(engine, sample, settings, job.plan.spreads, self._bits, self._start)
         else:
             sample = columns.take(places)
             found = noisy.fit(engine, sample, settings, job.plan.spreads, self._bits, job.progress)

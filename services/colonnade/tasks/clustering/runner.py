@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, fields, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,13 @@ from colonnade.tasks.clustering.segments import segments
 from colonnade.v1.jobs_pb2 import ClusterScores, ClusterSummary, Estimate, Profile
 from colonnade.v1.session_pb2 import StartRows
 from colonnade_core.algorithms.clustering import pipeline as clustering
-from colonnade_core.algorithms.clustering.models import MODELS, ClusterModel, NoisyKMeansModel
+from colonnade_core.algorithms.clustering.models import (
+    MODELS,
+    ClusterModel,
+    KMeansModel,
+    NoisyKMeansModel,
+)
+from colonnade_core.algorithms.clustering.refitting import Refit, checksum
 from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
@@ -27,7 +34,8 @@ from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints
 from colonnade_core.linalg.fixed_point import Grid
 from colonnade_core.link import LEADER, expect
-from colonnade_core.sharing import start_engine
+from colonnade_core.progress import no_progress
+from colonnade_core.sharing import Engine, start_engine
 from colonnade_core.sharing.cost import Cost, estimate_cost
 from colonnade_core.spill import shards
 
@@ -92,6 +100,7 @@ class ClusterRunner(Runner):
 
     def run(self) -> Result:
         job = self.job
+        expect(bool(job.options["k"]), LEADER, job.plan.spec)
         matched, settings = job.align(), self._settings()
         if (largest := max(settings.ks)) > matched.count:
             job.link.fail(
@@ -100,7 +109,7 @@ class ClusterRunner(Runner):
             )
         # The centres say as much about a small sample as they would about a small table.
         job.permit(rows=settings.most_fitted(matched.count))
-        noisy = NoisyFit(job, matched, settings) if job.plan.noisy else None
+        noisy = NoisyFit(job, matched, settings, self._start) if job.plan.noisy else None
         job.declare(*(noisy.disclosures if noisy else self.disclosures(matched.count, settings)))
         if job.plan.spec.dry_run:
             if not job.plan.leads:
@@ -111,7 +120,7 @@ class ClusterRunner(Runner):
         if settings.init == "given":
             settings = replace(settings, start_rows=self.start_rows(matched, largest))
         job.fit(matched)
-        columns = job.encode(matched)
+        columns = job.encode(matched, self._check_rows)
         profiles = Profiles(job, matched, settings)
         classes = matched.table.labels if matched.table and job.options["label"] else None
         matched.release()
@@ -125,12 +134,12 @@ class ClusterRunner(Runner):
         if matched.ids is None:
             return Result()
         medoids = [] if found.medoid_rows is None else matched.ids[found.medoid_rows].to_list()
-        people = None
+        people, details = None, self._for_refits(columns)
         if job.plan.task.keeps_people:  # Where the medoids stay secret, any row may be one.
             people = matched.ids if found.medoid_rows is None else matched.ids[found.medoid_rows]
         else:
-            job.keep(found.k, found.model)
-        job.save(found.k, found.model, people=people)
+            job.keep(found.k, found.model, details)
+        job.save(found.k, found.model, details, people=people)
         summary = ClusterSummary(
             k=found.k,
             iterations=found.iterations,
@@ -161,14 +170,14 @@ class ClusterRunner(Runner):
     def cluster(
         self, columns: Columns, settings: ClusterSettings, profiles: Profiles
     ) -> Clustering:
-        engine = start_engine(self.job.link)
-        return clustering.cluster(engine, columns, settings, self.job.progress)
+        return self._cluster(start_engine(self.job.link), columns, settings)
 
     def profile(self, columns: Columns, found: Clustering, profiles: Profiles) -> list[Profile]:
         return profiles.gather(columns, found.k, found.labels)
 
     def cost(self, rows: int, settings: ClusterSettings) -> Cost:
-        return clustering.estimate(rows, self.job.plan.widths, self.job.plan.scaling, settings)
+        plan, run = self.job.plan, partial(self._cluster, settings=settings)
+        return clustering.estimate(rows, plan.widths, plan.scaling, settings, run)
 
     def start_rows(self, matched: Matched, k: int) -> tuple[int, ...]:
         """Return the start rows. Row numbers are sent, so that no unmatched ID leaves."""
@@ -188,6 +197,39 @@ class ClusterRunner(Runner):
             return ()
         return _find_starts(self.job.plan, matched.table, "not held by every holder")
 
+    @cached_property
+    def _start(self) -> KMeansModel | None:
+        """This party's part of the model that the job starts from."""
+        plan, own = self.job.plan, self.job.own
+        if not plan.options.get("start_from"):
+            return None
+        noisy = own.start.info.noisy if own and own.start else plan.noisy
+        kind = NoisyKMeansModel if noisy else KMeansModel
+        if own and own.start:
+            return kind.from_arrays(own.start.arrays)
+        return kind.of_arbiter(plan.options["k"][0], sum(plan.widths))
+
+    def _check_rows(self, columns: Columns) -> None:
+        if self._start:
+            self._start.grid.check(columns.stored)
+
+    def _cluster(self, engine: Engine, columns: Columns, settings: ClusterSettings) -> Clustering:
+        job, method = self.job, None
+        if self._start:
+            saved = job.own.start if job.own else None
+            changed = saved is not None and saved.details.get("checksum") != checksum(columns)
+            method = Refit(engine, columns, settings, self._start, changed)
+        progress = no_progress if job.plan.spec.dry_run else job.progress
+        return clustering.cluster(engine, columns, settings, progress, method=method)
+
+    def _for_refits(self, columns: Columns) -> dict[str, Any]:
+        """Return what a job that starts from this model needs besides its centres."""
+        plan = self.job.plan
+        if plan.noisy:
+            return {"spread": plan.spreads[plan.party]}
+        stored = plan.spec.save_as or not plan.unrounded
+        return {"checksum": checksum(columns)} if stored and plan.task.name == "kmeans" else {}
+
     def _settings(self) -> ClusterSettings:
         """An option that is named as a setting is passed on as it is."""
         job, options = self.job, self.job.options
@@ -195,6 +237,8 @@ class ClusterRunner(Runner):
         given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
         # With several k, one poor random start would decide which is chosen.
         init = options["init"] or ("random" if len(options["k"]) == 1 else "k-means++")
+        if options.get("start_from"):
+            init = "saved"
         exact = job.plan.consenting("exact-profiles")
         given.update(
             ks=tuple(sorted(options["k"])),

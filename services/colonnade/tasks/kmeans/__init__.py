@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.jobs.options import Option, Options, protocol_option
 from colonnade.jobs.protocols import PAILLIER, SHARES
-from colonnade.jobs.values import Choice, Number, require
+from colonnade.jobs.values import Choice, Number, Text, require
 from colonnade.tasks.clustering import OPTIONS, ClusteringTask, init_option, method_option
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.disclosure import EVERYONE
@@ -27,6 +27,15 @@ class KMeans(ClusteringTask):
         *OPTIONS,
         method_option(name),
         init_option("how to start", ClusterSettings.init),
+        Option(
+            "start_from",
+            "--start-from",
+            Text(),
+            "refit from a saved model's centres and encoding, so that clusters keep their numbers",
+            told=EVERYONE,
+            parameter="start_from",
+            metavar="MODEL",
+        ),
         Option(
             "tol",
             "--tol",
@@ -62,6 +71,16 @@ class KMeans(ClusteringTask):
     def needs_exact(self, options: Options) -> bool:
         """A start row would steer the centres, and unscaled values have no public radius."""
         return bool(options["init_ids"]) or options["scaling"] == "none"
+
+    def check(self, options: Options) -> None:
+        super().check(options)
+        if options["start_from"]:
+            require(
+                not (options["init_ids"] or options["feature_weights"]) and options["n_init"] == 1,
+                "--start-from takes the model's centres and weights, so leave out --init-ids, "
+                "--n-init and --feature-weight.",
+            )
+            require(options["protocol"] == SHARES.name, "--start-from needs --protocol shares.")
 
     def check_whole(self, options: Options, spec: JobSpec) -> None:
         super().check_whole(options, spec)

@@ -4,6 +4,7 @@ Only the coreset and one noisy sum of squares read the sampled rows. The centres
 and the scores follow from those alone, and a label from the centres and that person's own row.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,14 +12,14 @@ import numpy as np
 
 from colonnade_core.algorithms.clustering import pipeline, scores
 from colonnade_core.algorithms.clustering.assignment import CLUSTERS, Assignment, means_of
-from colonnade_core.algorithms.clustering.models import MODEL_SHAPE, NoisyKMeansModel
+from colonnade_core.algorithms.clustering.models import MODEL_SHAPE, KMeansModel, NoisyKMeansModel
 from colonnade_core.algorithms.clustering.noisy.cells import MOST_ITERATIONS, Cells, Partition
 from colonnade_core.algorithms.clustering.profiles import step as profiles
 from colonnade_core.algorithms.clustering.types import Clustering, ClusterSettings
 from colonnade_core.algorithms.coreset import price
 from colonnade_core.algorithms.coreset.clipping import ClippingGrid
-from colonnade_core.algorithms.coreset.growing import Coreset, grow
-from colonnade_core.algorithms.coreset.noise import Draw, add_noise, discrete_gaussian
+from colonnade_core.algorithms.coreset.growing import Coreset, NoisyLloyd, grow
+from colonnade_core.algorithms.coreset.noise import TAIL, Draw, add_noise, discrete_gaussian
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
 from colonnade_core.linalg.arrays import words
@@ -46,9 +47,7 @@ def disclosures(
     """Return all that `fit`, or else taking a kept model, and the labels and profiles show."""
     shown = [MODEL_SHAPE]
     if fits:
-        shown = [
-            *pipeline.score_disclosures(replace(settings, all_scores=True)),
-        ]
+        shown = pipeline.score_disclosures(replace(settings, all_scores=settings.init != "saved"))
     if settings.scores_only:
         return shown
     return [*shown, CLUSTERS.sized(max(settings.ks)), *profiles.disclosures(settings, rows, widths)]
@@ -79,6 +78,37 @@ def fit(
     model = NoisyKMeansModel(coreset.grid, engine.settle(chosen.centres))
     scored = pipeline.reveal_scores(engine, trials, [iterations] * len(ks))
     return Clustering(len(chosen.centres), iterations, model.to_arrays(), scores=scored)
+
+
+def refit(
+    engine: Engine,
+    sample: Columns,
+    settings: ClusterSettings,
+    spreads: Sequence[float],
+    bits: float,
+    saved: KMeansModel,
+) -> Clustering:
+    """Move a noisy model's centres by one noisy Lloyd pass, and open the variance explained.
+
+    The other scores need cells that are smaller than the clusters.
+    """
+    k, grid = len(saved.clusters), saved.grid
+    assert isinstance(grid, ClippingGrid)
+    noise = price.Pass.costing((1 - _SQUARES_SHARE) * bits, sample.widths, spreads)
+    classes = np.zeros(k, np.int64)
+    lloyd = NoisyLloyd(engine, sample, grid, k)
+    centres, counts = lloyd.move(engine, saved.clusters, classes, noise)
+    most = sample.rows + k * math.ceil(TAIL * noise.count_noise)
+    cells = Coreset(centres, counts, classes, grid, most, noise.count_noise)
+    squares = _sum_of_squares(
+        engine, sample, grid, spreads, _SQUARES_SHARE * bits, discrete_gaussian
+    )
+    scorer = _Scorer(engine, cells, squares, sample.rows, settings)
+    explained = scores.percent_explained(engine, scorer.inside, scorer.total)
+    trial = pipeline.Trial(k, {"variance_explained": explained}, scorer.inside)
+    model = NoisyKMeansModel(grid, engine.settle(centres))
+    scored = pipeline.reveal_scores(engine, [trial], [1])
+    return Clustering(k, 1, model.to_arrays(), scores=scored)
 
 
 def _sum_of_squares(
@@ -133,7 +163,7 @@ class _Scorer:
         # Rows near a border leave their cell's cluster for a nearer one. On real and generated
         # tables, that explains about 3/128 of the variance inside the cells.
         self._relabelled = engine.truncate(3 * inside, 7)
-        self._squares = of_cells + inside
+        self.inside, self._squares = inside, of_cells + inside
         self.total = self._within(engine, block.total[None])
         self._silhouette = scores.CellSilhouette(
             engine, cells.gaps, counts, self._variance, cells.points.weight
