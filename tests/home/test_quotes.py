@@ -82,6 +82,15 @@ def test_bands_are_quoted_at_their_own_price(homes):
     assert entry["most"]["bits_per_person"] == charge["bits_per_person"] == 2
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_refit_is_quoted_by_its_models_k(homes, exact):
+    homes.allow("telco", exact=exact)
+    homes.run(cluster=THREE, save_as="model")
+    homes.allow("telco", exact=exact, approval=True)
+    entry, charge = approved(homes, lambda: homes.run(cluster={"start_from": "model"}))
+    assert entry["most"]["bits_per_person"] == charge["bits_per_person"] == 2
+
+
 def test_a_waiting_job_is_described_in_words_and_logged(admin, homes, caplog):
     homes.allow("telco", exact=False, approval=True)
 

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -106,10 +105,12 @@ def test_undoing_one_erasure_leaves_a_similar_id_erased(admin, telco):
     assert telco.erased.among(pl.Series(["007", "07"]), ReadOptions()).tolist() == [True, False]
 
 
-def test_erased_people_are_found_in_every_shard(admin, telco):
-    ids = pl.int_range(spill.SHARD_ROWS + 10, eager=True).cast(pl.String)
-    admin(telco, f"erase 3 {ids[-1]}")
-    assert np.flatnonzero(telco.erased.among(ids, ReadOptions())).tolist() == [3, len(ids) - 1]
+def test_erased_people_leave_every_shard_of_a_spilled_table(admin, homes, monkeypatch):
+    monkeypatch.setattr(spill, "SHARD_ROWS", 64)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
+    admin(homes["telco"], "erase c00003 c00199")
+    kept = [f"c{number:05}" for number in range(199) if number != 3]
+    assert homes.run(cluster=FOUR).rows[:, 0].to_list() == kept
 
 
 def test_a_person_is_told_their_bits_in_all_and_since_the_renewal(admin, homes):
