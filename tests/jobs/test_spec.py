@@ -58,7 +58,7 @@ def test_a_spec_within_the_limits_passes(fields):
         (cluster() | {"dry_run": True, "link": {"round_trip_ms": math.nan}}, "--round-trip must"),
         (cluster() | {"dry_run": True, "link": {"megabits_per_second": 0}}, "--bandwidth must"),
         (cluster(method=7), "no method number 7"),
-        (cluster(k=[]), "values of -k"),
+        (cluster(k=[]), "required: -k"),
         (cluster(k=range(1, 102)), "values of -k"),
         (cluster(k=[0]), "-k must be from 1 to 1,000"),
         (cluster(k=[1001]), "-k must be from 1 to 1,000"),

@@ -44,7 +44,8 @@ def test_an_estimator_has_its_tasks_options_and_defaults(estimator):
     assert parameters.keys() == {option.parameter for option in declared}
     made = task.read(estimator().job_spec([]))
     for option in declared:
-        assert option.required or made[option.name] == option.default, option.name
+        left_open = option.parameter == "n_clusters"  # A job has no default for it.
+        assert left_open or made[option.name] == option.default, option.name
 
 
 def disclosures_in(value, depth=3):

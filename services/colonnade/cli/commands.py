@@ -120,7 +120,7 @@ def _add_option(group: Group, option: Option) -> None:
     if default:
         settings["help"] += f" (default: {default[0] if isinstance(default, list) else default})"
     if option.flag.startswith("-"):
-        settings.update(dest=option.name, required=option.required)
+        settings["dest"] = option.name
     if isinstance(kind, Choice):
         settings["choices"] = list(map(str, kind.stored))
     elif option.metavar:

@@ -25,7 +25,6 @@ class Option:
     _: KW_ONLY
     told: tuple[Role, ...]
     default: Any = None
-    required: bool = False
     parameter: str = ""  # The estimator's and FATE's name for it, if they have it.
     metavar: str | None = None
     consent: str | Mapping[str, str] = ""  # The consent that it needs, or one for each value.

@@ -182,7 +182,8 @@ class OwnData:
     ) -> None:
         self.home, self.plan = home, plan
         # The model that the job applies, or else the one that its fit starts from.
-        self.model, self.start = (model, None) if plan.predicts else (None, model)
+        self.model = model if plan.predicts else None
+        self.start = None if plan.predicts else model
         self.permissions = Permissions(home, leader, plan, model)
         self.progress = self.permissions.watching(progress)
         self.erasure_mark = home.erasures.mark()  # As it was before the tables were read.
