@@ -1,10 +1,16 @@
 """IDs in the form in which the core tags them."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-import polars as pl
 
 from colonnade_core import spill
 from colonnade_core.alignment.ids import IdList
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def packed(ids: pl.Series) -> IdList:
