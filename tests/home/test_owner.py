@@ -85,6 +85,21 @@ def test_bits_per_month_top_up_from_when_they_are_set(admin, homes, wait_days):
         assert homes.run(cluster=TWO, seed=seed).summary.withheld == 0
 
 
+def test_a_new_monthly_rate_keeps_the_top_ups_so_far_until_a_renewal(admin, homes, wait_days):
+    def allowed():
+        grant = homes["telco"].datasets.get("data").policy.grants["bank"]
+        return grant.bits_allowed(homes["telco"].ledger.account("bank").renewed)
+
+    admin(homes["telco"], "dataset update data --limit bits-per-month=1")
+    wait_days(400)
+    before = allowed()
+    admin(homes["telco"], "dataset update data --limit bits-per-month=3")
+    assert allowed() == before >= 8 + 13
+    wait_days(1)
+    admin(homes["telco"], "dataset update data --renew")
+    assert allowed() == 8
+
+
 def test_consents_outside_the_budget_say_so(admin, homes):
     for consent, outside in (("exact-profiles", True), ("inertia", True), ("profiles", False)):
         told = admin(homes["telco"], f"dataset update data --consent {consent}")

@@ -160,11 +160,12 @@ def _is_charged(summary: Summary) -> bool:
 
 
 def _charges(charge: Charge, *, noisy: bool, dry_run: bool) -> Iterator[str]:
-    if not dry_run:
+    if charge.sampled:
+        bits = "1 bit" if charge.fit_bits == 1 else f"{charge.fit_bits:.3g} bits"
+        yield f"charged up to {bits} each for the {charge.sampled:,} people sampled"
+    if not dry_run and (charge.people or not charge.sampled):
         people = counted(charge.people, "person", "people")
         yield f"charged {charge.bits_per_person:.3g} bits each for {people}"
-    if charge.sampled:
-        yield f"{charge.fit_bits:.3g} bits each for the {charge.sampled:,} who were sampled"
     if not (noisy or dry_run):
         yield f"{charge.summary_bits:,.1f} summary bits"
     if not noisy:

@@ -83,7 +83,11 @@ class PolicyChange:
             if grants.pop(partner, None) is None:
                 raise InputError(f"{partner!r} is not allowed this data set in the first place.")
         for partner in self.partners(list(grants)):
-            grants[partner] = self._amend(grants.get(partner, Grant()))
+            grants[partner] = self._amend(grant := grants.get(partner, Grant()))
+            if "bits_per_month" in self.terms:
+                allowed = grant.bits_allowed(home.ledger.account(partner).renewed)
+                top_ups = float(allowed - grant.bits_per_person)
+                grants[partner] = replace(grants[partner], earlier_top_ups=top_ups)
         return Policy(grants)
 
     def _for_own_use(self, policy: Policy, owner: str) -> Policy:

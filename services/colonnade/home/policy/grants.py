@@ -78,6 +78,7 @@ class Grant:
     bits_per_month: int = 0
     epsilon: int | float = 4
     monthly_since: float = 0.0  # When `bits_per_month` was set.
+    earlier_top_ups: float = 0.0  # What earlier monthly rates had added by then.
     algorithms: frozenset[str] | None = None  # None for all.
     until: date | None = None  # Its last day, by UTC.
     approval: bool = False  # Whether the owner approves each job.
@@ -86,7 +87,8 @@ class Grant:
         """Return the bits for each person, with a top-up for each calendar month begun since."""
         start, now = time.gmtime(max(self.monthly_since, renewed)), time.gmtime(time.time())
         months = 12 * (now.tm_year - start.tm_year) + now.tm_mon - start.tm_mon
-        return self.bits_per_person + self.bits_per_month * max(months, 0)
+        earlier = int(self.earlier_top_ups) if renewed < self.monthly_since else 0
+        return self.bits_per_person + earlier + self.bits_per_month * max(months, 0)
 
     def has_ended(self) -> bool:
         return self.until is not None and self.until < date(*time.gmtime(time.time())[:3])
