@@ -90,6 +90,8 @@ def _run_on_files(args: argparse.Namespace, values: dict[str, Any], queries: lis
     stand_ins = [DataRef(holder=name, dataset="file") for name in names]
     spec = _job_spec(args, values, stand_ins, stand_ins[: len(queries)])
     clustering = values.get("labels_from_job")
+    if spec.HasField("classify") and not (spec.label or spec.classify.rules or clustering):
+        raise InputError("kNN on files needs classes: give one of --label --rule --labels-from.")
     inputs = [*args.data, *queries, *filter(None, [clustering])]
     for file in inputs:
         Source(file)
