@@ -20,7 +20,6 @@ from colonnade_core.errors import InputError
 from colonnade_core.linalg.arrays import Ints, Words, signed, words
 from colonnade_core.pool import IN_PROCESS, Pool
 
-KEY_BYTES = 32
 MAX_ID_BYTES = 1024
 _BLOCK_BYTES = 16
 _BATCH = 1 << 14  # IDs at a time, so that the intermediates stay in the cache.

@@ -1,5 +1,6 @@
 """One holder's own columns, wherever they lie, and the passes that it makes over them alone."""
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -15,6 +16,7 @@ from colonnade_core.linalg.rows import map_rows
 Scaling = Literal["standard", "minmax", "none"]
 
 _CELLS_AT_ONCE = 1 << 19
+_ROWS_A_CHECKSUM = 1 << 14  # Fixed, as saved models hold the result.
 
 EACH_BOUND = Disclosure(
     "a power-of-two bound on each holder's unscaled values", BUSINESS, "all rows", 1 << 16
@@ -53,6 +55,11 @@ class Columns:
         parts = map_rows(lambda rows, kept: rows[kept], length, self.stored, wanted)
         return replace(self, stored=np.concatenate([part for _, part in parts]))
 
+    def checksum(self) -> int:
+        """Return a number that tells whether this holder's encoded rows have changed."""
+        parts = [part for _, part in map_rows(_checksum, _ROWS_A_CHECKSUM, self.stored)]
+        return zlib.crc32(str([self.rows, parts]).encode())
+
     def squared_distances(self, origin: Floats) -> Floats:
         """Return each row's squared distance from a point, over this holder's columns."""
 
@@ -62,6 +69,10 @@ class Columns:
 
         parts = map_rows(squares_of, _CELLS_AT_ONCE // max(len(origin), 1), self.stored)
         return spill.joined((part for _, part in parts), (self.rows,), np.float64)
+
+
+def _checksum(rows: Floats) -> int:
+    return zlib.crc32(np.asarray(rows).tobytes())
 
 
 def largest_magnitudes(own: Rows) -> Floats:

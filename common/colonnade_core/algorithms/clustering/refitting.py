@@ -1,21 +1,14 @@
 """Exact k-means from a saved model's centres."""
 
-import zlib
-
-import numpy as np
-
 from colonnade_core.algorithms.clustering.assignment import cluster_means
 from colonnade_core.algorithms.clustering.kmeans import KMeans
 from colonnade_core.algorithms.clustering.method import OnIteration
 from colonnade_core.algorithms.clustering.models import KMeansModel
 from colonnade_core.algorithms.clustering.types import ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
-from colonnade_core.linalg.arrays import Floats, words
-from colonnade_core.linalg.rows import map_rows
+from colonnade_core.linalg.arrays import words
 from colonnade_core.points.point_table import Points
 from colonnade_core.sharing import Engine, Shares, snp
-
-_ROWS_AT_ONCE = 1 << 14  # Fixed, as it decides the checksum.
 
 
 class Refit(KMeans):
@@ -47,13 +40,3 @@ class Refit(KMeans):
         changes = snp.as_shares(words([self._changed]))  # Each holder adds its own.
         same = engine.to_ring(engine.is_negative(changes - engine.constant(1)))
         return centres + engine.multiply(same[None], self._saved.clusters - centres), more + 1
-
-
-def checksum(columns: Columns) -> int:
-    """Return a number that tells whether this holder's encoded rows have changed."""
-    parts = [part for _, part in map_rows(_checksum, _ROWS_AT_ONCE, columns.stored)]
-    return zlib.crc32(str([columns.rows, parts]).encode())
-
-
-def _checksum(rows: Floats) -> int:
-    return zlib.crc32(np.asarray(rows).tobytes())

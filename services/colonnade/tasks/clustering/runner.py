@@ -26,7 +26,7 @@ from colonnade_core.algorithms.clustering.models import (
     KMeansModel,
     NoisyKMeansModel,
 )
-from colonnade_core.algorithms.clustering.refitting import Refit, checksum
+from colonnade_core.algorithms.clustering.refitting import Refit
 from colonnade_core.algorithms.clustering.types import WITHHELD, Clustering, ClusterSettings
 from colonnade_core.algorithms.inputs import Columns
 from colonnade_core.disclosure import Disclosure
@@ -217,7 +217,7 @@ class ClusterRunner(Runner):
         job, method = self.job, None
         if self._start:
             saved = job.own.start if job.own else None
-            changed = saved is not None and saved.details.get("checksum") != checksum(columns)
+            changed = saved is not None and saved.details.get("checksum") != columns.checksum()
             method = Refit(engine, columns, settings, self._start, changed)
         progress = no_progress if job.plan.spec.dry_run else job.progress
         return clustering.cluster(engine, columns, settings, progress, method=method)
@@ -228,7 +228,7 @@ class ClusterRunner(Runner):
         if plan.noisy:
             return {"spread": plan.spreads[plan.party]}
         stored = plan.spec.save_as or not plan.unrounded
-        return {"checksum": checksum(columns)} if stored and plan.task.name == "kmeans" else {}
+        return {"checksum": columns.checksum()} if stored and plan.task.name == "kmeans" else {}
 
     def _settings(self) -> ClusterSettings:
         """An option that is named as a setting is passed on as it is."""
