@@ -118,6 +118,7 @@ def test_a_year_needs_one_further_line_of_policy_and_withholds_nobody(year, tmp_
 
         asked = [year.people["id"][1000 + month], *erased]
         rows = year.bank.filter(pl.col("id").is_in(asked)).drop("churned").to_dicts()
+        federation.purpose = f"Calls in month {month}"  # No session would outlast a real month.
         live = federation.scorer("risk", "telco:usage", bands=CUT_OFFS).predict(rows)
         for answer in live:
             assert answer["status"] == ("unmatched" if answer["id"] in erased else "answered")
