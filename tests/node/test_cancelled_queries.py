@@ -45,7 +45,7 @@ def test_cancelling_ends_a_query_that_waits_for_a_lock(nodes, holder):
 
 def test_cancelling_ends_the_sqlite_reader(nodes, tmp_path):
     def is_reading():
-        command = ["pgrep", "-P", str(nodes.local.pids["telco"]), "-f", "tables.isolation"]
+        command = ["pgrep", "-P", str(nodes.local.pids["telco"]), "-f", "sources.isolation"]
         return subprocess.run(command, capture_output=True).stdout
 
     with closing(sqlite3.connect(tmp_path / "a.db")) as database:

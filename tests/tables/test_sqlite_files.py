@@ -93,7 +93,7 @@ def test_a_large_sort_spills_in_the_home_until_it_is_cancelled(path, tmp_path):
         for child in children.read_text().split():
             with suppress(OSError):
                 files = map(os.readlink, Path(f"/proc/{child}/fd").iterdir())
-                spilled.extend(name for name in files if "etilqs" in name)
+                spilled.extend(name for name in files if name.endswith(" (deleted)"))
         if spilled:
             raise CancelledError("Cancelled.")
 
