@@ -1,6 +1,6 @@
 """Whole calls of every task through each interface, on tables like a business's own.
 
-A call starts its nodes, reads CSV files or frames, aligns, runs with the default settings, saves a
+A call starts its nodes, reads CSV files or frames, aligns, fits with noise where it can, saves a
 model and hands over the rows. Over gRPC the nodes are already running.
 """
 
@@ -64,9 +64,9 @@ def run() -> Iterator[str]:
 
 def _estimators(holdout: float) -> dict[str, KMeans | KMedoids | KNeighborsClassifier]:
     return {
-        "kmeans": KMeans(K, random_state=0),
+        "kmeans": KMeans(K, random_state=0, privacy="noisy"),
         "kmedoids": KMedoids(K, random_state=0),
-        "knn": KNeighborsClassifier(K, holdout=holdout, random_state=0),
+        "knn": KNeighborsClassifier(K, holdout=holdout, random_state=0, privacy="noisy"),
     }
 
 
@@ -75,7 +75,10 @@ def _by_command(files: list[Path], folder: Path, holdout: float) -> Times:
     times = {"align": _seconds(command_seconds, "align", *common)}
     for task in _estimators(holdout):
         options = ["-k", K, "--seed", 0, "--label", LABEL, "--save", task]
-        options += ["--holdout", holdout] * (task == "knn")
+        if task != "kmedoids":
+            options += ["--privacy", "noisy"]
+        if task == "knn":
+            options += ["--holdout", holdout]
         times[task] = _seconds(command_seconds, task, *common, *options)
     return times | {"predict": _seconds(command_seconds, "predict", "kmeans", *common)}
 

@@ -79,7 +79,7 @@ def test_a_job_on_three_clusters_equals_the_embedded_one(sites, embedded, job):
 
 
 def test_a_noisy_fit_on_three_clusters_finds_planted_groups(sites, embedded):
-    people = WORKERS * ROWS  # With so few clusters, this gives each worker one block.
+    people = (WORKERS + 1) * ROWS  # A pass of four blocks or fewer stays in the node.
     for name in ("bank", "telco"):
         sites[name].add("groups", customers(name, range(people)))
     before = len(sites["telco"].events("shard.done"))
