@@ -1,6 +1,8 @@
 """Fixtures that any test may use."""
 
+import random
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,3 +35,10 @@ def pytest_terminal_summary(terminalreporter):
         f"{errors.count(True)} named errors; slowest ending {slowest:.1f} s ({name}); "
         f"{len(stats.get('failed', []))} tests failed"
     )
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Draw this process's noise from fixed seeds, so that no test fails by chance."""
+    seeds = SimpleNamespace(token_bytes=random.Random(0).randbytes)
+    monkeypatch.setattr("colonnade_core.algorithms.coreset.noise.secrets", seeds)

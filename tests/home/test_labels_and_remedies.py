@@ -12,6 +12,8 @@ from colonnade.tables import ReadOptions
 from colonnade_core.errors import InputError, PolicyError
 from support.homes import customers
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 NUMBER = pl.col("id").str.slice(1).cast(int)
 
 

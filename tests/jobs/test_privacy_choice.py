@@ -9,6 +9,8 @@ from colonnade.v1.jobs_pb2 import PRIVACY_EXACT, PRIVACY_NOISY
 from colonnade_core.errors import InputError, PolicyError
 from support.homes import customers
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 PEOPLE = 1000
 THREE = {"k": [3]}  # Two bits a person.
 THE_COMMAND = "colonnade dataset update data --allow bank --consent exact$"

@@ -18,6 +18,8 @@ from colonnade_core.algorithms.clustering.fitting import random_rows
 from colonnade_core.algorithms.clustering.sampling import draw_rows
 from colonnade_core.errors import PolicyError
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 PEOPLE, COLUMNS, TOP = 400, 3, 31  # A row of three values from 0 to 31 has 15 bits.
 PADDING = np.arange(PEOPLE, 4_000)  # A noisy fit refuses a small table, so the bank adds these.
 IDS = np.array([f"c{number:05}" for number in range(PEOPLE + len(PADDING))])

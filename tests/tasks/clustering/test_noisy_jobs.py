@@ -10,6 +10,8 @@ from colonnade_core.errors import InputError, PolicyError
 from support.clusters import cut_into, with_workers
 from support.homes import Homes, customers
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 ROWS = 600
 
 

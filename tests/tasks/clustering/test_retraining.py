@@ -13,6 +13,8 @@ from colonnade_core.errors import ColonnadeError, InputError, PolicyError
 from colonnade_core.link import ARBITER
 from support.homes import Homes, customers, rewriting
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 REFIT = {"start_from": "segments"}
 
 

@@ -13,6 +13,8 @@ from colonnade.v1.jobs_pb2 import PROTOCOL_PERMUTED, JobSpec, PredictTask
 from colonnade_core.errors import InputError
 from support.knn_jobs import dealt, knn, made_up, pooled
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 TWO, CUTS = ("no", "yes"), [0.1, 0.3, 0.6]
 
 

@@ -14,6 +14,8 @@ from colonnade_core.errors import InputError, PolicyError
 from support.homes import HOLDERS
 from support.knn_jobs import dealt, knn, made_up, pooled
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 PROBA = frozenset({Consent.PROBABILITIES})
 TWO = "no", "yes"
 

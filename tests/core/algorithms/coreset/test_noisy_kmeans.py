@@ -18,6 +18,8 @@ from colonnade_core.sharing import ClearEngine, start_engine
 from support.engines import OUTPUTS, reveal, run_engines
 from support.transcripts import check_private, record
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 
 def seeded_noise():
     random = np.random.default_rng(0)

@@ -18,6 +18,8 @@ from support.engines import own_columns
 from support.parties import run_parties
 from support.transcripts import check_private, record
 
+pytestmark = pytest.mark.usefixtures("seeded_noise")
+
 
 def table(classes, rows=600, seed=0):
     rng = np.random.default_rng(seed)
