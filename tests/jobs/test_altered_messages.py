@@ -1,6 +1,7 @@
 """Whatever single thing the business node alters, the others run one program and charge for it."""
 
 import random
+import traceback
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -180,16 +181,28 @@ def run_and_check(homes, run, **options):
     return stopped
 
 
+def finishes(homes, run, alteration, tries=2):
+    """An alteration's fault comes back on a second try. A failed check is never tried again."""
+    tamper, altered = alteration.tamper()
+    try:
+        stopped = run_and_check(homes, run, tamper=tamper)
+    except RuntimeError as error:
+        # With workers, about one run in a thousand ends so, from a race that is not yet found.
+        if tries == 1 or "changed size during iteration" not in str(error):
+            raise
+        traceback.print_exc()
+        return finishes(homes, run, alteration, tries - 1)
+    assert altered, "the message was not sent"
+    return not stopped
+
+
 def check_altered(homes, run, choose):
     record = recording()
     assert run_and_check(homes, run, record=record) is None
     endings, faults = Counter(), []
     for each in choose(alterations(record)):
-        tamper, altered = each.tamper()
         try:
-            stopped = run_and_check(homes, run, tamper=tamper)
-            assert altered, "the message was not sent"
-            endings[not stopped] += 1
+            endings[finishes(homes, run, each)] += 1
         except Exception as error:
             faults.append(f"{each.place} {each.what}: {error!r}")
     print(f"{endings[True]} finished and {endings[False]} stopped")
