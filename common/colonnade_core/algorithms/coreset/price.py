@@ -13,6 +13,8 @@ RADIUS = 1 << 10  # Of a whole clipped row, in steps of the grid.
 # Centres stay well within 3 radii. One beyond would only lose or gain rows, and never fail a job.
 REACH = 3 * RADIUS
 DISTANCE_BITS = ((RADIUS + REACH) ** 2).bit_length() + 1
+# What each held-out row pays. A rare class's scores need it, and no partner may know of one.
+HELD_OUT_BITS = 1.0
 
 _USUAL_ROWS, _ROWS_A_CLUSTER = 10_000, 500
 _USUAL_CELLS, _CELLS_A_CLUSTER, _CELLS_A_CLASS = 64, 4, 16
@@ -51,6 +53,11 @@ def sample_size(k: int = 1, classes: int = 1) -> int:
 def default_bits(rows: int, classes: int = 1) -> float:
     """Return what each of a sample's rows pays. A small sample needs more from each."""
     return min(max(round(1250 * max(classes, 2) / max(rows, 1), 2), _LEAST_BITS), _MOST_BITS)
+
+
+def most_default_bits(rows: int, classes: int, *, validated: bool) -> float:
+    """Return the most that one person pays by default, whether fitted on or held out."""
+    return max(default_bits(rows, classes), HELD_OUT_BITS if validated else 0)
 
 
 def most_cells(k: int = 1, classes: int = 1) -> int:

@@ -21,7 +21,6 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.jobs.task import run_task
 from colonnade_core.algorithms.coreset import price
-from colonnade_core.algorithms.knn.noisy.scores import DEFAULT_BITS as HELD_OUT_BITS
 from colonnade_core.algorithms.knn.types import MAX_CLASSES
 from colonnade_core.errors import InputError
 from colonnade_core.link import Link
@@ -90,9 +89,7 @@ def _charge(job: Job, grant: Grant, classes: int, summary_limit: int) -> Charge:
         return Charge(people=people, bits_per_person=bits)
     # The smallest sample that the policy allows pays the most for each person.
     least = max(grant.min_rows, max(plan.options["k"]) * grant.rows_per_k, 1)
-    usual = max(
-        price.default_bits(least, classes), HELD_OUT_BITS if plan.options.get("holdout") else 0
-    )
+    usual = price.most_default_bits(least, classes, validated=bool(plan.options.get("holdout")))
     fit_bits = max(plan.options["fit_bits"] or usual, math.ceil(100 * summary / least) / 100)
     return Charge(0, 0, people, bits, job.matched_rows, fit_bits)
 

@@ -16,8 +16,7 @@ from colonnade.jobs.steps.own_data import OwnData
 from colonnade.jobs.steps.plan import JobPlan
 from colonnade.tables.ids.packing import packed
 from colonnade.v1 import jobs_pb2
-from colonnade_core.algorithms.coreset.price import default_bits
-from colonnade_core.algorithms.knn.noisy.scores import DEFAULT_BITS as HELD_OUT_BITS
+from colonnade_core.algorithms.coreset.price import most_default_bits
 from colonnade_core.alignment.ids import sorted_tags
 from colonnade_core.disclosure import Disclosure, Opening
 from colonnade_core.errors import PolicyError, ProtocolError
@@ -245,9 +244,9 @@ class LedgerAccount(Account):
         plan, facts = self._plan, self._permissions.facts
         if not plan.noisy or plan.predicts or plan.terms.kept or not facts.rows:
             return 0
-        usual = default_bits(facts.rows, max(facts.classes, 1))
-        held_out = HELD_OUT_BITS if plan.options.get("holdout") else 0
-        return float(plan.options.get("fit_bits") or max(usual, held_out))
+        validated = bool(plan.options.get("holdout"))
+        usual = most_default_bits(facts.rows, max(facts.classes, 1), validated=validated)
+        return float(plan.options.get("fit_bits") or usual)
 
     def _refusal(self, limit: str) -> PolicyError:
         return self._strictest(limit).refuse_over(limit, self._job_bits)

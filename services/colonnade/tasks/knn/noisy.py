@@ -237,7 +237,7 @@ def _bits(job: Job, rows: int, settings: KnnSettings) -> float:
 
 
 def _held_out_bits(job: Job) -> float:
-    return job.options["fit_bits"] or scores.DEFAULT_BITS
+    return job.options["fit_bits"] or price.HELD_OUT_BITS
 
 
 def _check_sample(job: Job, rows: int, settings: KnnSettings, paid: float | None = None) -> None:

@@ -22,9 +22,6 @@ from colonnade_core.progress import Progress, no_progress
 from colonnade_core.sharing import Engine, Shares, snp
 from colonnade_core.sharing.functions import divide
 
-# What each held-out row pays. A rare class's scores need it, and no partner may know of one.
-DEFAULT_BITS = 1.0
-
 _CONFUSION_SHARE, _GAINS_SHARE = 0.35, 0.15  # Of the price. The pairs have the rest.
 _PAIR_UNIT = 64
 _ROUGH_POINT = 36  # Fraction bits of a score before it is clipped, when noise may make it large.
